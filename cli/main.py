@@ -1,0 +1,49 @@
+"""The `midspan` command. Each subcommand is the `command` of the module with its name."""
+
+import importlib
+import sys
+
+import click
+
+from midspan.core.errors import MidspanError
+
+SUBCOMMANDS = ("complete", "demo", "lsp", "eval", "bench", "train", "arena", "doctor")
+
+
+class LazyGroup(click.Group):
+    """Imports only the subcommand that runs, so that `lsp` starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"midspan.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="midspan", message="midspan %(version)s")
+def midspan() -> None:
+    """Local code completion that fills the gap at the cursor by masked diffusion."""
+
+
+def main() -> None:
+    """Run the command line. Whatever the user can mend is reported in one line."""
+    try:
+        sys.exit(midspan.main(prog_name="midspan", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        fail(error.format_message(), error.exit_code)
+    except (MidspanError, OSError) as error:
+        fail(str(error), 1)
+    except click.Abort:
+        sys.exit(130)
+
+
+def fail(message: str, exit_code: int) -> None:
+    click.echo(f"midspan: {' '.join(message.splitlines())}", err=True)
+    sys.exit(exit_code)

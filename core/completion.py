@@ -1,0 +1,77 @@
+"""What a completer is asked, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from threading import Event
+from typing import Protocol
+
+
+class Trigger(StrEnum):
+    """Why a request was made, which decides how much it may spend."""
+
+    INVOKED = "invoked"
+    """The user asked: give the best guess."""
+    AUTOMATIC = "automatic"
+    """The user typed: be quick."""
+    PREPARE = "prepare"
+    """The cursor rests: get ready for requests on this line, and answer nothing."""
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """Code from another file that may help."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """The text on each side of the cursor. Any line ends and any length will do."""
+
+    prefix: str
+    suffix: str = ""
+    language: str = ""
+    """An LSP language identifier, such as `python`; empty when unknown."""
+    trigger: Trigger = Trigger.INVOKED
+    snippets: tuple[Snippet, ...] = ()
+    """Most useful first."""
+    deadline_s: float | None = None
+    """Seconds to spend at most. By default it follows the device's measured speed."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The work behind one answer. A row is one token position sent through the model."""
+
+    context_rows: int = 0
+    passes: int = 0
+    rows: int = 0
+    tokens: int = 0
+    elapsed_ms: float = 0.0
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Text to insert at the cursor, with LF line ends. It replaces nothing."""
+
+    text: str
+    reason: str = ""
+    """Why `text` is empty. It never quotes source text."""
+    confidence: float = 0.0
+    """From 0 to 1."""
+    alternatives: tuple[str, ...] = ()
+    cost: Cost = Cost()
+
+
+class Completer(Protocol):
+    """Anything that answers requests. Call it from one thread at a time."""
+
+    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        """Answer `request`. Once `cancel` is set, return soon with an empty completion."""
+        ...
+
+
+Progress = Callable[[str, float | None], None]
+"""Told of a slow step: what is happening, and the fraction done where that is known."""
