@@ -1,0 +1,95 @@
+"""The one typed schema of settings. `core.settings` fills it from files, variables and flags."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+Name = Annotated[str, Field(min_length=1), AfterValidator(str.strip)]
+NotBool = BeforeValidator(_refuse_bool)
+DebounceMs = Annotated[int, Field(ge=0, le=5000), NotBool]
+ContextTokens = Annotated[int, Field(ge=0, le=8192), NotBool]
+
+STRICT_AND_DOCUMENTED = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class LanguageSettings(BaseModel):
+    """What may differ by language. Whatever is left out follows the general setting."""
+
+    model_config = STRICT_AND_DOCUMENTED
+
+    enabled: bool | None = None
+    """Offer suggestions in this language."""
+    auto_trigger: bool | None = None
+    """Suggest while typing in this language."""
+    debounce_ms: DebounceMs | None = None
+    """Wait this long after a keystroke in this language."""
+    context_tokens: ContextTokens | None = None
+    """Tokens of code from other files to offer the model in this language."""
+
+
+class Settings(BaseModel):
+    """Everything that a user can set."""
+
+    model_config = STRICT_AND_DOCUMENTED
+
+    model: Name = "small"
+    """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file."""
+    adapter: Name = "auto"
+    """`auto` for the preset's own adapter, `none`, or the path of an adapter."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where the model runs."""
+    threads: Annotated[int, Field(ge=0, le=1024), NotBool] = 0
+    """CPU threads for the model. 0 chooses for you."""
+    verify: Literal["auto", "off", "rank", "exact"] = "auto"
+    """How a causal model checks the answer. `auto` follows the preset."""
+    cache: bool = True
+    """Keep the encoded context between keystrokes. Off is the slow reference path."""
+
+    enabled: bool = True
+    """Offer suggestions. While off, no model is loaded."""
+    auto_trigger: bool = True
+    """Suggest while typing. While off, suggestions come only when asked for."""
+    debounce_ms: DebounceMs = 0
+    """Wait this long after a keystroke before asking the model."""
+    prefetch: bool = True
+    """Use idle time to prepare the next suggestion and the next line's context."""
+    battery_saver: bool = True
+    """On battery, wait at least 150 ms after a keystroke and do not prefetch."""
+    context_tokens: ContextTokens = 0
+    """Tokens of code from other files to offer the model. 0 gathers none."""
+    exclude: tuple[str, ...] = ()
+    """Files to keep private, as .gitignore patterns. The patterns of all sources add up."""
+    plain_completion: bool = False
+    """Also suggest in the completion menu, for editors with no ghost text."""
+    unload_after_s: Annotated[float, Field(ge=0, le=604_800), NotBool] = 900
+    """Free the model's memory after this many idle seconds. 0 keeps it loaded."""
+    timeout_s: Annotated[float, Field(gt=0, le=3600), NotBool] = 60
+    """Give up on an answer after this many seconds. Loading the model does not count."""
+    log_level: Literal["debug", "info", "warning", "error"] = "warning"
+    """How much the language server writes to standard error. It never writes source text."""
+    languages: dict[str, LanguageSettings] = {}
+    """Overrides by LSP language identifier, such as `markdown`."""
+
+    def for_language(self, language: str) -> "Settings":
+        """These settings with the overrides for `language` applied."""
+        overrides = self.languages.get(language)
+        if overrides is None:
+            return self
+        return self.model_copy(update=overrides.model_dump(exclude_none=True))
+
+
+ENGINE_KEYS = frozenset({"model", "adapter", "device", "threads", "verify", "cache"})
+"""Changing one of these means building the completer again."""
+
+WORKSPACE_TUNABLE_KEYS = frozenset(
+    {"threads", "verify", "cache", "debounce_ms", "context_tokens", "exclude", "languages"}
+)
+WORKSPACE_OFF_ONLY_KEYS = frozenset({"enabled", "auto_trigger", "prefetch"})
+"""A workspace file comes with someone else's repository. It may use only these two groups."""

@@ -1,0 +1,155 @@
+"""Settings, layered. Later wins: defaults, the user's file, the workspace's, `MIDSPAN_*`, the
+editor's settings, flags. A wrong value is named and skipped, so the one beneath it stays.
+"""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import BaseModel, ValidationError
+
+from midspan.core.config_files import read_config_text
+from midspan.core.errors import MidspanError
+from midspan.core.languages import canonical_language
+from midspan.core.schema import (
+    WORKSPACE_OFF_ONLY_KEYS,
+    WORKSPACE_TUNABLE_KEYS,
+    LanguageSettings,
+    Settings,
+)
+
+__all__ = ["WORKSPACE_FILE", "Settings", "load_settings", "user_config_path"]
+
+FORMAT_VERSION = 1
+WORKSPACE_FILE = ".midspan.toml"
+ENVIRONMENT_PREFIX = "MIDSPAN_"
+
+
+def user_config_path() -> Path:
+    return platformdirs.user_config_path("midspan", appauthor=False) / "config.toml"
+
+
+def load_settings(
+    workspace: Path | None = None,
+    lsp: Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
+) -> tuple[Settings, list[str]]:
+    """The settings in force, and one line for each problem. A value of None means "not set"."""
+    layers = _Layers()
+    layers.add_file(user_config_path(), trusted=True)
+    if workspace is not None:
+        layers.add_file(workspace / WORKSPACE_FILE, trusted=False)
+    layers.add_environment(os.environ)
+    layers.add("editor settings", lsp or {})
+    layers.add("command line", flags or {})
+    return Settings(**layers.values, languages=layers.languages), layers.problems
+
+
+@dataclass
+class _Layers:
+    values: dict[str, Any] = field(default_factory=dict)
+    languages: dict[str, Any] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def add_file(self, path: Path, trusted: bool) -> None:
+        try:
+            table = tomllib.loads(read_config_text(path))
+        except MidspanError as error:
+            self.problems.append(f"{error}; it is ignored")
+        except (ValueError, RecursionError) as error:
+            self.problems.append(f"{path} is not valid TOML, so it is ignored: {error}")
+        else:
+            if table.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+                self.problems.append(
+                    f"{path}: this midspan knows only `version = {FORMAT_VERSION}`, "
+                    "and reads the file as that"
+                )
+            self.add(str(path), table, trusted)
+
+    def add_environment(self, environment: Mapping[str, str]) -> None:
+        for name, text in environment.items():
+            key = name.removeprefix(ENVIRONMENT_PREFIX).lower()
+            # Other variables share the prefix, so only a near miss counts as a mistake.
+            is_setting = name.startswith(ENVIRONMENT_PREFIX) and _closest(
+                key, Settings.model_fields, cutoff=0.85
+            )
+            if is_setting and text.strip():
+                value = [part.strip() for part in text.split(",")] if key == "exclude" else text
+                self.add(name, {key: value})
+
+    def add(self, source: str, table: Mapping[str, Any], trusted: bool = True) -> None:
+        for key, value in table.items():
+            if key == "languages":
+                self._add_languages(source, value, trusted)
+            elif key == "exclude":
+                patterns = [value] if isinstance(value, str) else value or None
+                checked = self._check(source, Settings, {key: patterns}, trusted)
+                self.values[key] = (*self.values.get(key, ()), *checked.get(key, ()))
+            else:
+                self.values |= self._check(source, Settings, {key: value}, trusted)
+
+    def _add_languages(self, source: str, tables: object, trusted: bool) -> None:
+        # Lua cannot tell an empty table from an empty list.
+        if tables in (None, []):
+            return
+        if not isinstance(tables, Mapping):
+            self.problems.append(f"{source}: `languages` should be a table; it is ignored")
+            return
+        for name, table in tables.items():
+            if isinstance(table, bool):
+                table = {"enabled": table}  # noqa: PLW2901
+            if isinstance(table, Mapping):
+                checked = self._check(
+                    source, LanguageSettings, table, trusted, f"languages.{name}."
+                )
+                self.languages.setdefault(canonical_language(name), {}).update(checked)
+            elif table not in (None, []):
+                self.problems.append(
+                    f"{source}: `languages.{name}` should be a table; it is ignored"
+                )
+
+    def _check(
+        self,
+        source: str,
+        schema: type[BaseModel],
+        table: Mapping[str, Any],
+        trusted: bool,
+        key_prefix: str = "",
+    ) -> dict[str, Any]:
+        """The valid entries of `table`. The others become problems."""
+        valid = {}
+        for key, value in table.items():
+            if value is None:
+                continue
+            try:
+                checked = _validate(schema, key, value, trusted)
+            except MidspanError as error:
+                self.problems.append(f"{source}: `{key_prefix}{key}` {error}; it is ignored")
+                continue
+            # A workspace saying `enabled = true` must not undo the user's `false`.
+            if trusted or not (key in WORKSPACE_OFF_ONLY_KEYS and checked):
+                valid[key] = checked
+        return valid
+
+
+def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -> Any:
+    if key not in schema.model_fields:
+        closest = _closest(key, schema.model_fields, cutoff=0.7)
+        raise MidspanError("is not a setting" + (f" (is it `{closest}`?)" if closest else ""))
+    if not trusted and key not in WORKSPACE_TUNABLE_KEYS | WORKSPACE_OFF_ONLY_KEYS:
+        raise MidspanError("cannot be set by a workspace, only by you")
+    try:
+        return getattr(schema.model_validate({key: value}), key)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("tuple", "list")
+        raise MidspanError(reason.removeprefix("Input ").removeprefix("String ")) from error
+
+
+def _closest(key: str, known: Iterable[str], cutoff: float) -> str:
+    matches = difflib.get_close_matches(key[:100].lower(), list(known), n=1, cutoff=cutoff)
+    return matches[0] if matches else ""
