@@ -1,8 +1,14 @@
+import importlib.util
 import io
 import tarfile
 from collections import Counter
+from pathlib import Path
 
-from corpus import fetch
+SCRIPT = importlib.util.spec_from_file_location(
+    "fetch", Path(__file__).parents[2] / "corpus/fetch.py"
+)
+fetch = importlib.util.module_from_spec(SCRIPT)
+SCRIPT.loader.exec_module(fetch)
 
 PERMISSIVE = {"MIT", "BSD-2-Clause", "BSD-3-Clause", "Apache-2.0", "ISC"}
 

@@ -1,0 +1,43 @@
+"""Figures from samples, with their uncertainty."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Z_95 = statistics.NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value from 0 to 1, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def proportion(outcomes: Sequence[bool]) -> Estimate:
+    """Wilson's interval, which stays sound for few samples and near 0 or 1."""
+    count, share = len(outcomes), statistics.fmean(outcomes)
+    shrink = 1 + Z_95**2 / count
+    centre = (share + Z_95**2 / (2 * count)) / shrink
+    radius = Z_95 * math.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2) / shrink
+    return _clipped(share, centre - radius, centre + radius)
+
+
+def mean_score(scores: Sequence[float]) -> Estimate:
+    """The normal interval for the mean of scores from 0 to 1."""
+    mean = statistics.fmean(scores)
+    radius = Z_95 * statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 1
+    return _clipped(mean, mean - radius, mean + radius)
+
+
+def percentile(samples: Sequence[float], percent: int) -> float:
+    if len(samples) == 1:
+        return samples[0]
+    return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
+
+
+def _clipped(value: float, low: float, high: float) -> Estimate:
+    return Estimate(value, max(low, 0.0), min(high, 1.0))

@@ -1,0 +1,102 @@
+"""Judging a completer's answers, and summing them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from rapidfuzz.distance import Levenshtein
+
+from midspan.bench.estimates import Estimate, mean_score, proportion
+from midspan.bench.execution import passes_test
+from midspan.bench.tasks import Task
+from midspan.core.completion import Completer, Completion, Cost, Request, Trigger
+
+DEADLINE_S = 120.0
+"""Far above any real answer's time, so that quality does not depend on the machine's load."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task_id: str
+    language: str
+    expected: str
+    answer: str
+    reason: str
+    confidence: float
+    passed: bool | None
+    """None where the task has no test."""
+    exact: bool
+    similarity: float
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Summary:
+    tasks: int
+    pass_at_1: Estimate | None
+    exact_match: Estimate
+    edit_similarity: Estimate
+    answered: Estimate
+    passes_per_answer: float
+    rows_per_answer: float
+    context_rows_per_answer: float
+    tokens_per_pass: float
+    median_ms: float
+
+
+def ask(completer: Completer, task: Task, trigger: Trigger = Trigger.INVOKED) -> Completion:
+    request = Request(task.prompt, task.suffix, task.language, trigger, deadline_s=DEADLINE_S)
+    return completer.complete(request)
+
+
+def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
+    answer = completion.text.partition("\n")[0] if first_line_only else completion.text
+    expected = task.canonical_solution
+    program = task.prompt + answer + task.suffix
+    return Outcome(
+        task_id=task.task_id,
+        language=task.language,
+        expected=expected,
+        answer=answer,
+        reason=completion.reason,
+        confidence=completion.confidence,
+        passed=passes_test(program, task.test, task.entry_point) if task.test else None,
+        exact=_whole_lines(task, answer) == _whole_lines(task, expected),
+        similarity=Levenshtein.normalized_similarity(answer.strip(), expected.strip()),
+        cost=completion.cost,
+    )
+
+
+def summarise(outcomes: Sequence[Outcome]) -> Summary:
+    tested = [outcome.passed for outcome in outcomes if outcome.passed is not None]
+    costs = [outcome.cost for outcome in outcomes]
+    return Summary(
+        tasks=len(outcomes),
+        pass_at_1=proportion(tested) if tested else None,
+        exact_match=proportion([outcome.exact for outcome in outcomes]),
+        edit_similarity=mean_score([outcome.similarity for outcome in outcomes]),
+        answered=proportion([bool(outcome.answer.strip()) for outcome in outcomes]),
+        passes_per_answer=fmean(cost.passes for cost in costs),
+        rows_per_answer=fmean(cost.rows for cost in costs),
+        context_rows_per_answer=fmean(cost.context_rows for cost in costs),
+        tokens_per_pass=tokens_per_pass(costs),
+        median_ms=median(cost.elapsed_ms for cost in costs),
+    )
+
+
+def summarise_by_language(outcomes: Sequence[Outcome]) -> dict[str, Summary]:
+    return {
+        language: summarise([outcome for outcome in outcomes if outcome.language == language])
+        for language in sorted({outcome.language for outcome in outcomes})
+    }
+
+
+def tokens_per_pass(costs: Sequence[Cost]) -> float:
+    return sum(cost.tokens for cost in costs) / max(sum(cost.passes for cost in costs), 1)
+
+
+def _whole_lines(task: Task, filling: str) -> list[str]:
+    """The hole's lines, less blank ones and the spaces at their ends that mean nothing."""
+    text = task.prompt.rpartition("\n")[2] + filling + task.suffix.partition("\n")[0]
+    trim = str.rstrip if task.language == "python" else str.strip
+    return [trim(line) for line in text.split("\n") if line.strip()]

@@ -1,0 +1,97 @@
+"""Holes cut from a folder of real code: the rest of a line that someone has begun."""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, String
+from pygments.util import ClassNotFound
+
+from midspan.bench.tasks import Task, with_lf
+from midspan.core.errors import MidspanError
+from midspan.core.languages import language_of
+from midspan.core.source_text import read_source
+from midspan.engine.sources import find_sources
+
+LINE_CHARS = range(15, 71)
+"""Without indentation."""
+MIN_LINES_ABOVE = 15
+MIN_TYPED_CHARS = 2
+
+LEXER_NAMES = {"shellscript": "bash", "javascriptreact": "jsx", "typescriptreact": "tsx"}
+
+
+def sample_real_code(folder: Path, seed: int = 0) -> Iterator[Task]:
+    """Every suitable line once, in a seeded order. Languages take turns, so any start is fair."""
+    paths_by_language = defaultdict(list)
+    for path in find_sources([folder]):
+        paths_by_language[language_of(path)].append(path)
+    turns = deque(
+        _sample_language(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
+        for language, paths in sorted(paths_by_language.items())
+    )
+    found = False
+    while turns:
+        tasks = turns.popleft()
+        if task := next(tasks, None):
+            found = True
+            turns.append(tasks)
+            yield task
+    if not found:
+        raise MidspanError(f"{folder} has no source file with over {MIN_LINES_ABOVE} lines of code")
+
+
+def _sample_language(
+    root: Path, paths: Sequence[Path], language: str, rng: random.Random
+) -> Iterator[Task]:
+    candidates = [
+        (path, index)
+        for path in paths
+        for index, line in enumerate(_read_lines(path))
+        if index >= MIN_LINES_ABOVE and len(line.strip()) in LINE_CHARS
+    ]
+    rng.shuffle(candidates)
+
+    @cache
+    def lines_of_code(path: Path) -> set[int]:
+        return _lines_of_code("\n".join(_read_lines(path)), language)
+
+    for path, index in candidates:
+        if index not in lines_of_code(path):
+            continue
+        lines = _read_lines(path)
+        line = lines[index].rstrip()
+        code = line.lstrip()
+        column = len(line) - len(code) + rng.randint(MIN_TYPED_CHARS, len(code) // 2)
+        yield Task(
+            task_id=f"{path.relative_to(root).as_posix()}:{index + 1}",
+            prompt="\n".join([*lines[:index], line[:column]]),
+            suffix="\n".join(["", *lines[index + 1 :]]),
+            canonical_solution=line[column:],
+            language=language,
+        )
+
+
+def _read_lines(path: Path) -> list[str]:
+    return with_lf(read_source(path)).split("\n")
+
+
+def _lines_of_code(text: str, language: str) -> set[int]:
+    """The indices of lines that hold more than comments and documentation."""
+    try:
+        lexer = get_lexer_by_name(LEXER_NAMES.get(language, language))
+    except ClassNotFound:
+        lexer = get_lexer_by_name("text")
+    indices: set[int] = set()
+    index = 0
+    for _, kind, token in lexer.get_tokens_unprocessed(text + "\n"):
+        # Pygments files C's directives and Rust's attributes under comments.
+        is_comment = kind in Comment and kind not in (Comment.Preproc, Comment.PreprocFile)
+        newlines = token.count("\n")
+        if token.strip() and not is_comment and kind not in String.Doc and kind is not String.Affix:
+            indices.update(range(index, index + token.rstrip().count("\n") + 1))
+        index += newlines
+    return indices

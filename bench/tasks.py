@@ -1,0 +1,108 @@
+"""Holes with known answers, and the file format that holds them."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, fields, replace
+from pathlib import Path
+
+from midspan.core.errors import MidspanError
+from midspan.core.languages import canonical_language
+
+MAX_TASK_FILE_BYTES = 256 * 2**20
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+@dataclass(frozen=True)
+class Task:
+    """One line of a task file. `prompt + canonical_solution + suffix` is the whole program."""
+
+    task_id: str
+    prompt: str
+    suffix: str
+    canonical_solution: str
+    language: str = "python"
+    test: str = ""
+    """Python that defines `check(candidate)`."""
+    entry_point: str = ""
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    tasks: Sequence[Task]
+    first_line_only: bool
+    """Whether only an answer's first line is judged."""
+
+
+def as_an_editor_asks(tasks: Sequence[Task]) -> TaskSet:
+    """Where holes are whole lines, leave the last newline in the file, after the cursor.
+
+    Both choices are made for the set as a whole, so no task gives away its answer's length.
+    """
+    if all(task.canonical_solution.endswith("\n") for task in tasks):
+        tasks = [
+            replace(
+                task, canonical_solution=task.canonical_solution[:-1], suffix="\n" + task.suffix
+            )
+            for task in tasks
+        ]
+    return TaskSet(tasks, all("\n" not in task.canonical_solution for task in tasks))
+
+
+def read_tasks(path: Path) -> list[Task]:
+    """The tasks in a JSON Lines file, gzipped or not."""
+    tasks = []
+    for number, line in enumerate(with_lf(_read_text(path)).split("\n"), start=1):
+        try:
+            if line.strip():
+                tasks.append(_parse_task(line))
+        except MidspanError as error:
+            raise MidspanError(f"{path}, line {number}: {error}") from None
+    if not tasks:
+        raise MidspanError(f"{path} holds no tasks")
+    return tasks
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file
+            data = stream.read(MAX_TASK_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise MidspanError(f"{path} is a damaged gzip file; download it again") from None
+    except OSError as error:
+        raise MidspanError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_TASK_FILE_BYTES:
+        raise MidspanError(f"{path} is over the limit of {MAX_TASK_FILE_BYTES >> 20} MiB")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise MidspanError(f"{path} is not a JSON Lines file in UTF-8, -16 or -32") from None
+
+
+def _parse_task(line: str) -> Task:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise MidspanError("expected a task, as one JSON object on one line")
+    if isinstance(record.get("task_id"), int):
+        record["task_id"] = str(record["task_id"])
+    values = {}
+    for field in fields(Task):
+        value = record.get(field.name)
+        if isinstance(value, str):
+            values[field.name] = with_lf(value)
+        elif value is not None or field.default is MISSING:
+            raise MidspanError(f"`{field.name}` should be a string")
+    values["language"] = canonical_language(values.get("language", Task.language))
+    task = Task(**values)
+    if task.test and not (task.language == "python" and task.entry_point.isidentifier()):
+        raise MidspanError("a task with a `test` must be Python and name its `entry_point`")
+    return task

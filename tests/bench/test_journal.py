@@ -1,0 +1,73 @@
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+
+from midspan.bench.journal import evaluate, fingerprint
+from midspan.bench.tasks import Task, TaskSet
+from midspan.core.completion import Completion, Trigger
+from midspan.core.errors import MidspanError
+
+TASKS = [Task(name, name, "", "x") for name in "abcd"]
+
+
+class Fixed:
+    def __init__(self, text="x", confidence=0.5):
+        self.answer = Completion(text, confidence=confidence)
+        self.asked = ""
+
+    def complete(self, request, cancel=None):
+        self.asked += request.prefix
+        return self.answer
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(completer, tasks=TASKS, fresh=False):
+        return evaluate(completer, TaskSet(tasks, True), Trigger.INVOKED, tmp_path / "j", fresh)
+
+    return run
+
+
+def test_a_killed_run_resumes_after_one_check(run, tmp_path):
+    list(islice(run(Fixed()), 3))
+    (tmp_path / "j").write_bytes((tmp_path / "j").read_bytes()[:-20])
+    second, third = Fixed(), Fixed()
+    assert list(run(second)) == list(run(third))
+    assert (second.asked, third.asked) == ("acd", "a")
+
+
+@pytest.mark.parametrize("changed", [Fixed("y"), Fixed(confidence=0.6)])
+def test_an_engine_that_answers_differently_starts_again(run, changed):
+    list(run(Fixed()))
+    list(run(changed, TASKS[:2]))
+    answers = {(outcome.answer, outcome.confidence) for outcome in run(changed)}
+    assert answers == {(changed.answer.text, changed.answer.confidence)}
+
+
+def test_an_edited_task_is_asked_again(run):
+    list(run(Fixed()))
+    edited = [*TASKS[:3], replace(TASKS[3], canonical_solution="y")]
+    assert [outcome.exact for outcome in run(Fixed(), edited)] == [True, True, True, False]
+
+
+def test_fresh_asks_everything(run):
+    list(run(Fixed()))
+    list(run(again := Fixed(), fresh=True))
+    assert again.asked == "abcd"
+
+
+def test_two_runs_do_not_share_a_journal(run):
+    next(first := run(Fixed()))
+    with pytest.raises(MidspanError, match="already running"):
+        next(run(Fixed()))
+    first.close()
+
+
+def test_the_fingerprint_follows_settings_and_the_files_they_name(tmp_path):
+    settings = {"model": "small", "adapter": str(tmp_path), "cache": True}
+    (tmp_path / "weights").write_text("1")
+    before = fingerprint(settings)
+    assert before == fingerprint(settings) != fingerprint(settings | {"cache": False})
+    (tmp_path / "weights").write_text("22")
+    assert fingerprint(settings) != before
