@@ -1,0 +1,84 @@
+-- The :Midspan command.
+local options = require("midspan.options")
+local server = require("midspan.server")
+local status = require("midspan.status")
+local suggestion = require("midspan.suggestion")
+
+local M = {}
+
+local function open_scratch(text)
+  local buffer = vim.api.nvim_create_buf(false, true)
+  vim.api.nvim_buf_set_lines(buffer, 0, -1, true, vim.split(text, "\r?\n"))
+  vim.bo[buffer].bufhidden = "wipe"
+  vim.bo[buffer].modifiable = false
+  vim.api.nvim_open_win(buffer, true, { split = "below" })
+end
+
+local function set_enabled(enabled)
+  options.current.settings.enabled = enabled
+  suggestion.clear()
+  server.send_settings()
+  vim.notify("midspan: " .. (enabled and "on" or "off"))
+end
+
+local SUBCOMMANDS = {}
+
+SUBCOMMANDS.restart = server.restart
+SUBCOMMANDS.explain = server.explain
+
+function SUBCOMMANDS.status()
+  vim.notify(status.long())
+end
+
+function SUBCOMMANDS.enable()
+  set_enabled(true)
+end
+
+function SUBCOMMANDS.disable()
+  set_enabled(false)
+end
+
+function SUBCOMMANDS.toggle()
+  set_enabled(options.current.settings.enabled == false)
+end
+
+function SUBCOMMANDS.prompt()
+  server.request("midspan/lastPrompt", vim.empty_dict(), function(result)
+    open_scratch(result.text)
+  end)
+end
+
+function SUBCOMMANDS.doctor()
+  local command = options.command()
+  local lsp_index = vim.fn.index(command, "lsp")
+  if lsp_index < 1 or vim.fn.executable(command[1]) == 0 then
+    local message = "midspan: `%s` is not a working `midspan lsp`; see :checkhealth midspan"
+    return vim.notify(message:format(table.concat(command, " ")), vim.log.levels.ERROR)
+  end
+  vim.cmd("belowright new")
+  vim.fn.jobstart(
+    vim.list_extend(vim.list_slice(command, 1, lsp_index), { "doctor" }),
+    { term = true }
+  )
+end
+
+local function names_starting_with(lead)
+  local names = vim.tbl_filter(function(name)
+    return vim.startswith(name, lead)
+  end, vim.tbl_keys(SUBCOMMANDS))
+  table.sort(names)
+  return names
+end
+
+function M.define()
+  vim.api.nvim_create_user_command("Midspan", function(call)
+    local subcommand = SUBCOMMANDS[call.args == "" and "status" or vim.trim(call.args)]
+    if not subcommand then
+      local names = table.concat(names_starting_with(""), ", ")
+      return vim.notify("midspan: the commands are " .. names, vim.log.levels.ERROR)
+    end
+    subcommand()
+  end, { nargs = "?", bar = true, complete = names_starting_with, desc = "Control midspan" })
+end
+
+return M

@@ -1,0 +1,246 @@
+-- Starts one server for all buffers, keeps it running, and talks to it.
+local options = require("midspan.options")
+local status = require("midspan.status")
+
+local M = {}
+
+local NAME = "midspan"
+local MOST_RESTARTS, RESTART_WINDOW_MS = 4, 3 * 60 * 1000
+local ROOT_MARKERS = { ".git", ".hg", ".jj" }
+local LANGUAGE_IDS = { sh = "shellscript", bash = "shellscript", cs = "csharp", text = "plaintext" }
+
+local crash_times_ms = {}
+---@type table<integer, boolean> By client id.
+local stopped_by_us = {}
+---Set when starting again would not help. Only the user clears it.
+local given_up = false
+
+---@return vim.lsp.Client?
+function M.client()
+  return vim.iter(vim.lsp.get_clients({ name = NAME })):find(function(client)
+    return not client:is_stopped()
+  end)
+end
+
+local function give_up(message)
+  given_up = true
+  status.set({ state = "error", message = message })
+  vim.notify("midspan: " .. message, vim.log.levels.ERROR)
+end
+
+local function recover_from_crash()
+  local now_ms = vim.uv.now()
+  crash_times_ms = vim.tbl_filter(function(time_ms)
+    return now_ms - time_ms < RESTART_WINDOW_MS
+  end, crash_times_ms)
+  table.insert(crash_times_ms, now_ms)
+  if #crash_times_ms > MOST_RESTARTS then
+    return give_up("the server keeps exiting; see :checkhealth midspan, then :Midspan restart")
+  end
+  status.set({ state = "idle", message = "the server exited and was started again" })
+  M.attach_all()
+end
+
+local function on_exit(code, signal, client_id)
+  if (code ~= 0 or signal ~= 0) and not stopped_by_us[client_id] then
+    -- Neovim forgets the old client in a callback that it has yet to schedule.
+    vim.defer_fn(function()
+      if vim.v.exiting == vim.NIL then
+        recover_from_crash()
+      end
+    end, 100)
+  end
+end
+
+local function settings()
+  return next(options.current.settings) and options.current.settings or vim.empty_dict()
+end
+
+local function root_of(buffer)
+  local path = vim.api.nvim_buf_get_name(buffer)
+  local cwd = vim.fn.getcwd()
+  return vim.fs.root(buffer, ROOT_MARKERS)
+    or (path ~= "" and vim.fs.relpath(cwd, path) and cwd or nil)
+end
+
+---@param client vim.lsp.Client
+local function add_root(client, root)
+  client.workspace_folders = client.workspace_folders or {}
+  local folder = { uri = vim.uri_from_fname(root), name = root }
+  for _, known in ipairs(client.workspace_folders) do
+    if known.uri == folder.uri then
+      return
+    end
+  end
+  table.insert(client.workspace_folders, folder)
+  local event = { added = { folder }, removed = {} }
+  client:notify("workspace/didChangeWorkspaceFolders", { event = event })
+end
+
+---@param client vim.lsp.Client
+local function on_attach(client, buffer)
+  -- Users of other servers may have the built-in ghost text on; it would draw ours a second time.
+  if vim.lsp.inline_completion then
+    vim.lsp.inline_completion.enable(false, { client_id = client.id })
+  end
+  local root = root_of(buffer)
+  if root then
+    add_root(client, root)
+  end
+  if buffer == vim.api.nvim_get_current_buf() then
+    M.focus()
+  end
+end
+
+local function client_config(command, buffer)
+  return {
+    name = NAME,
+    cmd = command,
+    root_dir = root_of(buffer),
+    init_options = settings(),
+    capabilities = { experimental = { midspanStatus = true } },
+    get_language_id = function(_, filetype)
+      return LANGUAGE_IDS[filetype] or filetype
+    end,
+    handlers = {
+      didChangeStatus = function(_, params)
+        status.set(params)
+      end,
+    },
+    on_attach = on_attach,
+    on_exit = on_exit,
+  }
+end
+
+local function is_unnamed(buffer)
+  return vim.api.nvim_buf_get_name(buffer) == ""
+end
+
+function M.detach(buffer)
+  local client = M.client()
+  if client and vim.lsp.buf_is_attached(buffer, client.id) then
+    vim.lsp.buf_detach_client(buffer, client.id)
+  end
+end
+
+---Serve `buffer` if it is an ordinary one, starting the server if need be.
+function M.attach(buffer)
+  local client = M.client()
+  local is_ordinary = vim.api.nvim_buf_is_loaded(buffer) and vim.bo[buffer].buftype == ""
+  if given_up or not is_ordinary or (client and vim.lsp.buf_is_attached(buffer, client.id)) then
+    return
+  end
+  if is_unnamed(buffer) then
+    if buffer ~= vim.api.nvim_get_current_buf() or vim.bo[buffer].filetype == "" then
+      return
+    end
+    -- Neovim gives all unnamed buffers the same URI, so the server can know one at a time.
+    vim.iter(vim.api.nvim_list_bufs()):filter(is_unnamed):each(M.detach)
+  end
+  local command = options.command()
+  if not client and vim.fn.executable(command[1]) == 0 then
+    return give_up(("%s was not found; see :help midspan-install"):format(command[1]))
+  end
+  vim.lsp.start(client_config(command, buffer), {
+    bufnr = buffer,
+    reuse_client = function(other)
+      return other.name == NAME and not other:is_stopped()
+    end,
+  })
+end
+
+function M.attach_all()
+  vim.iter(vim.api.nvim_list_bufs()):each(M.attach)
+end
+
+function M.restart()
+  local client = M.client()
+  if client then
+    vim.iter(vim.tbl_keys(client.attached_buffers)):each(M.detach)
+    stopped_by_us[client.id] = true
+    client:stop()
+  end
+  given_up, crash_times_ms = false, {}
+  status.set({ state = "idle" })
+  M.attach_all()
+end
+
+function M.notify(method, params)
+  local client = M.client()
+  if client then
+    client:notify(method, params)
+  end
+end
+
+---@return vim.lsp.Client?
+local function client_here()
+  local client = M.client()
+  return client and vim.lsp.buf_is_attached(0, client.id) and client or nil
+end
+
+function M.focus()
+  local document = client_here() and vim.lsp.util.make_text_document_params(0) or nil
+  M.notify("textDocument/didFocus", document and { textDocument = document } or vim.empty_dict())
+end
+
+function M.cursor_rested()
+  local client = client_here()
+  if client then
+    M.notify("midspan/cursorRested", vim.lsp.util.make_position_params(0, client.offset_encoding))
+  end
+end
+
+function M.send_settings()
+  M.notify("workspace/didChangeConfiguration", { settings = { midspan = settings() } })
+end
+
+---Ask for suggestions at the cursor. An error counts as no items.
+---@param on_items fun(items: table[])
+---@return fun()? cancel
+function M.complete(trigger_kind, on_items)
+  local client = client_here()
+  if not client then
+    return on_items({})
+  end
+  local params = vim.lsp.util.make_position_params(0, client.offset_encoding) --[[@as table]]
+  params.context = { triggerKind = trigger_kind }
+  local _, id = client:request("textDocument/inlineCompletion", params, function(_, result)
+    on_items(result and result.items or {})
+  end, 0)
+  return function()
+    if id and client.requests[id] then
+      client:cancel_request(id)
+    end
+  end
+end
+
+---@param on_result fun(result: table)
+function M.request(method, params, on_result)
+  local client = M.client()
+  if not client then
+    return vim.notify(status.long() .. "; the server is not running", vim.log.levels.WARN)
+  end
+  client:request(method, params, function(failure, result)
+    if failure then
+      return vim.notify("midspan: " .. failure.message, vim.log.levels.WARN)
+    end
+    on_result(result)
+  end)
+end
+
+function M.execute(command)
+  local params = { command = command.command, arguments = command.arguments }
+  M.request("workspace/executeCommand", params, function() end)
+end
+
+---Tell the user why there was no suggestion.
+function M.explain()
+  if M.client() and not client_here() then
+    return vim.notify("midspan: only files, and unnamed buffers with a 'filetype', are served")
+  end
+  M.request("midspan/explain", vim.empty_dict(), function(result)
+    vim.notify("midspan: " .. result.message)
+  end)
+end
+
+return M

@@ -1,0 +1,41 @@
+-- What the server last said of itself.
+local M = {}
+
+---@class midspan.Status
+---@field state "idle"|"downloading"|"loading"|"ready"|"off"|"error"
+---@field kind string?
+---@field message string?
+---@field latencyMs number?
+
+---@type midspan.Status
+M.current = { state = "idle" }
+
+---@param status midspan.Status
+function M.set(status)
+  local previous_state = M.current.state
+  M.current = status
+  vim.api.nvim_exec_autocmds("User", {
+    pattern = "MidspanStatus",
+    data = { state = status.state, previous_state = previous_state },
+    modeline = false,
+  })
+  vim.cmd.redrawstatus({ bang = true })
+end
+
+---A few words, none of them the server's, so that they are safe in a 'statusline'.
+function M.short()
+  local status = M.current
+  if status.kind == "Inactive" then
+    return "midspan: off"
+  elseif status.state == "ready" and type(status.latencyMs) == "number" then
+    return ("midspan: %.0f ms"):format(status.latencyMs)
+  end
+  return "midspan: " .. status.state
+end
+
+function M.long()
+  local message = M.current.message or ""
+  return message == "" and M.short() or ("%s (%s)"):format(M.short(), message)
+end
+
+return M

@@ -1,0 +1,94 @@
+import * as vscode from "vscode";
+import { followCursor, reportFocus } from "./cursor";
+import { Environment } from "./install";
+import { Launcher } from "./launcher";
+import { Server } from "./server";
+import { changesCommand, isEnabled, serverSettings, setEnabled } from "./settings";
+import { StatusBar } from "./status";
+import { Suggestions } from "./suggestions";
+
+// A read-only page of its own scheme, so that the prompt is never sent back as an open file.
+const PROMPT_PAGE = vscode.Uri.parse("midspan:Last prompt");
+
+export function activate(context: vscode.ExtensionContext): void {
+  const log = vscode.window.createOutputChannel("midspan", { log: true });
+  const statusBar = new StatusBar("midspan.menu");
+  const suggestions = new Suggestions((method, params) => server.notify(method, params));
+  const server: Server = new Server(log, {
+    middleware: { provideInlineCompletionItems: suggestions.provide },
+    onRunning: () => reportFocus(server),
+    onStatus: (status) => {
+      const becameReady = status.state === "ready" && statusBar.current.state !== "ready";
+      statusBar.show(status);
+      if (becameReady) {
+        void suggestions.retry();
+      }
+    },
+  });
+  const environmentFolder = vscode.Uri.joinPath(context.globalStorageUri, "server").fsPath;
+  const launcher = new Launcher(server, new Environment(environmentFolder, log), statusBar, log);
+  const promptChanged = new vscode.EventEmitter<vscode.Uri>();
+
+  const commands: Record<string, () => unknown> = {
+    menu: () => vscode.commands.executeCommand("workbench.action.quickOpen", ">midspan: "),
+    toggle: () => setEnabled(!isEnabled()),
+    trigger: () => vscode.commands.executeCommand("editor.action.inlineSuggest.trigger"),
+    acceptWord: () => inActiveEditor((editor) => suggestions.acceptWord(editor)),
+    acceptLine: () => inActiveEditor((editor) => suggestions.acceptLine(editor)),
+    explain: async () => {
+      const { message } = await server.request<{ message: string }>("midspan/explain");
+      // A notification would turn a file named like a Markdown link into a command to click.
+      void vscode.window.showInformationMessage(`midspan: ${message.replaceAll("](", "] (")}`);
+    },
+    showLastPrompt: () => {
+      promptChanged.fire(PROMPT_PAGE);
+      return vscode.window.showTextDocument(PROMPT_PAGE);
+    },
+    doctor: () => launcher.doctor(),
+    showLog: () => log.show(),
+    restart: () => launcher.restart(),
+    install: () => launcher.install(),
+  };
+
+  context.subscriptions.push(
+    { dispose: () => server.stop() },
+    log,
+    statusBar,
+    promptChanged,
+    followCursor(server),
+    ...Object.entries(commands).map(([name, action]) => register(`midspan.${name}`, action)),
+    vscode.workspace.registerTextDocumentContentProvider(PROMPT_PAGE.scheme, {
+      onDidChange: promptChanged.event,
+      provideTextDocumentContent: async () =>
+        (await server.request<{ text: string }>("midspan/lastPrompt")).text,
+    }),
+    vscode.workspace.onDidChangeConfiguration((event) => {
+      if (changesCommand(event)) {
+        void launcher.restart();
+      } else if (event.affectsConfiguration("midspan")) {
+        const settings = { midspan: serverSettings() };
+        server.notify("workspace/didChangeConfiguration", { settings });
+      }
+    }),
+  );
+  void launcher.restart();
+}
+
+function inActiveEditor(action: (editor: vscode.TextEditor) => unknown): unknown {
+  const editor = vscode.window.activeTextEditor;
+  return editor && action(editor);
+}
+
+/** Registers a command whose failure is one line in a notification. */
+function register(name: string, action: () => unknown): vscode.Disposable {
+  return vscode.commands.registerCommand(name, async () => {
+    try {
+      await action();
+    } catch (error) {
+      if (!(error instanceof vscode.CancellationError)) {
+        const message = error instanceof Error ? error.message : String(error);
+        void vscode.window.showErrorMessage(`midspan: ${message}`);
+      }
+    }
+  });
+}

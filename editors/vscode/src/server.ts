@@ -1,0 +1,103 @@
+import { homedir } from "node:os";
+import * as vscode from "vscode";
+import {
+  CloseAction,
+  type ErrorHandler,
+  LanguageClient,
+  type Middleware,
+  State,
+} from "vscode-languageclient/node";
+import type { Command } from "./programs";
+import { serverSettings } from "./settings";
+import type { Status } from "./status";
+
+const SCHEMES = ["file", "untitled", "vscode-notebook-cell"];
+const MOST_RESTARTS_IN_THREE_MINUTES = 4;
+const KEEPS_EXITING = "The server keeps exiting. See its log, then run midspan: Restart Server.";
+
+export function isServed(document: vscode.TextDocument): boolean {
+  return SCHEMES.includes(document.uri.scheme);
+}
+
+interface Listeners {
+  middleware: Middleware;
+  onStatus(status: Status): void;
+  onRunning(): void;
+}
+
+/** The language server's process, started again when it exits. */
+export class Server {
+  private client: LanguageClient | undefined;
+
+  constructor(
+    private readonly log: vscode.LogOutputChannel,
+    private readonly listeners: Listeners,
+  ) {}
+
+  start(command: Command): void {
+    const { middleware, onStatus, onRunning } = this.listeners;
+    const errorHandler: ErrorHandler = {
+      error: (...details) => restarts.error(...details),
+      closed: async () => {
+        const isCurrent = this.client === client;
+        const action = isCurrent ? (await restarts.closed()).action : CloseAction.DoNotRestart;
+        if (isCurrent && action === CloseAction.DoNotRestart) {
+          onStatus({ state: "error", message: KEEPS_EXITING });
+          void vscode.window.showErrorMessage(`midspan: ${KEEPS_EXITING}`);
+        }
+        return { action, handled: true };
+      },
+    };
+    const client: LanguageClient = new LanguageClient(
+      "midspan",
+      "midspan",
+      { command: command.program, args: command.args, options: { cwd: homedir() } },
+      {
+        documentSelector: SCHEMES.map((scheme) => ({ scheme })),
+        initializationOptions: serverSettings,
+        outputChannel: this.log,
+        errorHandler,
+        middleware,
+      },
+    );
+    const restarts: ErrorHandler = client.createDefaultErrorHandler(MOST_RESTARTS_IN_THREE_MINUTES);
+    client.registerFeature({
+      fillClientCapabilities: (capabilities) => {
+        capabilities.experimental = { midspanStatus: true };
+      },
+      initialize: onRunning,
+      getState: () => ({ kind: "static" }),
+      clear: () => {},
+    });
+    client.onNotification("didChangeStatus", onStatus);
+    client.onDidChangeState(({ newState }) => {
+      if (newState === State.Starting) {
+        onStatus({ state: "idle" });
+      } else if (newState === State.StartFailed && this.client === client) {
+        onStatus({ state: "error", message: "The server did not start. See its log." });
+      }
+    });
+    this.client = client;
+    client.start().catch((error) => this.log.error(String(error)));
+  }
+
+  async stop(): Promise<void> {
+    const client = this.client;
+    this.client = undefined;
+    // A server that is stuck or still starting cannot stop in good order; the library kills it.
+    await client?.dispose().catch((error) => this.log.warn(String(error)));
+  }
+
+  notify(method: string, params: object): void {
+    if (this.client?.isRunning()) {
+      this.client.sendNotification(method, params).catch((error) => this.log.warn(String(error)));
+    }
+  }
+
+  async request<Result>(method: string): Promise<Result> {
+    if (!this.client?.isRunning()) {
+      throw new Error("The server is not running. Run midspan: Restart Server.");
+    }
+    return this.client.sendRequest<Result>(method, {});
+  }
+}

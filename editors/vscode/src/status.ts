@@ -1,0 +1,52 @@
+import * as vscode from "vscode";
+
+/** The server's `didChangeStatus`. */
+export interface Status {
+  state: "idle" | "downloading" | "loading" | "ready" | "off" | "error";
+  kind?: "Normal" | "Error" | "Warning" | "Inactive";
+  message?: string;
+  latencyMs?: number;
+}
+
+function iconAndLabel({ state, kind, latencyMs }: Status): [string, string] {
+  if (state === "error" || kind === "Error") {
+    return ["error", "error"];
+  }
+  if (state === "off" || kind === "Inactive") {
+    return ["circle-slash", "off"];
+  }
+  if (state === "downloading" || state === "loading") {
+    return ["loading~spin", state];
+  }
+  const hasLatency = state === "ready" && typeof latencyMs === "number";
+  const label = hasLatency ? `${Math.round(latencyMs)} ms` : state;
+  return [kind === "Warning" ? "warning" : "sparkle", label];
+}
+
+export class StatusBar implements vscode.Disposable {
+  current: Status = { state: "idle" };
+  private readonly item = vscode.window.createStatusBarItem(
+    "status",
+    vscode.StatusBarAlignment.Right,
+  );
+
+  constructor(clickCommand: string) {
+    this.item.name = "midspan";
+    this.item.command = clickCommand;
+    this.show(this.current);
+  }
+
+  show(status: Status): void {
+    this.current = status;
+    const [icon, label] = iconAndLabel(status);
+    this.item.text = `$(${icon}) midspan: ${label}`;
+    this.item.tooltip = status.message || undefined;
+    this.item.backgroundColor =
+      icon === "error" ? new vscode.ThemeColor("statusBarItem.errorBackground") : undefined;
+    this.item.show();
+  }
+
+  dispose(): void {
+    this.item.dispose();
+  }
+}

@@ -1,0 +1,123 @@
+import * as vscode from "vscode";
+import type { Middleware } from "vscode-languageclient/node";
+
+type Notify = (method: string, params: object) => void;
+
+/** The last answer. VS Code draws it; this copy serves partial accepts and their events. */
+interface Offer {
+  document: vscode.TextDocument;
+  version: number;
+  position: vscode.Position;
+  items: vscode.InlineCompletionItem[];
+}
+
+const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
+
+/** The first word, where VS Code's rule, which needs spaces or ASCII marks, would overshoot. */
+function firstNonAsciiWord(text: string): string | undefined {
+  const [, space = "", run = ""] = /^([ \t]*)(\S*)/.exec(text) ?? [];
+  return /^\w*\P{ASCII}/u.test(run) ? space + WORDS.segment(run).containing(0)?.segment : undefined;
+}
+
+function onTheWire({ insertText, range, command }: vscode.InlineCompletionItem): object {
+  return { insertText, range: range && { start: range.start, end: range.end }, command };
+}
+
+export class Suggestions {
+  private offer: Offer | undefined;
+  private isOffering = false;
+  private lastShown = "";
+
+  constructor(private readonly notify: Notify) {}
+
+  readonly provide: NonNullable<Middleware["provideInlineCompletionItems"]> = async (
+    document,
+    position,
+    context,
+    token,
+    next,
+  ) => {
+    const { version } = document;
+    const hasOneCursor = (vscode.window.activeTextEditor?.selections.length ?? 1) === 1;
+    const answer = hasOneCursor ? await next(document, position, context, token) : [];
+    if (token.isCancellationRequested || document.version !== version) {
+      return [];
+    }
+    const items = Array.isArray(answer) ? answer : (answer?.items ?? []);
+    this.remember({ document, version, position, items });
+    return items;
+  };
+
+  async acceptWord(editor: vscode.TextEditor): Promise<void> {
+    // VS Code does not say which alternative shows, so they must agree.
+    const [word, ...others] = new Set(this.fitting(editor).map((f) => firstNonAsciiWord(f.rest)));
+    await this.acceptPart(editor, () =>
+      word !== undefined && others.length === 0
+        ? editor.edit((edit) => edit.insert(editor.selection.active, word))
+        : vscode.commands.executeCommand("editor.action.inlineSuggest.acceptNextWord"),
+    );
+  }
+
+  async acceptLine(editor: vscode.TextEditor): Promise<void> {
+    await this.acceptPart(editor, () =>
+      vscode.commands.executeCommand("editor.action.inlineSuggest.acceptNextLine"),
+    );
+  }
+
+  /** Asks again where the answer was empty, as it is while the model loads. */
+  async retry(): Promise<void> {
+    const editor = vscode.window.activeTextEditor;
+    const { document, version, position, items } = this.offer ?? {};
+    const unmoved = position && editor?.selection.active.isEqual(position);
+    if (
+      unmoved &&
+      editor?.document === document &&
+      document?.version === version &&
+      !items?.length
+    ) {
+      const automatic = { explicit: false };
+      await vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", automatic);
+    }
+  }
+
+  private remember(offer: Offer): void {
+    this.offer = offer;
+    const [first] = offer.items;
+    if (this.isOffering !== (first !== undefined)) {
+      this.isOffering = first !== undefined;
+      void vscode.commands.executeCommand("setContext", "midspan.offering", this.isOffering);
+    }
+    // The stable API has no event for "shown", so handing an item to VS Code counts as that.
+    const id = JSON.stringify(first?.command?.arguments);
+    if (first && id !== this.lastShown) {
+      this.lastShown = id;
+      this.notify("textDocument/didShowCompletion", { item: onTheWire(first) });
+    }
+  }
+
+  private async acceptPart(editor: vscode.TextEditor, accept: () => Thenable<unknown>) {
+    // Accepting makes VS Code ask again, which replaces the offer.
+    const offer = this.offer;
+    await accept();
+    const [fit] = this.fitting(editor, offer);
+    if (fit && fit.takenLength > 0) {
+      const params = { item: onTheWire(fit.item), acceptedLength: fit.takenLength };
+      this.notify("textDocument/didPartiallyAcceptCompletion", params);
+    }
+  }
+
+  /** The items that agree with the text before the cursor and have more to add. */
+  private fitting(editor: vscode.TextEditor, offer = this.offer) {
+    const cursor = editor.selection.active;
+    if (offer?.document !== editor.document || cursor.isBefore(offer.position)) {
+      return [];
+    }
+    return offer.items.flatMap((item) => {
+      const range = new vscode.Range(item.range?.start ?? offer.position, cursor);
+      const taken = editor.document.getText(range).replaceAll("\r\n", "\n");
+      const text = String(item.insertText);
+      const fits = text.startsWith(taken) && text !== taken;
+      return fits ? [{ item, takenLength: taken.length, rest: text.slice(taken.length) }] : [];
+    });
+  }
+}
