@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, astuple
-from importlib import metadata, resources
+from importlib import import_module, metadata
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -28,8 +28,9 @@ def fingerprint(settings: Mapping[str, object]) -> str:
     for library in LIBRARIES_THAT_DECIDE:
         digest.update(metadata.version(library).encode())
     for package in PACKAGES_THAT_DECIDE:
-        for path in _files_under(Path(str(resources.files(package) / "py.typed")).parent):
-            digest.update(path.read_bytes())
+        for folder in import_module(package).__path__:
+            for path in _files_under(Path(folder)):
+                digest.update(path.read_bytes())
     for key in ("model", "adapter"):
         for path in _files_under(Path(str(settings.get(key))).expanduser()):
             status = path.stat()
