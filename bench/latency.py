@@ -1,0 +1,171 @@
+"""How long an answer takes in each situation, beside a baseline on the same holes."""
+
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from statistics import fmean
+
+from midspan.bench.editor import Editor, suggestion_in
+from midspan.bench.estimates import percentile
+from midspan.bench.llama_server import LlamaServer
+from midspan.bench.quality import tokens_per_pass
+from midspan.bench.typing_holes import TypingHole
+from midspan.core.completion import Cost, Trigger
+
+MIDSPAN, BASELINE = "midspan", "llama.cpp"
+KEYS_FROM_MEMORY = 5
+
+# It ends when its input closes, so it cannot outlive the benchmark.
+SPINNER = """
+import os, sys, threading
+threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()
+while True: pass
+"""
+
+
+class Situation(StrEnum):
+    COLD = "cold"
+    WARM = "warm"
+    NEXT_LINE = "next line"
+    MEMORY = "memory"
+
+
+@dataclass(frozen=True)
+class Step:
+    """The user types `typed` after `prefix`. With no situation, the answer is not timed."""
+
+    situation: Situation | None
+    prefix: str
+    typed: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    elapsed_ms: float
+    text: str
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Latency:
+    samples: int
+    p50_ms: float
+    p95_ms: float
+    answered: float
+    context_rows: float
+    passes: float
+    rows: float
+    tokens_per_pass: float
+
+
+@dataclass(frozen=True)
+class LatencyReport:
+    sides: dict[str, dict[Situation, Latency]]
+    loaded_memory_mb: float
+    """The most seen after any hole."""
+    peak_memory_mb: float | None
+
+
+Timed = Iterator[tuple[Situation | None, Sample]]
+
+
+def measure_latency(
+    editor: Editor,
+    baseline: LlamaServer | None,
+    holes: Sequence[TypingHole],
+    on_hole_done: Callable[[], None] = lambda: None,
+) -> LatencyReport:
+    """The first hole warms each side up. The server must be new, and have prefetch off."""
+    sides = [(BASELINE, partial(_time_baseline, baseline))] if baseline else []
+    sides.append((MIDSPAN, partial(_time_midspan, editor)))
+    samples: dict[str, dict[Situation | None, list[Sample]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    loaded_memory_mb = 0.0
+    for index, hole in enumerate(holes):
+        for name, time_hole in reversed(sides) if index % 2 else sides:
+            editor.wait_until_idle()
+            for situation, sample in time_hole(hole):
+                samples[name][situation if index else None].append(sample)
+        loaded_memory_mb = max(loaded_memory_mb, editor.server_memory_mb())
+        on_hole_done()
+    latencies = {
+        name: {each: _summarise(samples[name][each]) for each in Situation if samples[name][each]}
+        for name, _ in reversed(sides)
+    }
+    return LatencyReport(latencies, loaded_memory_mb, editor.server_peak_memory_mb())
+
+
+def steps_through(hole: TypingHole) -> list[Step]:
+    """The prefix only grows, so that neither side's cache is defeated."""
+    return [
+        Step(Situation.COLD, hole.prefix, ""),
+        Step(Situation.WARM, hole.prefix, hole.rest[0]),
+        # Each side sees the finished line before Enter, as it would while the user types.
+        Step(None, hole.prefix + hole.rest[0], hole.rest[1:]),
+        Step(Situation.NEXT_LINE, hole.prefix + hole.rest, hole.enter),
+    ]
+
+
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-ISc", SPINNER], stdin=subprocess.PIPE):
+        yield
+
+
+def _time_midspan(editor: Editor, hole: TypingHole) -> Timed:
+    for step in steps_through(hole):
+        # Opening anew empties the server's memory of answers, and leaves the engine's cache.
+        started_s = time.perf_counter()
+        editor.open(hole, step.prefix)
+        if step.typed:
+            editor.wait_until_idle()
+            started_s = time.perf_counter()
+            editor.type(step.typed)
+        # Invoked, because an automatic request may save time by staying silent.
+        reply = editor.wait(editor.request(Trigger.INVOKED))
+        text, cost = suggestion_in(reply), editor.last_cost()
+        editor.check_health()
+        yield step.situation, Sample(1000 * (reply.received_s - started_s), text, cost)
+        if step.situation is Situation.WARM:
+            yield from _type_through(editor, text)
+    editor.close()
+
+
+def _type_through(editor: Editor, suggestion: str) -> Timed:
+    for key in suggestion.rstrip()[:-1][:KEYS_FROM_MEMORY]:
+        started_s = time.perf_counter()
+        editor.type(key)
+        reply = editor.wait(editor.request(Trigger.AUTOMATIC))
+        elapsed_ms = 1000 * (reply.received_s - started_s)
+        yield Situation.MEMORY, Sample(elapsed_ms, suggestion_in(reply), Cost())
+
+
+def _time_baseline(baseline: LlamaServer, hole: TypingHole) -> Timed:
+    for step in steps_through(hole):
+        reuse_cache = step.situation is not Situation.COLD
+        started_s = time.perf_counter()
+        answer = baseline.continue_line(step.prefix + step.typed, reuse_cache)
+        elapsed_ms = 1000 * (time.perf_counter() - started_s)
+        yield step.situation, Sample(elapsed_ms, answer.text, answer.cost)
+
+
+def _summarise(samples: Sequence[Sample]) -> Latency:
+    times_ms = [sample.elapsed_ms for sample in samples]
+    costs = [sample.cost for sample in samples]
+    return Latency(
+        samples=len(samples),
+        p50_ms=percentile(times_ms, 50),
+        p95_ms=percentile(times_ms, 95),
+        answered=fmean(bool(sample.text.strip()) for sample in samples),
+        context_rows=fmean(cost.context_rows for cost in costs),
+        passes=fmean(cost.passes for cost in costs),
+        rows=fmean(cost.rows for cost in costs),
+        tokens_per_pass=tokens_per_pass(costs),
+    )

@@ -1,0 +1,180 @@
+"""`midspan bench`: how fast are the answers?"""
+
+import importlib
+import json
+import os
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from midspan.bench.editor import start_editor
+from midspan.bench.latency import BASELINE, MIDSPAN, LatencyReport, measure_latency, one_core_busy
+from midspan.bench.llama_server import LlamaServer
+from midspan.bench.replay import INSTANT_MS, KEYS_PER_S, ReplayReport, keys_of, replay_typing
+from midspan.bench.typing_holes import choose_holes
+from midspan.cli.completers import engine_options, settings_from_flags
+from midspan.core.schema import ENGINE_KEYS
+
+REPORT_VERSION = 1
+SCENARIOS = ("idle", "busy", "typing")
+SERVER_COMMAND = (sys.executable, "-P", "-c", "from midspan.cli.main import main; main()", "lsp")
+SUBCOMMAND_MODULES = {"server": "midspan.bench.server_overhead"}
+
+
+@click.command()
+@click.argument(
+    "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default="."
+)
+@click.option("--against", metavar="URL", help="Time a llama.cpp server on the same holes.")
+@click.option(
+    "--scenario",
+    "scenarios",
+    type=click.Choice(SCENARIOS),
+    multiple=True,
+    default=SCENARIOS,
+    help="Run only this. May be repeated.",
+)
+@click.option("--holes", type=click.IntRange(1, 10**4), default=20, show_default=True, metavar="N")
+@click.option(
+    "--keys",
+    type=click.IntRange(1),
+    default=240,
+    show_default=True,
+    metavar="N",
+    help="The most keys to type in the typing scenario.",
+)
+@click.option("--seed", default=0, show_default=True, help="Picks the holes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@engine_options
+def time_requests(
+    folder: Path,
+    against: str | None,
+    scenarios: Sequence[str],
+    holes: int,
+    keys: int,
+    seed: int,
+    as_json: bool,
+    **flags: object,
+) -> None:
+    """Measure speed, by typing the code in FOLDER into the real language server."""
+    engine = settings_from_flags(flags).model_dump(include=set(ENGINE_KEYS))
+    if engine["verify"] == "auto":
+        engine["verify"] = "off"  # Typing is served without the verifier.
+    baseline = LlamaServer(against) if against else None
+    chosen = choose_holes(folder, holes + 1, seed)
+
+    latencies: dict[str, LatencyReport] = {}
+    typing = None
+    # Drawing on a timer would take CPU time in the middle of a measurement.
+    with Progress(console=Console(stderr=True), auto_refresh=False) as progress:
+        advance = partial(progress.update, advance=1, refresh=True)
+        for name, load in (("idle", nullcontext), ("busy", one_core_busy)):
+            if name in scenarios:
+                step = partial(advance, progress.add_task(name, total=len(chosen)))
+                with start_editor(SERVER_COMMAND, engine | {"prefetch": False}) as editor, load():
+                    latencies[name] = measure_latency(editor, baseline, chosen, step)
+        if "typing" in scenarios:
+            keys = min(keys, sum(len(keys_of(hole)) for hole in chosen[1:]))
+            step = partial(advance, progress.add_task("typing", total=keys))
+            with start_editor(SERVER_COMMAND, engine | {"prefetch": True}) as editor:
+                typing = replay_typing(editor, chosen, keys, step)
+
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
+    if as_json:
+        setup = {**engine, "holes": len(chosen) - 1, "seed": seed, "machine": machine}
+        results = {name: asdict(report) for name, report in latencies.items()}
+        results |= {"typing": asdict(typing)} if typing else {}
+        click.echo(json.dumps({"version": REPORT_VERSION, "setup": setup, **results}, indent=2))
+        return
+    click.echo(f"{engine['model']} on {machine}; {len(chosen) - 1} holes")
+    for name in latencies:
+        _print_latency(name, latencies)
+    if typing:
+        _print_typing(typing)
+
+
+class BenchGroup(click.Group):
+    """Runs `time_requests` unless the first argument names another benchmark."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMAND_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in SUBCOMMAND_MODULES:
+            return time_requests
+        found: click.Command = importlib.import_module(SUBCOMMAND_MODULES[cmd_name]).command
+        return found
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_claimed = args and args[0] in (*SUBCOMMAND_MODULES, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_claimed else ["", *args])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        time_requests.format_options(ctx, formatter)
+        self.format_commands(ctx, formatter)
+
+
+command = BenchGroup("bench", help=time_requests.help, subcommand_metavar="[FOLDER] | COMMAND")
+
+
+def _print_latency(name: str, latencies: Mapping[str, LatencyReport]) -> None:
+    report = latencies[name]
+    titles = [
+        "p50\nms",
+        "p95\nms",
+        "Context\nrows",
+        "Passes",
+        "Rows",
+        "Tokens\na pass",
+        "Not\nempty",
+    ]
+    table = Table("", "", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for title in titles:
+        table.add_column(title, justify="right", min_width=6)
+    for situation in report.sides[MIDSPAN]:
+        for side, situations in report.sides.items():
+            if each := situations.get(situation):
+                times = f"{each.p50_ms:.1f}", f"{each.p95_ms:.1f}"
+                work = (each.context_rows, each.passes, each.rows, each.tokens_per_pass)
+                label = situation if side == MIDSPAN else ""
+                table.add_row(
+                    label, side, *times, *map("{:.1f}".format, work), f"{each.answered:.0%}"
+                )
+    click.secho("\nIdle machine" if name == "idle" else "\nOne core busy", bold=True)
+    Console().print(table)
+
+    references = {BASELINE: report.sides.get(BASELINE)}
+    if name == "busy" and "idle" in latencies:
+        references["idle"] = latencies["idle"].sides[MIDSPAN]
+    for label, reference in references.items():
+        if reference:
+            ratios = (
+                f"{situation} {each.p50_ms / reference[situation].p50_ms:.2f}x"
+                for situation, each in report.sides[MIDSPAN].items()
+                if situation in reference
+            )
+            click.echo(f"Median time beside {label}: {', '.join(ratios)}")
+    peak = f", {report.peak_memory_mb:.0f} MB at its peak" if report.peak_memory_mb else ""
+    click.echo(f"Server memory: {report.loaded_memory_mb:.0f} MB once loaded{peak}")
+
+
+def _print_typing(report: ReplayReport) -> None:
+    click.secho(f"\nTyping {report.keys} keys, {KEYS_PER_S} a second", bold=True)
+    shares = {
+        f"A suggestion within {INSTANT_MS} ms": report.instant,
+        "A suggestion before the next key": report.in_time,
+        "The right one before the next key": report.in_time_and_right,
+    }
+    for label, share in shares.items():
+        click.echo(f"{label:34} {share.value:4.0%} of keys")
+    click.echo(f"Server CPU: {report.cpu_s:.1f} s in {report.wall_s:.1f} s")

@@ -1,0 +1,107 @@
+import dataclasses
+import sys
+
+import psutil
+import pytest
+
+from midspan.bench import replay
+from midspan.bench.editor import start_editor
+from midspan.bench.latency import Situation, measure_latency, one_core_busy
+from midspan.bench.llama_server import LlamaServer
+from midspan.bench.lsp_client import LspClient
+from midspan.bench.typing_holes import choose_holes
+from midspan.core.errors import MidspanError
+from tests.bench.rigs import knowing_rules, llama_stand_in, scripted_server, write_code
+
+
+@pytest.fixture
+def holes(tmp_path):
+    return choose_holes(write_code(tmp_path / "code"), count=10)
+
+
+def test_holes_are_far_apart_and_rebuild_their_file(tmp_path, holes):
+    assert sorted(hole.file_name for hole in holes) == ["m0.py", "m1.py", "m2.py"]
+    for hole in holes:
+        text = (tmp_path / "code" / hole.file_name).read_text(encoding="utf-8")
+        assert len(hole.prefix) == 900
+        assert text.endswith(hole.prefix + hole.rest + hole.enter + hole.next_line + hole.suffix)
+
+
+def test_both_models_get_the_same_prefixes(tmp_path, monkeypatch, holes):
+    command, calls = scripted_server(tmp_path, monkeypatch, knowing_rules())
+    with llama_stand_in() as (url, bodies), start_editor(command, {"prefetch": False}) as editor:
+        report = measure_latency(editor, LlamaServer(url), holes)
+
+    # Every answer here is right, so the server's memory could have served each warm request.
+    assert [call["prefix"] for call in calls("invoked")] == [body["prompt"] for body in bodies]
+    assert [body["cache_prompt"] for body in bodies] == [False, True, True, True] * 3
+    assert all(body["stop"] == ["\n"] for body in bodies)
+    assert not calls("automatic")
+
+    ours, theirs = report.sides["midspan"], report.sides["llama.cpp"]
+    assert [ours[situation].samples for situation in Situation] == [2, 2, 2, 10]
+    assert {latency.answered for latency in ours.values()} == {1}
+    assert (theirs["cold"].context_rows, theirs["cold"].passes) == (7, 2)
+    assert report.loaded_memory_mb > 10
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [({"load": True, "fails": "no such model"}, "no such model"), ({"raises": "x"}, "failed")],
+)
+def test_a_broken_engine_is_not_reported_as_fast(tmp_path, monkeypatch, holes, rule, message):
+    command, _ = scripted_server(tmp_path, monkeypatch, [rule])
+    with start_editor(command, {}) as editor, pytest.raises(MidspanError, match=message):
+        measure_latency(editor, None, holes)
+
+
+@pytest.mark.parametrize(
+    ("rules", "in_time", "right"),
+    [(knowing_rules(), 1, 1), ([{"text": "wrong"}], 1, 0), ([], 0, 0)],
+    ids=["right", "wrong", "silent"],
+)
+def test_replay_counts_useful_suggestions(tmp_path, monkeypatch, holes, rules, in_time, right):
+    monkeypatch.setattr(replay, "PAUSE_S", 0)
+    monkeypatch.setattr(replay, "KEYS_PER_S", 2)
+    command, _ = scripted_server(tmp_path, monkeypatch, rules)
+    with start_editor(command, {}) as editor:
+        report = replay.replay_typing(editor, holes, max_keys=2)
+    assert (report.keys, report.in_time.value, report.in_time_and_right.value) == (
+        2,
+        in_time,
+        right,
+    )
+
+
+def test_replay_does_not_wait_for_a_slow_engine(tmp_path, monkeypatch, holes):
+    monkeypatch.setattr(replay, "PAUSE_S", 0)
+    rules = [{"before": "# file 9", "text": "x"}, {"until_cancelled": True}]
+    command, calls = scripted_server(tmp_path, monkeypatch, rules)
+    warm_up = dataclasses.replace(holes[0], suffix="\n# file 9")
+    with start_editor(command, {}) as editor:
+        report = replay.replay_typing(editor, [warm_up, holes[1]], max_keys=3)
+    assert (report.keys, report.in_time.value) == (3, 0)
+    assert calls("cancelled")
+
+
+def test_the_busy_process_ends_with_its_block():
+    before = set(psutil.Process().children())
+    with one_core_busy():
+        [spinner] = set(psutil.Process().children()) - before
+    assert not spinner.is_running()
+
+
+def test_a_wrong_baseline_is_explained():
+    with pytest.raises(MidspanError, match="should be an address"):
+        LlamaServer("llama")
+    with llama_stand_in({"other": 1}) as (url, _):
+        with pytest.raises(MidspanError, match="is not a llama"):
+            LlamaServer(url).continue_line("", True)
+        with pytest.raises(MidspanError, match="404"):
+            LlamaServer(url + "/v1").continue_line("", True)
+
+
+def test_a_server_that_dies_gives_its_last_words():
+    dying = [sys.executable, "-c", "input(); raise SystemExit('out of cheese')"]
+    with LspClient(dying) as client, pytest.raises(MidspanError, match="out of cheese"):
+        client.initialize()
