@@ -25,7 +25,7 @@ class LanguageSettings(BaseModel):
     model_config = STRICT_AND_DOCUMENTED
 
     enabled: bool | None = None
-    """Offer suggestions in this language."""
+    """Set to false to offer no suggestions in this language."""
     auto_trigger: bool | None = None
     """Suggest while typing in this language."""
     debounce_ms: DebounceMs | None = None
@@ -78,11 +78,13 @@ class Settings(BaseModel):
     """Overrides by LSP language identifier, such as `markdown`."""
 
     def for_language(self, language: str) -> "Settings":
-        """These settings with the overrides for `language` applied."""
+        """These settings with the overrides for `language`. Off in general is off everywhere."""
         overrides = self.languages.get(language)
         if overrides is None:
             return self
-        return self.model_copy(update=overrides.model_dump(exclude_none=True))
+        enabled = self.enabled and overrides.enabled is not False
+        update = overrides.model_dump(exclude_none=True) | {"enabled": enabled}
+        return self.model_copy(update=update)
 
 
 ENGINE_KEYS = frozenset({"model", "adapter", "device", "threads", "verify", "cache"})

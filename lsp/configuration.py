@@ -1,0 +1,61 @@
+"""The settings in force for each workspace root, read again whenever their sources change."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from midspan.core.settings import WORKSPACE_FILE, Settings, load_settings, user_config_path
+from midspan.lsp.paths import on_this_system, stamp_of
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    settings: Settings
+    problems: list[str]
+    files: list[str]
+    sources: object
+    """Compares unequal once any source has changed."""
+
+
+class Configuration:
+    def __init__(self, flags: Mapping[str, Any], on_problem: Callable[[str], None]) -> None:
+        self.roots: list[PurePath] = []
+        self.from_editor: Mapping[str, Any] = {}
+        self.revision = 0
+        """Rises when the settings of a root are seen to have changed."""
+        self._flags = flags
+        self._on_problem = on_problem
+        self._loaded: dict[PurePath | None, _Loaded] = {}
+
+    def root_of(self, path: PurePath) -> PurePath | None:
+        """The innermost root that holds `path`."""
+        holders = (root for root in self.roots if path.is_relative_to(root))
+        return max(holders, key=lambda root: len(root.parts), default=None)
+
+    def for_server(self) -> Settings:
+        """There is one model for all roots. It follows the first."""
+        return self.for_root(self.roots[0] if self.roots else None)
+
+    def for_root(self, root: PurePath | None) -> Settings:
+        old = self._loaded.get(root)
+        if old is not None and old.sources == self._sources(old.files):
+            return old.settings
+        folder = on_this_system(root) if root else None
+        files = [str(user_config_path()), *([str(folder / WORKSPACE_FILE)] if folder else [])]
+        sources = self._sources(files)
+        settings, problems = load_settings(folder, self.from_editor, self._flags)
+        known = self.problems()
+        self._loaded[root] = _Loaded(settings, problems, files, sources)
+        self.revision += old is not None and old.settings != settings
+        if new := [problem for problem in problems if problem not in known]:
+            more = f"\n(and {len(new) - 5} more)" if len(new) > 5 else ""
+            self._on_problem("\n".join(new[:5]) + more)
+        return settings
+
+    def problems(self) -> list[str]:
+        in_use = (each for root, each in self._loaded.items() if root in (None, *self.roots))
+        return [problem for each in in_use for problem in each.problems]
+
+    def _sources(self, files: list[str]) -> object:
+        return [stamp_of(file) for file in files], self.from_editor

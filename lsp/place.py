@@ -1,0 +1,75 @@
+"""A cursor and the text around it: all that an answer depends on."""
+
+import re
+from dataclasses import dataclass, replace
+
+from midspan.core.completion import Request, Snippet, Trigger
+from midspan.lsp.document import LINE_END
+
+WINDOW_CHARS = 16_000
+# The window's start moves in steps, so that a keystroke does not shift what the engine cached.
+WINDOW_STEP_CHARS = 4_000
+# Two windows can start a step apart, so only this much of their prefixes is compared.
+COMPARED_CHARS = WINDOW_CHARS - WINDOW_STEP_CHARS
+
+BLOCK_OPENERS = (":", "{", "(", "[", " then", " do")
+
+
+@dataclass(frozen=True)
+class Place:
+    """The text keeps the document's own line ends, so that it agrees with `offset`."""
+
+    document: str
+    offset: int
+    prefix: str
+    suffix: str
+    language: str = ""
+    snippets: tuple[Snippet, ...] = ()
+
+    def request(self, trigger: Trigger) -> Request:
+        return Request(self.prefix, self.suffix, self.language, trigger, self.snippets)
+
+    def typed_since(self, earlier: "Place") -> str | None:
+        """What was typed at `earlier` to get here. None if anything but the suffix differs too."""
+        count = self.offset - earlier.offset
+        if not 0 <= count <= min(len(self.prefix), WINDOW_STEP_CHARS):
+            return None
+        if (self.document, self.language) != (earlier.document, earlier.language):
+            return None
+        cut = len(self.prefix) - count
+        before = self.prefix[max(cut - COMPARED_CHARS, 0) : cut]
+        if before != earlier.prefix[-COMPARED_CHARS:] or self.snippets != earlier.snippets:
+            return None
+        return LINE_END.sub("\n", self.prefix[cut:])
+
+    def inserted_since(self, earlier: "Place", limit: int) -> str | None:
+        """Up to `limit` characters that the suffix has gained in front. None if it changed more."""
+        for count in range(min(limit, len(self.suffix)) + 1):
+            rest = self.suffix[count:]
+            was_cut = len(self.suffix) >= WINDOW_CHARS
+            if rest == (earlier.suffix[: len(rest)] if was_cut else earlier.suffix):
+                return self.suffix[:count]
+        return None
+
+    def is_same(self, other: "Place") -> bool:
+        return self.typed_since(other) == "" and self.inserted_since(other, limit=0) == ""
+
+    def after_typing(self, text: str) -> "Place":
+        line_end = LINE_END.search(self.suffix) or LINE_END.search(self.prefix)
+        text = text.replace("\n", line_end[0] if line_end else "\n")
+        return replace(self, offset=self.offset + len(text), prefix=self.prefix + text)
+
+    def after_enter(self) -> "Place | None":
+        """Where Enter would lead, with a guess at the editor's indentation. None in mid-line."""
+        line = self.prefix[max(self.prefix.rfind("\n"), self.prefix.rfind("\r")) + 1 :]
+        if not line.strip() or self.suffix[:1] not in ("", "\r", "\n"):
+            return None
+        indent = line[: len(line) - len(line.lstrip(" \t"))]
+        if line.endswith(BLOCK_OPENERS):
+            indent += self._indent_step()
+        return self.after_typing("\n" + indent)
+
+    def _indent_step(self) -> str:
+        """The file's first indentation under a line that opens a block, else four spaces."""
+        nested = re.search(r"^([ \t]*)\S.*[:{]\r?\n\1([ \t]+)\S", self.prefix, re.MULTILINE)
+        return nested[2] if nested else "    "

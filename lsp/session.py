@@ -1,0 +1,166 @@
+"""One editor's session: which files get suggestions, under which settings, and why not."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from lsprotocol import types
+
+from midspan.core.completion import Trigger
+from midspan.core.schema import Settings
+from midspan.lsp.configuration import Configuration
+from midspan.lsp.gatherer import Gatherer
+from midspan.lsp.logs import log
+from midspan.lsp.memory import Answer
+from midspan.lsp.outcomes import Outcome, Outcomes
+from midspan.lsp.place import Place
+from midspan.lsp.privacy import IgnoreRules
+from midspan.lsp.status import Status
+from midspan.lsp.suggester import Suggester
+from midspan.lsp.worker import Worker
+from midspan.lsp.workspace import MAX_DOCUMENT_CHARS, OpenFile, Workspace
+
+SWITCHED_OFF = "midspan is switched off by the `enabled` setting"
+
+
+class Session:
+    def __init__(self, worker: Worker, status: Status, flags: Mapping[str, Any]) -> None:
+        self.workspace = Workspace()
+        self.configuration = Configuration(flags, on_problem=status.alert)
+        self.suggester = Suggester(worker, status)
+        self.outcomes = Outcomes()
+        self.settings = Settings()
+        """Those that hold for the whole server."""
+        self.last_answer = Answer(reason="No suggestion has been asked for yet")
+        self._worker = worker
+        self._status = status
+        self._ignore_rules = IgnoreRules()
+        self._gatherer = Gatherer(self.workspace, self.configuration, self._ignore_rules)
+        self._revisions = (0, 0)
+        self._current = ""
+
+    async def answer(
+        self, uri: str, replaced: types.Range, typed: str, trigger: Trigger, channel: str
+    ) -> Answer:
+        """Suggestions for the cursor as it would stand with `typed` in place of `replaced`."""
+        file = self.workspace.get(uri)
+        settings, reason = self.focus(file)
+        if not reason and trigger is Trigger.AUTOMATIC and not settings.auto_trigger:
+            reason = "`auto_trigger` is off, so suggestions come only when asked for"
+        if file is None or reason:
+            self.suggester.supersede(channel)
+            answer = Answer(reason=reason or "The editor has not opened this document")
+        else:
+            self.last_answer = Answer(
+                reason="The last request was cancelled, or overtaken by typing"
+            )
+            place = self._place(file, replaced, typed, settings)
+            answer = await self.suggester.suggest(place, trigger, settings, channel)
+        self.last_answer = answer
+        for suggestion in answer.suggestions:
+            self.outcomes.record(Outcome.OFFERED, suggestion.id)
+        return answer
+
+    def rest(self, uri: str, position: types.Position) -> None:
+        file = self.workspace.get(uri)
+        settings, off_reason = self.focus(file)
+        if file is not None and not off_reason and settings.auto_trigger:
+            cursor = types.Range(start=position, end=position)
+            self.suggester.rest(self._place(file, cursor, "", settings), settings)
+
+    def opened(self, file: OpenFile) -> None:
+        self.suggester.forget(file.key)
+        settings, off_reason = self.focus(file)
+        if not off_reason and settings.auto_trigger:
+            self._worker.load()
+
+    def closed(self, key: str) -> None:
+        self.suggester.forget(key)
+        self._gatherer.forget(key)
+
+    def focus(self, file: OpenFile | None) -> tuple[Settings, str]:
+        """Make `file` the current one. Returns its settings and, if it is off, why."""
+        self._current = file.key if file else ""
+        if file is not None:
+            self.workspace.touch(file)
+        return self.refresh()
+
+    def refresh(self) -> tuple[Settings, str]:
+        """Take up changed settings and ignore files. Returns what `focus` does."""
+        server_settings = self.configuration.for_server()
+        file = self.workspace.files.get(self._current)
+        settings, off_reason = self._verdict(file, server_settings)
+        self._gatherer.check_sources()
+        if server_settings is not self.settings:
+            self.settings = server_settings
+            log.setLevel(server_settings.log_level.upper())
+            self._worker.configure(server_settings)
+        revisions = (self.configuration.revision, self._ignore_rules.revision)
+        if revisions != self._revisions:
+            self._revisions = revisions
+            self.suggester.reset("The settings or the ignore rules have changed")
+            self._gatherer.reset()
+            roots = self.configuration.roots or [None]
+            if not any(self.configuration.for_root(root).enabled for root in roots):
+                self._worker.unload("The model loads when it is next needed")
+        problem = next(iter(self.configuration.problems()), "")
+        self._status.update(off_reason=off_reason, settings_warning=problem)
+        return settings, off_reason
+
+    def unload_if_idle(self) -> None:
+        limit_s, worker = self.settings.unload_after_s, self._worker
+        is_idle = not worker.is_in_use and time.monotonic() - worker.used_at > limit_s
+        if limit_s and worker.is_ready and is_idle:
+            worker.unload("The model was idle and is unloaded; it loads again when needed")
+
+    def explain(self) -> str:
+        _, off_reason = self.refresh()
+        facts = self._status.facts
+        if off_reason:
+            return off_reason
+        if not self._worker.is_ready:
+            return facts.message
+        if facts.busy:
+            return "The model is still working on it"
+        return self.last_answer.reason or "The last request got a suggestion"
+
+    def last_prompt(self) -> str:
+        if place := self.suggester.last_asked:
+            # Finds any ignore rule made since, which makes `refresh` forget the prompt.
+            self._verdict(self.workspace.files.get(place.document), self.settings)
+        self.refresh()
+        place = self.suggester.last_asked
+        if place is None:
+            return ""
+        others = "".join(f"<|file: {each.name}|>\n{each.text}\n\n" for each in place.snippets)
+        heading = "<|this file|>\n" if others else ""
+        return f"{others}{heading}{place.prefix}<|cursor|>{place.suffix}"
+
+    def _verdict(self, file: OpenFile | None, server_settings: Settings) -> tuple[Settings, str]:
+        if file is None:
+            return server_settings, "" if server_settings.enabled else SWITCHED_OFF
+        root = self.configuration.root_of(file.path)
+        general = self.configuration.for_root(root)
+        settings = general.for_language(file.language)
+        if file.is_secret:
+            return settings, f"{file.path.name} is a secret file, so midspan does not read it"
+        if ignored := self._ignore_rules.why_ignored(file.path, root, settings.exclude):
+            return settings, ignored
+        if not general.enabled:
+            return settings, SWITCHED_OFF
+        if not settings.enabled:
+            return settings, f"midspan is switched off by `languages.{file.language}.enabled`"
+        if file.text is None:
+            return settings, (
+                f"{file.path.name} is too large: the limit is {MAX_DOCUMENT_CHARS:,} characters. "
+                "If it has shrunk since, open it again"
+            )
+        return settings, ""
+
+    def _place(
+        self, file: OpenFile, replaced: types.Range, typed: str, settings: Settings
+    ) -> Place:
+        place = self.workspace.place(file, replaced, typed)
+        if not settings.context_tokens:
+            return place
+        return self._gatherer.with_snippets(place, file, replaced.start.line, settings)

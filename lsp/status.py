@@ -1,0 +1,106 @@
+"""Telling the editor what the server is doing: `didChangeStatus` and `$/progress`."""
+
+import asyncio
+import uuid
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+
+from midspan.lsp.logs import log
+
+
+class State(StrEnum):
+    IDLE = "idle"
+    DOWNLOADING = "downloading"
+    LOADING = "loading"
+    READY = "ready"
+    OFF = "off"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Facts:
+    state: State = State.IDLE
+    """The model's state, whatever the file."""
+    message: str = "The model loads when it is first needed"
+    fraction: float | None = None
+    off_reason: str = ""
+    """Why the current file gets no suggestions."""
+    engine_warning: str = ""
+    settings_warning: str = ""
+    busy: bool = False
+    latency_ms: int | None = None
+
+    @property
+    def is_loading(self) -> bool:
+        return self.state in (State.DOWNLOADING, State.LOADING)
+
+
+class Status:
+    def __init__(self, server: LanguageServer) -> None:
+        self.facts = Facts()
+        self.client_wants_status = False
+        self.client_wants_progress = False
+        self._server = server
+        self._sent: dict[str, Any] = {}
+        self._changed = asyncio.Event()
+        self._progress: asyncio.Task[None] | None = None
+
+    def update(self, **changes: Any) -> None:
+        self.facts = replace(self.facts, **changes)
+        self._changed.set()
+        if self.client_wants_status and (params := _describe(self.facts)) != self._sent:
+            self._sent = params
+            self._server.protocol.notify("didChangeStatus", params)
+        if self.client_wants_progress and self.facts.is_loading and self._progress is None:
+            self._progress = asyncio.create_task(self._show_progress())
+
+    def alert(self, message: str, kind: types.MessageType = types.MessageType.Warning) -> None:
+        """For what the user must mend: it shows in every editor, with or without a plugin."""
+        log.warning("%s", message)
+        params = types.ShowMessageParams(type=kind, message=f"midspan: {message}")
+        self._server.window_show_message(params)
+
+    async def _show_progress(self) -> None:
+        progress, token = self._server.work_done_progress, str(uuid.uuid4())
+        shown = self.facts.message, _percent(self.facts)
+        try:
+            await progress.create_async(token)
+        except JsonRpcException:
+            return
+        progress.begin(
+            token,
+            types.WorkDoneProgressBegin(title="midspan", message=shown[0], percentage=shown[1]),
+        )
+        while self.facts.is_loading:
+            if (now := (self.facts.message, _percent(self.facts))) != shown:
+                shown = now
+                report = types.WorkDoneProgressReport(message=now[0], percentage=now[1])
+                progress.report(token, report)
+            self._changed.clear()
+            await self._changed.wait()
+        progress.end(token, types.WorkDoneProgressEnd(message=self.facts.message))
+        self._progress = None
+
+
+def _percent(facts: Facts) -> int | None:
+    return None if facts.fraction is None else int(100 * max(0.0, min(1.0, facts.fraction)))
+
+
+def _describe(facts: Facts) -> dict[str, Any]:
+    state, kind, message = facts.state, "Normal", facts.message
+    if facts.off_reason:
+        state, kind, message = State.OFF, "Inactive", facts.off_reason
+    elif state is State.ERROR:
+        kind = "Error"
+    elif facts.is_loading:
+        message += "" if facts.fraction is None else f" ({_percent(facts)}%)"
+    elif warning := facts.engine_warning or facts.settings_warning:
+        kind, message = "Warning", warning
+    busy = facts.busy or facts.is_loading
+    latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}
+    return {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}

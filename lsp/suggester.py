@@ -1,0 +1,250 @@
+"""When to ask the model: the newest request first, then whatever the next keystroke may need."""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass, field
+from itertools import count
+from threading import Event
+
+from pygls.exceptions import JsonRpcContentModified, JsonRpcRequestCancelled
+
+from midspan.core.completion import Completion, Trigger
+from midspan.core.errors import MidspanError
+from midspan.core.schema import Settings
+from midspan.lsp.logs import log, log_failure
+from midspan.lsp.memory import Answer, Memory, Suggestion
+from midspan.lsp.place import Place
+from midspan.lsp.status import Status
+from midspan.lsp.worker import Worker
+
+BATTERY_DEBOUNCE_MS = 150
+REST_S = 0.1
+# Editors often cancel a request and at once send the same again, as when their menu opens.
+RESEND_GRACE_S = 0.05
+
+
+@dataclass
+class _Job:
+    """One call of the completer. It may outlive the request that started it, or precede it."""
+
+    place: Place
+    trigger: Trigger
+    memory: Memory
+    answer: asyncio.Future[Answer]
+    cancel: Event = field(default_factory=Event)
+
+    def finish(self, answer: Answer) -> None:
+        _resolve(self.answer, answer)
+
+
+@dataclass(frozen=True)
+class _Waiter:
+    job: _Job
+    reply: asyncio.Future[Answer]
+
+
+class Suggester:
+    def __init__(self, worker: Worker, status: Status) -> None:
+        self.on_battery = False
+        self.last_asked: Place | None = None
+        """Where the model was last asked on the user's behalf."""
+        self._worker = worker
+        self._status = status
+        self._loop = asyncio.get_running_loop()
+        self._memory = Memory()
+        self._turn = asyncio.Lock()
+        self._job: _Job | None = None
+        self._running: set[asyncio.Task[None]] = set()
+        self._waiters: dict[str, _Waiter] = {}
+        self._plan: tuple[Place, asyncio.Task[None]] | None = None
+        # An id from before a restart must not be taken for a new one.
+        run = secrets.token_hex(3)
+        self._ids = (f"{run}-{number}" for number in count(1))
+
+    async def suggest(
+        self, place: Place, trigger: Trigger, settings: Settings, channel: str
+    ) -> Answer:
+        """Answer a request. It supersedes the last one on its channel (ghost text, or the menu)."""
+        self.supersede(channel)
+        loading = self._worker.load(insist=trigger is Trigger.INVOKED)
+        answer = self._memory.recall(place, trigger)
+        if answer is None:
+            if trigger is Trigger.AUTOMATIC and not self._worker.is_ready:
+                return Answer(reason=self._status.facts.message)
+            self._stop_plan()
+            job = self._job_for(place, trigger, self._debounce_s(trigger, settings), loading)
+            self.last_asked = place
+            answer = await self._wait(job, channel)
+        best = answer.suggestions[0].text if answer.suggestions else ""
+        self._plan_ahead(place.after_typing(best), settings, expects_accept=bool(best))
+        return answer
+
+    def rest(self, place: Place, settings: Settings) -> None:
+        """The cursor rests at `place`. A suggestion that shows there has its own plan."""
+        self._worker.load()
+        shown = self._memory.recall(place, Trigger.AUTOMATIC)
+        if self._may_prefetch(settings) and not self._waiters and not (shown and shown.suggestions):
+            self._plan_ahead(place, settings, expects_accept=False)
+
+    def supersede(self, channel: str) -> None:
+        if waiter := self._waiters.pop(channel, None):
+            _fail(waiter.reply, JsonRpcRequestCancelled("A newer request came"))
+
+    def text_changed(self, documents: set[str]) -> None:
+        """Refuse what waits on these. The work goes on: what was typed may agree with it."""
+        for waiter in self._waiters.values():
+            if waiter.job.place.document in documents:
+                _fail(waiter.reply, JsonRpcContentModified("The document changed"))
+
+    def forget(self, document: str) -> None:
+        self.text_changed({document})
+        self._memory.forget(document)
+        if self._plan and self._plan[0].document == document:
+            self._stop_plan()
+        if self._job and self._job.place.document == document:
+            self._job.cancel.set()
+            self._job = None
+        if self.last_asked and self.last_asked.document == document:
+            self.last_asked = None
+
+    def reset(self, reason: str) -> None:
+        """Answer what waits with `reason`, stop all work, and forget everything."""
+        for waiter in self._waiters.values():
+            _resolve(waiter.reply, Answer(reason=reason))
+        self._stop_plan()
+        if self._job:
+            self._job.cancel.set()
+        self._memory, self._job, self.last_asked = Memory(), None, None
+
+    async def _wait(self, job: _Job, channel: str) -> Answer:
+        waiter = self._waiters[channel] = _Waiter(job, self._loop.create_future())
+        job.answer.add_done_callback(lambda answer: _resolve(waiter.reply, answer.result()))
+        started = time.perf_counter()
+        self._status.update(busy=True)
+        latency = {}
+        try:
+            answer = await waiter.reply
+            latency["latency_ms"] = round(1000 * (time.perf_counter() - started))
+            return answer
+        except asyncio.CancelledError:
+            self._loop.call_later(RESEND_GRACE_S, self._cancel_unless_awaited, job)
+            raise
+        finally:
+            if self._waiters.get(channel) is waiter:
+                del self._waiters[channel]
+            self._status.update(busy=bool(self._waiters), **latency)
+
+    def _cancel_unless_awaited(self, job: _Job) -> None:
+        if not any(waiter.job is job for waiter in self._waiters.values()):
+            job.cancel.set()
+
+    def _job_for(
+        self,
+        place: Place,
+        trigger: Trigger,
+        delay_s: float = 0,
+        loading: asyncio.Task[bool] | None = None,
+    ) -> _Job:
+        """The job under way if it is the very one needed. Otherwise a new one, in its stead."""
+        if (job := self._job) and not job.answer.done() and not job.cancel.is_set():
+            if job.trigger is trigger and place.is_same(job.place):
+                return job
+            job.cancel.set()
+        job = self._job = _Job(place, trigger, self._memory, self._loop.create_future())
+        task = asyncio.create_task(self._run(job, delay_s, loading))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return job
+
+    async def _run(self, job: _Job, delay_s: float, loading: asyncio.Task[bool] | None) -> None:
+        try:
+            if delay_s:
+                await asyncio.sleep(delay_s)
+            if loading is not None:
+                await loading
+            async with self._turn:
+                job.finish(await self._produce(job))
+        except MidspanError as error:
+            job.finish(Answer(reason=str(error)))
+        except Exception as error:
+            log_failure("A suggestion", error)
+            job.finish(Answer(reason="The server failed; its log has the stack"))
+
+    async def _produce(self, job: _Job) -> Answer:
+        """The one place where a completer is asked and its answer gets ids."""
+        if job.cancel.is_set():
+            return Answer(reason="A newer request came")
+        is_question = job.trigger is not Trigger.PREPARE
+        # The job before this one may have finished with an answer that still fits.
+        if is_question and (recalled := job.memory.recall(job.place, job.trigger)):
+            return recalled
+        completion = await self._worker.complete(
+            job.place.request(job.trigger),
+            job.cancel,
+            on_timeout=lambda reason: job.finish(Answer(reason=reason)),
+        )
+        log.debug("%s: %d characters, %s", job.trigger, len(completion.text), completion.cost)
+        answer = self._with_ids(completion)
+        if is_question and (answer.suggestions or not job.cancel.is_set()):
+            job.memory.remember(job.place, job.trigger, answer)
+        return answer
+
+    def _with_ids(self, completion: Completion) -> Answer:
+        if not completion.text:
+            reason = completion.reason or "The model had nothing to add"
+            return Answer((), reason, "model", completion.cost)
+        texts = filter(None, dict.fromkeys((completion.text, *completion.alternatives)))
+        suggestions = tuple(Suggestion(next(self._ids), text) for text in texts)
+        return Answer(suggestions, "", "model", completion.cost)
+
+    def _plan_ahead(self, place: Place, settings: Settings, expects_accept: bool) -> None:
+        """Get ready for the cursor to be at `place`, unless that is already in hand."""
+        if self._waiters or (self._plan and place.is_same(self._plan[0])):
+            return
+        self._stop_plan()
+        if self._job and not place.is_same(self._job.place):
+            self._job.cancel.set()
+        self._plan = place, asyncio.create_task(self._follow_plan(place, settings, expects_accept))
+
+    async def _follow_plan(self, place: Place, settings: Settings, expects_accept: bool) -> None:
+        await asyncio.sleep(REST_S)
+        # Even with no prefetch: the engine patches its context while the user types, and counts
+        # on this to make it exact again.
+        steps = [(place, Trigger.PREPARE)]
+        if self._may_prefetch(settings):
+            if expects_accept:
+                steps.append((place, Trigger.AUTOMATIC))
+            if next_line := place.after_enter():
+                steps.append((next_line, Trigger.PREPARE))
+                if expects_accept:
+                    steps.append((next_line, Trigger.AUTOMATIC))
+        for step in steps:
+            if self._worker.is_ready:
+                # Shielded, because a request that ends the plan may take over this very job.
+                await asyncio.shield(self._job_for(*step).answer)
+
+    def _stop_plan(self) -> None:
+        if self._plan:
+            self._plan[1].cancel()
+            self._plan = None
+
+    def _may_prefetch(self, settings: Settings) -> bool:
+        saves_power = settings.battery_saver and self.on_battery
+        return settings.prefetch and settings.auto_trigger and not saves_power
+
+    def _debounce_s(self, trigger: Trigger, settings: Settings) -> float:
+        if trigger is Trigger.INVOKED:
+            return 0
+        least_ms = BATTERY_DEBOUNCE_MS if settings.battery_saver and self.on_battery else 0
+        return max(settings.debounce_ms, least_ms) / 1000
+
+
+def _resolve(future: asyncio.Future[Answer], answer: Answer) -> None:
+    if not future.done():
+        future.set_result(answer)
+
+
+def _fail(future: asyncio.Future[Answer], error: Exception) -> None:
+    if not future.done():
+        future.set_exception(error)

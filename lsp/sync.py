@@ -1,0 +1,71 @@
+"""The editor's notifications about documents, notebooks, folders and the cursor."""
+
+from lsprotocol import types
+
+from midspan.lsp.paths import document_key, path_of
+from midspan.lsp.rpc import Json, dig
+from midspan.lsp.session import Session
+
+
+class Sync:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._workspace = session.workspace
+
+    def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
+        self._session.opened(self._workspace.open(params.text_document))
+
+    def did_change(self, params: types.DidChangeTextDocumentParams) -> None:
+        if file := self._workspace.get(params.text_document.uri):
+            self._workspace.edit(file, params.content_changes)
+            self._session.suggester.text_changed({file.key})
+
+    def did_close(self, params: types.DidCloseTextDocumentParams) -> None:
+        self._workspace.close(params.text_document.uri)
+        self._session.closed(document_key(params.text_document.uri))
+
+    def lost_text(self, uri: str) -> None:
+        """The message that opened or changed this document was too large to read."""
+        empty = types.TextDocumentItem(uri=uri, language_id="", version=0, text="")
+        file = self._workspace.get(uri) or self._workspace.open(empty)
+        file.text = None
+        self._session.opened(file)
+
+    def did_open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
+        self._workspace.open_notebook(params)
+        for key in self._cells(params.notebook_document.uri):
+            self._session.opened(self._workspace.files[key])
+
+    def did_change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> None:
+        before = self._cells(params.notebook_document.uri)
+        self._workspace.change_notebook(params)
+        self._session.suggester.text_changed(before)
+        for key in before - self._workspace.files.keys():
+            self._session.closed(key)
+
+    def did_close_notebook(self, params: types.DidCloseNotebookDocumentParams) -> None:
+        for key in self._cells(params.notebook_document.uri):
+            self._session.closed(key)
+        self._workspace.close_notebook(params)
+
+    def did_change_folders(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
+        configuration = self._session.configuration
+        removed = [path_of(folder.uri) for folder in params.event.removed]
+        kept = [root for root in configuration.roots if root not in removed]
+        configuration.roots = kept + [path_of(folder.uri) for folder in params.event.added]
+        configuration.revision += 1
+        self._session.refresh()
+
+    def did_focus(self, params: Json) -> None:
+        uri = dig(params, "textDocument", "uri")
+        self._session.focus(self._workspace.get(uri) if isinstance(uri, str) else None)
+
+    def cursor_rested(self, params: Json) -> None:
+        uri = dig(params, "textDocument", "uri")
+        match uri, dig(params, "position", "line"), dig(params, "position", "character"):
+            case str(), int(line), int(column) if min(line, column) >= 0:
+                self._session.rest(uri, types.Position(line=line, character=column))
+
+    def _cells(self, notebook_uri: str) -> set[str]:
+        notebook = document_key(notebook_uri)
+        return {key for key, file in self._workspace.files.items() if file.notebook == notebook}

@@ -1,0 +1,211 @@
+"""The completer's life on its own thread: loading, answering, unloading, and the watchdog."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+from typing import TypeVar
+
+from lsprotocol.types import MessageType
+
+from midspan.core.completion import Completer, Completion, Progress, Request
+from midspan.core.errors import MidspanError
+from midspan.core.schema import ENGINE_KEYS, Settings
+from midspan.lsp.crashes import CrashRecord
+from midspan.lsp.logs import log, log_failure
+from midspan.lsp.status import State, Status
+
+CompleterFactory = Callable[[Settings, Progress], Completer]
+Result = TypeVar("Result")
+
+LOAD_SILENCE_S = 900
+RETRY_LOAD_S = 60
+MIN_GRACE_S = 2
+# After one of these, every later CUDA call in the process fails. Lack of memory is not one.
+STICKY_ERROR = re.compile(r"CUDA(?: driver error| error|\]): (?!out of memory)|device-side assert")
+
+
+class Worker:
+    """Its methods are called on the event loop. Only `_build` and `_drop` run on the thread."""
+
+    def __init__(
+        self,
+        factory: CompleterFactory,
+        release_memory: Callable[[], None],
+        status: Status,
+        on_fatal: Callable[[str], None],
+    ) -> None:
+        self.crashes = CrashRecord()
+        self.used_at = time.monotonic()
+        self._factory = factory
+        self._release_memory = release_memory
+        self._status = status
+        self._on_fatal = on_fatal
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self._turn = asyncio.Lock()
+        self._settings = Settings()
+        self._completer: Completer | None = None
+        self._loading: asyncio.Task[bool] | None = None
+        self._unloading: asyncio.Task[None] | None = None
+        self._failure = ""
+        self._lasting_warning = ""
+        self._failed_at = 0.0
+        self._progress_reports = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self._loading is not None and self._loading.done() and self._loading.result()
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._turn.locked()
+
+    def configure(self, settings: Settings) -> None:
+        old, self._settings = self._settings, settings
+        if any(getattr(old, key) != getattr(settings, key) for key in ENGINE_KEYS):
+            self.unload("The model loads again when it is next needed")
+
+    def load(self, insist: bool = False) -> asyncio.Task[bool]:
+        """Start loading if need be. After a failure, try again only later or if told to insist."""
+        self.used_at = time.monotonic()
+        has_failed = self._loading is not None and self._loading.done() and not self.is_ready
+        may_retry = has_failed and (insist or time.monotonic() - self._failed_at > RETRY_LOAD_S)
+        if self._loading is None or may_retry:
+            self._status.update(state=State.LOADING, message="Loading the model", fraction=None)
+            self._loading = asyncio.create_task(self._load())
+        return self._loading
+
+    def unload(self, message: str) -> None:
+        if self._loading is not None:
+            self._loading = None
+            self._unloading = asyncio.create_task(self._unload())
+            self._status.update(state=State.IDLE, message=message, engine_warning="")
+
+    async def complete(
+        self, request: Request, cancel: Event, on_timeout: Callable[[str], None]
+    ) -> Completion:
+        """The completer's answer. Raises MidspanError with the reason if there is none.
+
+        `on_timeout` is told when the time is up; this returns only once the thread is free.
+        """
+
+        def time_out() -> None:
+            cancel.set()
+            reason = f"The model timed out after {self._settings.timeout_s:g} s"
+            log.warning(reason)
+            self._status.update(engine_warning=reason)
+            on_timeout(reason)
+
+        async with self._turn:
+            if self._completer is None or not self.is_ready:
+                raise MidspanError(self._status.facts.message)
+            work = partial(self._completer.complete, request, cancel)
+            try:
+                completion = await self._watch(work, self._settings.timeout_s, time_out)
+            except Exception as error:
+                reason = self._describe_failure(error)
+                self._status.update(engine_warning=reason)
+                raise MidspanError(reason) from None
+            finally:
+                self.used_at = time.monotonic()
+                # A completer may load a further part, such as its verifier, in mid-request.
+                if self.is_ready and self._status.facts.is_loading:
+                    self._show_ready()
+            if not cancel.is_set() and self._status.facts.engine_warning != self._lasting_warning:
+                self._status.update(engine_warning=self._lasting_warning)
+            return completion
+
+    def _describe_failure(self, error: Exception) -> str:
+        log_failure("The engine", error)
+        if STICKY_ERROR.search(str(error)):
+            self._on_fatal("A CUDA error has left the GPU unusable for this process")
+        if isinstance(error, MidspanError):
+            return str(error)
+        return f"The engine failed with {type(error).__name__}; the server's log has the stack"
+
+    async def _load(self) -> bool:
+        async with self._turn:
+            if self._loading is not asyncio.current_task():
+                return False
+            failure, wanted = "", self._settings
+            try:
+                chosen = self.crashes.choose(wanted)
+                await self._watch(partial(self._build, chosen), LOAD_SILENCE_S)
+            except MidspanError as error:
+                failure = str(error)
+            except Exception as error:
+                self._describe_failure(error)
+                # No source text has reached a completer that is still being built.
+                failure = f"The model could not be loaded: {type(error).__name__}: {error}"
+            if self._loading is not asyncio.current_task():
+                return False
+            if failure:
+                self._show_failure(" ".join(failure.split()))
+                return False
+            self._failure, self.used_at = "", time.monotonic()
+            self._lasting_warning = (
+                "" if chosen is wanted else "The model kept crashing, so it now runs on the CPU"
+            )
+            self._show_ready()
+            return True
+
+    async def _unload(self) -> None:
+        async with self._turn:
+            await self._watch(self._drop, LOAD_SILENCE_S)
+
+    def _build(self, settings: Settings) -> None:
+        def progress(message: str, fraction: float | None) -> None:
+            self._loop.call_soon_threadsafe(self._show_progress, message, fraction)
+
+        self._completer = self._factory(settings, progress)
+
+    def _drop(self) -> None:
+        self._completer = None
+        self._release_memory()
+
+    async def _watch(
+        self,
+        work: Callable[[], Result],
+        limit_s: float,
+        on_overdue: Callable[[], None] = lambda: None,
+    ) -> Result:
+        """Run `work` on the thread. Progress renews its time. If it is overdue and then does not
+        return, it never will, and only a new process can help."""
+        grace_s = max(limit_s / 2, MIN_GRACE_S)
+        future, reports = None, None
+        try:
+            while future is None or (not future.done() and reports != self._progress_reports):
+                reports = self._progress_reports
+                self.crashes.exit_unless_renewed(limit_s + 3 * grace_s)
+                future = future or self._loop.run_in_executor(self._thread, work)
+                await asyncio.wait([future], timeout=limit_s)
+            if not future.done():
+                on_overdue()
+                await asyncio.wait([future], timeout=grace_s)
+            if not future.done():
+                self._on_fatal(f"The engine has been stuck for {limit_s + grace_s:g} s")
+            return await future
+        finally:
+            self.crashes.exit_unless_renewed(None)
+
+    def _show_progress(self, message: str, fraction: float | None) -> None:
+        self._progress_reports += 1
+        if self._loading is not None and self.is_in_use:
+            state = State.DOWNLOADING if "download" in message.lower() else State.LOADING
+            self._status.update(state=state, message=message, fraction=fraction)
+
+    def _show_ready(self) -> None:
+        message = f"Ready: {self._settings.model}"
+        self._status.update(
+            state=State.READY, message=message, fraction=None, engine_warning=self._lasting_warning
+        )
+
+    def _show_failure(self, failure: str) -> None:
+        if failure != self._failure:
+            self._status.alert(failure, MessageType.Error)
+        self._failure, self._failed_at = failure, time.monotonic()
+        self._status.update(state=State.ERROR, message=failure, fraction=None)

@@ -1,0 +1,100 @@
+"""The real server with a scripted engine: `python scripted_server.py SCRIPT.json`.
+
+The script is a list of rules. The first that matches answers; with none, the answer is empty.
+
+    after            text that the prefix ends with
+    before           text that the suffix contains
+    text, alternatives, reason
+    delay_s          a call that blocks this long and cannot be cancelled
+    until_cancelled  a call that returns, empty, only when it is cancelled
+    raises           the message of a RuntimeError
+    crash            "segfault", or "gil" to hang holding the GIL
+    load             true makes this the rule for loading instead: delay_s, raises, fails
+
+Every load and call is appended to the file that $SCRIPTED_CALLS names, as a line of JSON.
+"""
+
+import ctypes
+import dataclasses
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from midspan.core.completion import Completion, Trigger
+from midspan.core.errors import MidspanError
+from midspan.lsp.stdio import claim_standard_streams
+
+
+def record(event, **details):
+    if path := os.environ.get("SCRIPTED_CALLS"):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"event": event, **details}) + "\n")
+
+
+def misbehave(rule):
+    time.sleep(rule.get("delay_s", 0))
+    if "raises" in rule:
+        raise RuntimeError(rule["raises"])
+    if "fails" in rule:
+        raise MidspanError(rule["fails"])
+    if rule.get("crash") == "segfault":
+        signal.raise_signal(signal.SIGSEGV)
+    if rule.get("crash") == "gil":
+        ctypes.PyDLL(None).sleep(3600)
+
+
+class ScriptedCompleter:
+    def __init__(self, rules):
+        self.rules = rules
+
+    def complete(self, request, cancel=None):
+        record(request.trigger, **dataclasses.asdict(request))
+        if request.trigger is Trigger.PREPARE:
+            return Completion("")
+        prefix = request.prefix.replace("\r\n", "\n")
+        for rule in self.rules:
+            if prefix.endswith(rule.get("after", "")) and rule.get("before", "") in request.suffix:
+                return self.follow(rule, cancel)
+        return Completion("", reason="The script has no answer here")
+
+    def follow(self, rule, cancel):
+        misbehave(rule)
+        if rule.get("until_cancelled"):
+            cancel.wait()
+            record("cancelled")
+            return Completion("", reason="Cancelled")
+        alternatives = tuple(rule.get("alternatives", ()))
+        return Completion(rule.get("text", ""), rule.get("reason", ""), 1.0, alternatives)
+
+    def __del__(self):
+        record("unload")
+
+
+def main():
+    rules = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    streams = claim_standard_streams()
+
+    def build(settings, progress):
+        record("load", model=settings.model, device=settings.device)
+        print("Libraries print while they load", flush=True)
+        os.write(1, b"and so does native code\n")
+        progress("Downloading the script", 0.5)
+        for rule in rules:
+            if rule.get("load"):
+                misbehave(rule)
+        progress("Loading the script", None)
+        return ScriptedCompleter([rule for rule in rules if not rule.get("load")])
+
+    from midspan.lsp import host
+    from midspan.lsp.server import serve
+
+    # Tests must not depend on whether the laptop that runs them is plugged in.
+    host.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
+    serve(streams, build)
+
+
+if __name__ == "__main__":
+    main()
