@@ -1,0 +1,86 @@
+"""`midspan complete`: fill the gap at one cursor."""
+
+import json
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
+from midspan.core.completion import Request
+from midspan.core.errors import MidspanError
+from midspan.core.languages import canonical_language, language_of
+from midspan.core.secrets import is_secret
+from midspan.core.source_text import MAX_SOURCE_BYTES, decode_source, read_source
+
+CURSOR = "<|cursor|>"
+LINE_END = re.compile(r"\r\n?|\n")
+
+
+@click.command("complete")
+@click.argument("file", metavar="FILE|-")
+@click.option("--line", type=int, help="The cursor's line, from 1.")
+@click.option("--column", type=int, help="Its column in characters, from 1.  [default: line's end]")
+@click.option("--language", metavar="ID", help="Such as python.  [default: by the file's name]")
+@click.option("--json", "as_json", is_flag=True, help="Also print confidence, cost and more.")
+@engine_options
+def command(
+    file: str,
+    line: int | None,
+    column: int | None,
+    language: str | None,
+    as_json: bool,
+    **flags: object,
+) -> None:
+    """Print the text to insert at the cursor.
+
+    The cursor is at --line and --column, or else where the input says <|cursor|>.
+    """
+    if file == "-":
+        text = decode_source(sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1))
+    elif is_secret(Path(file).absolute()):
+        raise MidspanError(f"{file} looks like a file of secrets, which midspan never reads")
+    else:
+        text = read_source(Path(file))
+    if line is None and column is not None:
+        raise click.UsageError("--column needs --line")
+    prefix, suffix = split_at_marker(text) if line is None else split_at(text, line, column)
+    language = canonical_language(language) if language else language_of(Path(file))
+
+    completer = load_with_progress(settings_from_flags(flags))
+    completion = completer.complete(Request(prefix, suffix, language))
+    if as_json:
+        click.echo(json.dumps(asdict(completion)))
+        return
+    click.echo(completion.text.encode())
+    if completion.reason:
+        click.echo(f"No suggestion: {completion.reason}.", err=True)
+
+
+def split_at_marker(text: str) -> tuple[str, str]:
+    if not text:
+        return "", ""
+    if (count := text.count(CURSOR)) != 1:
+        found = f"{count} {CURSOR} markers" if count else "no cursor"
+        raise MidspanError(
+            f"the input has {found}: write {CURSOR} once, or give --line and --column"
+        )
+    prefix, suffix = text.split(CURSOR)
+    return prefix, suffix
+
+
+def split_at(text: str, line: int, column: int | None) -> tuple[str, str]:
+    lines = LINE_END.split(text)
+    if not 1 <= line <= len(lines):
+        raise MidspanError(f"line {line} is out of range: lines go from 1 to {len(lines)}")
+    current = lines[line - 1]
+    if column is None:
+        column = len(current) + 1
+    if not 1 <= column <= len(current) + 1:
+        raise MidspanError(
+            f"column {column} is out of range: on line {line}, columns go from 1 to {len(current) + 1}"
+        )
+    head, tail = current[: column - 1], current[column - 1 :]
+    return "\n".join([*lines[: line - 1], head]), "\n".join([tail, *lines[line:]])

@@ -1,0 +1,68 @@
+"""From flags and settings to a completer, for every subcommand that needs one."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from midspan.cli.progress import terminal_progress
+from midspan.core.completion import Completer, Progress
+from midspan.core.errors import MidspanError
+from midspan.core.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from midspan.engine.loading import Options
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def engine_options(command: Command) -> Command:
+    """Add the flags that override the engine's settings."""
+    options = (
+        click.option("--model", help="A preset, hub id, folder or preset file.  [default: small]"),
+        click.option(
+            "--adapter", help="A file from `midspan train`, `auto` (the preset's) or `none`."
+        ),
+        click.option("--verify", type=click.Choice(["auto", "off", "rank", "exact"])),
+        click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"])),
+        click.option(
+            "--threads", type=click.IntRange(0, 1024), help="0 follows the machine's load."
+        ),
+        click.option("--cache/--no-cache", default=None, help="Off is the slow reference path."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def settings_from_flags(flags: Mapping[str, object]) -> Settings:
+    """A wrong setting is named and skipped, as in an editor."""
+    settings, problems = load_settings(flags=flags)
+    for problem in problems:
+        click.echo(f"midspan: {problem}", err=True)
+    return settings
+
+
+def options_of(settings: Settings, patches: bool) -> "Options":
+    from midspan.engine.loading import Options
+
+    if settings.verify not in ("auto", "off"):
+        raise MidspanError(f"{settings.model} has no verifier for --verify {settings.verify}")
+    return Options(
+        settings.model, settings.adapter, settings.device, settings.threads, settings.cache, patches
+    )
+
+
+def build_completer(settings: Settings, progress: Progress) -> Completer:
+    """For an editor, where each request follows on from the last."""
+    from midspan.engine.loading import assemble
+
+    return assemble(options_of(settings, patches=True), progress)
+
+
+def load_with_progress(settings: Settings) -> Completer:
+    """For a command, whose answers must not depend on the requests before them."""
+    with terminal_progress() as progress:
+        from midspan.engine.loading import assemble
+
+        return assemble(options_of(settings, patches=False), progress)

@@ -1,0 +1,97 @@
+"""`midspan demo`: watch holes being unmasked, live from the model."""
+
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from midspan.cli.complete import CURSOR
+from midspan.cli.completers import engine_options, options_of, settings_from_flags
+from midspan.cli.progress import terminal_progress
+from midspan.core.completion import Request
+from midspan.core.errors import MidspanError
+
+if TYPE_CHECKING:
+    from midspan.engine.denoiser import Denoiser
+    from midspan.engine.draft import Draft
+
+HOLES = (
+    (
+        "python",
+        "def mean(numbers):\n    if not numbers:\n        raise ValueError('no numbers')\n"
+        "    return <|cursor|>\n",
+    ),
+    (
+        "javascript",
+        "function countWords(lines) {\n  let count = 0;\n  for (<|cursor|>\n"
+        "    count += lines[i].split(' ').length;\n  }\n  return count;\n}\n",
+    ),
+    (
+        "go",
+        "func load(path string) (*Config, error) {\n\tdata, err := os.ReadFile(path)\n"
+        "\t<|cursor|>\n\t\treturn nil, err\n\t}\n\treturn parse(data)\n}\n",
+    ),
+    (
+        "python",
+        "class Box:\n    def __init__(<|cursor|>):\n        self.width = width\n"
+        "        self.height = height\n        self.depth = depth\n",
+    ),
+)
+
+
+@click.command("demo")
+@engine_options
+def command(**flags: object) -> None:
+    """Fill a few holes, and show each pass."""
+    settings = settings_from_flags(flags)
+    with terminal_progress() as progress:
+        from midspan.engine.denoiser import Denoiser
+        from midspan.engine.loading import assemble
+
+        engine = assemble(options_of(settings, patches=False), progress)
+    if not isinstance(engine, Denoiser):
+        raise MidspanError(f"{settings.model} does not denoise, so there are no passes to show")
+    console = Console(highlight=False)
+    for language, source in HOLES:
+        console.rule(language, align="left", style="dim")
+        show_hole(console, engine, Request(*source.expandtabs(4).split(CURSOR), language))
+    console.print(
+        f"Your turn: put {CURSOR} in a file, and run `midspan complete FILE`.", markup=False
+    )
+
+
+def show_hole(console: Console, engine: "Denoiser", request: Request) -> None:
+    above, _, head = request.prefix.rpartition("\n")
+    tail, _, below = request.suffix.partition("\n")
+    margin = " " * 9
+    earlier: list[Draft] = []
+
+    def show_pass(drafts: "list[Draft]") -> None:
+        line = Text.assemble((f"pass {len(earlier) + 1:<4}", "dim"))
+        line += canvas(engine, head, drafts[0], earlier[-1] if earlier else None)
+        console.print(line)
+        earlier.append(drafts[0])
+
+    for line in above.splitlines():
+        console.print(Text(margin + line))
+    console.print(Text.assemble(("cursor   ", "dim"), head, ("▌", "bold"), tail))
+    completion = engine.complete(request, watch=show_pass)
+    console.print(Text.assemble(("answer   ", "dim"), head, (completion.text, "bold green"), tail))
+    for line in below.splitlines():
+        console.print(Text(margin + line))
+    cost = completion.cost
+    summary = (
+        f"{cost.tokens} tokens in {cost.passes} passes, {cost.elapsed_ms:.0f} ms with the context"
+    )
+    console.print(Text(f"\n{margin}{completion.reason or summary}\n", "dim"))
+
+
+def canvas(engine: "Denoiser", head: str, draft: "Draft", previous: "Draft | None") -> Text:
+    """The line after a pass: new tokens stand out, and each mask is a shaded cell."""
+    text = Text(head[: len(head) - draft.typed_bytes])
+    for index, token in enumerate(draft.ids):
+        piece = engine.layout.vocabulary.pieces[token].decode(errors="replace").replace("\n", "⏎")
+        is_new = previous is None or previous.ids[index : index + 1] != (token,)
+        text.append(piece or "░", "dim" if not piece else "bold yellow" if is_new else "green")
+    return text

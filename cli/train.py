@@ -1,0 +1,140 @@
+"""`midspan train`: teach a model to fill holes in your code."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from midspan.cli.completers import load_with_progress, settings_from_flags
+from midspan.cli.progress import terminal_progress
+from midspan.core.languages import canonical_language
+
+if TYPE_CHECKING:
+    from midspan.engine.training.run import Report
+
+DEFAULT_MINUTES = 30
+POSITIVE = click.FloatRange(0, min_open=True)
+
+
+@click.command("train")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="midspan-adapter.safetensors",
+    show_default=True,
+    help="The adapter to write.",
+)
+@click.option(
+    "--minutes", type=POSITIVE, help=f"Stop after this long.  [default: {DEFAULT_MINUTES}]"
+)
+@click.option("--holes", type=click.IntRange(1), help="Stop after this many holes.")
+@click.option("--model", help="The base model: a preset, hub id, folder or preset file.")
+@click.option("--adapter", help="Start from this file, `auto` (the preset's) or `none` (scratch).")
+@click.option(
+    "--teacher", metavar="MODEL", help="Learn this model's answers, not the files' lines."
+)
+@click.option("--rank", type=click.IntRange(1, 256), default=16, help="Of an adapter from scratch.")
+@click.option(
+    "--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Draw a language more often."
+)
+@click.option("--held-out-holes", type=click.IntRange(1, 2000), default=200, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--device", help="auto, cpu, cuda or mps.")
+@click.option("--threads", type=int, help="CPU threads.  [default: all cores]")
+def command(
+    paths: Sequence[Path],
+    output: Path,
+    minutes: float | None,
+    holes: int | None,
+    teacher: str | None,
+    rank: int,
+    weight: Sequence[str],
+    held_out_holes: int,
+    seed: int,
+    **flags: object,
+) -> None:
+    """Train an adapter on the source files under PATHS.
+
+    After a kill, the same command goes on from the last minute's work.
+    """
+    settings = settings_from_flags(flags)
+    weights = dict(map(parse_weight, weight))
+
+    from midspan.engine.allocator import keep_freed_memory
+    from midspan.engine.training.run import Plan, train
+
+    keep_freed_memory()
+    plan = Plan(
+        paths,
+        output,
+        model=settings.model,
+        adapter=settings.adapter,
+        budget_s=60 * (minutes or (math.inf if holes else DEFAULT_MINUTES)),
+        budget_holes=holes or math.inf,
+        rank=rank,
+        language_weights=weights,
+        held_out_holes=held_out_holes,
+        seed=seed,
+        device=settings.device,
+        threads=settings.threads,
+    )
+    if plan.state_path.exists():
+        click.echo(f"Resuming from {plan.state_path}; delete it to start again.", err=True)
+    completer = None
+    if teacher:
+        threads = max(1, (settings.threads or os.cpu_count() or 1) // 2)
+        changes = {"model": teacher, "adapter": "auto", "verify": "auto", "threads": threads}
+        completer = load_with_progress(settings.model_copy(update=changes))
+    with terminal_progress() as progress:
+        reports = train(plan, progress, completer)
+        first = next(reports)
+    compare(follow(first, reports), output)
+
+
+def parse_weight(text: str) -> tuple[str, float]:
+    language, _, factor = text.partition("=")
+    try:
+        if 0 < float(factor) < math.inf:
+            return canonical_language(language), float(factor)
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not like python=2", param_hint="--weight")
+
+
+def follow(report: "Report", later: Iterator["Report"]) -> "Report":
+    """Show each report, with a lasting line for each held-out score. Returns the last."""
+    console, score = Console(stderr=True), report.latest
+    console.print(f"Held-out loss at the start: {score.loss:.3f}")
+    with Progress(console=console, refresh_per_second=1) as bars:
+        bar = bars.add_task("Training", total=1.0, completed=report.fraction_done)
+        for report in later:
+            description = f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}"
+            bars.update(bar, completed=report.fraction_done, description=description)
+            if report.latest != score:
+                score = report.latest
+                console.print(f"{description}, {score.exact:.1%} of holes exact")
+    return report
+
+
+def compare(report: "Report", output: Path) -> None:
+    table = Table("Held-out files", "Loss", "Tokens right", "Holes exact", box=box.SIMPLE_HEAD)
+    for name, score in (
+        ("before", report.before),
+        (f"after {report.holes:,} holes", report.latest),
+    ):
+        table.add_row(
+            name, f"{score.loss:.3f}", f"{score.token_accuracy:.1%}", f"{score.exact:.1%}"
+        )
+    Console().print(table)
+    if report.latest.loss >= report.before.loss:
+        click.echo("This adapter is no better on the held-out files. Try more code or more time.")
+    click.echo(f"Wrote {output}. To use it, pass --adapter or set `adapter` to {output.resolve()}")

@@ -1,0 +1,32 @@
+"""The completion engine. `load` and the types named here are its whole public interface.
+
+>>> from midspan.engine import Request, load
+>>> load().complete(Request(prefix="import collec", language="python")).text
+'tions'
+"""
+
+from pathlib import Path
+
+from midspan.core.completion import Completer, Completion, Progress, Request, Trigger
+from midspan.core.errors import MidspanError
+
+__all__ = ["Completer", "Completion", "MidspanError", "Request", "Trigger", "load"]
+
+
+def load(
+    model: str = "small",
+    *,
+    adapter: str | Path = "auto",
+    device: str = "auto",
+    threads: int = 0,
+    cache: bool = True,
+    progress: Progress | None = None,
+) -> Completer:
+    """Load a model, downloading it first if need be. Raises `MidspanError` if it cannot.
+
+    The arguments mean what the settings of the same names do.
+    """
+    # Imported here, so that the parts of this package that need no torch load without it.
+    from midspan.engine.loading import Options, assemble
+
+    return assemble(Options(model, str(adapter), device, threads, cache), progress)

@@ -1,0 +1,44 @@
+"""Brackets and quotes within a line, without knowing its language."""
+
+import re
+from typing import NamedTuple
+
+OPENERS = "([{"
+CLOSERS = ")]}"
+# An apostrophe after a word, `&` or `<` is prose or a Rust lifetime, unless the word is a
+# Python string prefix.
+OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbBfF]{2}))'""")
+
+
+class Balance(NamedTuple):
+    awaited: str
+    """The closers that the text still needs, innermost first."""
+    stray: int
+    """Closers that nothing in the text opened."""
+
+    @property
+    def faults(self) -> int:
+        return len(self.awaited) + self.stray
+
+
+def balance(text: str) -> Balance:
+    awaited: list[str] = []
+    stray, in_string, escaped = 0, False, False
+    for index, char in enumerate(text):
+        if escaped:
+            escaped = False
+        elif in_string:
+            escaped = char == "\\"
+            if char == awaited[-1]:
+                awaited.pop()
+                in_string = False
+        elif char in OPENERS:
+            awaited.append(CLOSERS[OPENERS.index(char)])
+        elif awaited and char == awaited[-1]:
+            awaited.pop()
+        elif char in CLOSERS:
+            stray += 1
+        elif OPENING_QUOTE.match(text, index):
+            awaited.append(char)
+            in_string = True
+    return Balance("".join(reversed(awaited)), stray)

@@ -1,0 +1,71 @@
+"""The context pass: the keys and values of everything outside the cursor's line."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from midspan.engine.model import Geometry, Model
+
+
+@dataclass(frozen=True)
+class Context:
+    cache: Tensor
+    """[layers, 2 (rotated keys, values), kv heads, tokens, head_dim]"""
+    blank: range
+    """The tokens that stand in for the hole. The hole's rows do not see them."""
+
+
+class SequenceAttention:
+    """Ordinary attention for some rows of a sequence, whose other rows are already in `cache`."""
+
+    def __init__(self, geometry: Geometry, cache: Tensor, positions: Tensor) -> None:
+        """cache: [layers, 2, kv heads, tokens, head_dim], written in place. positions: [rows]."""
+        self._reaches, self._cache, self._positions = geometry.reaches, cache, positions
+        distances = (positions[:, None] - torch.arange(cache.shape[3], device=cache.device)).abs()
+        self._plans = {
+            reach: (
+                geometry.rotation(reach, positions),
+                None if reach.max_distance is None else distances <= reach.max_distance,
+            )
+            for reach in set(geometry.reaches)
+        }
+
+    def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        rotate, visible = self._plans[self._reaches[layer]]
+        keys, values = self._cache[layer]
+        keys.index_copy_(1, self._positions, rotate(keys_values[0]))
+        values.index_copy_(1, self._positions, keys_values[1])
+        return functional.scaled_dot_product_attention(
+            rotate(queries)[None], keys[None], values[None], visible, enable_gqa=True
+        )[0]
+
+
+def encode(
+    model: Model, ids: Sequence[int], checkpoint: Callable[[], None] = lambda: None
+) -> Tensor:
+    """The cache of `ids`. `checkpoint` is called between layers, and may raise to stop."""
+    cache = model.geometry.empty_cache(len(ids))
+    encode_rows(model, ids, range(len(ids)), cache, checkpoint)
+    return cache
+
+
+@torch.no_grad()
+def encode_rows(
+    model: Model,
+    ids: Sequence[int],
+    positions: Sequence[int],
+    cache: Tensor,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Tensor:
+    """Fill in `cache` at `positions`, trusting what it holds elsewhere. returns: [rows, width]"""
+    device = model.geometry.device
+    attention = SequenceAttention(model.geometry, cache, torch.tensor(positions, device=device))
+
+    def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        checkpoint()
+        return attention(layer, queries, keys_values)
+
+    return model.hidden(torch.tensor([ids[i] for i in positions], device=device), attend)

@@ -1,0 +1,109 @@
+"""Recent contexts, kept across keystrokes and patched after nearby edits."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import accumulate, groupby
+
+import torch
+from torch import Tensor
+
+from midspan.engine.context import Context, encode, encode_rows
+from midspan.engine.model import Adapt, Model
+from midspan.engine.predictors import CachedPredictor
+from midspan.engine.window import Window
+
+MAX_BYTES = 160 * 2**20
+MIN_REUSED_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Entry:
+    predictor: CachedPredictor
+    is_exact: bool
+    """False for a patched context, whose far lines have not seen the latest edits."""
+
+
+class ContextCache:
+    """The least recently used context goes first. The newest always stays."""
+
+    def __init__(
+        self,
+        model: Model,
+        adapt: Adapt,
+        line_break_ids: frozenset[int],
+        patches: bool,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        self._model, self._adapt, self._line_break_ids = model, adapt, line_break_ids
+        self._patches, self._max_bytes = patches, max_bytes
+        self._entries: OrderedDict[Window, Entry] = OrderedDict()
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(entry.predictor.context.cache.nbytes for entry in self._entries.values())
+
+    def get(self, window: Window) -> tuple[CachedPredictor, int]:
+        """The predictor for `window`, and how many rows had to be encoded for it."""
+        if window in self._entries:
+            self._entries.move_to_end(window)
+            return self._entries[window].predictor, 0
+        sources = reversed(self._entries) if self._patches else ()
+        moves, source = max(
+            ((self._shared_tokens(old, window), old) for old in sources),
+            key=lambda option: len(option[0]),
+            default=({}, window),
+        )
+        if len(moves) < MIN_REUSED_SHARE * len(window.ids):
+            return self._put(window, encode(self._model, window.ids), is_exact=True), len(
+                window.ids
+            )
+
+        cache = self._moved(self._entries[source].predictor.context.cache, moves, len(window.ids))
+        fresh = [position for position in range(len(window.ids)) if position not in moves]
+        encode_rows(self._model, window.ids, fresh, cache)
+        return self._put(window, cache, is_exact=False), len(fresh)
+
+    def refresh(self, window: Window, checkpoint: Callable[[], None]) -> int:
+        """Make a held context exact, unless `checkpoint` raises. Returns the rows encoded."""
+        if self._entries[window].is_exact:
+            return 0
+        self._put(window, encode(self._model, window.ids, checkpoint), is_exact=True)
+        return len(window.ids)
+
+    def _put(self, window: Window, cache: Tensor, is_exact: bool) -> CachedPredictor:
+        predictor = CachedPredictor(self._model, self._adapt, Context(cache, window.blank))
+        self._entries[window] = Entry(predictor, is_exact)
+        while self.bytes_held > self._max_bytes and len(self._entries) > 1:
+            self._entries.popitem(last=False)
+        return predictor
+
+    def _shared_tokens(self, old: Window, new: Window) -> dict[int, int]:
+        """New position to old position, for the lines that both windows hold, the blank aside."""
+        (old_lines, old_starts), (new_lines, new_starts) = self._lines(old), self._lines(new)
+        matcher = SequenceMatcher(None, old_lines, new_lines, autojunk=False)
+        moves = {}
+        for old_line, new_line, count in matcher.get_matching_blocks():
+            shift = old_starts[old_line] - new_starts[new_line]
+            for position in range(new_starts[new_line], new_starts[new_line + count]):
+                if position not in new.blank:
+                    moves[position] = position + shift
+        return moves
+
+    def _lines(self, window: Window) -> tuple[list[tuple[int, ...]], list[int]]:
+        """The window's lines and runs of line breaks, and where each starts."""
+        inner = groupby(window.ids[1:-1], key=self._line_break_ids.__contains__)
+        lines = [window.ids[:1], *(tuple(run) for _, run in inner), window.ids[-1:]]
+        return lines, list(accumulate(map(len, lines), initial=0))
+
+    def _moved(self, old: Tensor, moves: dict[int, int], tokens: int) -> Tensor:
+        """A cache with the shared tokens at their new positions. Keys are rotated by the distance."""
+        geometry = self._model.geometry
+        sources = torch.tensor([moves.get(i, 0) for i in range(tokens)], device=geometry.device)
+        distances = torch.arange(tokens, device=geometry.device) - sources
+        rotations = {reach: geometry.rotation(reach, distances) for reach in set(geometry.reaches)}
+        cache = old.index_select(3, sources)
+        for layer, reach in zip(cache, geometry.reaches, strict=True):
+            layer[0] = rotations[reach](layer[0])
+        return cache

@@ -1,0 +1,80 @@
+"""Finding a model's files: in a folder, in the Hugging Face cache, or by downloading them."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import errors
+from tqdm import tqdm
+
+from midspan.core.completion import Progress
+from midspan.core.errors import MidspanError
+
+WEIGHTS = "model.safetensors"
+WEIGHT_INDEX = "model.safetensors.index.json"
+DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+
+
+def fetch(model: str, revision: str, progress: Progress) -> Path:
+    """The folder that holds `model`. A complete cached copy is used without touching the network."""
+    if Path(model).is_dir():
+        return Path(model)
+    try:
+        config = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        if isinstance(config, str) and not missing_files(Path(config).parent):
+            return Path(config).parent
+        return download(model, revision, progress)
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise MidspanError(
+            f"unknown model {model!r}: it is no folder, and Hugging Face has no such public model"
+        ) from error
+    except Exception as error:  # The client lets its HTTP library's errors through.
+        cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0]
+        raise MidspanError(
+            f"{model} is not cached and could not be downloaded ({cause}); "
+            "check the name and the network, or give --model a folder"
+        ) from error
+
+
+def download(model: str, revision: str, progress: Progress) -> Path:
+    class Reporter(tqdm):  # type: ignore[type-arg]
+        """The hub client reports progress only through tqdm."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            kwargs.pop("name", None)
+            super().__init__(
+                *args, **kwargs | {"disable": False, "leave": False, "file": Silence()}
+            )
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+            if self.unit == "B" and self.total:
+                progress(f"Downloading {model}", min(1.0, self.n / self.total))
+            return True
+
+    progress(f"Downloading {model}", None)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    patterns = [*DESCRIPTIONS, WEIGHTS, WEIGHT_INDEX, "model-*.safetensors"]
+    return Path(
+        huggingface_hub.snapshot_download(
+            model, revision=revision, allow_patterns=patterns, tqdm_class=Reporter
+        )
+    )
+
+
+class Silence:
+    def write(self, text: str) -> None: ...
+    def flush(self) -> None: ...
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if (index := folder / WEIGHT_INDEX).is_file():
+        shards = json.loads(index.read_bytes())["weight_map"].values()
+        return [folder / name for name in sorted(set(shards))]
+    return [folder / WEIGHTS]
+
+
+def missing_files(folder: Path) -> list[str]:
+    needed = [*(folder / name for name in DESCRIPTIONS), *weight_files(folder)]
+    return [path.name for path in needed if not path.is_file()]

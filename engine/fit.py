@@ -1,0 +1,116 @@
+"""Making a model's raw text fit between what is already on each side of the cursor."""
+
+import re
+from os.path import commonprefix
+from typing import NamedTuple
+
+from midspan.engine.brackets import balance
+from midspan.engine.window import TAB_WIDTH, Surroundings
+
+MIN_ECHO_CHARS = 3
+LONG_OVERLAP_CHARS = 8
+OPENS_BLOCK = re.compile(r"([:{(\[,\\=>|&+-]|\b(do|then|else|repeat)|\))\s*((#|//|--).*)?$")
+LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
+
+
+class Fitted(NamedTuple):
+    text: str
+    reason: str = ""
+    """Why `text` is empty."""
+
+
+def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool = True) -> Fitted:
+    """The part of the first line of `answer` to insert at the cursor."""
+    answer = re.split(r"[\r\n]", answer)[0]
+    if not is_finished:
+        answer = without_loop(answer)
+    answer = without_echo(answer, around.head)
+    if not around.head.strip():
+        answer = mend_indentation(answer, around)
+    if not answer.strip():
+        return Fitted("", "the model has nothing to add here")
+    if is_automatic and not around.head.strip() and not re.search(r"\w", answer):
+        return Fitted("", "punctuation alone would take a Tab that was meant to indent")
+    if repeats_next_line(around.head + answer, around.below):
+        return Fitted("", "the answer repeats the next line")
+    if not around.tail.strip():
+        return Fitted(answer.rstrip())
+
+    inserted = before_tail(answer, around.head, around.tail.rstrip())
+    if inserted is None:
+        return Fitted("", "the answer does not join up with the rest of the line")
+    return Fitted(inserted) if inserted.strip() else Fitted("", "the line already has the answer")
+
+
+def without_loop(answer: str) -> str:
+    """An answer that never ended is often stuck on one phrase. Keep that phrase once."""
+    loop = LOOP.search(answer, len(answer) - len(answer.lstrip()))
+    return answer[: loop.end(1)] if loop else answer
+
+
+def without_echo(answer: str, head: str) -> str:
+    typed = head.strip()
+    if (
+        len(typed) >= MIN_ECHO_CHARS
+        and re.search(r"\w", typed)
+        and answer.lstrip().startswith(typed)
+    ):
+        answer = answer.lstrip().removeprefix(typed)
+        return answer.lstrip() if head[-1].isspace() else answer
+    return answer
+
+
+def mend_indentation(answer: str, around: Surroundings) -> str:
+    """On a blank line: add only the indentation that is missing, in the file's own characters."""
+    code = answer.lstrip()
+    typed, extra = indent_width(around.head), indent_width(answer)
+    previous = around.above.rstrip().rpartition("\n")[2]
+    depth = indent_width(previous)
+    # The line is as deep as it can be once it is past the previous one, or level with a statement.
+    if typed and (typed > depth or (typed == depth and not OPENS_BLOCK.search(previous))):
+        return code
+    if typed and extra >= typed and typed + extra > depth + 2 * TAB_WIDTH:
+        extra -= typed
+    if indents_with_tabs(around):
+        return "\t" * (extra // TAB_WIDTH) + " " * (extra % TAB_WIDTH) + code
+    return " " * extra + code
+
+
+def indent_width(line: str) -> int:
+    return len(line[: len(line) - len(line.lstrip())].expandtabs(TAB_WIDTH))
+
+
+def indents_with_tabs(around: Surroundings) -> bool:
+    if around.head:
+        return around.head.endswith("\t")
+    nearby = around.above[-2000:] + around.below[:2000]
+    return nearby.count("\n\t") > nearby.count("\n  ")
+
+
+def repeats_next_line(line: str, below: str) -> bool:
+    following = next((other for other in below.split("\n") if other.strip()), "")
+    return line.rstrip().expandtabs(TAB_WIDTH) == following.rstrip().expandtabs(TAB_WIDTH)
+
+
+def before_tail(answer: str, head: str, tail: str) -> str | None:
+    """`answer` up to where it starts to write `tail` again; None if no reading of it fits.
+
+    Whether a closer is the answer's own or the tail's is settled by which reading balances.
+    """
+
+    def faults(inserted: str) -> int:
+        return balance(head + inserted + tail).faults
+
+    readings = []
+    for end in range(len(answer)):
+        rest = answer[end:].rstrip()
+        overlap = len(commonprefix([rest, tail]))
+        is_rewrite = overlap >= min(len(rest), len(tail), LONG_OVERLAP_CHARS)
+        if overlap and (is_rewrite or faults(answer[:end]) < faults(answer)):
+            readings.append((faults(answer[:end]), -overlap, answer[:end]))
+    if not re.fullmatch(r"\w\w", head[-1:] + tail[:1]):  # Within a word, only a rewrite fits.
+        readings.append((faults(answer), 0, answer))
+    if not readings:
+        return None
+    least_faults, _, inserted = min(readings)
+    return inserted if least_faults <= faults("") + inserted.endswith(("{", "(", "[")) else None

@@ -1,0 +1,51 @@
+"""The rows of a pass over a hole: where each stands, and which others it sees.
+
+Training and inference both build their rows here, so they cannot drift apart.
+
+    prefix | line so far | block of masks |  ...gap...  | tail | suffix
+    cached   LINE          group 0, 1, ...                TAIL   cached
+
+Every row sees the context and the tail. A line row sees the line up to itself, so it never
+changes once computed. A block sees itself whole, and the line up to where it starts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+TAIL = -1
+LINE = -2
+
+GAP_TOKENS = 10
+"""How far ahead of a block the tail seems to start. It is fixed, since the length is unknown."""
+MAX_BLOCK_TOKENS = 8
+
+
+class Row(NamedTuple):
+    token: int
+    left: int
+    """Position, counted from the end of the cached prefix."""
+    right: int
+    """Position, counted from the start of the cached suffix. It is negative."""
+    group: int
+    """Rows of one group from 0 up see each other, and no other such group."""
+    line_tokens_seen: int = 0
+
+
+def line_rows(line: Sequence[int], tail: Sequence[int]) -> list[Row]:
+    """The rows whose keys and values stay valid while the line grows."""
+    before_gap = -len(tail) - GAP_TOKENS - 1
+    return [
+        *(Row(token, GAP_TOKENS + i, i - len(tail), TAIL) for i, token in enumerate(tail)),
+        *(Row(token, i, before_gap, LINE, i + 1) for i, token in enumerate(line)),
+    ]
+
+
+def block_rows(block: Sequence[int], start: int, tail: Sequence[int], group: int) -> list[Row]:
+    """A partly masked block that follows the line's first `start` tokens."""
+    gap_start = -len(tail) - GAP_TOKENS
+    return [Row(token, start + i, gap_start + i, group, start) for i, token in enumerate(block)]
+
+
+def span_rows(span: Sequence[int], start: int, group: int) -> list[Row]:
+    """All of a line after its first `start` tokens. The length is known, so there is no gap."""
+    return [Row(token, start + i, i - len(span), group, start) for i, token in enumerate(span)]

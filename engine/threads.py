@@ -1,0 +1,58 @@
+"""Using only the cores that are free.
+
+torch's threads wait for each other at every operation. When a compiler takes the core of one of
+them, the rest spin until it returns, and a pass can take a hundred times as long.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+import torch
+
+MAX_THREADS = 8
+"""A pass over a few rows is bound by memory, so more threads only take cores from the user."""
+MIN_SAMPLE_S = 0.1
+BUSY_CORE_SHARE = 0.4
+
+
+class Sample(NamedTuple):
+    wall_s: float
+    others_cpu_s: float
+    """CPU time used so far by every process but this one."""
+
+
+def take_sample() -> Sample:
+    times = psutil.cpu_times()
+    busy_s = times.user + times.system + getattr(times, "nice", 0.0)
+    return Sample(time.monotonic(), busy_s - time.process_time())
+
+
+def usable_cores() -> int:
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return (
+        min(physical, len(os.sched_getaffinity(0)))
+        if hasattr(os, "sched_getaffinity")
+        else physical
+    )
+
+
+class ThreadGovernor:
+    def __init__(self, threads: int = 0, sample: Callable[[], Sample] = take_sample) -> None:
+        """A positive `threads` is used as it is. Otherwise the count follows the machine's load."""
+        self._fixed, self._sample = threads, sample
+        self._ceiling = min(MAX_THREADS, usable_cores(), torch.get_num_threads())
+        self._cores = psutil.cpu_count() or 1
+        self._last = sample()
+        self.threads = threads or self._ceiling
+
+    def adjust(self) -> None:
+        """Call it before each pass, from the thread that runs the model."""
+        if not self._fixed and (now := self._sample()).wall_s - self._last.wall_s >= MIN_SAMPLE_S:
+            others = (now.others_cpu_s - self._last.others_cpu_s) / (now.wall_s - self._last.wall_s)
+            free_cores = int(self._cores - others + BUSY_CORE_SHARE)
+            self.threads, self._last = max(1, min(self._ceiling, free_cores)), now
+        if torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)

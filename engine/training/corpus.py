@@ -1,0 +1,72 @@
+"""An endless, repeatable stream of excerpts from a set of source files."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from random import Random
+
+from midspan.core.errors import MidspanError
+from midspan.core.languages import language_of
+from midspan.core.source_text import read_source
+from midspan.engine.training.holes import Excerpt, cut_excerpt
+from midspan.engine.window import normalise
+
+HELD_OUT_PERCENT = 5
+MAX_WEIGHED_BYTES = 30_000
+ENOUGH_HOLES = 7
+DRAWS = 12
+
+
+class Corpus:
+    """Excerpt number n depends on the files and the seed alone, so a run can resume from n."""
+
+    def __init__(
+        self, files: Sequence[Path], language_weights: Mapping[str, float], seed: int
+    ) -> None:
+        """A language is drawn by the square root of its size, times its weight."""
+        self._files, self._seed = files, seed
+        languages = [language_of(path) for path in files]
+        sizes = [min(path.stat().st_size, MAX_WEIGHED_BYTES) + 1 for path in files]
+        described = ([path.name for path in files], sizes, sorted(language_weights.items()), seed)
+        self.fingerprint = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
+        totals: Counter[str] = Counter()
+        for language, size in zip(languages, sizes, strict=True):
+            totals[language] += size
+        self._cumulative_weights = list(
+            accumulate(
+                size * totals[language] ** -0.5 * language_weights.get(language, 1.0)
+                for language, size in zip(languages, sizes, strict=True)
+            )
+        )
+
+    def excerpt(self, number: int) -> Excerpt:
+        """The context pass costs the same however few holes share it, so sparse draws are redrawn."""
+        random = Random(f"{self._seed}:{number}")
+        best = Excerpt((), (), "")
+        for draw in range(DRAWS * DRAWS):
+            [path] = random.choices(self._files, cum_weights=self._cumulative_weights)
+            try:
+                text = normalise(read_source(path))
+            except MidspanError:
+                continue  # Deleted or replaced since the run began.
+            excerpt = cut_excerpt(text, language_of(path), random)
+            best = max(best, excerpt, key=lambda candidate: len(candidate.holes))
+            if len(best.holes) >= (ENOUGH_HOLES if draw < DRAWS else 1):
+                return best
+        raise MidspanError("the source files hold too little code to learn from")
+
+
+def split_files(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """(to train on, held out). By name, so that an edit or a move never changes a file's side."""
+    if len(files) < 2:
+        raise MidspanError(f"training needs two source files or more, and found {len(files)}")
+
+    def lot(path: Path) -> int:
+        return int.from_bytes(hashlib.sha256(path.name.encode(errors="replace")).digest()[:4]) % 100
+
+    held_out = {path for path in files if lot(path) < HELD_OUT_PERCENT}
+    if len(held_out) in (0, len(files)):
+        held_out = {min(files, key=lot)}
+    return [path for path in files if path not in held_out], sorted(held_out)

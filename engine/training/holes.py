@@ -1,0 +1,135 @@
+"""Cutting holes into source files, of the kinds that editors make."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from midspan.engine.brackets import balance
+
+EXCERPT_TOKENS = 420
+TOKENS_PER_HOLE = 46
+MIN_LEAD_TOKENS = 55
+MIN_LINES_BETWEEN = 2
+MAX_LINE_CHARS = 110
+COMMENT = re.compile(r"\s*(#(\s|$|#|!/)|//|/\*|\*(\s|/|$)|--)")
+TOKEN_LIKE = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,3}|\d{1,2}|[!-/:-@[-`{-~]{1,2}|\S")
+MAX_LINE_TOKENS = 36
+
+KIND_WEIGHTS = (
+    ("line start", 52),
+    ("mid-line", 16),  # At any character, so mostly within a word.
+    ("auto-closed", 16),
+    ("before text", 6),
+    ("several lines", 8),
+    ("empty", 2),
+)
+
+
+@dataclass(frozen=True)
+class Hole:
+    """`lines` were removed from the excerpt. They read `head + rest`, and `rest` includes the tail."""
+
+    lines: range
+    head: str
+    rest: str
+    tail: str = ""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some lines of a file, and holes in them that share one context pass."""
+
+    lines: Sequence[str]
+    holes: Sequence[Hole]
+    language: str
+
+    def between_holes(self) -> list[str]:
+        """All that the context pass sees. No hole's text is in it."""
+        starts = [0, *(hole.lines.stop for hole in self.holes)]
+        stops = [*(hole.lines.start for hole in self.holes), len(self.lines)]
+        return ["\n".join(self.lines[a:b]) for a, b in zip(starts, stops, strict=True)]
+
+
+def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
+    """A random stretch of `text`. It has no holes if it holds no code."""
+    all_lines = [line.rstrip()[: 4 * MAX_LINE_CHARS] for line in text.split("\n")]
+    is_code = code_flags(all_lines)
+    first = last = random.randrange(len(all_lines))
+    tokens = estimate_tokens(all_lines[first])
+    while tokens < EXCERPT_TOKENS and (first > 0 or last + 1 < len(all_lines)):
+        if last + 1 < len(all_lines) and (first == 0 or random.random() < 0.5):
+            last += 1
+            tokens += estimate_tokens(all_lines[last])
+        else:
+            first -= 1
+            tokens += estimate_tokens(all_lines[first])
+    lines, is_code = all_lines[first : last + 1], is_code[first : last + 1]
+
+    # At the top of a file, little context is normal. Elsewhere it would be an artefact of the cut.
+    lead_tokens = 0 if first == 0 else MIN_LEAD_TOKENS
+    candidates = []
+    for index, line in enumerate(lines):
+        if lead_tokens <= 0 and is_code[index] and (len(line.strip()) > 4 or random.random() < 0.2):
+            candidates.append(index)
+        lead_tokens -= estimate_tokens(line)
+    random.shuffle(candidates)
+
+    holes: list[Hole] = []
+    for index in candidates:
+        hole = cut_hole(lines, is_code, index, random)
+        if len(holes) <= tokens // TOKENS_PER_HOLE and all(
+            are_apart(hole, other) for other in holes
+        ):
+            holes.append(hole)
+    return Excerpt(lines, sorted(holes, key=lambda hole: hole.lines.start), language)
+
+
+def cut_hole(lines: Sequence[str], is_code: Sequence[bool], index: int, random: Random) -> Hole:
+    line, one_line = lines[index], range(index, index + 1)
+    indent = len(line) - len(line.lstrip())
+    [kind] = random.choices(*zip(*KIND_WEIGHTS, strict=True))
+    cursor = random.randrange(indent, len(line))
+    match kind:
+        case "mid-line":
+            return Hole(one_line, line[:cursor], line[cursor:])
+        case "before text":
+            tail = line[random.randrange(cursor, len(line)) :]
+            return Hole(one_line, line[:cursor], line[cursor:], tail)
+        case "auto-closed" if openers := [m.end() for m in re.finditer(r"""[(\[{"']""", line[:-1])]:
+            cursor = random.choice(openers)
+            return Hole(one_line, line[:cursor], line[cursor:], balance(line[:cursor]).awaited)
+        case "several lines":
+            stop, limit = index + 1, min(len(lines), index + random.randint(2, 4))
+            while stop < limit and is_code[stop]:
+                stop += 1
+            return Hole(range(index, stop), "", "\n".join(lines[index:stop]))
+        case "empty":
+            return Hole(range(index, index), "", "")
+    return Hole(one_line, "", line)
+
+
+def are_apart(one: Hole, other: Hole) -> bool:
+    """A hole's nearest lines say the most about it, so they stay whole."""
+    between = max(one.lines.start - other.lines.stop, other.lines.start - one.lines.stop)
+    return between >= MIN_LINES_BETWEEN
+
+
+def code_flags(lines: Sequence[str]) -> list[bool]:
+    """Which lines are worth learning: not blank, very long, numbers, comments or docstrings."""
+    flags, in_docstring = [], False
+    for line in lines:
+        quotes = line.count('"""') + line.count("'''")
+        is_prose = in_docstring or quotes > 0 or COMMENT.match(line) is not None
+        is_data = len(line) > 20 and sum(map(str.isdigit, line)) > len(line.strip()) / 4
+        is_sized = (
+            0 < len(line.strip()) <= MAX_LINE_CHARS and estimate_tokens(line) <= MAX_LINE_TOKENS
+        )
+        flags.append(is_sized and not is_prose and not is_data)
+        in_docstring ^= quotes % 2 == 1
+    return flags
+
+
+def estimate_tokens(line: str) -> int:
+    """Near enough to give excerpts an even cost, with no tokenizer."""
+    return len(TOKEN_LIKE.findall(line)) + 2

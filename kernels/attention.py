@@ -1,0 +1,30 @@
+"""Attention of a hole's rows over a cached context and over each other."""
+
+import torch
+from torch import Tensor
+
+
+def hole_attention(
+    queries: Tensor, before: Tensor, after: Tensor, own: Tensor, own_is_after: Tensor, bias: Tensor
+) -> Tensor:
+    """Attend without copying the context, and without moving the suffix as the hole grows.
+
+    Rotary attention depends on distances alone. So each query comes rotated twice, once for its
+    distance from the prefix and once for its distance from the suffix, and rows that assume
+    different hole lengths can share one cache.
+
+    queries: [2 (for before, for after), heads, rows, head_dim]
+    before, after, own: [2 (keys, values), heads, tokens, head_dim], keys already rotated
+    own_is_after: [own tokens], true where a key was rotated to stand with the suffix
+    bias: [rows, before + after + own tokens], 0 or -inf
+    returns: [heads, rows, head_dim]
+    """
+    for_before, for_after = queries * queries.shape[-1] ** -0.5
+    own_keys = own[0].mT
+    own_scores = torch.where(own_is_after, for_after.bmm(own_keys), for_before.bmm(own_keys))
+    scores = torch.cat([for_before.bmm(before[0].mT), for_after.bmm(after[0].mT), own_scores], -1)
+    weights = (scores + bias).softmax(-1)
+    on_before, on_after, on_own = weights.split(
+        [part.shape[2] for part in (before, after, own)], -1
+    )
+    return on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
