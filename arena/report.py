@@ -1,0 +1,81 @@
+"""One pass over the events, and everything that the report says. It keeps counts, never code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from midspan.arena.events import Answer, Event, Mode, Unreadable, Vote
+from midspan.arena.ranking import Ranking, rank
+from midspan.arena.usage import Tally, Usage
+from midspan.core.errors import MidspanError
+
+JSON_VERSION = 1
+MAX_NAMED_ROWS = 1000
+MAX_USAGE_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Report:
+    events: int
+    votes: int
+    first_slot_win_rate: float | None
+    equal_pairs: int
+    """Pairs whose arms said the same, so that there was nothing to vote on."""
+    ranking: Ranking
+    usage: tuple[Usage, ...]
+    unreadable: int
+    unreadable_rows: tuple[Unreadable, ...]
+    """The first of them."""
+
+    def as_json(self) -> dict[str, Any]:
+        fields = asdict(self)
+        ranking = fields.pop("ranking")
+        return {"version": JSON_VERSION, **fields, **ranking}
+
+
+def build_report(items: Iterable[Event | Unreadable]) -> Report:
+    votes: Counter[tuple[str, str, int]] = Counter()
+    tallies: defaultdict[tuple[Mode, str, str], Tally] = defaultdict(Tally)
+    unreadable_rows: list[Unreadable] = []
+    events = unreadable = equal_pairs = 0
+    for item in items:
+        if isinstance(item, Unreadable):
+            unreadable += 1
+            if unreadable <= MAX_NAMED_ROWS:
+                unreadable_rows.append(item)
+            continue
+        events += 1
+        if isinstance(item, Vote):
+            votes[item.top, item.bottom, item.slot] += 1
+            continue
+        equal_pairs += isinstance(item, Answer) and item.equal and item.slot == 0
+        tallies[item.mode, item.arm, item.language].add(item)
+        if len(tallies) > MAX_USAGE_ROWS:
+            raise MidspanError(f"the log names over {MAX_USAGE_ROWS} pairs of arm and language")
+    top_wins = sum(count for (_, _, slot), count in votes.items() if slot == 0)
+    return Report(
+        events=events,
+        votes=votes.total(),
+        first_slot_win_rate=top_wins / votes.total() if votes else None,
+        equal_pairs=equal_pairs,
+        ranking=rank(votes),
+        usage=_summarise(tallies),
+        unreadable=unreadable,
+        unreadable_rows=tuple(unreadable_rows),
+    )
+
+
+def _summarise(tallies: dict[tuple[Mode, str, str], Tally]) -> tuple[Usage, ...]:
+    """Each arm's total, followed by its languages."""
+    by_arm: defaultdict[tuple[Mode, str], dict[str, Tally]] = defaultdict(dict)
+    for mode, arm, language in sorted(tallies):
+        by_arm[mode, arm][language] = tallies[mode, arm, language]
+    rows = []
+    for (mode, arm), by_language in by_arm.items():
+        total = Tally()
+        for tally in by_language.values():
+            total.merge(tally)
+        rows.append(total.summarise(mode, arm, None))
+        rows += [tally.summarise(mode, arm, language) for language, tally in by_language.items()]
+    return tuple(rows)
