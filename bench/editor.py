@@ -75,6 +75,7 @@ class Editor:
 
     def check_health(self) -> None:
         """A server with no model, or a broken one, answers very quickly. That is not speed."""
+        self._client.call("midspan/explain", {})  # Any status sent before this has now arrived.
         for message in reversed(self._client.notifications):
             if message["method"] == "didChangeStatus":
                 if message["params"]["kind"] != "Normal":
@@ -82,9 +83,11 @@ class Editor:
                 return
 
     def last_cost(self) -> Cost:
-        """The model's work on the latest answer."""
-        cost = self._client.call("midspan/explain", {}).get("cost") or {}
-        return Cost(*(cost.get(key, 0) for key in ("contextRows", "passes", "rows", "tokens")))
+        """The model's work on the latest answer, which must have come from the model."""
+        facts = self._client.call("midspan/explain", {})
+        if facts["source"] != "model":
+            raise MidspanError(f"a timed request did not reach the model: {facts['message']}")
+        return Cost(*(facts["cost"][key] for key in ("contextRows", "passes", "rows", "tokens")))
 
     def wait_until_idle(self) -> None:
         """Work in the background must not slow the next timing, on either side."""
@@ -102,7 +105,9 @@ class Editor:
         return 0.0
 
     def server_memory_mb(self) -> float:
-        return self._server.memory_info().rss / 1e6
+        with suppress(psutil.NoSuchProcess):
+            return self._server.memory_info().rss / 1e6
+        return 0.0
 
     def server_peak_memory_mb(self) -> float | None:
         """Since it started, so with loading. None where the system keeps no such record."""

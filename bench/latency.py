@@ -130,8 +130,8 @@ def _time_midspan(editor: Editor, hole: TypingHole) -> Timed:
             editor.type(step.typed)
         # Invoked, because an automatic request may save time by staying silent.
         reply = editor.wait(editor.request(Trigger.INVOKED))
-        text, cost = suggestion_in(reply), editor.last_cost()
         editor.check_health()
+        text, cost = suggestion_in(reply), editor.last_cost()
         yield step.situation, Sample(1000 * (reply.received_s - started_s), text, cost)
         if step.situation is Situation.WARM:
             yield from _type_through(editor, text)

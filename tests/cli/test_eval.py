@@ -1,0 +1,76 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from midspan.cli import eval as cli_eval
+from midspan.core.completion import Completion, Trigger
+from tests.bench.rigs import LINE, write_code
+
+TEST = "def check(candidate):\n    assert candidate(2) == 4\n"
+
+
+class Knowing:
+    def __init__(self):
+        self.requests = []
+
+    def complete(self, request, cancel=None):
+        self.requests.append(request)
+        typed = request.prefix.rpartition("\n")[2]
+        return Completion(LINE[len(typed) :] if typed else "    return x + x\nmore(")
+
+
+@pytest.fixture
+def completer(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    knowing = Knowing()
+    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings: knowing)
+    return knowing
+
+
+@pytest.fixture
+def task_file(tmp_path):
+    hole = {"prompt": "def double(x):\n", "suffix": "", "canonical_solution": "    return x * 2\n"}
+    tasks = [
+        {"task_id": "tested", "test": TEST, "entry_point": "double", **hole},
+        {"task_id": "untested", "language": "[red]", **hole},
+        {"task_id": "last", **hole},
+    ]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    return tmp_path / "tasks.jsonl"
+
+
+def run(*arguments):
+    result = CliRunner().invoke(cli_eval.command, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_a_file_is_asked_as_an_editor_would(completer, task_file):
+    report = json.loads(run(task_file, "--json", "--limit", 2))
+    assert [outcome["passed"] for outcome in report["outcomes"]] == [True, None]
+    assert report["overall"]["pass_at_1"]["value"] == 1
+    assert report["overall"]["exact_match"]["value"] == 0
+    assert list(report["languages"]) == ["[red]", "python"]
+    assert {(each.suffix, each.trigger) for each in completer.requests} == {("\n", Trigger.INVOKED)}
+
+
+def test_the_table_shows_names_as_they_are(completer, task_file):
+    table = run(task_file)
+    assert "[red]" in table
+    assert "100.0% (21-100)" in table
+
+
+def test_a_folder_is_sampled(completer, tmp_path):
+    report = json.loads(run(write_code(tmp_path / "code"), "--limit", 5, "--json", "--automatic"))
+    assert (report["overall"]["tasks"], report["overall"]["exact_match"]["value"]) == (5, 1)
+    assert {request.trigger for request in completer.requests} == {Trigger.AUTOMATIC}
+
+
+@pytest.mark.parametrize(("flags", "asked"), [([], 2), (["--no-cache"], 3), (["--fresh"], 3)])
+def test_only_the_same_settings_resume(completer, task_file, flags, asked):
+    run(task_file, "--limit", 2)
+    completer.requests.clear()
+    run(task_file, *flags)
+    assert len(completer.requests) == asked
