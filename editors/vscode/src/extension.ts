@@ -3,8 +3,8 @@ import { followCursor, reportFocus } from "./cursor";
 import { Environment } from "./install";
 import { Launcher } from "./launcher";
 import { Server } from "./server";
-import { changesCommand, isEnabled, serverSettings, setEnabled } from "./settings";
-import { StatusBar } from "./status";
+import { isEnabled, serverSettings, setEnabled } from "./settings";
+import { isLoading, StatusBar } from "./status";
 import { Suggestions } from "./suggestions";
 
 // A read-only page of its own scheme, so that the prompt is never sent back as an open file.
@@ -18,7 +18,7 @@ export function activate(context: vscode.ExtensionContext): void {
     middleware: { provideInlineCompletionItems: suggestions.provide },
     onRunning: () => reportFocus(server),
     onStatus: (status) => {
-      const becameReady = status.state === "ready" && statusBar.current.state !== "ready";
+      const becameReady = status.state === "ready" && isLoading(statusBar.current);
       statusBar.show(status);
       if (becameReady) {
         void suggestions.retry();
@@ -60,14 +60,14 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.workspace.registerTextDocumentContentProvider(PROMPT_PAGE.scheme, {
       onDidChange: promptChanged.event,
       provideTextDocumentContent: async () =>
-        (await server.request<{ text: string }>("midspan/lastPrompt")).text,
+        (await server.request<{ text: string }>("midspan/lastPrompt")).text ||
+        "There is no prompt yet.",
     }),
     vscode.workspace.onDidChangeConfiguration((event) => {
-      if (changesCommand(event)) {
-        void launcher.restart();
-      } else if (event.affectsConfiguration("midspan")) {
+      if (event.affectsConfiguration("midspan")) {
         const settings = { midspan: serverSettings() };
         server.notify("workspace/didChangeConfiguration", { settings });
+        launcher.restartIfCommandChanged();
       }
     }),
   );

@@ -2,12 +2,13 @@ import * as vscode from "vscode";
 import { askForSource, type Environment } from "./install";
 import { type Command, findProgram, run, withProgress } from "./programs";
 import type { Server } from "./server";
-import { configuredCommand, setConfiguredCommand } from "./settings";
+import { commandFingerprint, configuredCommand, setConfiguredCommand } from "./settings";
 import type { StatusBar } from "./status";
 
 /** Finds or installs the `midspan` program, and starts it. */
 export class Launcher {
   private lastRestart = Promise.resolve();
+  private lastCommand = commandFingerprint();
 
   constructor(
     private readonly server: Server,
@@ -29,6 +30,13 @@ export class Launcher {
       }
     });
     return this.lastRestart;
+  }
+
+  restartIfCommandChanged(): void {
+    if (this.lastCommand !== commandFingerprint()) {
+      this.lastCommand = commandFingerprint();
+      void this.restart();
+    }
   }
 
   async install(): Promise<void> {

@@ -1,4 +1,5 @@
 import { homedir } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as vscode from "vscode";
 import {
   CloseAction,
@@ -13,6 +14,7 @@ import type { Status } from "./status";
 
 const SCHEMES = ["file", "untitled", "vscode-notebook-cell"];
 const MOST_RESTARTS_IN_THREE_MINUTES = 4;
+const START_GRACE_MS = 5000;
 const KEEPS_EXITING = "The server keeps exiting. See its log, then run midspan: Restart Server.";
 
 export function isServed(document: vscode.TextDocument): boolean {
@@ -25,9 +27,17 @@ interface Listeners {
   onRunning(): void;
 }
 
+/** Logs failures and no more. The library would raise three notifications for each crash. */
+class QuietClient extends LanguageClient {
+  override error(message: string, data?: unknown): void {
+    super.error(message, data, false);
+  }
+}
+
 /** The language server's process, started again when it exits. */
 export class Server {
   private client: LanguageClient | undefined;
+  private started = Promise.resolve();
 
   constructor(
     private readonly log: vscode.LogOutputChannel,
@@ -48,7 +58,7 @@ export class Server {
         return { action, handled: true };
       },
     };
-    const client: LanguageClient = new LanguageClient(
+    const client: LanguageClient = new QuietClient(
       "midspan",
       "midspan",
       { command: command.program, args: command.args, options: { cwd: homedir() } },
@@ -56,6 +66,7 @@ export class Server {
         documentSelector: SCHEMES.map((scheme) => ({ scheme })),
         initializationOptions: serverSettings,
         outputChannel: this.log,
+        initializationFailedHandler: () => false,
         errorHandler,
         middleware,
       },
@@ -78,13 +89,14 @@ export class Server {
       }
     });
     this.client = client;
-    client.start().catch((error) => this.log.error(String(error)));
+    this.started = client.start().catch((error) => this.log.error(String(error)));
   }
 
   async stop(): Promise<void> {
     const client = this.client;
     this.client = undefined;
-    // A server that is stuck or still starting cannot stop in good order; the library kills it.
+    // Only a server that has started can stop in good order. The library kills any other.
+    await Promise.race([this.started, sleep(START_GRACE_MS)]);
     await client?.dispose().catch((error) => this.log.warn(String(error)));
   }
 

@@ -34,8 +34,9 @@ export async function setConfiguredCommand(command: string[] | undefined): Promi
   await configuration().update(SERVER_COMMAND, command, vscode.ConfigurationTarget.Global);
 }
 
-export function changesCommand(event: vscode.ConfigurationChangeEvent): boolean {
-  return event.affectsConfiguration(`midspan.${SERVER_COMMAND}`);
+/** Differs whenever the command does. Change events also fire for ignored workspace values. */
+export function commandFingerprint(): string {
+  return JSON.stringify(configuration().get(SERVER_COMMAND));
 }
 
 /** Writes to the level that decides the value now. */

@@ -8,14 +8,19 @@ export interface Status {
   latencyMs?: number;
 }
 
-function iconAndLabel({ state, kind, latencyMs }: Status): [string, string] {
+export function isLoading({ state }: Status): boolean {
+  return state === "downloading" || state === "loading";
+}
+
+function iconAndLabel(status: Status): [string, string] {
+  const { state, kind, latencyMs } = status;
   if (state === "error" || kind === "Error") {
     return ["error", "error"];
   }
   if (state === "off" || kind === "Inactive") {
     return ["circle-slash", "off"];
   }
-  if (state === "downloading" || state === "loading") {
+  if (isLoading(status)) {
     return ["loading~spin", state];
   }
   const hasLatency = state === "ready" && typeof latencyMs === "number";

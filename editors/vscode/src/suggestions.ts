@@ -6,7 +6,6 @@ type Notify = (method: string, params: object) => void;
 /** The last answer. VS Code draws it; this copy serves partial accepts and their events. */
 interface Offer {
   document: vscode.TextDocument;
-  version: number;
   position: vscode.Position;
   items: vscode.InlineCompletionItem[];
 }
@@ -26,6 +25,7 @@ function onTheWire({ insertText, range, command }: vscode.InlineCompletionItem):
 export class Suggestions {
   private offer: Offer | undefined;
   private isOffering = false;
+  private isRetrying = false;
   private lastShown = "";
 
   constructor(private readonly notify: Notify) {}
@@ -39,12 +39,18 @@ export class Suggestions {
   ) => {
     const { version } = document;
     const hasOneCursor = (vscode.window.activeTextEditor?.selections.length ?? 1) === 1;
-    const answer = hasOneCursor ? await next(document, position, context, token) : [];
+    const triggerKind = this.isRetrying
+      ? vscode.InlineCompletionTriggerKind.Automatic
+      : context.triggerKind;
+    this.isRetrying = false;
+    const answer = hasOneCursor
+      ? await next(document, position, { ...context, triggerKind }, token)
+      : [];
     if (token.isCancellationRequested || document.version !== version) {
       return [];
     }
     const items = Array.isArray(answer) ? answer : (answer?.items ?? []);
-    this.remember({ document, version, position, items });
+    this.remember({ document, position, items });
     return items;
   };
 
@@ -64,19 +70,17 @@ export class Suggestions {
     );
   }
 
-  /** Asks again where the answer was empty, as it is while the model loads. */
+  /** Asks on behalf of keystrokes that came while the server started or its model loaded. */
   async retry(): Promise<void> {
     const editor = vscode.window.activeTextEditor;
-    const { document, version, position, items } = this.offer ?? {};
-    const unmoved = position && editor?.selection.active.isEqual(position);
-    if (
-      unmoved &&
-      editor?.document === document &&
-      document?.version === version &&
-      !items?.length
-    ) {
-      const automatic = { explicit: false };
-      await vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", automatic);
+    if (editor?.document.isDirty && editor.selection.isEmpty && this.fitting(editor).length === 0) {
+      // VS Code would answer an automatic trigger from its copy of the empty answer.
+      this.isRetrying = true;
+      try {
+        await vscode.commands.executeCommand("editor.action.inlineSuggest.trigger");
+      } finally {
+        this.isRetrying = false;
+      }
     }
   }
 

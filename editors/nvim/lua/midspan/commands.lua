@@ -44,7 +44,7 @@ end
 
 function SUBCOMMANDS.prompt()
   server.request("midspan/lastPrompt", vim.empty_dict(), function(result)
-    open_scratch(result.text)
+    open_scratch(result.text ~= "" and result.text or "There is no prompt yet.")
   end)
 end
 

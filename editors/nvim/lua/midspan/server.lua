@@ -204,9 +204,10 @@ function M.complete(trigger_kind, on_items)
   end
   local params = vim.lsp.util.make_position_params(0, client.offset_encoding) --[[@as table]]
   params.context = { triggerKind = trigger_kind }
+  -- Neovim holds edits back, and sends them first only if given the buffer's real number.
   local _, id = client:request("textDocument/inlineCompletion", params, function(_, result)
     on_items(result and result.items or {})
-  end, 0)
+  end, vim.api.nvim_get_current_buf())
   return function()
     if id and client.requests[id] then
       client:cancel_request(id)

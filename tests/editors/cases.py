@@ -1,0 +1,77 @@
+"""The holes that every editor must fill alike, and the scripted engine's answers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    file_name: str
+    before: str
+    """The file, with `|` at the cursor."""
+    typed: str
+    answer: str
+    saved: str
+
+    @property
+    def name(self):
+        return self.file_name.partition(".")[0]
+
+
+CASES = [
+    Case(
+        "line_end.py", "import os\n|\n", "home = ", "os.getcwd()", "import os\nhome = os.getcwd()\n"
+    ),
+    Case(
+        "mid_line.dart",
+        "send(|, { retry: 2 });\n",
+        "pay",
+        "load.body",
+        "send(payload.body, { retry: 2 });\n",
+    ),
+    Case("emoji.py", 's = "é🚀"; n = |\n', "le", 'n(s + "🌍")', 's = "é🚀"; n = len(s + "🌍")\n'),
+    Case(
+        "crlf.c",
+        "int a;\r\n|\r\n",
+        "int ",
+        "b;\nint c;",
+        "int a;\r\nint b;\r\nint c;\r\n",
+    ),
+    Case(
+        "several_lines.py",
+        "|\n",
+        "def add",
+        "(a, b):\n    total = a + b\n    return total",
+        "def add(a, b):\n    total = a + b\n    return total\n",
+    ),
+    Case(
+        "form_feed.py",
+        "a = 1  # x\fy\nb = 2\n|\n",
+        "c = ",
+        "a * b",
+        "a = 1  # x\fy\nb = 2\nc = a * b\n",
+    ),
+]
+
+SCRIPT = [
+    *({"after": case.typed, "text": case.answer} for case in CASES),
+    {"after": "ret", "text": "urn"},
+    {"after": "area = ", "text": "width * height\nprint(area)\nexit()"},
+    {"after": "# 注: ", "text": "設定を読む。次に保存する"},
+    {"after": "colour = ", "text": "red", "alternatives": ["green", "blue"]},
+    {"after": "if bad {\n", "text": "\treturn err"},
+    {"after": "print(", "text": "len(xs)"},
+    {"after": "let t = to", "text": "tal()", "delay_s": 1},
+    {"after": "TOKEN=", "text": "guess"},
+    {"after": "rate = ", "text": "tax_pct / 100"},
+    {"after": "shipping_cost", "text": " * 2"},
+]
+
+# Easy enough for any adapter.
+REAL_HOLE = Case(
+    "total.py",
+    "def total(values):\n    result = 0\n    for|\n        result += value\n    return result\n",
+    " ",
+    "value in values:",
+    "def total(values):\n    result = 0\n    for value in values:\n"
+    "        result += value\n    return result\n",
+)

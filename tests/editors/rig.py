@@ -1,0 +1,87 @@
+"""What the tests of both editors share: tools, private folders, the server and patient waiting."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from huggingface_hub.constants import HF_HOME
+
+REPOSITORY = Path(__file__).parents[2]
+TOOLS = Path(os.environ.get("MIDSPAN_TEST_TOOLS") or Path.home() / ".cache/midspan-test-tools")
+REAL_SERVER = [shutil.which("midspan", path=Path(sys.executable).parent), "lsp"]
+
+# Generous, since these only bound how long a failure takes.
+PATIENCE_S = 60
+MODEL_PATIENCE_S = 600
+
+
+def missing(what):
+    message = f"{what} is not installed; editors/install-test-tools installs it"
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(message, pytrace=False)
+    pytest.skip(message)
+
+
+def private_environment(folder):
+    """Keeps an editor and its server away from the user's files, all but the downloaded models."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MIDSPAN_", "NVIM", "VIM", "VSCODE_"))
+    }
+    kinds = ("CONFIG", "DATA", "STATE", "CACHE")
+    private = {f"XDG_{kind}_HOME": str(folder / kind.lower()) for kind in kinds}
+    return inherited | private | {"HF_HOME": HF_HOME, "MIDSPAN_BATTERY_SAVER": "false"}
+
+
+def wait_for(read, wanted=bool, patience_s=PATIENCE_S):
+    """Poll `read` until it gives `wanted`, which is a value or a predicate."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        value = read()
+        if wanted(value) if callable(wanted) else value == wanted:
+            return value
+        assert time.monotonic() < deadline, f"wanted {wanted!r}, but it stayed {value!r}"
+        time.sleep(0.03)
+
+
+class ScriptedServer:
+    """The real server on a scripted engine, with a tap on its wire."""
+
+    def __init__(self, folder, script):
+        script_file = folder / "script.json"
+        script_file.write_text(json.dumps(script), encoding="utf-8")
+        self.log = folder / "wire.jsonl"
+        self.log.touch()
+        self.command = [
+            *(sys.executable, str(Path(__file__).with_name("wiretap.py")), str(self.log)),
+            *(sys.executable, str(REPOSITORY / "tests/lsp/scripted_server.py"), str(script_file)),
+        ]
+        self.skipped = 0
+
+    def _all_messages(self):
+        return [json.loads(line) for line in self.log.read_bytes().split(b"\n")[:-1]]
+
+    def forget(self):
+        self.skipped = len(self._all_messages())
+
+    def messages(self):
+        return self._all_messages()[self.skipped :]
+
+    def params_of(self, method):
+        return [each.get("params") for each in self.messages() if each.get("method") == method]
+
+    def has_answered(self):
+        """Whether the newest request for a suggestion has had its reply."""
+        messages = self.messages()
+        asked = [m["id"] for m in messages if m.get("method") == "textDocument/inlineCompletion"]
+        return bool(asked) and asked[-1] in [m["id"] for m in messages if "method" not in m]
+
+    def process(self):
+        starts = [each for each in self._all_messages() if each.get("method") == "wiretap/started"]
+        return psutil.Process(starts[-1]["params"]["pid"])

@@ -1,0 +1,274 @@
+"""The extension in one session of real VS Code, with the editor's default settings.
+
+Each test leaves a screenshot in pytest's temporary folder, under `vscode0/screenshots`.
+"""
+
+import json
+import re
+import sys
+import zipfile
+
+import pytest
+
+from tests.editors.cases import CASES, REAL_HOLE, SCRIPT
+from tests.editors.rig import MODEL_PATIENCE_S, REAL_SERVER, ScriptedServer, wait_for
+from tests.editors.vscode import vscode, write_json
+
+pytestmark = pytest.mark.editor
+
+AREA = "area = width * height\nprint(area)\nexit()"
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vscode")
+    server = ScriptedServer(folder, SCRIPT)
+    with vscode(folder, server.command) as editor:
+        yield editor, server
+
+
+@pytest.fixture
+def server(session):
+    return session[1]
+
+
+@pytest.fixture
+def editor(session, request):
+    editor, server = session
+    server.forget()
+    yield editor
+    editor.screenshot(request.node.name)
+    editor.press("Escape", "Escape")
+
+
+@pytest.fixture
+def other_server(editor, server):
+    """Switches the server's command, and back afterwards."""
+    yield lambda command: editor.configure(server_command=command)
+    server.forget()
+    editor.configure(server_command=server.command)
+    wait_for(lambda: server.params_of("initialized"))
+
+
+def suggest(editor, file_name, marked_text, typed, screen):
+    editor.open(file_name, marked_text)
+    editor.type(typed)
+    wait_for(editor.screen, screen)
+
+
+def last_settings(server):
+    sent = server.params_of("workspace/didChangeConfiguration")
+    return sent[-1]["settings"]["midspan"] if sent else None
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_ghost_text_is_what_tab_saves(editor, server, case):
+    screen = case.saved.replace("\r", "").replace("\f", "␌").rstrip()
+    suggest(editor, case.file_name, case.before, case.typed, screen)
+    assert editor.has_ghost()
+    editor.screenshot(f"{case.name}_ghost")
+    editor.press("Tab")
+    editor.expect_saved(case.saved)
+    (accepted,) = wait_for(lambda: server.params_of("workspace/executeCommand"))
+    shown = server.params_of("textDocument/didShowCompletion")
+    assert accepted["arguments"] in [each["item"]["command"]["arguments"] for each in shown]
+    assert re.fullmatch(r"midspan: \d+ ms", editor.status())
+
+
+def test_inside_an_auto_closed_bracket(editor):
+    suggest(editor, "bracket.py", "|\n", "print(", "print(len(xs))")
+    editor.press("Tab")
+    editor.expect_saved("print(len(xs))\n")
+
+
+def test_the_suggestion_continues_the_popups_entry(editor):
+    editor.open("popup.txt", "shipping_cost\n|\n")
+    editor.type("shi")
+    editor.press("Control+Space")
+    wait_for(editor.has_popup)
+    wait_for(editor.screen, "shipping_cost\nshipping_cost * 2")
+    editor.press("Tab")
+    wait_for(editor.has_popup, False)
+    wait_for(editor.has_ghost)
+    editor.press("Tab")
+    editor.expect_saved("shipping_cost\nshipping_cost * 2\n")
+
+
+def test_tab_accepts_a_suggestion_that_starts_with_a_tab(editor):
+    editor.open("indent.go", "if bad {\n|\n}\n")
+    editor.press("Alt+\\")
+    wait_for(editor.has_ghost)
+    editor.press("Tab")
+    editor.expect_saved("if bad {\n\treturn err\n}\n")
+
+
+def test_a_quick_accept_leaves_no_letter(editor):
+    suggest(editor, "quick.txt", "|\n", "ret", "return")
+    editor.press("u", "Tab")
+    editor.expect_saved("return\n")
+
+
+def test_a_late_answer_never_eats_typed_text(editor, server):
+    editor.open("late.txt", "|\n")
+    editor.type("let t = to")
+    editor.page.wait_for_timeout(300)
+    server.forget()
+    editor.type("p")
+    wait_for(server.has_answered)
+    assert editor.screen() == "let t = top"
+
+
+def test_accepting_by_word_and_line(editor, server):
+    suggest(editor, "parts.py", "|\n", "area = ", AREA)
+    for key, saved in [
+        ("Control+ArrowRight", "area = width\n"),
+        ("Control+ArrowDown", "area = width * height\n\n"),
+    ]:
+        editor.press(key)
+        editor.expect_saved(saved)
+        wait_for(editor.screen, AREA)
+    partial = server.params_of("textDocument/didPartiallyAcceptCompletion")
+    taken = [each["item"]["insertText"][: each["acceptedLength"]] for each in partial]
+    assert taken[0] == "width"
+    assert taken[1].endswith("* height\n")
+
+
+def test_a_japanese_word_is_short(editor):
+    suggest(editor, "japanese.py", "# 注:|\n", " ", "# 注: 設定を読む。次に保存する")
+    for saved in ("# 注: 設定\n", "# 注: 設定を\n"):
+        editor.press("Control+ArrowRight")
+        editor.expect_saved(saved)
+        wait_for(editor.has_ghost)
+
+
+def test_an_untitled_file(editor):
+    editor.press("Control+Alt+n")
+    editor.page.locator(".monaco-editor.focused[data-uri^=untitled]").wait_for()
+    editor.type("area = ")
+
+    # VS Code sets up a new editor's inline suggestions only once it is idle.
+    def retype_and_read():
+        editor.press("Backspace", "Space")
+        editor.page.wait_for_timeout(1000)
+        return editor.screen()
+
+    wait_for(retype_and_read, AREA)
+
+
+def test_a_notebook_cell_sees_the_cells_above(editor):
+    cells = [
+        {"cell_type": "code", "metadata": {}, "outputs": [], "source": [source]}
+        for source in ("tax_pct = 19", "rate =")
+    ]
+    metadata = {"language_info": {"name": "python"}}
+    path = editor.workspace / "tax.ipynb"
+    write_json(path, {"nbformat": 4, "nbformat_minor": 2, "metadata": metadata, "cells": cells})
+    editor.pick(str(path), path.name)
+    editor.page.locator(".cell-editor-part .view-line", has_text="rate").click()
+    editor.press("End", "Space")
+    wait_for(editor.screen, "rate = tax_pct / 100")
+    editor.run("midspan: Show Last Prompt")
+    wait_for(editor.screen, lambda text: re.fullmatch(r"tax_pct = 19\s+rate = <\|cursor\|>", text))
+
+
+def test_a_secret_file_is_off_and_says_why(editor):
+    editor.open(".env", "|\n")
+    editor.type("TOKEN=")
+    wait_for(editor.status, "midspan: off")
+    editor.run("midspan: Why Was There No Suggestion?")
+    editor.notification("secret")
+    assert editor.screen() == "TOKEN="
+
+
+def test_toggle(editor, server):
+    editor.open("toggle.txt", "|\n")
+    editor.run("midspan: Turn On or Off")
+    wait_for(editor.status, "midspan: off")
+    assert last_settings(server) == {"enabled": False}
+    editor.run("midspan: Turn On or Off")
+    wait_for(lambda: last_settings(server), {"enabled": True})
+    editor.type("area = ")
+    wait_for(editor.screen, AREA)
+
+
+def test_a_workspace_may_tune_but_not_name_a_program_or_expose_files(editor, server):
+    editor.configure(server_command=server.command, exclude=["mine"])
+    wait_for(lambda: last_settings(server), lambda sent: sent and "exclude" in sent)
+    theirs = {"server_command": ["false"], "model": "x/y", "exclude": ["theirs"], "debounce_ms": 1}
+    settings_file = editor.workspace / ".vscode/settings.json"
+    write_json(settings_file, {f"midspan.{name}": value for name, value in theirs.items()})
+    wait_for(lambda: last_settings(server), lambda sent: "debounce_ms" in sent)
+    sent = last_settings(server)
+    assert (sent["exclude"], "model" in sent) == (["theirs", "mine"], False)
+    assert server.params_of("shutdown") == []
+    settings_file.unlink()
+
+
+def test_a_killed_server_comes_back_and_restart_ends_the_old_one(editor, server):
+    server.process().kill()
+    wait_for(lambda: server.params_of("initialized"))
+    old = server.process()
+    editor.run("midspan: Restart Server")
+    wait_for(lambda: len(server.params_of("initialized")), 2)
+    wait_for(old.is_running, False)
+    suggest(editor, "restarted.txt", "|\n", "area = ", AREA)
+
+
+def test_a_server_that_keeps_exiting_is_given_up(editor, other_server, tmp_path):
+    starts = tmp_path / "starts"
+    other_server([sys.executable, "-c", f"open({str(starts)!r}, 'a').write('x'); exit(3)"])
+    editor.notification("keeps exiting")
+    assert (editor.status(), starts.read_text()) == ("midspan: error", "xxxxx")
+
+
+def write_wheel(folder, server_command):
+    """A wheel with no dependencies, whose `midspan lsp` is `server_command`."""
+    program = f"""
+import os, sys
+def main():
+    if sys.argv[1:] == ["lsp"]:
+        os.execv({server_command[0]!r}, {json.dumps(server_command)})
+    print("ran", *sys.argv[1:])
+"""
+    info = {
+        "METADATA": "Metadata-Version: 2.1\nName: midspan\nVersion: 0\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": "[console_scripts]\nmidspan = stand_in:main\n",
+        "RECORD": "",
+    }
+    path = folder / "midspan-0-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("stand_in.py", program)
+        for name, text in info.items():
+            wheel.writestr(f"midspan-0.dist-info/{name}", text)
+    return path
+
+
+def test_a_missing_server_is_installed_but_never_by_name(editor, server, other_server, tmp_path):
+    editor.run("Notifications: Clear All Notifications")
+    other_server([])
+    editor.notification("was not found").get_by_role("button", name="Install").click()
+    source = editor.page.locator(".quick-input-box input")
+    source.fill("midspan")
+    editor.page.get_by_text("midspan is not on PyPI").first.wait_for()
+    source.fill(str(write_wheel(tmp_path, server.command)))
+    editor.press("Enter")
+    wait_for(lambda: server.params_of("initialized"), patience_s=240)
+    suggest(editor, "installed.txt", "|\n", "area = ", AREA)
+    editor.run("midspan: Run Doctor")
+    editor.page.locator(".panel .view-line", has_text=re.compile(r"ran\sdoctor")).wait_for()
+    editor.run("View: Toggle Panel Visibility")
+
+
+@pytest.mark.weights
+def test_real_weights(editor, server, other_server):
+    scripted = server.process()
+    other_server(REAL_SERVER)
+    wait_for(scripted.is_running, False)
+    editor.run("Notifications: Clear All Notifications")
+    editor.open(REAL_HOLE.file_name, REAL_HOLE.before)
+    editor.type(REAL_HOLE.typed)
+    wait_for(editor.screen, REAL_HOLE.saved.rstrip(), MODEL_PATIENCE_S)
+    editor.screenshot("real_ghost")
+    editor.press("Tab")
+    editor.expect_saved(REAL_HOLE.saved)
