@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, String
+from pygments.token import Comment, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 from midspan.bench.tasks import Task, with_lf
@@ -89,9 +89,9 @@ def _lines_of_code(text: str, language: str) -> set[int]:
     index = 0
     for _, kind, token in lexer.get_tokens_unprocessed(text + "\n"):
         # Pygments files C's directives and Rust's attributes under comments.
-        is_comment = kind in Comment and kind not in (Comment.Preproc, Comment.PreprocFile)
-        newlines = token.count("\n")
-        if token.strip() and not is_comment and kind not in String.Doc and kind is not String.Affix:
+        is_directive = kind in (Comment.Preproc, Comment.PreprocFile)
+        is_prose = is_token_subtype(kind, Comment) or kind in (String.Doc, String.Affix)
+        if token.strip() and (is_directive or not is_prose):
             indices.update(range(index, index + token.rstrip().count("\n") + 1))
-        index += newlines
+        index += token.count("\n")
     return indices

@@ -96,7 +96,7 @@ def time_requests(
         results |= {"typing": asdict(typing)} if typing else {}
         click.echo(json.dumps({"version": REPORT_VERSION, "setup": setup, **results}, indent=2))
         return
-    click.echo(f"{engine['model']} on {machine}; {len(chosen) - 1} holes")
+    click.echo(f"{engine['model']} on {machine}; holes: {len(chosen) - 1}")
     for name in latencies:
         _print_latency(name, latencies)
     if typing:

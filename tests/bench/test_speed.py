@@ -1,5 +1,7 @@
 import dataclasses
 import sys
+from time import perf_counter
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,6 +19,11 @@ from tests.bench.rigs import knowing_rules, llama_stand_in, scripted_server, wri
 @pytest.fixture
 def holes(tmp_path):
     return choose_holes(write_code(tmp_path / "code"), count=10)
+
+
+def answered(pending):
+    pending.reply.result(60)
+    return pending
 
 
 def test_holes_are_far_apart_and_rebuild_their_file(tmp_path, holes):
@@ -61,13 +68,18 @@ def test_a_broken_engine_is_not_reported_as_fast(tmp_path, monkeypatch, holes, r
     ids=["right", "wrong", "silent"],
 )
 def test_replay_counts_useful_suggestions(tmp_path, monkeypatch, holes, rules, in_time, right):
-    monkeypatch.setattr(replay, "PAUSE_S", 0)
-    monkeypatch.setattr(replay, "KEYS_PER_S", 2)
     command, _ = scripted_server(tmp_path, monkeypatch, rules)
     with start_editor(command, {}) as editor:
-        report = replay.replay_typing(editor, holes, max_keys=2)
+        # A key lasts for as long as its answer takes, so the machine's speed plays no part.
+        request = editor.request
+        monkeypatch.setattr(editor, "request", lambda trigger: answered(request(trigger)))
+        monkeypatch.setattr(replay, "KEYS_PER_S", 0.001)
+        monkeypatch.setattr(
+            replay, "time", SimpleNamespace(perf_counter=perf_counter, sleep=lambda _: None)
+        )
+        report = replay.replay_typing(editor, holes, max_keys=6)
     assert (report.keys, report.in_time.value, report.in_time_and_right.value) == (
-        2,
+        6,
         in_time,
         right,
     )
