@@ -8,34 +8,28 @@ import sys
 
 import click
 
-from midspan.core.completion import Completer, Progress
+from midspan.cli.completers import build_completer, engine_options
 from midspan.core.settings import Settings
 from midspan.lsp.stdio import claim_standard_streams
 
 
 @click.command()
-@click.option("--model", help="A preset, hub id, folder or preset file. Overrides all settings.")
+@engine_options
 @click.option("--print-schema", is_flag=True, help="Print the settings' JSON schema and exit.")
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # Many editors pass it.
-def command(model: str | None, print_schema: bool) -> None:
+def command(print_schema: bool, **flags: object) -> None:
     """Run the language server on standard input and output."""
     if print_schema:
         click.echo(json.dumps(Settings.model_json_schema(), indent=2))
         return
     if sys.stdin.isatty():
         click.echo("Waiting for an editor to speak LSP. To try midspan: midspan demo", err=True)
+    # Before the heavy imports, in case any of them prints.
     streams = claim_standard_streams()
 
     from midspan.lsp.server import serve
 
-    serve(streams, build_completer, {"model": model}, release_memory)
-
-
-def build_completer(settings: Settings, progress: Progress) -> Completer:
-    # This imports torch, which takes seconds: only now, and on the engine's thread.
-    from midspan.cli import completers
-
-    return completers.build_completer(settings, progress)
+    serve(streams, build_completer, flags, release_memory)
 
 
 def release_memory() -> None:

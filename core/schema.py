@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 
 def _refuse_bool(value: object) -> object:
@@ -11,7 +11,7 @@ def _refuse_bool(value: object) -> object:
     return value
 
 
-Name = Annotated[str, Field(min_length=1), AfterValidator(str.strip)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 NotBool = BeforeValidator(_refuse_bool)
 DebounceMs = Annotated[int, Field(ge=0, le=5000), NotBool]
 ContextTokens = Annotated[int, Field(ge=0, le=8192), NotBool]

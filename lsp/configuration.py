@@ -33,9 +33,13 @@ class Configuration:
         holders = (root for root in self.roots if path.is_relative_to(root))
         return max(holders, key=lambda root: len(root.parts), default=None)
 
-    def for_server(self) -> Settings:
+    @property
+    def main_root(self) -> PurePath | None:
         """There is one model for all roots. It follows the first."""
-        return self.for_root(self.roots[0] if self.roots else None)
+        return self.roots[0] if self.roots else None
+
+    def for_server(self) -> Settings:
+        return self.for_root(self.main_root)
 
     def for_root(self, root: PurePath | None) -> Settings:
         old = self._loaded.get(root)
@@ -45,7 +49,7 @@ class Configuration:
         files = [str(user_config_path()), *([str(folder / WORKSPACE_FILE)] if folder else [])]
         sources = self._sources(files)
         settings, problems = load_settings(folder, self.from_editor, self._flags)
-        known = self.problems()
+        known = {problem for each in self._loaded.values() for problem in each.problems}
         self._loaded[root] = _Loaded(settings, problems, files, sources)
         self.revision += old is not None and old.settings != settings
         if new := [problem for problem in problems if problem not in known]:
@@ -53,9 +57,9 @@ class Configuration:
             self._on_problem("\n".join(new[:5]) + more)
         return settings
 
-    def problems(self) -> list[str]:
-        in_use = (each for root, each in self._loaded.items() if root in (None, *self.roots))
-        return [problem for each in in_use for problem in each.problems]
+    def first_problem(self, root: PurePath | None) -> str:
+        """As of the last `for_root(root)`."""
+        return next(iter(self._loaded[root].problems), "")
 
     def _sources(self, files: list[str]) -> object:
         return [stamp_of(file) for file in files], self.from_editor

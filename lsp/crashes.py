@@ -28,6 +28,7 @@ class CrashRecord:
     def __init__(self) -> None:
         self._folder = platformdirs.user_state_path("midspan", appauthor=False) / "crashes-v1"
         self._file: TextIO | None = None
+        self._exit_at = 0.0
 
     def choose(self, wanted: Settings) -> Settings:
         """`wanted`, or the same on the CPU if that keeps crashing. Later crashes count for it."""
@@ -47,15 +48,21 @@ class CrashRecord:
             print(reason, file=self._file or sys.stderr, flush=True)
             faulthandler.dump_traceback(self._file or sys.stderr)
 
-    def exit_unless_renewed(self, within_s: float | None) -> None:
-        """The last resort, for a call that hangs holding the GIL. None calls it off."""
-        if within_s is None:
-            faulthandler.cancel_dump_traceback_later()
-        else:
+    def exit_unless_renewed(self, within_s: float) -> None:
+        """The last resort, for a call that hangs holding the GIL."""
+        exit_at = time.monotonic() + within_s
+        # Each renewal starts a thread, which is too slow for every keystroke.
+        if abs(exit_at - self._exit_at) > 1:
+            self._exit_at = exit_at
             faulthandler.dump_traceback_later(within_s, exit=True, file=self._file or sys.stderr)
+
+    def call_off_exit(self) -> None:
+        self._exit_at = 0.0
+        faulthandler.cancel_dump_traceback_later()
 
     def close(self) -> None:
         """This process did not crash."""
+        self.call_off_exit()
         if self._file is not None:
             faulthandler.disable()
             self._file.close()

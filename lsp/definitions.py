@@ -1,29 +1,10 @@
 """What a file defines, found with tree-sitter."""
 
-import importlib
 from collections.abc import Iterator
-from functools import cache
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-# Language: (grammar package, its function). Languages that share a package can share names.
-GRAMMARS = {
-    "c": ("c", "language"),
-    "cpp": ("cpp", "language"),
-    "csharp": ("c_sharp", "language"),
-    "go": ("go", "language"),
-    "java": ("java", "language"),
-    "javascript": ("javascript", "language"),
-    "javascriptreact": ("javascript", "language"),
-    "lua": ("lua", "language"),
-    "php": ("php", "language_php"),
-    "python": ("python", "language"),
-    "ruby": ("ruby", "language"),
-    "rust": ("rust", "language"),
-    "shellscript": ("bash", "language"),
-    "typescript": ("typescript", "language_typescript"),
-    "typescriptreact": ("typescript", "language_tsx"),
-}
+from midspan.core.grammars import GRAMMARS, parse
 
 DEFINING_ENDS = ("_definition", "_declaration", "_declarator", "_item", "_spec", "_def")
 DEFINING_TYPES = frozenset(
@@ -43,19 +24,13 @@ def definitions(text: str, language: str) -> dict[str, str]:
         return {}
     source = text.encode()
     found: dict[str, str] = {}
-    for node in _defining_nodes(Parser(_grammar(language)).parse(source).root_node, MAX_DEPTH):
+    for node in _defining_nodes(parse(source, language), MAX_DEPTH):
         name = _name_of(node)
         if name and name not in found:
             start = max(source.rfind(b"\n", 0, node.start_byte) + 1, node.start_byte - 100)
             code = source[start : min(node.end_byte, start + MAX_CHARS)].decode(errors="ignore")
             found[name] = "\n".join(code.split("\n")[:MAX_LINES]).rstrip()
     return found
-
-
-@cache
-def _grammar(language: str) -> Language:
-    package, function = GRAMMARS[language]
-    return Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)())
 
 
 def _defining_nodes(parent: Node, depth: int) -> Iterator[Node]:

@@ -13,10 +13,11 @@ from pathlib import Path, PurePath
 from midspan.core.completion import Snippet
 from midspan.core.config_files import read_config_text
 from midspan.core.errors import MidspanError
+from midspan.core.grammars import GRAMMARS
 from midspan.core.languages import language_of
 from midspan.core.schema import Settings
 from midspan.lsp.configuration import Configuration
-from midspan.lsp.definitions import GRAMMARS, definitions
+from midspan.lsp.definitions import definitions
 from midspan.lsp.logs import log_failure
 from midspan.lsp.paths import on_this_system
 from midspan.lsp.place import Place

@@ -34,6 +34,8 @@ class _Entry:
     place: Place
     trigger: Trigger
     answer: Answer
+    first_keys: str
+    """What typing through a suggestion can start with. In a CRLF file, a line break is CR first."""
 
 
 class Memory:
@@ -41,7 +43,8 @@ class Memory:
         self._entries: deque[_Entry] = deque(maxlen=MAX_ANSWERS)
 
     def remember(self, place: Place, trigger: Trigger, answer: Answer) -> None:
-        self._entries.appendleft(_Entry(place, trigger, answer))
+        first_keys = "".join(each.text[0] for each in answer.suggestions).replace("\n", "\r\n")
+        self._entries.appendleft(_Entry(place, trigger, answer, first_keys))
 
     def forget(self, document: str) -> None:
         kept = (entry for entry in self._entries if entry.place.document != document)
@@ -52,6 +55,8 @@ class Memory:
         guess, so neither an automatic answer nor silence will do for an invoked request."""
         silence = None
         for entry in self._entries:
+            if not _may_fit(entry, place):
+                continue
             if trigger is Trigger.INVOKED and entry.trigger is not Trigger.INVOKED:
                 continue
             if suggestions := _still_fitting(entry, place):
@@ -61,12 +66,15 @@ class Memory:
         return None if trigger is Trigger.INVOKED else silence
 
 
-def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
-    suggestions = entry.answer.suggestions
-    # This check spares most entries the comparing of windows. A CRLF document doubles line ends.
+def _may_fit(entry: _Entry, place: Place) -> bool:
+    """A look at one character, which spares most entries the comparing of whole windows."""
     distance = place.offset - entry.place.offset
-    if not any(0 <= distance < 2 * len(each.text) for each in suggestions):
-        return ()
+    return distance == 0 or (
+        0 < distance <= len(place.prefix) and place.prefix[-distance] in entry.first_keys
+    )
+
+
+def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
     typed = place.typed_since(entry.place)
     if typed is None:
         return ()
@@ -76,7 +84,7 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
         return ()
     rests = (
         Suggestion(each.id, each.text[len(typed) : len(each.text) - len(closers)])
-        for each in suggestions
+        for each in entry.answer.suggestions
         if each.text.startswith(typed) and each.text.endswith(closers)
     )
     return tuple(rest for rest in rests if rest.text.strip() or (rest.text and not typed))

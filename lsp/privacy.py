@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -65,7 +66,7 @@ class IgnoreRules:
 
 def compile_patterns(lines: Iterable[str]) -> GitIgnoreSpec:
     """As git does, skip a line that is no valid pattern."""
-    patterns = []
+    patterns: list[Any] = []
     for line in lines:
         try:
             patterns += GitIgnoreSpec.from_lines([line]).patterns

@@ -59,7 +59,8 @@ class Protocol(LanguageServerProtocol):
 
     async def finish_replies(self, timeout_s: float) -> None:
         """Give handlers that are about to finish the time to send their replies."""
-        running = [task for task in self._request_futures.values() if asyncio.isfuture(task)]
+        futures: list[Any] = list(self._request_futures.values())
+        running = [future for future in futures if isinstance(future, asyncio.Task)]
         if running:
             await asyncio.wait(running, timeout=timeout_s)
         await asyncio.sleep(0)
@@ -102,7 +103,7 @@ class Protocol(LanguageServerProtocol):
             self._handle_response(message_id, None, refusal if message.get("error") else None)
 
     def _structure(self, method: str, params: object) -> Any:
-        params_type = types.METHOD_TO_TYPES.get(method, (None, None, None))[2]
+        params_type: Any = types.METHOD_TO_TYPES.get(method, (None, None, None))[2]
         if params_type is None or method in UNTYPED_METHODS:
             return params if isinstance(params, dict) else {}
         try:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from lsprotocol import types
@@ -89,7 +90,8 @@ class Session:
         """Take up changed settings and ignore files. Returns what `focus` does."""
         server_settings = self.configuration.for_server()
         file = self.workspace.files.get(self._current)
-        settings, off_reason = self._verdict(file, server_settings)
+        root = self.configuration.root_of(file.path) if file else self.configuration.main_root
+        settings, off_reason = self._verdict(file, root)
         self._gatherer.check_sources()
         if server_settings is not self.settings:
             self.settings = server_settings
@@ -100,10 +102,10 @@ class Session:
             self._revisions = revisions
             self.suggester.reset("The settings or the ignore rules have changed")
             self._gatherer.reset()
-            roots = self.configuration.roots or [None]
-            if not any(self.configuration.for_root(root).enabled for root in roots):
+            by_root = map(self.configuration.for_root, self.configuration.roots)
+            if not any(each.enabled for each in (server_settings, *by_root)):
                 self._worker.unload("The model loads when it is next needed")
-        problem = next(iter(self.configuration.problems()), "")
+        problem = self.configuration.first_problem(root)
         self._status.update(off_reason=off_reason, settings_warning=problem)
         return settings, off_reason
 
@@ -125,9 +127,10 @@ class Session:
         return self.last_answer.reason or "The last request got a suggestion"
 
     def last_prompt(self) -> str:
-        if place := self.suggester.last_asked:
+        place = self.suggester.last_asked
+        if place and (file := self.workspace.files.get(place.document)):
             # Finds any ignore rule made since, which makes `refresh` forget the prompt.
-            self._verdict(self.workspace.files.get(place.document), self.settings)
+            self._verdict(file, self.configuration.root_of(file.path))
         self.refresh()
         place = self.suggester.last_asked
         if place is None:
@@ -136,11 +139,10 @@ class Session:
         heading = "<|this file|>\n" if others else ""
         return f"{others}{heading}{place.prefix}<|cursor|>{place.suffix}"
 
-    def _verdict(self, file: OpenFile | None, server_settings: Settings) -> tuple[Settings, str]:
-        if file is None:
-            return server_settings, "" if server_settings.enabled else SWITCHED_OFF
-        root = self.configuration.root_of(file.path)
+    def _verdict(self, file: OpenFile | None, root: PurePath | None) -> tuple[Settings, str]:
         general = self.configuration.for_root(root)
+        if file is None:
+            return general, "" if general.enabled else SWITCHED_OFF
         settings = general.for_language(file.language)
         if file.is_secret:
             return settings, f"{file.path.name} is a secret file, so midspan does not read it"

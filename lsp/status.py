@@ -12,6 +12,8 @@ from pygls.lsp.server import LanguageServer
 
 from midspan.lsp.logs import log
 
+MAX_ALERT_CHARS = 2000
+
 
 class State(StrEnum):
     IDLE = "idle"
@@ -62,7 +64,9 @@ class Status:
     def alert(self, message: str, kind: types.MessageType = types.MessageType.Warning) -> None:
         """For what the user must mend: it shows in every editor, with or without a plugin."""
         log.warning("%s", message)
-        params = types.ShowMessageParams(type=kind, message=f"midspan: {message}")
+        # It may quote a workspace's file, and VS Code turns `[text](command:...)` into a link.
+        text = message[:MAX_ALERT_CHARS].replace("](", "] (")
+        params = types.ShowMessageParams(type=kind, message=f"midspan: {text}")
         self._server.window_show_message(params)
 
     async def _show_progress(self) -> None:

@@ -190,7 +190,11 @@ class Worker:
                 self._on_fatal(f"The engine has been stuck for {limit_s + grace_s:g} s")
             return await future
         finally:
-            self.crashes.exit_unless_renewed(None)
+            self._loop.call_later(1, self._call_off_exit_if_idle)
+
+    def _call_off_exit_if_idle(self) -> None:
+        if not self.is_in_use:
+            self.crashes.call_off_exit()
 
     def _show_progress(self, message: str, fraction: float | None) -> None:
         self._progress_reports += 1

@@ -16,6 +16,7 @@ SCRIPT = [
     {"after": "if ready:\n    ", "text": "launch()"},
     {"after": "rows.append", "text": "(row)"},
     {"after": "print(tax", "text": "_pct)"},
+    {"after": "try:", "text": "\n    run()"},
     {"after": "unsure", "reason": "Not confident enough"},
     {"after": "boom", "raises": "KeyError: canary-17"},
 ]
@@ -80,6 +81,13 @@ def test_typing_through_a_line_break_in_a_crlf_file(editor):
     assert buffer.ghost() == "a, b):\n    return a + b"
     buffer.type("a, b):\r\n    ret")
     assert buffer.ghost() == "urn a + b"
+
+
+def test_a_suggestion_that_starts_with_a_line_break_survives_enter_in_a_crlf_file(editor):
+    buffer = editor.open("a.py", "try:|\r\n")
+    buffer.items()
+    buffer.type("\r\n    ")
+    assert buffer.ghost() == "run()"
 
 
 def test_a_changed_suffix_gets_a_new_answer(editor):

@@ -1,0 +1,186 @@
+"""Starting, loading, unloading, crashing and exiting."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from midspan.lsp.server import WATCHDOG_EXIT_CODE
+from tests.lsp.editor import INVOKED, eventually
+
+ANSWER = {"after": "ret", "text": "urn"}
+MIDSPAN_LSP = [sys.executable, "-c", "from midspan.cli.main import main; main()", "lsp"]
+
+
+def test_the_real_command_answers_initialize_without_torch_and_exits_cleanly(launch):
+    editor = launch(command=[*MIDSPAN_LSP, "--stdio"], env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert editor.reply(editor.send("midspan/explain", {}))["error"]["code"] == -32002
+    capabilities = editor.initialize(encoding="utf-8")["capabilities"]
+    assert capabilities["positionEncoding"] == "utf-8"
+    assert "inlineCompletionProvider" in capabilities
+    assert "completionProvider" not in capabilities
+    assert editor.call("shutdown") is None
+    assert editor.reply(editor.send("midspan/explain", {}))["error"]["code"] == -32600
+    editor.notify("exit", None)
+    assert editor.exit_code() == 0
+    assert "pygls" in editor.log()
+    assert "torch" not in editor.log()
+
+
+def test_the_schema_is_printed():
+    printed = subprocess.run([*MIDSPAN_LSP, "--print-schema"], capture_output=True, check=True)
+    properties = json.loads(printed.stdout)["properties"]
+    assert properties["model"]["default"] == "small"
+    assert all(each["description"] for each in properties.values())
+
+
+@pytest.mark.weights
+def test_real_weights_fill_a_hole(launch):
+    editor = launch(command=MIDSPAN_LSP)
+    editor.initialize({"verify": "off", "prefetch": False, "timeout_s": 600})
+    text = "def total(values):\n    result = 0\n    for |\n        result += value\n"
+    request = editor.open("a.py", text + "    return result\n").ask(INVOKED)
+    [reply] = eventually(lambda: editor.replies(request), patience_s=900)
+    assert [item["insertText"] for item in reply["result"]["items"]][:1] == ["value in values:"]
+
+
+def test_loading_is_lazy_shows_progress_and_keeps_only_an_invoked_request_waiting(start):
+    editor = start({"load": True, "delay_s": 2}, ANSWER)
+    assert editor.status()["state"] == "idle"
+    assert editor.calls() == []
+    buffer = editor.open("a.py", "ret|")
+    assert buffer.items() == []
+    assert editor.wait_until("downloading")["message"] == "Downloading the script (50%)"
+    assert buffer.ghost(INVOKED) == "urn"
+    assert editor.status()["state"] == "ready"
+    assert "latencyMs" in editor.status()
+    steps = [each["value"] for each in editor.received("$/progress")]
+    assert (steps[0]["kind"], steps[-1]["kind"]) == ("begin", "end")
+    assert 50 in [step.get("percentage") for step in steps]
+    assert "Libraries print" in editor.log()
+    assert "native code" in editor.log()
+
+
+def test_a_bare_client_gets_suggestions_and_nothing_that_it_did_not_ask_for(launch):
+    editor = launch([ANSWER])
+    editor.encoding = editor.call("initialize", {"capabilities": []})["capabilities"][
+        "positionEncoding"
+    ]
+    editor.notify("initialized", [])
+    assert editor.open("a.py", "🚀 ret|").ghost(INVOKED) == "urn"
+    assert [message for message in editor.messages if "method" in message] == []
+
+
+def test_a_failed_load_is_shown_once_and_tried_again_when_asked(start):
+    editor = start({"load": True, "fails": "No network, and no cached model"})
+    buffer = editor.open("a.py", "ret|")
+    assert editor.wait_until("error")["kind"] == "Error"
+    assert buffer.items() == []
+    assert len(editor.calls("load")) == 1
+    assert buffer.items(INVOKED) == []
+    assert len(editor.calls("load")) == 2
+    assert editor.explain() == "No network, and no cached model"
+    assert len(editor.received("window/showMessage")) == 1
+
+
+def test_no_model_is_loaded_while_off_and_switching_off_unloads_it(start):
+    editor = start(ANSWER, enabled=False)
+    buffers = [editor.open(f"{name}.py", "ret|") for name in "abc"]
+    assert buffers[0].items(INVOKED) == []
+    assert editor.status()["state"] == "off"
+    assert editor.calls() == []
+    editor.configure(enabled=True)
+    assert buffers[0].ghost(INVOKED) == "urn"
+    editor.configure(enabled=False)
+    eventually(lambda: editor.calls("unload"))
+
+
+def test_an_idle_model_is_unloaded_and_comes_back(start):
+    editor = start(ANSWER, unload_after_s=0.5)
+    buffer = editor.open("a.py", "re|")
+    eventually(lambda: editor.calls("unload"))
+    assert editor.status()["state"] == "idle"
+    buffer.type("t")
+    assert buffer.ghost(INVOKED) == "urn"
+
+
+def test_another_model_replaces_the_first_and_its_answers(start):
+    editor = start(ANSWER)
+    buffer = editor.open("a.py", "ret|")
+    buffer.items(INVOKED)
+    editor.configure(model="other")
+    assert buffer.ghost(INVOKED) == "urn"
+    events = [
+        call.get("model", call["event"]) for call in editor.calls("load", "unload", "invoked")
+    ]
+    assert events == ["small", "invoked", "unload", "other", "invoked"]
+
+
+def test_a_hang_times_out_with_its_reason_and_the_next_request_is_served(start):
+    editor = start({"after": "hang", "until_cancelled": True}, ANSWER, timeout_s=1)
+    assert editor.open("a.py", "hang|").items(INVOKED) == []
+    assert "timed out after 1 s" in editor.explain()
+    assert editor.open("b.py", "ret|").ghost() == "urn"
+
+
+def test_a_call_that_really_blocks_makes_the_watchdog_answer_and_exit(start):
+    editor = start({"after": "hang", "delay_s": 3600}, ANSWER, timeout_s=0.3)
+    assert editor.open("a.py", "hang|").items(INVOKED) == []
+    assert editor.open("b.py", "ret|").items() == []
+    assert editor.exit_code() == WATCHDOG_EXIT_CODE
+    assert "stuck" in editor.received("didChangeStatus")[-1]["message"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the script calls the C library's sleep")
+def test_a_call_that_blocks_holding_the_gil_ends_the_process_too(start):
+    editor = start({"after": "hang", "crash": "gil"}, timeout_s=0.1)
+    editor.open("a.py", "hang|").ask(INVOKED)
+    assert editor.exit_code() != 0
+
+
+def test_a_path_that_keeps_crashing_moves_to_the_cpu_and_then_is_switched_off(start):
+    sticky = {"raises": "CUDA error: an illegal memory access was encountered"}
+    for crash, device in [
+        (sticky, "auto"),
+        ({"crash": "segfault"}, "auto"),
+        *[(sticky, "cpu")] * 2,
+    ]:
+        editor = start(crash)
+        buffer = editor.open("a.py", "x|")
+        assert editor.wait_until("ready")["kind"] == ("Warning" if device == "cpu" else "Normal")
+        request = buffer.ask()
+        assert editor.exit_code() != 0
+        assert editor.calls("load")[0]["device"] == device
+        assert crash is not sticky or editor.reply(request)["result"] == {"items": []}
+    editor = start(ANSWER)
+    buffer = editor.open("a.py", "ret|")
+    assert "keeps crashing" in editor.wait_until("error")["message"]
+    assert editor.calls() == []
+    editor.configure(model="other")
+    assert buffer.ghost(INVOKED) == "urn"
+
+
+def test_running_out_of_gpu_memory_is_not_fatal(start):
+    editor = start({"after": "big", "raises": "CUDA error: out of memory"}, ANSWER)
+    assert editor.open("a.py", "big|").items(INVOKED) == []
+    assert editor.open("b.py", "ret|").ghost() == "urn"
+
+
+def test_it_exits_when_stdin_closes_in_mid_decode_and_that_is_no_crash(start):
+    editor = start({"delay_s": 3600})
+    editor.open("a.py", "x|").ask(INVOKED)
+    eventually(lambda: editor.calls("invoked"))
+    editor.process.stdin.close()
+    assert editor.exit_code() == 0
+    assert list(editor.home.glob("state/**/*.log")) == []
+
+
+def test_it_exits_when_the_editor_dies(launch):
+    parent = psutil.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
+    editor = launch()
+    editor.initialize(processId=parent.pid)
+    parent.kill()
+    assert editor.exit_code() == 0
+    parent.communicate()
