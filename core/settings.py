@@ -58,13 +58,13 @@ class _Layers:
 
     def add_file(self, path: Path, trusted: bool) -> None:
         try:
-            table = tomllib.loads(read_config_text(path))
+            table = _parse_toml(read_config_text(path))
         except MidspanError as error:
             self.problems.append(f"{error}; it is ignored")
         except (ValueError, RecursionError) as error:
             self.problems.append(f"{path} is not valid TOML, so it is ignored: {error}")
         else:
-            if table.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+            if str(table.pop("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
                 self.problems.append(
                     f"{path}: this midspan knows only `version = {FORMAT_VERSION}`, "
                     "and reads the file as that"
@@ -135,6 +135,14 @@ class _Layers:
             if trusted or not (key in WORKSPACE_OFF_ONLY_KEYS and checked):
                 valid[key] = checked
         return valid
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Settings copied from a web page often bring no-break spaces, which look like any other.
+        return tomllib.loads(text.replace("\xa0", " "))
 
 
 def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -> Any:

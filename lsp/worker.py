@@ -115,6 +115,9 @@ class Worker:
                 # A completer may load a further part, such as its verifier, in mid-request.
                 if self.is_ready and self._status.facts.is_loading:
                     self._show_ready()
+            if completion.notice and completion.notice != self._lasting_warning:
+                self._lasting_warning = completion.notice
+                self._status.alert(completion.notice)
             if not cancel.is_set() and self._status.facts.engine_warning != self._lasting_warning:
                 self._status.update(engine_warning=self._lasting_warning)
             return completion

@@ -104,6 +104,11 @@ def test_a_broken_file_is_named(user_file, content):
     assert str(user_file) in problem
 
 
+def test_no_break_spaces_and_quoted_numbers(user_file):
+    user_file.write_text('version = "1"\nthreads\xa0=\xa0"2"', encoding="utf-8")
+    assert load_settings() == (Settings(threads=2), [])
+
+
 def test_a_newer_format_is_read_as_far_as_it_is_understood(user_file):
     user_file.write_text("version = 2\nenabled = false")
     settings, [problem] = load_settings()

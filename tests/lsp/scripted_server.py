@@ -4,7 +4,7 @@ The script is a list of rules. The first that matches answers; with none, the an
 
     after            text that the prefix ends with
     before           text that the suffix contains
-    text, alternatives, reason
+    text, alternatives, reason, notice
     delay_s          a call that blocks this long and cannot be cancelled
     until_cancelled  a call that returns, empty, only when it is cancelled
     raises           the message of a RuntimeError
@@ -67,7 +67,8 @@ class ScriptedCompleter:
             record("cancelled")
             return Completion("", reason="Cancelled")
         alternatives = tuple(rule.get("alternatives", ()))
-        return Completion(rule.get("text", ""), rule.get("reason", ""), 1.0, alternatives)
+        said = {name: rule.get(name, "") for name in ("text", "reason", "notice")}
+        return Completion(**said, alternatives=alternatives)
 
     def __del__(self):
         record("unload")

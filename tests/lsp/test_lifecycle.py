@@ -43,7 +43,8 @@ def test_real_weights_fill_a_hole(launch):
     text = "def total(values):\n    result = 0\n    for |\n        result += value\n"
     request = editor.open("a.py", text + "    return result\n").ask(INVOKED)
     [reply] = eventually(lambda: editor.replies(request), patience_s=900)
-    assert [item["insertText"] for item in reply["result"]["items"]][:1] == ["value in values:"]
+    texts = [item["insertText"] for item in reply["result"]["items"]]
+    assert texts[:1] == ["value in values:"], editor.explain()
 
 
 def test_loading_is_lazy_shows_progress_and_keeps_only_an_invoked_request_waiting(start):
@@ -116,6 +117,14 @@ def test_another_model_replaces_the_first_and_its_answers(start):
         call.get("model", call["event"]) for call in editor.calls("load", "unload", "invoked")
     ]
     assert events == ["small", "invoked", "unload", "other", "invoked"]
+
+
+def test_an_engine_that_has_stepped_down_says_so_once_and_in_the_status(start):
+    editor = start({**ANSWER, "notice": "`small` stands in"})
+    for name in ("a.py", "b.py"):
+        assert editor.open(name, "ret|").ghost(INVOKED) == "urn"
+    assert (editor.status()["kind"], editor.status()["message"]) == ("Warning", "`small` stands in")
+    assert len(editor.received("window/showMessage")) == 1
 
 
 def test_a_hang_times_out_with_its_reason_and_the_next_request_is_served(start):
