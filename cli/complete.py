@@ -80,7 +80,7 @@ def split_at(text: str, line: int, column: int | None) -> tuple[str, str]:
         column = len(current) + 1
     if not 1 <= column <= len(current) + 1:
         raise MidspanError(
-            f"column {column} is out of range: on line {line}, columns go from 1 to {len(current) + 1}"
+            f"column {column} is out of range: line {line} goes from 1 to {len(current) + 1}"
         )
     head, tail = current[: column - 1], current[column - 1 :]
     return "\n".join([*lines[: line - 1], head]), "\n".join([tail, *lines[line:]])

@@ -1,6 +1,7 @@
 """From flags and settings to a completer, for every subcommand that needs one."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -11,6 +12,7 @@ from midspan.core.errors import MidspanError
 from midspan.core.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from midspan.engine.fallback import Engine
     from midspan.engine.loading import Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -54,15 +56,24 @@ def options_of(settings: Settings, patches: bool) -> "Options":
 
 
 def build_completer(settings: Settings, progress: Progress) -> Completer:
-    """For an editor, where each request follows on from the last."""
-    from midspan.engine.loading import assemble
+    """For an editor, where each request follows on from the last, and some model beats none."""
+    from midspan.engine.loading import Loader, TooLargeError
 
-    return assemble(options_of(settings, patches=True), progress)
+    options = options_of(settings, patches=True)
+    try:
+        return Loader(options, progress).load()
+    except TooLargeError as error:
+        engine = Loader(replace(options, model="small", adapter="auto"), progress).load()
+        engine.problems.append(f"`small` stands in for {settings.model}: {error}")
+        return engine
 
 
-def load_with_progress(settings: Settings) -> Completer:
+def load_with_progress(settings: Settings) -> "Engine":
     """For a command, whose answers must not depend on the requests before them."""
     with terminal_progress() as progress:
-        from midspan.engine.loading import assemble
+        from midspan.engine.loading import Loader
 
-        return assemble(options_of(settings, patches=False), progress)
+        engine = Loader(options_of(settings, patches=False), progress).load()
+    for problem in engine.problems:
+        click.echo(f"midspan: {problem}", err=True)
+    return engine

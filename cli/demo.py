@@ -7,14 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from midspan.cli.complete import CURSOR
-from midspan.cli.completers import engine_options, options_of, settings_from_flags
-from midspan.cli.progress import terminal_progress
+from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
 from midspan.core.completion import Request
-from midspan.core.errors import MidspanError
 
 if TYPE_CHECKING:
-    from midspan.engine.denoiser import Denoiser
     from midspan.engine.draft import Draft
+    from midspan.engine.fallback import Engine
 
 HOLES = (
     (
@@ -44,14 +42,7 @@ HOLES = (
 @engine_options
 def command(**flags: object) -> None:
     """Fill a few holes, and show each pass."""
-    settings = settings_from_flags(flags)
-    with terminal_progress() as progress:
-        from midspan.engine.denoiser import Denoiser
-        from midspan.engine.loading import assemble
-
-        engine = assemble(options_of(settings, patches=False), progress)
-    if not isinstance(engine, Denoiser):
-        raise MidspanError(f"{settings.model} does not denoise, so there are no passes to show")
+    engine = load_with_progress(settings_from_flags(flags))
     console = Console(highlight=False)
     for language, source in HOLES:
         console.rule(language, align="left", style="dim")
@@ -61,7 +52,7 @@ def command(**flags: object) -> None:
     )
 
 
-def show_hole(console: Console, engine: "Denoiser", request: Request) -> None:
+def show_hole(console: Console, engine: "Engine", request: Request) -> None:
     above, _, head = request.prefix.rpartition("\n")
     tail, _, below = request.suffix.partition("\n")
     margin = " " * 9
@@ -87,11 +78,15 @@ def show_hole(console: Console, engine: "Denoiser", request: Request) -> None:
     console.print(Text(f"\n{margin}{completion.reason or summary}\n", "dim"))
 
 
-def canvas(engine: "Denoiser", head: str, draft: "Draft", previous: "Draft | None") -> Text:
+def canvas(engine: "Engine", head: str, draft: "Draft", previous: "Draft | None") -> Text:
     """The line after a pass: new tokens stand out, and each mask is a shaded cell."""
     text = Text(head[: len(head) - draft.typed_bytes])
     for index, token in enumerate(draft.ids):
-        piece = engine.layout.vocabulary.pieces[token].decode(errors="replace").replace("\n", "⏎")
+        piece = (
+            engine.pipeline.layout.vocabulary.pieces[token]
+            .decode(errors="replace")
+            .replace("\n", "⏎")
+        )
         is_new = previous is None or previous.ids[index : index + 1] != (token,)
         text.append(piece or "░", "dim" if not piece else "bold yellow" if is_new else "green")
     return text

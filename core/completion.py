@@ -63,6 +63,8 @@ class Completion:
     """From 0 to 1."""
     alternatives: tuple[str, ...] = ()
     cost: Cost = Cost()
+    notice: str = ""
+    """Why the completer is slower or weaker than was asked for, if it is."""
 
 
 class Completer(Protocol):

@@ -27,6 +27,6 @@ def load(
     The arguments mean what the settings of the same names do.
     """
     # Imported here, so that the parts of this package that need no torch load without it.
-    from midspan.engine.loading import Options, assemble
+    from midspan.engine.loading import Loader, Options
 
-    return assemble(Options(model, str(adapter), device, threads, cache), progress)
+    return Loader(Options(model, str(adapter), device, threads, cache), progress).load()

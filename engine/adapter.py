@@ -43,14 +43,17 @@ class Adapter:
         return cls({name: tensor.to(model.geometry.device) for name, tensor in tensors.items()})
 
     @classmethod
-    def load(cls, path: Path, base: Checkpoint, model: Model) -> Self:
-        tensors, card = read_tensors(path, base)
+    def read(cls, path: Path, base: Checkpoint) -> Self:
+        return cls(*read_tensors(path, base))
+
+    def fitted_to(self, model: Model) -> "Adapter":
+        """This adapter on the model's device and in its type."""
         for name, (outputs, inputs) in model.projection_shapes.items():
-            down, up = (tensors.get(f"{name}.{part}") for part in ("down", "up"))
+            down, up = (self.tensors.get(f"{name}.{part}") for part in ("down", "up"))
             if down is None or up is None or (len(down), up.shape[-1]) != (inputs, outputs):
-                raise MidspanError(f"{path} is not a whole adapter: nothing in it fits {name}")
+                raise MidspanError(f"the adapter is not whole: nothing in it fits {name}")
         device, dtype = model.geometry.device, model.geometry.dtype
-        return cls({name: tensor.to(device, dtype) for name, tensor in tensors.items()}, card)
+        return Adapter({name: t.to(device, dtype) for name, t in self.tensors.items()}, self.card)
 
     def save(self, path: Path, base: Checkpoint) -> None:
         write_tensors(path, {name: t.half() for name, t in self.tensors.items()}, self.card, base)

@@ -2,81 +2,109 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.download import missing_files, weight_files
+from midspan.engine.download import fetch, missing_files, weight_files
+from midspan.engine.families import markers_of, standard_config, standard_tensor_name
+from midspan.engine.llama import Llama
 from midspan.engine.model import Model
 from midspan.engine.modernbert import ModernBert
-from midspan.engine.vocabulary import Vocabulary
+from midspan.engine.presets import Preset
+from midspan.engine.questions import EXPAND, LINE_BREAK, STOP, Head, token_kinds
+from midspan.engine.vocabulary import Vocabulary, read_tokenizer
+from midspan.engine.window import Layout
+from midspan.kernels.choices import NEVER
 from midspan.kernels.linear import Packer, plain
 
 
 @dataclass(frozen=True)
-class Markers:
-    """The control tokens that a denoiser's input is built with."""
+class StoredWeights:
+    """Reads each tensor when asked, so that a model can pack one before it reads the next."""
 
-    mask: int
-    start: tuple[int, ...]
-    end: tuple[int, ...]
+    places: Mapping[str, tuple[Path, str]]
+    device: torch.device
+    dtype: torch.dtype
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.places
+
+    def __getitem__(self, name: str) -> Tensor:
+        path, stored_name = self.places[name]
+        # Opened anew and copied, so that the mapped file does not stay resident as well.
+        with safe_open(path, "pt") as file:
+            tensor: Tensor = file.get_tensor(stored_name).to(self.device, self.dtype, copy=True)
+        return tensor
 
 
 class Checkpoint:
-    def __init__(self, name: str, folder: Path) -> None:
-        self.name = name
-        self.folder = folder
+    """A preset's files, and how to lay out text for them."""
+
+    def __init__(self, preset: Preset, folder: Path) -> None:
+        self.name, self.folder = preset.checkpoint, folder
         with self._reading():
             if missing := missing_files(folder):
-                raise MidspanError(f"{name} is not a usable model: it has no {', '.join(missing)}")
-            self.config = json.loads((folder / "config.json").read_bytes())
-            if (family := self.config.get("model_type")) != "modernbert":
-                raise MidspanError(f"{name} is a {family} model, which midspan cannot run")
-            tokenizer_json = (folder / "tokenizer.json").read_text(encoding="utf-8")
-            self.vocabulary = Vocabulary(tokenizer_json, self.config["vocab_size"])
-            self.markers = self._read_markers(tokenizer_json)
-            self._files = {}
+                raise MidspanError(f"{self.name} is not a usable model: it has no {missing[0]}")
+            self.config = standard_config(self._read_json("config.json"))
+            tokenizer_config = self._read_json("tokenizer_config.json")
+            tokenizer = read_tokenizer(folder, tokenizer_config)
+            added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+            markers = replace(markers_of(self.config, tokenizer_config, added), **preset.overrides)
+            vocabulary = Vocabulary(tokenizer, self.config["vocab_size"])
+            self._places, self.parameters = {}, 0
             for path in weight_files(folder):
                 with safe_open(path, "pt") as file:
-                    self._files |= dict.fromkeys(file.keys(), path)
+                    for name in file.keys():  # noqa: SIM118
+                        self._places[standard_tensor_name(name)] = (path, name)
+                        self.parameters += math.prod(file.get_slice(name).get_shape())
+        if markers.length != "causal" and not 0 <= markers.mask < len(vocabulary.pieces):
+            raise MidspanError(f"{preset.name} has no mask token in its vocabulary; set mask_id")
+        self.layout = Layout(vocabulary, markers, preset.prefix_tokens, preset.suffix_tokens)
 
-    def build(self, device: torch.device, pack: Packer = plain) -> Model:
+    @classmethod
+    def fetch(cls, preset: Preset, progress: Progress) -> Self:
+        return cls(preset, fetch(preset.checkpoint, preset.revision, progress))
+
+    def build(
+        self, device: torch.device, pack: Packer = plain, dtype: torch.dtype = torch.float32
+    ) -> Model:
+        family = ModernBert if self.config["model_type"] == "modernbert" else Llama
         with self._reading():
-            return ModernBert(self.config, lambda name: self.read(name).to(device), pack)
+            return family(self.config, StoredWeights(self._places, device, dtype), pack)
 
-    def read(self, name: str) -> Tensor:
-        # Opened anew and copied, so that the mapped file does not stay resident beside its packed form.
-        with safe_open(self._files[name], "pt") as file:
-            tensor: Tensor = file.get_tensor(name).to(torch.float32, copy=True)
-        return tensor
+    def head(self, device: torch.device) -> Head:
+        vocabulary, markers = self.layout.vocabulary, self.layout.markers
+        ids_by_kind = {
+            LINE_BREAK: vocabulary.line_break_ids,
+            NEVER: vocabulary.control_ids,
+            STOP: markers.stop,
+            EXPAND: [markers.expand] if markers.length == "expand" else [],
+        }
+        ranks = torch.tensor(vocabulary.ranks, dtype=torch.int32, device=device)
+        return Head(ranks, token_kinds(len(ranks), ids_by_kind).to(device), markers.shift)
 
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the weights wherever they are stored, by a sample of every tensor."""
         digest = hashlib.sha256()
-        for name in sorted(self._files):
-            with safe_open(self._files[name], "pt") as file:
+        for _, (path, name) in sorted(self._places.items()):
+            with safe_open(path, "pt") as file:
                 digest.update(file.get_slice(name)[:1].float().numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def _read_markers(self, tokenizer_json: str) -> Markers:
-        ids = {
-            token["content"]: token["id"] for token in json.loads(tokenizer_json)["added_tokens"]
-        }
-        roles = json.loads((self.folder / "tokenizer_config.json").read_bytes())
-
-        def id_of(role: str) -> int:
-            token = roles[f"{role}_token"]
-            return int(ids[token if isinstance(token, str) else token["content"]])
-
-        return Markers(id_of("mask"), (id_of("cls"),), (id_of("sep"),))
+    def _read_json(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_bytes())
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

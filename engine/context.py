@@ -44,11 +44,12 @@ class SequenceAttention:
 
 
 def encode(
-    model: Model, ids: Sequence[int], checkpoint: Callable[[], None] = lambda: None
+    model: Model, ids: Sequence[int], between_layers: Callable[[], None] = lambda: None
 ) -> Tensor:
-    """The cache of `ids`. `checkpoint` is called between layers, and may raise to stop."""
+    """The cache of `ids`. `between_layers` may raise to stop the pass."""
     cache = model.geometry.empty_cache(len(ids))
-    encode_rows(model, ids, range(len(ids)), cache, checkpoint)
+    if ids:
+        encode_rows(model, ids, range(len(ids)), cache, between_layers)
     return cache
 
 
@@ -58,14 +59,14 @@ def encode_rows(
     ids: Sequence[int],
     positions: Sequence[int],
     cache: Tensor,
-    checkpoint: Callable[[], None] = lambda: None,
+    between_layers: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """Fill in `cache` at `positions`, trusting what it holds elsewhere. returns: [rows, width]"""
     device = model.geometry.device
     attention = SequenceAttention(model.geometry, cache, torch.tensor(positions, device=device))
 
     def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        checkpoint()
+        between_layers()
         return attention(layer, queries, keys_values)
 
     return model.hidden(torch.tensor([ids[i] for i in positions], device=device), attend)

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from midspan.engine.context import Context, encode, encode_rows
-from midspan.engine.model import Adapt, Model
-from midspan.engine.predictors import CachedPredictor
+from midspan.engine.predictors import CachedPredictor, Network
 from midspan.engine.window import Window
 
 MAX_BYTES = 160 * 2**20
@@ -30,13 +29,12 @@ class ContextCache:
 
     def __init__(
         self,
-        model: Model,
-        adapt: Adapt,
+        network: Network,
         line_break_ids: frozenset[int],
         patches: bool,
         max_bytes: int = MAX_BYTES,
     ) -> None:
-        self._model, self._adapt, self._line_break_ids = model, adapt, line_break_ids
+        self._network, self._model, self._line_break_ids = network, network.model, line_break_ids
         self._patches, self._max_bytes = patches, max_bytes
         self._entries: OrderedDict[Window, Entry] = OrderedDict()
 
@@ -55,7 +53,7 @@ class ContextCache:
             key=lambda option: len(option[0]),
             default=({}, window),
         )
-        if len(moves) < MIN_REUSED_SHARE * len(window.ids):
+        if len(moves) <= MIN_REUSED_SHARE * len(window.ids):
             return self._put(window, encode(self._model, window.ids), is_exact=True), len(
                 window.ids
             )
@@ -65,15 +63,15 @@ class ContextCache:
         encode_rows(self._model, window.ids, fresh, cache)
         return self._put(window, cache, is_exact=False), len(fresh)
 
-    def refresh(self, window: Window, checkpoint: Callable[[], None]) -> int:
-        """Make a held context exact, unless `checkpoint` raises. Returns the rows encoded."""
+    def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:
+        """Make a held context exact, unless `between_layers` raises. Returns the rows encoded."""
         if self._entries[window].is_exact:
             return 0
-        self._put(window, encode(self._model, window.ids, checkpoint), is_exact=True)
+        self._put(window, encode(self._model, window.ids, between_layers), is_exact=True)
         return len(window.ids)
 
     def _put(self, window: Window, cache: Tensor, is_exact: bool) -> CachedPredictor:
-        predictor = CachedPredictor(self._model, self._adapt, Context(cache, window.blank))
+        predictor = CachedPredictor(self._network, Context(cache, window.blank))
         self._entries[window] = Entry(predictor, is_exact)
         while self.bytes_held > self._max_bytes and len(self._entries) > 1:
             self._entries.popitem(last=False)
@@ -98,7 +96,7 @@ class ContextCache:
         return lines, list(accumulate(map(len, lines), initial=0))
 
     def _moved(self, old: Tensor, moves: dict[int, int], tokens: int) -> Tensor:
-        """A cache with the shared tokens at their new positions. Keys are rotated by the distance."""
+        """A cache with the shared tokens at their new positions, their keys rotated to suit."""
         geometry = self._model.geometry
         sources = torch.tensor([moves.get(i, 0) for i in range(tokens)], device=geometry.device)
         distances = torch.arange(tokens, device=geometry.device) - sources

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from midspan.engine.context import Context, encode
-from midspan.engine.model import Adapt, Model
 from midspan.engine.predictors import (
     CachedPredictor,
+    Network,
     Predictor,
     WholeSequence,
     WholeSequencePredictor,
 )
+from midspan.engine.questions import Head
 from midspan.engine.window import Window
 
 
@@ -20,7 +21,7 @@ class Contexts(Protocol):
         """The predictor for `window`, and how many rows had to be encoded for it."""
         ...
 
-    def refresh(self, window: Window, checkpoint: Callable[[], None]) -> int:
+    def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:
         """Use idle time to improve what `get` just gave. Returns the rows encoded."""
         return 0
 
@@ -30,18 +31,18 @@ class WholeSequences(Contexts):
     """For length search: the context is computed again in every pass, and sees the hole."""
 
     forward: WholeSequence
+    head: Head
 
     def get(self, window: Window) -> tuple[Predictor, int]:
-        return WholeSequencePredictor(self.forward, window), 0
+        return WholeSequencePredictor(self.forward, self.head, window), 0
 
 
 @dataclass(frozen=True)
 class FreshContexts(Contexts):
-    """For an adapter, which is trained on a blanked context: the same pattern, with nothing kept."""
+    """The cache's own attention pattern, which an adapter is trained on, with nothing kept."""
 
-    model: Model
-    adapt: Adapt
+    network: Network
 
     def get(self, window: Window) -> tuple[Predictor, int]:
-        context = Context(encode(self.model, window.ids), window.blank)
-        return CachedPredictor(self.model, self.adapt, context, keeps_line=False), len(window.ids)
+        context = Context(encode(self.network.model, window.ids), window.blank)
+        return CachedPredictor(self.network, context, keeps_line=False), len(window.ids)

@@ -1,23 +1,24 @@
 """Choosing this CPU's fastest form of the weights that still gives the model's answers."""
 
 import contextlib
-import hashlib
-import json
-import platform
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import psutil
 import torch
+from torch import Tensor
 
 from midspan.core.completion import Progress
 from midspan.engine.checkpoint import Checkpoint
-from midspan.engine.model import Model
+from midspan.engine.context import Context
+from midspan.engine.findings import Findings
+from midspan.engine.hole import HoleAttention, run_holes
+from midspan.engine.model import Model, unadapted
 from midspan.engine.predictors import whole_sequence
+from midspan.engine.rows import causal_rows
 from midspan.kernels.linear import PACKERS
 from midspan.kernels.linear_timing import time_forms, works
 
-FORMAT_VERSION = 1
+TOPIC = "fastest linear layer"
 LOSSY_FORMS = ("int8",)
 MIN_AGREEMENT = 0.97
 SAMPLE_TOKENS = 256
@@ -33,23 +34,14 @@ class Tuning:
     """For each lossy form that was tried, the share of masks where its top token was fp32's."""
 
 
-def tuning_for(checkpoint: Checkpoint, cache_folder: Path, progress: Progress) -> Tuning:
-    """Timed once for each machine, torch and model, then remembered."""
-    machine = (platform.machine(), torch.backends.cpu.get_cpu_capability(), psutil.cpu_count())
-    key = repr(
-        (FORMAT_VERSION, machine, platform.node(), torch.__version__, checkpoint.fingerprint)
-    )
-    path = cache_folder / f"cpu-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        remembered = Tuning(**json.loads(path.read_bytes()))
+def tuning_for(checkpoint: Checkpoint, findings: Findings, progress: Progress) -> Tuning:
+    with contextlib.suppress(TypeError, KeyError):
+        remembered = Tuning(**findings.recall(TOPIC))
         if works(PACKERS[remembered.form]):
             return remembered
-
     progress("Timing this CPU, once", None)
     tuning = tune(checkpoint)
-    with contextlib.suppress(OSError):  # A read-only home costs a timing on each start, no more.
-        cache_folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(asdict(tuning)))
+    findings.remember(TOPIC, asdict(tuning))
     return tuning
 
 
@@ -70,17 +62,26 @@ def tune(checkpoint: Checkpoint) -> Tuning:
 
 def agreement_with(reference: Model, model: Model, checkpoint: Checkpoint) -> float:
     """On masked pieces of this file's neighbours. It stops once the bar is out of reach."""
-    markers = checkpoint.markers
-    places = range(MASK_EVERY, SAMPLE_TOKENS, MASK_EVERY)
+    markers, vocabulary = checkpoint.layout.markers, checkpoint.layout.vocabulary
+    places = range(MASK_EVERY, SAMPLE_TOKENS - 1, MASK_EVERY)
     sources = sorted(Path(__file__).parent.glob("*.py"), key=lambda path: -path.stat().st_size)
     seen = missed = 0
     for source in sources[:SAMPLE_COUNT]:
-        tokens = checkpoint.vocabulary.encode(source.read_text(encoding="utf-8"))[-SAMPLE_TOKENS:]
+        tokens = vocabulary.encode(source.read_text(encoding="utf-8"))[-SAMPLE_TOKENS:]
         ids = [*markers.start, *tokens, *markers.end]
-        for place in places:
-            ids[place] = markers.mask
-        expected, found = (whole_sequence(m)(ids, places).argmax(-1) for m in (reference, model))
+        expected, found = (top_tokens(one, checkpoint, ids, places) for one in (reference, model))
         seen, missed = seen + len(places), missed + int((expected != found).sum())
         if missed > (1 - MIN_AGREEMENT) * SAMPLE_COUNT * len(places):
             break
     return 1 - missed / seen
+
+
+def top_tokens(model: Model, checkpoint: Checkpoint, ids: list[int], places: range) -> Tensor:
+    """What the model predicts at `places`, where it cannot see the token. returns: [places]"""
+    if checkpoint.layout.is_causal:
+        no_context = Context(model.geometry.empty_cache(0), range(0))
+        hole = HoleAttention(model.geometry, no_context, causal_rows(ids))
+        return model.logits(run_holes(model, [hole], unadapted)[list(places)]).argmax(-1)
+    markers = checkpoint.layout.markers
+    masked = [markers.mask if index in places else token for index, token in enumerate(ids)]
+    return whole_sequence(model)(masked, [place - markers.shift for place in places]).argmax(-1)

@@ -14,11 +14,13 @@ from midspan.core.errors import MidspanError
 
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
-DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+CONFIGS = ("config.json", "tokenizer_config.json")
+TOKENIZER = "tokenizer.json"
+TOKENIZER_PARTS = ("vocab.json", "merges.txt")
 
 
 def fetch(model: str, revision: str, progress: Progress) -> Path:
-    """The folder that holds `model`. A complete cached copy is used without touching the network."""
+    """The folder that holds `model`. A whole cached copy is used without any network call."""
     if Path(model).is_dir():
         return Path(model)
     try:
@@ -55,7 +57,7 @@ def download(model: str, revision: str, progress: Progress) -> Path:
 
     progress(f"Downloading {model}", None)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    patterns = [*DESCRIPTIONS, WEIGHTS, WEIGHT_INDEX, "model-*.safetensors"]
+    patterns = [*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHTS, WEIGHT_INDEX, "model-*.safetensors"]
     return Path(
         huggingface_hub.snapshot_download(
             model, revision=revision, allow_patterns=patterns, tqdm_class=Reporter
@@ -76,5 +78,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def missing_files(folder: Path) -> list[str]:
-    needed = [*(folder / name for name in DESCRIPTIONS), *weight_files(folder)]
+    has_parts = all((folder / name).is_file() for name in TOKENIZER_PARTS)
+    names = CONFIGS if has_parts else (*CONFIGS, TOKENIZER)
+    needed = [*(folder / name for name in names), *weight_files(folder)]
     return [path.name for path in needed if not path.is_file()]

@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from torch import Tensor
-
+from midspan.engine.questions import Choice, Question
 from midspan.engine.rows import Row
 from midspan.engine.vocabulary import Vocabulary
 from midspan.engine.window import Surroundings
 
-Predict = Callable[[Sequence[Row], Sequence[int]], Tensor]
-"""One pass: (rows, the indexes of the wanted ones) -> probabilities [wanted, vocab]"""
+MAX_ANSWER_TOKENS = 48
+REJOINED_CHARS = 12
+
+Ask = Callable[[Sequence[Row], Sequence[Question]], list[Choice]]
+"""One pass through the model."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,18 @@ class Draft:
     def mean_log_probability(self) -> float:
         return sum(math.log(max(p, 1e-12)) for p in self.probabilities) / len(self.probabilities)
 
+    def finished_at(self, tokens: int) -> "Draft":
+        return Draft(self.ids[:tokens], self.probabilities[:tokens], self.typed_bytes, True)
+
     def text(self, vocabulary: Vocabulary, tokens: int | None = None) -> str:
         """The new text in the first `tokens`, up to a mask or any other control token."""
         return vocabulary.spell(self.ids[:tokens])[self.typed_bytes :].decode(errors="ignore")
 
 
-Decoder = Callable[[Predict, Surroundings], Iterator[list[Draft]]]
+Decoder = Callable[[Ask, Surroundings], Iterator[list[Draft]]]
 """Yields the candidates after each pass, best first. The caller may stop at any yield."""
+
+
+def has_rejoined(written: str, tail: str) -> bool:
+    """Whether a rewrite of the line has reached its long tail, whose rest it would only copy."""
+    return len(tail.strip()) > REJOINED_CHARS and tail[:REJOINED_CHARS] in written

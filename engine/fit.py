@@ -1,7 +1,6 @@
 """Making a model's raw text fit between what is already on each side of the cursor."""
 
 import re
-from os.path import commonprefix
 from typing import NamedTuple
 
 from midspan.engine.brackets import balance
@@ -104,7 +103,8 @@ def before_tail(answer: str, head: str, tail: str) -> str | None:
     readings = []
     for end in range(len(answer)):
         rest = answer[end:].rstrip()
-        overlap = len(commonprefix([rest, tail]))
+        pairs = enumerate(zip(rest, tail, strict=False))
+        overlap = next((i for i, (ours, its) in pairs if ours != its), min(len(rest), len(tail)))
         is_rewrite = overlap >= min(len(rest), len(tail), LONG_OVERLAP_CHARS)
         if overlap and (is_rewrite or faults(answer[:end]) < faults(answer)):
             readings.append((faults(answer[:end]), -overlap, answer[:end]))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from midspan.engine.context import Context
 from midspan.engine.model import Adapt, Geometry, Model, Reach
-from midspan.engine.rows import LINE, TAIL, Row
+from midspan.engine.rows import Row
 from midspan.kernels.attention import hole_attention
+from midspan.kernels.packed import LINE, TAIL
 from midspan.kernels.rotary import Rotation
 
 

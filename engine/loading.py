@@ -1,27 +1,24 @@
-"""Putting an engine together from a preset."""
+"""Loading an engine on a user's machine: tuned to it, checked on it, and sharing its cores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import psutil
 from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress
-from midspan.engine.adapter import Adapter
-from midspan.engine.answers import Chooser
+from midspan.core.errors import MidspanError
+from midspan.engine.assembly import Assembly
 from midspan.engine.checkpoint import Checkpoint
-from midspan.engine.context_cache import ContextCache
-from midspan.engine.contexts import Contexts, FreshContexts, WholeSequences
-from midspan.engine.cpu_tuning import tuning_for
-from midspan.engine.denoiser import Denoiser
-from midspan.engine.devices import choose_device
-from midspan.engine.download import fetch
-from midspan.engine.model import unadapted
-from midspan.engine.predictors import whole_sequence
+from midspan.engine.contexts import FreshContexts
+from midspan.engine.cpu_tuning import Tuning, tuning_for
+from midspan.engine.fallback import Engine, RouteError
+from midspan.engine.findings import Findings
+from midspan.engine.pipeline import Pipeline
 from midspan.engine.presets import adapter_path, find_preset
-from midspan.engine.search import LengthSearch
-from midspan.engine.self_ending import SelfEnding
+from midspan.engine.routes import Hardware, Route, plan_routes
+from midspan.engine.self_check import EASY_HOLES, TOLERANCE, disagreement, fill_easy_holes
 from midspan.engine.syntax import count_errors
 from midspan.engine.threads import ThreadGovernor
-from midspan.engine.window import Layout
 from midspan.kernels.linear import PACKERS
 
 
@@ -33,28 +30,86 @@ class Options:
     threads: int = 0
     cache: bool = True
     patches: bool = True
-    """Whether a context may be patched from a similar one. Answers then depend on their order."""
 
 
-def assemble(options: Options, progress: Progress | None = None) -> Denoiser:
-    progress = progress or (lambda message, fraction: None)
-    preset, device = find_preset(options.model), choose_device(options.device)
-    governor = ThreadGovernor(options.threads)
-    checkpoint = Checkpoint(preset.denoiser, fetch(preset.denoiser, preset.revision, progress))
-    governor.adjust()
-    form = "plain"
-    if device.type == "cpu":
-        form = tuning_for(checkpoint, user_cache_path("midspan", appauthor=False), progress).form
-    progress(f"Loading {preset.name}", None)
-    model, vocabulary = checkpoint.build(device, PACKERS[form]), checkpoint.vocabulary
-    layout = Layout(vocabulary, checkpoint.markers, preset.prefix_tokens, preset.suffix_tokens)
+class TooLargeError(MidspanError):
+    """The model fits on none of this machine's devices."""
 
-    path = adapter_path(preset, options.adapter)
-    adapt = Adapter.load(path, checkpoint, model) if path else unadapted
-    contexts: Contexts
-    if options.cache:
-        contexts = ContextCache(model, adapt, vocabulary.line_break_ids, options.patches)
-    else:
-        contexts = FreshContexts(model, adapt) if path else WholeSequences(whole_sequence(model))
-    decoder = SelfEnding(layout) if path else LengthSearch(layout)
-    return Denoiser(layout, contexts, decoder, Chooser(vocabulary, count_errors), governor)
+
+class Loader:
+    def __init__(self, options: Options, progress: Progress | None = None) -> None:
+        self._options, self._progress = options, progress or (lambda message, fraction: None)
+        self.preset = find_preset(options.model)
+        self.hardware = Hardware.probe(options.device)
+        self.governor = ThreadGovernor(options.threads)
+        self.checkpoint = Checkpoint.fetch(self.preset, self._progress)
+        self.assembly = Assembly(
+            self.checkpoint,
+            adapter_path(self.preset, options.adapter),
+            options.cache,
+            options.patches,
+            count_errors,
+            self.governor.adjust,
+        )
+        folder = user_cache_path("midspan", appauthor=False) / "findings"
+        self._findings = Findings(folder, self.checkpoint.fingerprint)
+        self._problems: list[str] = []
+
+    def load(self) -> Engine:
+        self.governor.adjust()
+        routes, self._problems = plan_routes(
+            self.hardware, self.checkpoint.parameters, self._options.cache
+        )
+        if self._options.device == "auto" and routes[0].device == "mps":
+            routes = routes if self._is_mps_faster(*routes) else routes[1:]
+        return Engine(routes, self.open, self._problems)
+
+    def cpu_tuning(self) -> Tuning:
+        return tuning_for(self.checkpoint, self._findings, self._progress)
+
+    def open(self, route: Route) -> Pipeline:
+        """A pipeline that was checked on `route`. The CPU is the last resort, so it only warns."""
+        form = "plain"
+        if route.device == "cpu":
+            self._check_fits_in_memory()
+            form = self.cpu_tuning().form
+        self._progress(f"Loading {self.preset.name}", None)
+        network = self.assembly.network(route, PACKERS[form])
+        pipeline = self.assembly.pipeline(route, network)
+        if route.is_static and (gap := disagreement(pipeline, FreshContexts(network))) > TOLERANCE:
+            raise RouteError(f"its probabilities differ from the reference's by {gap:.2f}")
+
+        topic = f"easy holes: {route}, {form}, {self.preset}, {self.assembly.adapter}"
+        if not self._findings.recall(topic):
+            self._progress(f"Checking {self.preset.name}, once", None)
+            trial = fill_easy_holes(replace(pipeline, contexts=FreshContexts(network)))
+            failure = f"{self.preset.name} filled {trial.filled} of {len(EASY_HOLES)} easy holes"
+            if trial.has_passed:
+                self._findings.remember(topic, True)
+            elif route.device == "cpu":
+                self._problems.append(f"{failure}: check the preset and the adapter")
+            else:
+                raise RouteError(failure)
+        return pipeline
+
+    def _check_fits_in_memory(self) -> None:
+        needed_bytes, total_bytes = self.checkpoint.parameters * 4, psutil.virtual_memory().total
+        if needed_bytes > total_bytes / 2:
+            reasons = [
+                *self._problems,
+                f"on the CPU, {self.preset.name} needs {needed_bytes / 2**30:.1f} GiB, "
+                f"over half of this machine's {total_bytes / 2**30:.0f} GiB",
+            ]
+            raise TooLargeError("; ".join(reasons))
+
+    def _is_mps_faster(self, mps: Route, cpu: Route) -> bool:
+        """Passes of a few rows can be quicker on Apple's CPU than on its GPU."""
+        topic = f"{mps} against {cpu}, {self.assembly.adapter}"
+        if (is_faster := self._findings.recall(topic)) is None:
+            try:
+                on_mps, on_cpu = (fill_easy_holes(self.open(route)) for route in (mps, cpu))
+            except (RouteError, RuntimeError, TooLargeError):
+                return True  # The engine then tries it, and reports what goes wrong.
+            is_faster = on_mps.seconds < on_cpu.seconds
+            self._findings.remember(topic, is_faster)
+        return bool(is_faster)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from midspan.kernels.rotary import Rotation
+from midspan.kernels.suite import TORCH, Kernels
 
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 """(layer, queries [heads, rows, head_dim], keys and values [2, kv heads, rows, head_dim]),
@@ -23,6 +24,13 @@ Adapt = Callable[[str, Tensor, Tensor], Tensor]
 
 def unadapted(name: str, inputs: Tensor, outputs: Tensor) -> Tensor:
     return outputs
+
+
+class Weights(Protocol):
+    """A checkpoint's tensors by name, on the device and in the type to run in."""
+
+    def __getitem__(self, name: str) -> Tensor: ...
+    def __contains__(self, name: str) -> bool: ...
 
 
 class Reach(NamedTuple):
@@ -57,7 +65,9 @@ class Model(Protocol):
     projection_shapes: dict[str, tuple[int, int]]
     """(outputs, inputs) of each projection that an adapter may change."""
 
-    def hidden(self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted) -> Tensor:
+    def hidden(
+        self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted, kernels: Kernels = TORCH
+    ) -> Tensor:
         """ids: [rows] -> [rows, width]"""
         ...
 

@@ -1,14 +1,15 @@
 """ModernBERT's forward pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
 from midspan.core.errors import MidspanError
-from midspan.engine.model import Adapt, Attend, Geometry, Reach, unadapted
+from midspan.engine.model import Adapt, Attend, Geometry, Reach, Weights, unadapted
 from midspan.kernels.linear import Packer, plain
+from midspan.kernels.suite import TORCH, Kernels
 
 PROJECTIONS = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
 
@@ -16,14 +17,11 @@ PROJECTIONS = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
 class ModernBert:
     """A pre-norm encoder with gated MLPs, in which most layers attend only nearby."""
 
-    def __init__(
-        self, config: Mapping[str, Any], read: Callable[[str], Tensor], pack: Packer = plain
-    ) -> None:
-        """`read` gives a checkpoint's tensor by name, on the device and in the type to run in."""
+    def __init__(self, config: Mapping[str, Any], weights: Weights, pack: Packer = plain) -> None:
         refuse_unsupported(config)
         reaches = reaches_of(config)
         layers = [f"layers.{index}" for index in range(len(reaches))]
-        self._embedding = read("model.embeddings.tok_embeddings.weight")
+        self._embedding = weights["model.embeddings.tok_embeddings.weight"]
         self.vocab_size, width = self._embedding.shape
         heads = config["num_attention_heads"]
         self.geometry = Geometry(
@@ -34,7 +32,7 @@ class ModernBert:
         norms = ["embeddings.norm", "final_norm", "head.norm"]
         norms += [f"{layer}.attn_norm" for layer in layers[1:]]
         norms += [f"{layer}.mlp_norm" for layer in layers]
-        self._norms = {name: read(weight_key(name)) for name in norms}
+        self._norms = {name: weights[weight_key(name)] for name in norms}
 
         self._linears = {}
         self.projection_shapes = {}
@@ -42,41 +40,47 @@ class ModernBert:
             *(f"{layer}.{part}" for layer in layers for part in PROJECTIONS),
             "head.dense",
         ]:
-            weight = read(weight_key(name))
-            self._linears[name] = pack(weight)
+            weight = weights[weight_key(name)]
+            self._linears[name] = pack(weight, None)
             self.projection_shapes[name] = (weight.shape[0], weight.shape[1])
         tied = config.get("tie_word_embeddings", True)
-        self._decoder = pack(self._embedding if tied else read("decoder.weight"))
-        self._decoder_bias = read("decoder.bias") if config.get("decoder_bias", True) else 0
+        self._decoder = pack(
+            self._embedding if tied else weights["decoder.weight"],
+            weights["decoder.bias"] if config.get("decoder_bias", True) else None,
+        )
 
-    def hidden(self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted) -> Tensor:
+    def hidden(
+        self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted, kernels: Kernels = TORCH
+    ) -> Tensor:
         """ids: [rows] -> [rows, width]"""
-        geometry = self.geometry
-        stream = self._norm("embeddings.norm", self._embedding[ids])
-        for index in range(len(geometry.reaches)):
-            layer = f"layers.{index}"
-            normed = self._norm(f"{layer}.attn_norm", stream) if index else stream
-            qkv = self._project(f"{layer}.attn.Wqkv", normed, adapt)
-            qkv = qkv.view(-1, 3, geometry.kv_heads, geometry.head_dim).permute(1, 2, 0, 3)
-            queries, keys_values = qkv.split([1, 2])
-            attended = attend(index, queries[0], keys_values).transpose(0, 1).flatten(1)
-            stream = stream + self._project(f"{layer}.attn.Wo", attended, adapt)
 
-            normed = self._norm(f"{layer}.mlp_norm", stream)
-            inner, gate = self._project(f"{layer}.mlp.Wi", normed, adapt).chunk(2, -1)
-            stream = stream + self._project(f"{layer}.mlp.Wo", functional.gelu(inner) * gate, adapt)
-        return stream
+        def project(name: str, rows: Tensor) -> Tensor:
+            return adapt(name, rows, self._linears[name](rows))
+
+        def add_norm(name: str, stream: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
+            return kernels.add_norm(stream, update, self._norms[name], self._eps, True)
+
+        layers, heads = len(self.geometry.reaches), self.geometry.kv_heads
+        _, stream = add_norm("embeddings.norm", self._embedding.index_select(0, ids), None)
+        normed = stream
+        for index in range(layers):
+            layer = f"layers.{index}"
+            qkv = project(f"{layer}.attn.Wqkv", normed).view(len(ids), 3, heads, -1)
+            queries, keys_values = qkv.permute(1, 2, 0, 3).split([1, 2])
+            attended = attend(index, queries[0], keys_values).transpose(0, 1).flatten(1)
+            update = project(f"{layer}.attn.Wo", attended)
+
+            stream, normed = add_norm(f"{layer}.mlp_norm", stream, update)
+            inner = kernels.gated(project(f"{layer}.mlp.Wi", normed), "gelu")
+            next_norm = f"layers.{index + 1}.attn_norm" if index + 1 < layers else "final_norm"
+            stream, normed = add_norm(next_norm, stream, project(f"{layer}.mlp.Wo", inner))
+        return normed
 
     def logits(self, hidden: Tensor, adapt: Adapt = unadapted) -> Tensor:
         """hidden: [rows, width] -> [rows, vocab]"""
-        dense = self._project("head.dense", self._norm("final_norm", hidden), adapt)
-        return self._decoder(self._norm("head.norm", functional.gelu(dense))) + self._decoder_bias
-
-    def _project(self, name: str, rows: Tensor, adapt: Adapt) -> Tensor:
-        return adapt(name, rows, self._linears[name](rows))
-
-    def _norm(self, name: str, rows: Tensor) -> Tensor:
-        return functional.layer_norm(rows, rows.shape[-1:], self._norms[name], eps=self._eps)
+        dense = functional.gelu(adapt("head.dense", hidden, self._linears["head.dense"](hidden)))
+        weight = self._norms["head.norm"]
+        return self._decoder(functional.layer_norm(dense, weight.shape, weight, eps=self._eps))
 
 
 def weight_key(name: str) -> str:

@@ -1,6 +1,7 @@
 """Two ways to run a decoder's passes: against a cached context, or over the whole sequence."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby, takewhile
 from typing import Protocol
 
@@ -9,46 +10,48 @@ from torch import Tensor
 
 from midspan.engine.context import Context, encode_rows
 from midspan.engine.hole import HoleAttention, run_holes
-from midspan.engine.model import Adapt, Model
-from midspan.engine.rows import LINE, Row
+from midspan.engine.model import Adapt, Model, unadapted
+from midspan.engine.questions import Choice, Head, Question
+from midspan.engine.rows import Row, reusable_rows
 from midspan.engine.window import Window
+from midspan.kernels.packed import LINE
+
+
+@dataclass(frozen=True)
+class Network:
+    """All that turns rows into choices."""
+
+    model: Model
+    head: Head
+    adapt: Adapt = unadapted
 
 
 class Predictor(Protocol):
-    def logits(self, rows: Sequence[Row], wanted: Sequence[int]) -> tuple[Tensor, int]:
-        """returns: [wanted, vocab], and how many rows went through the model"""
+    def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> tuple[list[Choice], int]:
+        """One pass: a choice for each question, and how many rows went through the model."""
         ...
 
 
 class CachedPredictor:
     """Computes only what is new. The line's settled rows are kept between passes and keystrokes."""
 
-    def __init__(
-        self, model: Model, adapt: Adapt, context: Context, keeps_line: bool = True
-    ) -> None:
-        self._model, self._adapt, self.context = model, adapt, context
-        self._keeps_line = keeps_line
+    def __init__(self, network: Network, context: Context, keeps_line: bool = True) -> None:
+        self._network, self.context, self._keeps_line = network, context, keeps_line
         self._kept_rows: Sequence[Row] = ()
         self._kept: Sequence[Tensor] = ()
 
-    def logits(self, rows: Sequence[Row], wanted: Sequence[int]) -> tuple[Tensor, int]:
-        # The tail comes first and each of its rows knows its length, so it matches whole or
-        # differs in some token. Then nothing is reused, since every row has seen that token.
-        same = sum(
-            1
-            for _ in takewhile(
-                lambda pair: pair[0] == pair[1], zip(rows, self._kept_rows, strict=False)
-            )
-        )
-        reused = same if same and rows[same - 1].group == LINE else 0
+    def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> tuple[list[Choice], int]:
+        model, head, adapt = self._network.model, self._network.head, self._network.adapt
+        sources = head.sources(questions)
+        reused = reusable_rows(self._kept_rows, rows[: sources[0]])
         known = [layer[:, :, :reused] for layer in self._kept] if reused else []
-        hole = HoleAttention(self._model.geometry, self.context, rows, known)
-        hidden = run_holes(self._model, [hole], self._adapt)
+        hole = HoleAttention(model.geometry, self.context, rows, known)
+        hidden = run_holes(model, [hole], adapt)
         if self._keeps_line:
             self._kept_rows = list(takewhile(lambda row: row.group < 0, rows))
-            self._kept = [layer[:, :, : len(self._kept_rows)].contiguous() for layer in hole.own]
-        wanted_hidden = hidden[[index - reused for index in wanted]]
-        return self._model.logits(wanted_hidden, self._adapt), len(rows) - reused
+            self._kept = hole.own if self._kept_rows else ()
+        logits = model.logits(hidden[[source - reused for source in sources]], adapt)
+        return head.choose(logits, questions), len(rows) - reused
 
 
 WholeSequence = Callable[[Sequence[int], Sequence[int]], Tensor]
@@ -56,25 +59,26 @@ WholeSequence = Callable[[Sequence[int], Sequence[int]], Tensor]
 
 
 class WholeSequencePredictor:
-    """The reference for length search: each candidate is one plain pass, context and all."""
+    """The reference for holes of known length: one plain pass a candidate, context and all."""
 
-    def __init__(self, forward: WholeSequence, window: Window) -> None:
-        self._forward = forward
+    def __init__(self, forward: WholeSequence, head: Head, window: Window) -> None:
+        self._forward, self._head = forward, head
         self._before, self._after = (
             window.ids[: window.blank.start],
             window.ids[window.blank.stop :],
         )
 
-    def logits(self, rows: Sequence[Row], wanted: Sequence[int]) -> tuple[Tensor, int]:
+    def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> tuple[list[Choice], int]:
+        sources = set(self._head.sources(questions))
         line = [row.token for row in rows if row.group == LINE]
         parts, computed = [], 0
         for _, members in groupby(range(len(line), len(rows)), key=lambda index: rows[index].group):
             indexes = list(members)
             ids = [*self._before, *line, *(rows[index].token for index in indexes), *self._after]
-            places = [len(self._before) + rows[index].left for index in indexes if index in wanted]
+            places = [len(self._before) + rows[index].left for index in indexes if index in sources]
             parts.append(self._forward(ids, places))
             computed += len(ids)
-        return torch.cat(parts), computed
+        return self._head.choose(torch.cat(parts), questions), computed
 
 
 def whole_sequence(model: Model) -> WholeSequence:

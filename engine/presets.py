@@ -1,26 +1,46 @@
-"""Presets: everything about a model that its files do not say, as data."""
+"""Presets: a checkpoint, and whatever its files do not say, as data."""
 
 import tomllib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, get_args
 
+from midspan.core.config_files import read_config_text
 from midspan.core.errors import MidspanError
-from midspan.core.source_text import read_source
+from midspan.engine.families import Length
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("data")
+MAX_WINDOW_TOKENS = 4096
+TEXT_KEYS = ("checkpoint", "revision", "adapter")
+CHOICE_KEYS = (
+    ("prefix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
+    ("suffix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
+    ("mask_id", range(2**24)),
+    ("logit_shift", range(2)),
+    ("length", get_args(Length)),
+)
 
 
 @dataclass(frozen=True)
 class Preset:
     name: str
-    denoiser: str
+    checkpoint: str
     """A Hugging Face id, or a folder."""
     revision: str = "main"
     adapter: str = ""
-    """An adapter file. With one the model ends its own span; without, the length is searched."""
+    """An adapter file. With one, the model ends its own span, whatever `length` says."""
     prefix_tokens: int = 256
     suffix_tokens: int = 80
+    mask_id: int | None = None
+    logit_shift: int | None = None
+    length: Length | None = None
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The fields of `Markers` that this preset sets."""
+        values = {"mask": self.mask_id, "shift": self.logit_shift, "length": self.length}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def find_preset(model: str) -> Preset:
@@ -29,12 +49,12 @@ def find_preset(model: str) -> Preset:
     path = Path(model).expanduser()
     if model in built_in:
         return read_preset(built_in[model])
-    if path.suffix == ".toml":
-        return read_preset(path)
     if model and path.is_dir():
-        return Preset(name=model, denoiser=str(path))
-    if model.count("/") == 1 and model[0].isalnum():
-        return Preset(name=model, denoiser=model)
+        return Preset(name=model, checkpoint=str(path))
+    if path.suffix == ".toml" and path.is_file():
+        return read_preset(path)
+    if model.count("/") == 1 and model[0].isalnum() and path.suffix != ".toml":
+        return Preset(name=model, checkpoint=model)
     raise MidspanError(
         f"unknown model {model!r}: give a preset ({', '.join(sorted(built_in))}), "
         "a preset file, a folder or a Hugging Face id"
@@ -44,27 +64,37 @@ def find_preset(model: str) -> Preset:
 def read_preset(path: Path) -> Preset:
     """Paths in a preset file are relative to it."""
     try:
-        values = tomllib.loads(read_source(path))
+        values = tomllib.loads(read_config_text(path))
     except tomllib.TOMLDecodeError as error:
         raise MidspanError(f"{path} is not valid TOML: {error}") from error
     if values.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise MidspanError(f"{path} needs a newer midspan: this one reads version {FORMAT_VERSION}")
-    types = {field.name: field.type for field in fields(Preset)}
     for key, value in values.items():
-        if key not in types:
-            raise MidspanError(f"{path}: unknown key {key!r}; the keys are {', '.join(types)}")
-        if type(value) is not types[key] or (type(value) is int and value <= 0):
-            wanted = "a positive whole number" if types[key] is int else "a string"
-            raise MidspanError(f"{path}: {key} must be {wanted}")
-    if not values.get("denoiser"):
-        raise MidspanError(f"{path} names no denoiser")
+        if problem := problem_with(key, value):
+            raise MidspanError(f"{path}: {key} {problem}")
+    if not values.get("checkpoint"):
+        raise MidspanError(f"{path} names no checkpoint")
 
-    preset = Preset(**{"name": path.stem} | values)
-    if (folder := path.parent / Path(preset.denoiser).expanduser()).is_dir():
-        preset = replace(preset, denoiser=str(folder))
+    preset = Preset(path.stem, **values)
+    if (folder := path.parent / Path(preset.checkpoint).expanduser()).is_dir():
+        preset = replace(preset, checkpoint=str(folder))
     if preset.adapter:
         preset = replace(preset, adapter=str(path.parent / Path(preset.adapter).expanduser()))
     return preset
+
+
+def problem_with(key: str, value: object) -> str:
+    choices = dict(CHOICE_KEYS)
+    if key in TEXT_KEYS:
+        return "" if isinstance(value, str) else "should be a string"
+    if key not in choices:
+        return f"is not a key of a preset; the keys are {', '.join([*TEXT_KEYS, *choices])}"
+    allowed = choices[key]
+    if type(value) is type(allowed[0]) and value in allowed:
+        return ""
+    if isinstance(allowed, range):
+        return f"should be a whole number from {allowed[0]} to {allowed[-1]}"
+    return f"should be one of {', '.join(allowed)}"
 
 
 def adapter_path(preset: Preset, adapter: str) -> Path | None:

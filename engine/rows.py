@@ -12,8 +12,7 @@ changes once computed. A block sees itself whole, and the line up to where it st
 from collections.abc import Sequence
 from typing import NamedTuple
 
-TAIL = -1
-LINE = -2
+from midspan.kernels.packed import LINE, TAIL
 
 GAP_TOKENS = 10
 """How far ahead of a block the tail seems to start. It is fixed, since the length is unknown."""
@@ -49,3 +48,16 @@ def block_rows(block: Sequence[int], start: int, tail: Sequence[int], group: int
 def span_rows(span: Sequence[int], start: int, group: int) -> list[Row]:
     """All of a line after its first `start` tokens. The length is known, so there is no gap."""
     return [Row(token, start + i, i - len(span), group, start) for i, token in enumerate(span)]
+
+
+def causal_rows(ids: Sequence[int], start: int = 0) -> list[Row]:
+    """To a causal model the whole prompt is one line, with no context around it."""
+    return [Row(token, i, 0, LINE, i + 1) for i, token in enumerate(ids, start)]
+
+
+def reusable_rows(kept: Sequence[Row], rows: Sequence[Row]) -> int:
+    """How many leading `rows` have the keys and values that were computed for `kept`."""
+    pairs = enumerate(zip(kept, rows, strict=False))
+    count = next((i for i, (old, new) in pairs if old != new), min(len(kept), len(rows)))
+    # The tail's rows see each other, so they are valid only if all match, and a line row after.
+    return count if count and rows[count - 1].group == LINE else 0

@@ -1,21 +1,31 @@
 """Denoising with a model that fills exactly the masks it is given: try many lengths at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean
 
-import torch
-from torch import Tensor
-
-from midspan.engine.draft import Draft, Predict
+from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Cut, possible_cuts
+from midspan.engine.questions import LINE_BREAK, Question
 from midspan.engine.rows import line_rows, span_rows
 from midspan.engine.window import Layout, Surroundings
 
 OWN_HEAD_TOKENS = 6
 """Each candidate recomputes this much of the line before it. The rest is shared."""
-LENGTH_BONUS = 0.15
-"""Mean confidence falls as a hole grows, even towards the right length."""
+
+Correction = Callable[[float, int], float]
+"""(mean confidence with all masked, length) -> promise. Confidence falls as a hole grows."""
+
+
+def log_bonus(confidence: float, length: int) -> float:
+    return confidence + 0.15 * math.log(length)
+
+
+def calibrated(confidence: float, length: int) -> float:
+    """The bias curve that "Calibrated Adaptive Length" fitted to LLaDA, Dream and DiffuCoder."""
+    return confidence / (math.exp(-1.77 * length) + 0.56 * math.exp(-0.06 * length) + 0.24)
 
 
 @dataclass
@@ -24,26 +34,10 @@ class Candidate:
     ids: list[int]
     probabilities: list[float]
     open_slots: list[int]
-    promise: float = 0.0
-
-    def commit(self, probabilities: Tensor, threshold: float) -> None:
-        """Unmask every confident position, and at least one. probabilities: [open slots, vocab]"""
-        confidences, tokens = (part.tolist() for part in probabilities.max(-1))
-        if self.open_slots[0] == 0 and (allowed := self.cut.allowed):
-            tokens[0] = allowed[int(probabilities[0, allowed].argmax())]
-            confidences[0] = float(probabilities[0, tokens[0]])
-        self.promise = sum(confidences) / len(confidences) + LENGTH_BONUS * math.log(len(self.ids))
-        bar = min(threshold, max(confidences))
-        for slot, token, confidence in zip(self.open_slots[:], tokens, confidences, strict=True):
-            self.probabilities[slot] = confidence
-            if confidence >= bar:
-                self.ids[slot] = token
-                self.open_slots.remove(slot)
 
     def draft(self) -> Draft:
-        return Draft(
-            tuple(self.ids), tuple(self.probabilities), self.cut.typed_bytes, not self.open_slots
-        )
+        ids, probabilities = tuple(self.ids), tuple(self.probabilities)
+        return Draft(ids, probabilities, self.cut.typed_bytes, is_finished=not self.open_slots)
 
 
 @dataclass(frozen=True)
@@ -51,40 +45,53 @@ class LengthSearch:
     """Probes every length in one packed pass, then decodes the most promising few together."""
 
     layout: Layout
+    correct: Correction = log_bonus
     max_tokens: int = 16
     kept: int = 5
-    threshold: float = 0.8
+    threshold_permille: int = 800
 
-    def __call__(self, predict: Predict, text: Surroundings) -> Iterator[list[Draft]]:
-        line, tail = self.layout.head_ids(text.head), self.layout.tail_ids(text.tail)
-        mask = self.layout.markers.mask
+    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+        line, tail = self.layout.head_ids(text), self.layout.span_tail_ids(text.tail)
         candidates = [
-            Candidate(cut, [mask] * length, [0.0] * length, list(range(length)))
+            Candidate(cut, [self.layout.markers.mask] * length, [0.0] * length, list(range(length)))
             for cut in possible_cuts(self.layout.vocabulary, line)
             # On an empty line, one token would be its indentation alone.
             for length in range(1 if text.head.strip() else 2, self.max_tokens + 1)
         ]
-        self._denoise(predict, line, tail, candidates)
-        candidates = sorted(candidates, key=lambda candidate: -candidate.promise)[: self.kept]
+        self._denoise(ask, line, tail, candidates)
+        candidates.sort(key=lambda one: -self.correct(fmean(one.probabilities), len(one.ids)))
+        del candidates[self.kept :]
         while True:
             drafts = [candidate.draft() for candidate in candidates]
             yield sorted(drafts, key=lambda d: (not d.is_finished, -d.mean_log_probability))
             if not (unfinished := [candidate for candidate in candidates if candidate.open_slots]):
                 return
-            self._denoise(predict, line, tail, unfinished)
+            self._denoise(ask, line, tail, unfinished)
 
     def _denoise(
-        self, predict: Predict, line: list[int], tail: list[int], candidates: Sequence[Candidate]
+        self, ask: Ask, line: list[int], tail: list[int], candidates: Sequence[Candidate]
     ) -> None:
+        """One pass. Each candidate unmasks every confident position, and at least one."""
         shared = max(0, len(line) - OWN_HEAD_TOKENS)
-        rows, wanted = line_rows(line[:shared], tail=[]), []
+        rows, questions = line_rows(line[:shared], tail=[]), []
         for group, candidate in enumerate(candidates):
             head = line[shared : candidate.cut.start]
-            wanted += [len(rows) + len(head) + slot for slot in candidate.open_slots]
+            for slot in candidate.open_slots:
+                ends_line = not tail and slot == len(candidate.ids) - 1
+                question = Question(
+                    len(rows) + len(head) + slot,
+                    group,
+                    self.threshold_permille,
+                    banned_kinds=0 if ends_line else LINE_BREAK,
+                )
+                questions.append(question if slot else question.among(candidate.cut.ranks))
             rows += span_rows([*head, *candidate.ids, *tail], shared, group)
-        probabilities = predict(rows, wanted)
-        line_breaks = torch.tensor(list(self.layout.vocabulary.line_break_ids))
-        probabilities.index_fill_(1, line_breaks.to(probabilities.device), 0.0)
-        sizes = [len(candidate.open_slots) for candidate in candidates]
-        for candidate, part in zip(candidates, probabilities.split(sizes), strict=True):
-            candidate.commit(part, self.threshold)
+
+        choices = iter(ask(rows, questions))
+        for candidate in candidates:
+            asked = list(candidate.open_slots)
+            for slot, choice in zip(asked, islice(choices, len(asked)), strict=True):
+                candidate.probabilities[slot] = choice.probability
+                if choice.is_committed:
+                    candidate.ids[slot] = choice.token
+                    candidate.open_slots.remove(slot)

@@ -2,108 +2,100 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from torch import Tensor
-
-from midspan.engine.draft import Draft, Predict
-from midspan.engine.healing import Cut, possible_cuts
-from midspan.engine.rows import block_rows, line_rows
+from midspan.engine.draft import MAX_ANSWER_TOKENS, Ask, Draft, has_rejoined
+from midspan.engine.healing import Cut, Healing
+from midspan.engine.questions import LINE_BREAK, Choice, Question
+from midspan.engine.rows import line_rows
 from midspan.engine.window import Layout, Surroundings
 
-MAX_ANSWER_TOKENS = 48
-REJOINED_CHARS = 12
-"""Once this much of the line's tail is written again, the rest of it would only be copied."""
 MIN_ANCHOR_PROBABILITY = 0.1
 """Later positions were predicted without knowing the first. After a surprise there, they wait."""
 CUT_PROBE_MASKS = 2
 
 
-class Slot(NamedTuple):
-    token: int
-    probability: float
-
-
 @dataclass(frozen=True)
 class SelfEnding:
-    """Writes the whole rest of the line, tail included, and stops at the line break."""
+    """Writes the whole rest of the line, tail included, and stops at the line break.
+
+    Each pass commits the leftmost mask and every other confident one.
+    """
 
     layout: Layout
     block_tokens: int = 6
-    threshold: float = 0.7
+    threshold_permille: int = 700
 
-    def __call__(self, predict: Predict, text: Surroundings) -> Iterator[list[Draft]]:
-        vocabulary, masked = self.layout.vocabulary, Slot(self.layout.markers.mask, 1.0)
-        line, tail = self.layout.head_ids(text.head), self.layout.tail_ids(text.tail)
-        cut, first, probabilities = self._first_pass(predict, line, tail)
-        line = line[: cut.start]
-        slots, settled = [masked] * len(probabilities), 0
-        open_slots = list(range(len(slots)))
+    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+        vocabulary, mask = self.layout.vocabulary, self.layout.markers.mask
+        line, tail = self.layout.head_ids(text), self.layout.tail_ids(text.tail)
+        cut, choices, first_probability = self._first_pass(ask, line, tail)
+        ids, probabilities = [mask] * len(choices), [1.0] * len(choices)
+        settled, open_slots = 0, list(range(len(ids)))
         while True:
-            slots[settled] = first
-            if probabilities[0, first.token] >= MIN_ANCHOR_PROBABILITY:
-                confidences, tokens = (part.tolist() for part in probabilities[1:].max(-1))
-                for index, *slot in zip(open_slots[1:], tokens, confidences, strict=True):
-                    if slot[1] >= self.threshold:
-                        slots[index] = Slot(*slot)
+            trusted = len(choices) if choices[0].probability >= MIN_ANCHOR_PROBABILITY else 1
+            for slot, choice in zip(open_slots, choices[:trusted], strict=False):
+                if slot == settled or choice.is_committed:
+                    ids[slot], probabilities[slot] = choice.token, choice.probability
+            probabilities[0] = first_probability
 
-            is_finished = False
-            while not is_finished and settled < len(slots) and slots[settled] != masked:
-                is_finished = slots[settled].token in vocabulary.line_break_ids
+            has_ended = False
+            while not has_ended and settled < len(ids) and ids[settled] != mask:
+                has_ended = ids[settled] in vocabulary.line_break_ids
                 settled += 1
-            shown = slots[:settled] if is_finished else slots
-            ids, confidences = zip(*shown, strict=True)
-            draft = Draft(ids, confidences, cut.typed_bytes, is_finished)
+            draft = Draft(tuple(ids), tuple(probabilities), cut.typed_bytes)
             written = draft.text(vocabulary)
-            if len(text.tail) > REJOINED_CHARS and text.tail[:REJOINED_CHARS] in written:
-                draft = Draft(ids[:settled], confidences[:settled], cut.typed_bytes, True)
+            if has_ended or has_rejoined(written, text.tail):
+                yield [draft.finished_at(settled)]
+                return
             yield [draft]
-            if draft.is_finished or settled >= MAX_ANSWER_TOKENS:
+            if settled >= MAX_ANSWER_TOKENS:
                 return
 
-            slots += [masked] * (settled + self.block_tokens - len(slots))
-            open_slots = [i for i in range(settled, len(slots)) if slots[i] == masked]
-            rows = line_rows([*line, *ids[:settled]], tail)
-            wanted = [len(rows) + index - settled for index in open_slots]
-            block = [slot.token for slot in slots[settled:]]
-            probabilities = predict(rows + block_rows(block, len(line) + settled, tail, 0), wanted)
-            first = self._best(probabilities[0], may_end=bool((text.head + written).strip()))
+            growth = settled + self.block_tokens - len(ids)
+            ids, probabilities = ids + [mask] * growth, probabilities + [1.0] * growth
+            open_slots = [slot for slot in range(settled, len(ids)) if ids[slot] == mask]
+            # A blank line is no guess at all, so the line may not end before it has some text.
+            banned = 0 if (text.head + written).strip() else LINE_BREAK
+            choices = self._next_pass(
+                ask, [*line[: cut.start], *ids[:settled]], ids[settled:], tail, banned
+            )
 
     def _first_pass(
-        self, predict: Predict, line: Sequence[int], tail: Sequence[int]
-    ) -> tuple[Cut, Slot, Tensor]:
-        """Find the likeliest way on from the typed text, with a block at each possible cut.
+        self, ask: Ask, line: Sequence[int], tail: Sequence[int]
+    ) -> tuple[Cut, list[Choice], float]:
+        """A block at each place where the cursor may have cut a token.
 
-        returns: the cut, its first token, and its block's probabilities [masks, vocab]
+        Returns the best cut, its block's choices, and the first one's probability as a guess.
         """
-        cuts = {cut.start: cut for cut in possible_cuts(self.layout.vocabulary, line)}
-        starts = range(min(cuts), max(cuts) + 1)
-        sizes = [self.block_tokens if start == starts[-1] else CUT_PROBE_MASKS for start in starts]
-        rows = line_rows(line[: starts[-1]], tail)
-        first_mask = len(rows)
-        for start, size in zip(starts, sizes, strict=True):
-            rows += block_rows([self.layout.markers.mask] * size, start, tail, group=start)
-        blocks = predict(rows, range(first_mask, len(rows))).split(sizes)
+        healing = Healing(self.layout.vocabulary, line)
+        rows, targets = line_rows(line[: healing.starts[-1]], tail), {}
+        questions: list[Question] = []
+        spans = {}
+        for start in healing.starts:
+            size = self.block_tokens if start == healing.starts[-1] else CUT_PROBE_MASKS
+            rows += self.layout.block_rows(
+                line[:start], [self.layout.markers.mask] * size, tail, start
+            )
+            targets[start] = len(rows) - size
+            spans[start] = slice(len(questions), len(questions) + size)
+            questions += self._questions(range(targets[start], len(rows)), group=start)
+        choices = ask(rows, questions + healing.questions(targets))
+        cut, first, probability = healing.resolve(choices[len(questions) :])
+        return cut, [first, *choices[spans[cut.start]][1:]], probability
 
-        options, total, typed_probability = [], 0.0, 1.0
-        for start, block in zip(starts, blocks, strict=True):
-            if cut := cuts.get(start):
-                if cut.allowed is None:
-                    return cut, self._best(block[0], may_end=False), block
-                allowed = block[0, cut.allowed].double() * typed_probability
-                options.append(
-                    (float(allowed.max()), cut.allowed[int(allowed.argmax())], cut, block)
-                )
-                total += float(allowed.sum())
-            typed_probability *= float(block[0, line[start]])
-        probability, token, cut, block = max(options, key=lambda option: option[0])
-        return cut, Slot(token, probability / total if total else 0.0), block
+    def _next_pass(
+        self, ask: Ask, line: Sequence[int], block: Sequence[int], tail: Sequence[int], banned: int
+    ) -> list[Choice]:
+        rows = line_rows(line, tail) + self.layout.block_rows(line, block, tail, group=0)
+        masks = range(len(rows) - len(block), len(rows))
+        first, *others = self._questions(
+            [row for row in masks if rows[row].token == self.layout.markers.mask], group=0
+        )
+        return ask(rows, [first._replace(banned_kinds=banned), *others])
 
-    def _best(self, probabilities: Tensor, may_end: bool) -> Slot:
-        """probabilities: [vocab]. A blank line is no guess, so it takes its second choice."""
-        token = int(probabilities.argmax())
-        breaks = self.layout.vocabulary.line_break_ids
-        if not may_end and token in breaks:
-            ranked = probabilities.topk(len(breaks) + 1).indices.tolist()
-            token = next(other for other in ranked if other not in breaks)
-        return Slot(token, float(probabilities[token]))
+    def _questions(self, targets: Sequence[int], group: int) -> list[Question]:
+        first, *others = targets
+        return [
+            Question(first, group),
+            *(Question(t, group, self.threshold_permille) for t in others),
+        ]

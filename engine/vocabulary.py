@@ -2,8 +2,10 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
+from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -13,9 +15,8 @@ from midspan.core.errors import MidspanError
 class Vocabulary:
     """A tokenizer that treats all text as text: a file that spells `[MASK]` holds no mask."""
 
-    def __init__(self, tokenizer_json: str, size: int) -> None:
-        """`size` is the model's vocabulary, which may be padded beyond the tokenizer's."""
-        spec = json.loads(tokenizer_json)
+    def __init__(self, spec: dict[str, Any], size: int) -> None:
+        """`spec` is a tokenizer.json. `size` is the model's vocabulary, which may be padded."""
         if spec["model"]["type"] != "BPE" or (spec["decoder"] or {}).get("type") != "ByteLevel":
             raise MidspanError("only byte-level BPE tokenizers are supported")
         added = {token["id"]: token for token in spec["added_tokens"]}
@@ -36,7 +37,10 @@ class Vocabulary:
             if not token["special"]:
                 self.pieces[token_id] = token["content"].encode()
 
-        self._by_piece = sorted(range(size), key=self.pieces.__getitem__)
+        by_piece = sorted(range(size), key=self.pieces.__getitem__)
+        self._sorted_pieces = [self.pieces[token] for token in by_piece]
+        self.ranks = sorted(range(size), key=by_piece.__getitem__)
+        """Each token's place when sorted by its bytes."""
         self.control_ids = [i for i, piece in enumerate(self.pieces) if not piece]
         self.line_break_ids = frozenset(
             i for i, piece in enumerate(self.pieces) if b"\n" in piece or b"\r" in piece
@@ -51,13 +55,31 @@ class Vocabulary:
         """The bytes of `ids`, up to the first control token."""
         return b"".join(takewhile(bool, (self.pieces[i] for i in ids)))
 
-    def starting_with(self, start: bytes) -> list[int]:
-        """The tokens whose bytes begin with `start`."""
-        first, stop = (
-            bisect_left(self._by_piece, bound, key=self.pieces.__getitem__)
-            for bound in (start, start + b"\xff\xff")
-        )
-        return self._by_piece[first:stop]
+    def ranks_starting_with(self, start: bytes) -> range:
+        """The ranks of the tokens whose bytes begin with `start`."""
+        bounds = start, start + b"\xff\xff"
+        return range(*(bisect_left(self._sorted_pieces, bound) for bound in bounds))
+
+
+def read_tokenizer(folder: Path, tokenizer_config: Mapping[str, Any]) -> dict[str, Any]:
+    """The folder's tokenizer.json. Dream has none, so it is built from Qwen2's rules."""
+    spec: dict[str, Any]
+    if (path := folder / "tokenizer.json").is_file():
+        spec = json.loads(path.read_bytes())
+        return spec
+
+    from transformers import Qwen2Tokenizer
+
+    lines = (folder / "merges.txt").read_text(encoding="utf-8").splitlines()
+    merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+    vocab = json.loads((folder / "vocab.json").read_bytes())
+    spec = json.loads(Qwen2Tokenizer(vocab, merges).backend_tokenizer.to_str())
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    spec["added_tokens"] = [
+        {"id": int(token_id), "content": token["content"], **flags}
+        for token_id, token in tokenizer_config["added_tokens_decoder"].items()
+    ]
+    return spec
 
 
 def byte_level_alphabet() -> dict[int, int]:

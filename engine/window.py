@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
-from midspan.engine.checkpoint import Markers
+from midspan.engine.families import Markers
+from midspan.engine.rows import Row, block_rows
 from midspan.engine.vocabulary import Vocabulary
 
 MAX_SIDE_CHARS = 16_000
@@ -18,7 +20,7 @@ TAB_WIDTH = 4
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The text `above + head + CURSOR + tail + below`, where head and tail share the cursor's line."""
+    """The text `above + head + CURSOR + tail + below`. Head and tail are on the cursor's line."""
 
     above: str
     head: str
@@ -42,6 +44,9 @@ class Window:
     """The masks, and the line break on each side of them."""
 
 
+NO_WINDOW = Window((), range(0))
+
+
 @dataclass(frozen=True)
 class Layout:
     """How text becomes the model's input, in training and inference alike."""
@@ -51,31 +56,68 @@ class Layout:
     prefix_tokens: int
     suffix_tokens: int
 
+    @property
+    def is_causal(self) -> bool:
+        return self.markers.length == "causal"
+
+    @property
+    def max_window_tokens(self) -> int:
+        """With room for the markers, and for the blank or a causal model's line."""
+        line_tokens = 2 * MAX_HEAD_TOKENS if self.is_causal else 2 * BLANK_MASKS
+        return self.prefix_tokens + self.suffix_tokens + line_tokens
+
+    @cached_property
+    def line_breaks_join_code(self) -> bool:
+        """Whether `)` and a line break make one token, as in Qwen. The model expects them to."""
+        return len(self.vocabulary.encode(")\n")) == 1
+
     def window(self, text: Surroundings) -> Window:
-        above = self.encode(text.above[-self.prefix_tokens * MAX_CHARS_PER_TOKEN : -1])
+        if self.is_causal:
+            return NO_WINDOW
+        above = self.ended(text.above[-self.prefix_tokens * MAX_CHARS_PER_TOKEN : -1])
         below = self.encode(text.below[1 : self.suffix_tokens * MAX_CHARS_PER_TOKEN])
         above = self._whole_lines(above[::-1], self.prefix_tokens)[::-1]
         ids, [blank] = self.join([above, self._whole_lines(below, self.suffix_tokens)])
         return Window(ids, blank)
 
     def join(self, parts: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], list[range]]:
-        """`parts` with a blank between each two, and where those blanks are."""
-        newline = self.vocabulary.newline_id
+        """`parts` with masks between each two, and the blanks. All but the last are `ended`."""
         ids, blanks = [*self.markers.start, *parts[0]], []
         for part in parts[1:]:
-            blanks.append(range(len(ids), len(ids) + BLANK_MASKS + 2))
-            ids += [newline, *[self.markers.mask] * BLANK_MASKS, newline, *part]
+            blanks.append(range(len(ids) - 1, len(ids) + BLANK_MASKS + 1))
+            ids += [*[self.markers.mask] * BLANK_MASKS, self.vocabulary.newline_id, *part]
         return (*ids, *self.markers.end), blanks
 
-    def head_ids(self, head: str) -> list[int]:
-        """The line up to the cursor, after the line break that begins it."""
-        ids = self.encode(head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :])
-        return [self.vocabulary.newline_id, *ids[-MAX_HEAD_TOKENS:]]
+    def head_ids(self, text: Surroundings) -> list[int]:
+        """The line up to the cursor, after the token that ends the line above."""
+        ids = self.encode(text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :])
+        return [self.ended(text.above[-MAX_HEAD_TOKENS:-1])[-1], *ids[-MAX_HEAD_TOKENS:]]
 
     def tail_ids(self, tail: str) -> list[int]:
-        """The line from the cursor on, and the line break that ends it."""
-        ids = self.vocabulary.encode(tail[: MAX_TAIL_TOKENS * MAX_CHARS_PER_TOKEN].rstrip())
-        return [*ids[:MAX_TAIL_TOKENS], self.vocabulary.newline_id]
+        """The line from the cursor on, and its line break."""
+        ids = self.ended(tail[: MAX_TAIL_TOKENS * MAX_CHARS_PER_TOKEN].rstrip())
+        return (
+            ids
+            if len(ids) <= MAX_TAIL_TOKENS
+            else [*ids[:MAX_TAIL_TOKENS], self.vocabulary.newline_id]
+        )
+
+    def span_tail_ids(self, tail: str) -> list[int]:
+        """What follows a hole of known length: nothing, if the hole must end the line itself."""
+        return [] if self.line_breaks_join_code and not tail.strip() else self.tail_ids(tail)
+
+    def block_rows(
+        self, line: Sequence[int], block: Sequence[int], tail: Sequence[int], group: int
+    ) -> list[Row]:
+        """A block after `line`. If logits are shifted, it starts with the line's last token."""
+        start = len(line) - self.markers.shift
+        return block_rows([*line[start:], *block], start, tail, group)
+
+    def ended(self, lines: str) -> list[int]:
+        """`lines` and a line break after them."""
+        if self.line_breaks_join_code:
+            return self.encode(lines + "\n")
+        return [*self.encode(lines), self.vocabulary.newline_id]
 
     def encode(self, lines: str) -> list[int]:
         """Tabs that indent are shown as spaces, which never share a token with the line break."""

@@ -14,17 +14,20 @@ def hole_attention(
     different hole lengths can share one cache.
 
     queries: [2 (for before, for after), heads, rows, head_dim]
-    before, after, own: [2 (keys, values), heads, tokens, head_dim], keys already rotated
+    before, after, own: [2 (keys, values), kv heads, tokens, head_dim], keys already rotated
     own_is_after: [own tokens], true where a key was rotated to stand with the suffix
     bias: [rows, before + after + own tokens], 0 or -inf
     returns: [heads, rows, head_dim]
     """
-    for_before, for_after = queries * queries.shape[-1] ** -0.5
+    _, heads, rows, head_dim = queries.shape
+    # Heads that share keys are stacked as more rows.
+    for_before, for_after = (queries * head_dim**-0.5).reshape(2, own.shape[1], -1, head_dim)
     own_keys = own[0].mT
     own_scores = torch.where(own_is_after, for_after.bmm(own_keys), for_before.bmm(own_keys))
     scores = torch.cat([for_before.bmm(before[0].mT), for_after.bmm(after[0].mT), own_scores], -1)
-    weights = (scores + bias).softmax(-1)
+    weights = (scores.view(heads, rows, -1) + bias).softmax(-1).view_as(scores)
     on_before, on_after, on_own = weights.split(
         [part.shape[2] for part in (before, after, own)], -1
     )
-    return on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
+    attended = on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
+    return attended.view(heads, rows, head_dim)

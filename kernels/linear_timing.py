@@ -18,11 +18,12 @@ def works(pack: Packer) -> bool:
     """Whether this build of torch has the form's back end, and it computes the right thing."""
     generator = torch.Generator().manual_seed(0)
     weight, rows = torch.randn(2, 64, 64, generator=generator)
+    expected = plain(weight, None)(rows)
     try:
-        error = pack(weight)(rows) - plain(weight)(rows)
+        error = pack(weight, None)(rows) - expected
     except (RuntimeError, AttributeError):
         return False
-    return bool(error.norm() < 0.05 * plain(weight)(rows).norm())
+    return bool(error.norm() < 0.05 * expected.norm())
 
 
 def time_forms(
@@ -34,7 +35,11 @@ def time_forms(
         if sum(weight.nbytes for weight in weights) < TIMED_BYTES:
             weights.append(torch.full(shape, 0.01))
     inputs = [[torch.ones(rows, weight.shape[1]) for weight in weights] for rows in WORKLOAD_ROWS]
-    forms = {name: list(map(pack, weights)) for name, pack in packers.items() if works(pack)}
+    forms = {
+        name: [pack(weight, None) for weight in weights]
+        for name, pack in packers.items()
+        if works(pack)
+    }
 
     seconds = dict.fromkeys(forms, float("inf"))
     for _ in range(REPEATS):  # Taking turns spreads a burst of other work over all the forms.

@@ -42,7 +42,7 @@ class Corpus:
         )
 
     def excerpt(self, number: int) -> Excerpt:
-        """The context pass costs the same however few holes share it, so sparse draws are redrawn."""
+        """A context pass costs the same however few holes share it, so few means a redraw."""
         random = Random(f"{self._seed}:{number}")
         best = Excerpt((), (), "")
         for draw in range(DRAWS * DRAWS):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from midspan.engine.brackets import balance
@@ -28,12 +28,13 @@ KIND_WEIGHTS = (
 
 @dataclass(frozen=True)
 class Hole:
-    """`lines` were removed from the excerpt. They read `head + rest`, and `rest` includes the tail."""
+    """The removed `lines` read `head + rest`, and `rest` includes the tail."""
 
     lines: range
     head: str
     rest: str
     tail: str = ""
+    line_above: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
         if len(holes) <= tokens // TOKENS_PER_HOLE and all(
             are_apart(hole, other) for other in holes
         ):
-            holes.append(hole)
+            holes.append(replace(hole, line_above=lines[index - 1] if index else ""))
     return Excerpt(lines, sorted(holes, key=lambda hole: hole.lines.start), language)
 
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from midspan.engine.context import Context, encode
 from midspan.engine.hole import HoleAttention, run_holes
 from midspan.engine.model import Adapt, Model
-from midspan.engine.rows import MAX_BLOCK_TOKENS, Row, block_rows, line_rows
+from midspan.engine.rows import MAX_BLOCK_TOKENS, Row, line_rows
 from midspan.engine.training.holes import Excerpt, Hole
 from midspan.engine.window import Layout
 
@@ -27,6 +27,7 @@ WEIGHT_DECAY_PER_MASK = 0.6
 
 class Target(NamedTuple):
     row: int
+    """The row whose logits predict it."""
     token: int
     weight: float
 
@@ -42,15 +43,16 @@ class Example:
 
 def encode_holes(model: Model, layout: Layout, excerpt: Excerpt) -> list[Context]:
     """One pass of the frozen model with every hole blanked, and each hole's view of it."""
-    ids, blanks = layout.join([layout.encode(text) for text in excerpt.between_holes()])
+    *ended, last = excerpt.between_holes()
+    ids, blanks = layout.join([*map(layout.ended, ended), layout.encode(last)])
     cache = encode(model, ids)
     return [Context(cache, blank) for blank in blanks]
 
 
 def answer_ids(layout: Layout, hole: Hole) -> tuple[list[int], int]:
     """The hole's tokens, ended by an empty line, and the index of the one that holds the cursor."""
-    newline = layout.vocabulary.newline_id
-    ids = [newline, *layout.encode(hole.head + hole.rest), newline, newline]
+    lead = layout.ended(hole.line_above)[-1]
+    ids = [lead, *layout.ended(hole.head + hole.rest), layout.vocabulary.newline_id]
     typed_bytes = len(layout.vocabulary.spell(layout.encode(hole.head)))
     ends = accumulate(len(layout.vocabulary.pieces[token]) for token in ids[1:])
     return ids, 1 + sum(end <= typed_bytes for end in ends)
@@ -89,7 +91,7 @@ def build_example(
             else:
                 targets.append(Target(len(rows) + offset, token, weight))
                 weight *= WEIGHT_DECAY_PER_MASK
-        rows += block_rows(block, start, tail, group)
+        rows += layout.block_rows(ids[:start], block, tail, group)
     return Example(context, rows, targets)
 
 

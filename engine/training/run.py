@@ -14,16 +14,14 @@ from midspan.core.completion import Completer, Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.adapter import Adapter
 from midspan.engine.checkpoint import Checkpoint
-from midspan.engine.devices import choose_device
-from midspan.engine.download import fetch
 from midspan.engine.presets import adapter_path, find_preset
+from midspan.engine.routes import Hardware
 from midspan.engine.sources import find_sources
 from midspan.engine.training.corpus import Corpus, split_files
 from midspan.engine.training.held_out import HeldOut, Score
 from midspan.engine.training.holes import Excerpt
 from midspan.engine.training.teacher import taught
 from midspan.engine.training.trainer import EXCERPTS_PER_STEP, Trainer
-from midspan.engine.window import Layout
 
 SAVE_EVERY_S = 60
 FIRST_SCORE_HOLES = 500
@@ -64,7 +62,7 @@ class Report:
 
 def train(plan: Plan, progress: Progress, teacher: Completer | None = None) -> Iterator[Report]:
     """Report after every step. The last report's `latest` scores the adapter that was written."""
-    device = choose_device(plan.device)
+    device = Hardware.probe(plan.device).best_device
     # On a CPU, two excerpts side by side are faster than one after the other on twice the threads.
     threads = plan.threads or torch.get_num_threads()
     workers = min(EXCERPTS_PER_STEP, threads) if device.type == "cpu" else 1
@@ -94,12 +92,12 @@ class Run:
         self._corpus = Corpus(training_files, plan.language_weights, plan.seed)
         held_out_corpus = Corpus(held_out_files, plan.language_weights, seed=0)
 
-        self._base = base = Checkpoint(
-            preset.denoiser, fetch(preset.denoiser, preset.revision, progress)
-        )
+        self._base = base = Checkpoint.fetch(preset, progress)
+        if base.layout.is_causal:
+            raise MidspanError(f"{preset.name} is a causal model; train a masked or diffusion one")
+        start = Adapter.read(start_path, base) if start_path else None
         progress(f"Loading {preset.name}", None)
-        model = base.build(device)
-        layout = Layout(base.vocabulary, base.markers, preset.prefix_tokens, preset.suffix_tokens)
+        model, layout = base.build(device), base.layout
         progress(
             f"Scoring on {len(held_out_files)} held-out files; {len(training_files)} to train on",
             None,
@@ -109,10 +107,7 @@ class Run:
         if plan.state_path.exists():
             self._trainer, self._start = Trainer.from_state(plan.state_path, base, model, layout)
             return
-        if start_path is None:
-            adapter = Adapter.blank(model, plan.rank, plan.seed)
-        else:
-            adapter = Adapter.load(start_path, base, model)
+        adapter = start.fitted_to(model) if start else Adapter.blank(model, plan.rank, plan.seed)
         self._trainer = Trainer(model, layout, adapter)
         position = self._trainer.position
         if position.corpus != self._corpus.fingerprint:

@@ -2,24 +2,23 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from threading import Event
 
 import torch
-from torch import Tensor
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.answers import Chooser
 from midspan.engine.contexts import Contexts
 from midspan.engine.draft import Decoder, Draft
 from midspan.engine.predictors import Predictor
+from midspan.engine.questions import Choice, Question
 from midspan.engine.rows import Row
-from midspan.engine.threads import ThreadGovernor
 from midspan.engine.window import Layout, Surroundings
 
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
-"""By default a request may take as long as this many of the device's recent passes."""
+"""By default a request may take as long as this many of the last request's passes."""
 
 Watch = Callable[[list[Draft]], None]
 """Shown the candidates after each pass."""
@@ -34,34 +33,27 @@ class Passes:
     """Runs a request's passes, and counts them."""
 
     predictor: Predictor
-    banned_ids: Sequence[int]
-    governor: ThreadGovernor
+    before_pass: Callable[[], None]
     count: int = 0
     rows: int = 0
 
-    def __call__(self, rows: Sequence[Row], wanted: Sequence[int]) -> Tensor:
-        self.governor.adjust()
-        logits, computed = self.predictor.logits(rows, wanted)
+    def __call__(self, rows: Sequence[Row], questions: Sequence[Question]) -> list[Choice]:
+        self.before_pass()
+        choices, computed = self.predictor.ask(rows, questions)
         self.count, self.rows = self.count + 1, self.rows + computed
-        logits[:, self.banned_ids] = -torch.inf
-        return logits.softmax(-1, dtype=torch.float32)
+        return choices
 
 
-class Denoiser:
-    """A completer that fills the hole by masked diffusion. `midspan.engine.load` builds one."""
+@dataclass
+class Pipeline:
+    """Window, context pass, decoding and fitting. It is a `Completer`."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        contexts: Contexts,
-        decoder: Decoder,
-        choose: Chooser,
-        governor: ThreadGovernor,
-    ) -> None:
-        self.layout = layout
-        self._contexts, self._decoder, self._choose = contexts, decoder, choose
-        self._governor = governor
-        self._pass_s = float("inf")
+    layout: Layout
+    contexts: Contexts
+    decoder: Decoder
+    choose: Chooser
+    before_pass: Callable[[], None]
+    _pass_s: float = field(default=float("inf"), init=False)
 
     @torch.inference_mode()
     def complete(
@@ -69,45 +61,49 @@ class Denoiser:
     ) -> Completion:
         began = time.perf_counter()
 
-        def checkpoint() -> None:
+        def stop_if_cancelled() -> None:
             if cancel is not None and cancel.is_set():
                 raise CancelledError
 
         try:
-            completion = self._complete(request, began, checkpoint, watch)
+            completion = self._complete(request, began, stop_if_cancelled, watch)
         except CancelledError:
             completion = Completion("", "the request was cancelled")
         elapsed_ms = (time.perf_counter() - began) * 1000
         return replace(completion, cost=replace(completion.cost, elapsed_ms=elapsed_ms))
 
     def _complete(
-        self, request: Request, began: float, checkpoint: Callable[[], None], watch: Watch | None
+        self,
+        request: Request,
+        began: float,
+        stop_if_cancelled: Callable[[], None],
+        watch: Watch | None,
     ) -> Completion:
-        checkpoint()
+        stop_if_cancelled()
         around = Surroundings.of(request.prefix, request.suffix)
         window = self.layout.window(around)
-        self._governor.adjust()
+        self.before_pass()
         # Not cancellable: the next keystroke needs this context too.
-        predictor, context_rows = self._contexts.get(window)
-        checkpoint()
+        predictor, context_rows = self.contexts.get(window)
+        stop_if_cancelled()
         if request.trigger is Trigger.PREPARE:
-            context_rows += self._contexts.refresh(window, checkpoint)
+            context_rows += self.contexts.refresh(window, stop_if_cancelled)
             return Completion("", "only the context was asked for", cost=Cost(context_rows))
 
-        denoising_began = time.perf_counter()
-        deadline = denoising_began + max(MIN_DEADLINE_S, DEADLINE_IN_PASSES * self._pass_s)
+        decoding_began = time.perf_counter()
+        deadline = decoding_began + max(MIN_DEADLINE_S, DEADLINE_IN_PASSES * self._pass_s)
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
-        passes = Passes(predictor, self.layout.vocabulary.control_ids, self._governor)
-        for drafts in self._decoder(passes, around):
-            checkpoint()
+        passes = Passes(predictor, self.before_pass)
+        for drafts in self.decoder(passes, around):
+            stop_if_cancelled()
             if watch:
                 watch(drafts)
             if is_late := time.perf_counter() > deadline:
                 break
-        self._pass_s = (time.perf_counter() - denoising_began) / passes.count
+        self._pass_s = (time.perf_counter() - decoding_began) / passes.count
 
-        completion = self._choose(drafts, request, around)
+        completion = self.choose(drafts, request, around)
         if is_late and not completion.text and not drafts[0].is_finished:
             completion = Completion("", "the deadline passed before there was an answer")
         tokens = sum(token != self.layout.markers.mask for token in drafts[0].ids)

@@ -1,0 +1,86 @@
+"""Putting a pipeline together from a checkpoint and a route."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from midspan.core.errors import MidspanError
+from midspan.engine.adapter import Adapter
+from midspan.engine.answers import Chooser, CountErrors
+from midspan.engine.causal import TokenByToken
+from midspan.engine.checkpoint import Checkpoint
+from midspan.engine.context_cache import ContextCache
+from midspan.engine.contexts import Contexts, FreshContexts, WholeSequences
+from midspan.engine.draft import Decoder
+from midspan.engine.expanding import ExpandAndDelete
+from midspan.engine.graphs import GraphCapture
+from midspan.engine.model import unadapted
+from midspan.engine.pipeline import Pipeline
+from midspan.engine.predictors import Network, whole_sequence
+from midspan.engine.routes import Route
+from midspan.engine.rows import MAX_BLOCK_TOKENS
+from midspan.engine.search import LengthSearch, calibrated
+from midspan.engine.self_ending import SelfEnding
+from midspan.engine.static_passes import StaticPasses
+from midspan.kernels.linear import Packer, plain
+
+
+@dataclass(frozen=True)
+class Assembly:
+    checkpoint: Checkpoint
+    adapter: Path | None = None
+    cache: bool = True
+    patches: bool = True
+    """Whether a context may be patched from a similar one. Answers then depend on their order."""
+    count_errors: CountErrors = field(default=lambda text, language: 0)
+    before_pass: Callable[[], None] = field(default=lambda: None)
+
+    def network(self, route: Route, pack: Packer = plain) -> Network:
+        checkpoint, device = self.checkpoint, torch.device(route.device)
+        if self.adapter and checkpoint.layout.is_causal:
+            raise MidspanError(f"{checkpoint.name} is a causal model, which takes no adapter")
+        adapter = Adapter.read(self.adapter, checkpoint) if self.adapter else None
+        model = checkpoint.build(device, pack, route.dtype)
+        return Network(
+            model, checkpoint.head(device), adapter.fitted_to(model) if adapter else unadapted
+        )
+
+    def pipeline(self, route: Route, network: Network) -> Pipeline:
+        layout = self.checkpoint.layout
+        choose = Chooser(layout.vocabulary, self.count_errors)
+        contexts = self._contexts(route, network)
+        return Pipeline(layout, contexts, self._decoder(route), choose, self.before_pass)
+
+    def _contexts(self, route: Route, network: Network) -> Contexts:
+        layout = self.checkpoint.layout
+        if route.is_static:
+            return static_passes(route, network, layout.max_window_tokens, layout.is_causal)
+        if self.cache:
+            return ContextCache(network, layout.vocabulary.line_break_ids, self.patches)
+        if self.adapter or layout.is_causal:
+            return FreshContexts(network)
+        return WholeSequences(whole_sequence(network.model), network.head)
+
+    def _decoder(self, route: Route) -> Decoder:
+        """On a CPU, time goes by rows. On a GPU it goes by passes, so more rows are free."""
+        layout, has_free_rows = self.checkpoint.layout, route.device == "cuda"
+        if self.adapter:
+            return SelfEnding(layout, MAX_BLOCK_TOKENS) if has_free_rows else SelfEnding(layout)
+        match layout.markers.length:
+            case "causal":
+                return TokenByToken(layout)
+            case "expand":
+                return ExpandAndDelete(layout)
+            case "calibrated-search":
+                return LengthSearch(layout, calibrated, max_tokens=24 if has_free_rows else 16)
+        return LengthSearch(layout)
+
+
+def static_passes(route: Route, network: Network, max_tokens: int, is_causal: bool) -> StaticPasses:
+    if not route.uses_graphs:
+        return StaticPasses(network, route.kernels, max_tokens, is_causal)
+    passes = StaticPasses(network, route.kernels, max_tokens, is_causal, GraphCapture())
+    passes.warm_up()
+    return passes

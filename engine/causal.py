@@ -1,0 +1,80 @@
+"""The autoregressive baseline: one token a pass, through the same rows, caches and kernels."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from midspan.engine.draft import MAX_ANSWER_TOKENS, Ask, Draft, has_rejoined
+from midspan.engine.healing import Healing
+from midspan.engine.questions import Question
+from midspan.engine.rows import causal_rows
+from midspan.engine.window import MAX_CHARS_PER_TOKEN, MAX_HEAD_TOKENS, Layout, Surroundings
+
+CHARS_PER_TOKEN = 3.5
+LINES_PER_STEP = 6
+
+
+@dataclass(frozen=True)
+class TokenByToken:
+    """Greedy decoding, with a fill-in-the-middle prompt if the tokenizer has the markers."""
+
+    layout: Layout
+
+    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+        vocabulary, prompt = self.layout.vocabulary, self.prompt(text)
+        healing = Healing(vocabulary, prompt)
+        rows = causal_rows(prompt[: healing.starts[-1]])
+        questions = healing.questions({start: start - 1 for start in healing.starts})
+        cut, choice, probability = healing.resolve(ask(rows, questions))
+        del rows[cut.start :]
+        ids, probabilities = [choice.token], [probability]
+        while True:
+            draft = Draft(tuple(ids), tuple(probabilities), cut.typed_bytes)
+            written = draft.text(vocabulary)
+            if (
+                "\n" in written
+                or not vocabulary.pieces[ids[-1]]
+                or has_rejoined(written, text.tail)
+            ):
+                yield [draft.finished_at(len(ids))]
+                return
+            yield [draft]
+            if len(ids) >= MAX_ANSWER_TOKENS:
+                return
+            rows += causal_rows(ids[-1:], start=len(rows))
+            [choice] = ask(rows, [Question(len(rows) - 1)])
+            ids.append(choice.token)
+            probabilities.append(choice.probability)
+
+    def prompt(self, text: Surroundings) -> Sequence[int]:
+        """The line so far comes last, so that typing only appends to what is cached."""
+        layout, encode = self.layout, self.layout.vocabulary.encode
+        above = stepped_tail(text.above, int(layout.prefix_tokens * CHARS_PER_TOKEN))
+        head = text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :]
+        if not layout.markers.fill_in:
+            ids = encode(above + head)[-layout.prefix_tokens - MAX_HEAD_TOKENS :]
+            return (
+                [*layout.markers.start, *ids]
+                if above or layout.markers.start
+                else [layout.vocabulary.newline_id, *ids]
+            )
+        prefix_marker, suffix_marker, middle_marker = layout.markers.fill_in
+        suffix = (text.tail + text.below)[: layout.suffix_tokens * MAX_CHARS_PER_TOKEN]
+        return [
+            *(prefix_marker, *encode(above)[-layout.prefix_tokens :]),
+            *(suffix_marker, *encode(suffix)[: layout.suffix_tokens]),
+            *(middle_marker, *encode(head)[-MAX_HEAD_TOKENS:]),
+        ]
+
+
+def stepped_tail(text: str, max_chars: int) -> str:
+    """The end of `text`, from a line chosen by its content, so that the start seldom moves."""
+    if len(text) <= max_chars:
+        return text
+    lines = text[-max_chars:].splitlines(keepends=True)[1:]
+    starts = (
+        i
+        for i, line in enumerate(lines[: len(lines) // 2])
+        if zlib.crc32(line.encode()) % LINES_PER_STEP == 0
+    )
+    return "".join(lines[next(starts, 0) :])

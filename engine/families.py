@@ -1,0 +1,105 @@
+"""What a checkpoint's files imply about how to use it. A preset can override each conclusion."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from midspan.core.errors import MidspanError
+
+Length = Literal["search", "calibrated-search", "expand", "causal"]
+"""How the end of a span is found when there is no adapter."""
+
+FILL_IN_MARKERS = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
+OPEN_DCODER_MASK = "<M>"
+LLADA_CONFIG_KEYS = (
+    ("d_model", "hidden_size"),
+    ("n_layers", "num_hidden_layers"),
+    ("n_heads", "num_attention_heads"),
+    ("n_kv_heads", "num_key_value_heads"),
+    ("weight_tying", "tie_word_embeddings"),
+)
+LLADA_TENSOR_NAMES = (
+    (r"^model\.transformer\.wte", "model.embed_tokens"),
+    (r"^model\.transformer\.ln_f", "model.norm"),
+    (r"^model\.transformer\.ff_out", "lm_head"),
+    (r"^model\.transformer\.blocks", "model.layers"),
+    (r"\.attn_norm", ".input_layernorm"),
+    (r"\.ff_norm", ".post_attention_layernorm"),
+    (r"\.([qkv]_proj)", r".self_attn.\1"),
+    (r"\.attn_out", ".self_attn.o_proj"),
+    (r"\.ff_proj", ".mlp.gate_proj"),
+    (r"\.up_proj", ".mlp.up_proj"),
+    (r"\.ff_out", ".mlp.down_proj"),
+)
+
+
+@dataclass(frozen=True)
+class Markers:
+    """A model's control tokens and habits. Ids collide across families, so none is assumed."""
+
+    length: Length
+    mask: int = -1
+    shift: int = 0
+    """1 where a row predicts the token after it, as in models made from causal ones."""
+    start: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+    stop: tuple[int, ...] = ()
+    """The control tokens that the model may produce to end its answer."""
+    expand: int = -1
+    fill_in: tuple[int, ...] = ()
+    """The prefix, suffix and middle markers of a causal model."""
+
+
+def markers_of(
+    config: Mapping[str, Any], tokenizer_config: Mapping[str, Any], added: Mapping[str, int]
+) -> Markers:
+    """`added` gives the id of each token that was added to the tokenizer.
+
+    generation_config.json is never read: Open-dCoder's names the wrong mask.
+    """
+
+    def role(name: str) -> int:
+        token = tokenizer_config[f"{name}_token"]
+        return added[token if isinstance(token, str) else token["content"]]
+
+    match config.get("model_type"):
+        case "modernbert":
+            return Markers("search", role("mask"), start=(role("cls"),), end=(role("sep"),))
+        case "Dream" if "expand_token_id" in config:
+            # The config's start token can differ from the tokenizer's, which is the one it saw.
+            end, expand = (config["eos_token_id"],), config["expand_token_id"]
+            return Markers("expand", config["mask_token_id"], 1, (role("bos"),), end, end, expand)
+        case "Dream":
+            return Markers("calibrated-search", config["mask_token_id"], shift=1)
+        case "llada":
+            return Markers("calibrated-search", config["mask_token_id"])
+        case "qwen2" if OPEN_DCODER_MASK in added:  # Its config is an ordinary causal model's.
+            return Markers("calibrated-search", added[OPEN_DCODER_MASK], shift=1)
+        case "llama" | "qwen2" | "qwen3":
+            has_fill_in = all(marker in added for marker in FILL_IN_MARKERS)
+            return Markers(
+                "causal",
+                start=(role("bos"),) if tokenizer_config.get("add_bos_token") else (),
+                stop=tuple(token for text, token in added.items() if not text.isspace()),
+                fill_in=tuple(added[marker] for marker in FILL_IN_MARKERS if has_fill_in),
+            )
+    raise MidspanError(
+        f"models of type {config.get('model_type')!r} are not supported; the types are "
+        "modernbert, llama, qwen2, qwen3, Dream and llada"
+    )
+
+
+def standard_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """LLaDA is a Llama under other names."""
+    if config.get("model_type") != "llada":
+        return dict(config)
+    renamed = {ours: config[theirs] for theirs, ours in LLADA_CONFIG_KEYS}
+    return {**config, **renamed, "vocab_size": config.get("embedding_size") or config["vocab_size"]}
+
+
+def standard_tensor_name(name: str) -> str:
+    if name.startswith("model.transformer."):
+        for pattern, replacement in LLADA_TENSOR_NAMES:
+            name = re.sub(pattern, replacement, name)
+    return name

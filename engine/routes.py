@@ -1,0 +1,100 @@
+"""The ways to run a model on this machine, fastest first. Each later one needs less to work."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+
+from midspan.core.errors import MidspanError
+from midspan.kernels.suite import TORCH, Kernels
+
+SPARE_BYTES = 2**30
+"""Beside the weights: caches, graphs and the logits of a probing pass."""
+FIRST_AMPERE = (8, 0)
+
+
+@dataclass(frozen=True)
+class Route:
+    device: str
+    dtype: torch.dtype = torch.float32
+    is_static: bool = False
+    """Whether passes run on fixed buffers, as kernels and graphs need."""
+    uses_triton: bool = False
+    uses_graphs: bool = False
+
+    def __str__(self) -> str:
+        parts = [self.device, str(self.dtype).removeprefix("torch.")]
+        return ", ".join(parts + ["Triton"] * self.uses_triton + ["CUDA graphs"] * self.uses_graphs)
+
+    @property
+    def kernels(self) -> Kernels:
+        if not self.uses_triton:
+            return TORCH
+        from midspan.kernels.triton.suite import TRITON
+
+        return TRITON
+
+
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Hardware:
+    card: Card | None
+    has_mps: bool
+    has_triton: bool
+
+    @classmethod
+    def probe(cls, device: str) -> "Hardware":
+        """Asking about a card takes some of its memory, so it is left alone unless wanted."""
+        card = None
+        if device in ("auto", "cuda") and torch.cuda.is_available():
+            capability, (free_bytes, _) = (
+                torch.cuda.get_device_capability(),
+                torch.cuda.mem_get_info(),
+            )
+            card = Card(torch.cuda.get_device_name(), capability, free_bytes)
+        has_mps = device in ("auto", "mps") and torch.backends.mps.is_available()
+        if (device == "cuda" and not card) or (device == "mps" and not has_mps):
+            raise MidspanError(
+                f"torch {torch.__version__} finds no {device} device; see midspan doctor"
+            )
+        if device not in ("auto", "cpu", "cuda", "mps"):
+            raise MidspanError(f"unknown device {device!r}: give auto, cpu, cuda or mps")
+        return cls(card, has_mps, find_spec("triton") is not None)
+
+    @property
+    def best_device(self) -> torch.device:
+        return torch.device("cuda" if self.card else "mps" if self.has_mps else "cpu")
+
+
+def plan_routes(hardware: Hardware, parameters: int, cache: bool) -> tuple[list[Route], list[str]]:
+    """The routes to try in turn, and why any faster one is not among them."""
+    routes, problems = [], []
+    if card := hardware.card:
+        dtype = torch.bfloat16 if card.capability >= FIRST_AMPERE else torch.float16
+        needed_bytes = parameters * dtype.itemsize + SPARE_BYTES
+        if needed_bytes > card.free_bytes:
+            problems.append(
+                f"the model needs {needed_bytes / 2**30:.1f} GiB, and the {card.name} has "
+                f"{card.free_bytes / 2**30:.1f} GiB free: close other programs"
+            )
+            return [Route("cpu")], problems
+        if cache:
+            if not hardware.has_triton:
+                problems.append("Triton is not installed, so torch's slower kernels are used")
+            elif card.capability < FIRST_AMPERE:
+                problems.append(f"the {card.name} is too old for bfloat16 and our Triton kernels")
+            else:
+                routes += [Route("cuda", dtype, True, True, graphs) for graphs in (True, False)]
+            routes.append(Route("cuda", dtype, is_static=True, uses_graphs=True))
+        routes.append(Route("cuda", dtype))
+        if parameters * torch.float32.itemsize + SPARE_BYTES <= card.free_bytes:
+            routes.append(Route("cuda"))
+    elif hardware.has_mps:
+        routes.append(Route("mps"))
+    return [*routes, Route("cpu")], problems
