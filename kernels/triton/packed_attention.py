@@ -1,0 +1,242 @@
+"""Flash attention of packed rows over the cache, split over keys when the rows are few.
+
+A tile's lanes are (row, head) pairs that share one key head, so grouped heads read each key once
+and a handful of rows still fills a matrix instruction. The tile walks the runs of `key_runs`, with
+one rotation of its queries at a time. Splits take equal shares of the blocks that are really
+there, so the grid depends on shapes alone and the work on the live tokens alone.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from midspan.kernels.triton.key_runs import (
+    FAR,
+    GROUP_RUN,
+    LINE,
+    LINE_RUN,
+    RUNS,
+    SUFFIX_RUN,
+    TAIL,
+    TAIL_RUN,
+    count_blocks,
+    find_runs,
+    pick_run,
+)
+from midspan.kernels.triton.strides import outer_strides
+
+PROGRAMS_WANTED = 2 * 132
+"""Two for each of an H100's multiprocessors."""
+MAX_SPLITS = 16
+MIN_DOT_SIZE = 16
+NO_SCORE = tl.constexpr(-1e30)
+"""Finite, so that a lane that has seen no key yet computes zeros rather than NaN."""
+
+
+def packed_attention(
+    queries: Tensor, cache: Tensor, rows: Tensor, extent: Tensor, max_distance: int | None
+) -> Tensor:
+    """As `packed.packed_attention`, in one launch, or two if split.
+
+    A row that sees no key gets zeros. The result is a view of [rows, heads, head_dim].
+    """
+    _, heads, count, head_dim = queries.shape
+    _, kv_heads, slots, _ = cache.shape
+    block = 32 if queries.dtype == torch.float32 else 64
+    block_dim = max(triton.next_power_of_2(head_dim), MIN_DOT_SIZE)
+    tiles = triton.cdiv(count * heads // kv_heads, block)
+    keys_in_reach = slots if max_distance is None else min(slots, count + 2 * max_distance)
+    splits = max(PROGRAMS_WANTED // (tiles * kv_heads), 1)
+    splits = min(splits, MAX_SPLITS, triton.cdiv(keys_in_reach, block))
+
+    attended = queries.new_empty(count, heads, head_dim)
+    parts_count = count * heads * splits if splits > 1 else 1
+    parts = queries.new_empty(parts_count, head_dim, dtype=torch.float32)
+    log_totals = parts.new_empty(parts_count)
+    _attend_kernel[tiles, kv_heads, splits](
+        queries,
+        outer_strides(queries),
+        cache,
+        outer_strides(cache),
+        rows,
+        *outer_strides(rows),
+        extent.contiguous(),
+        attended,
+        parts,
+        log_totals,
+        count,
+        heads // kv_heads,
+        slots,
+        max_distance,
+        math.log2(math.e) * head_dim**-0.5,
+        head_dim=head_dim,
+        block_dim=block_dim,
+        block_lanes=block,
+        block_keys=block,
+        num_warps=4,
+        num_stages=3 if block_dim <= 64 else 2,
+    )
+    if splits > 1:
+        _merge_kernel[(count * heads,)](
+            parts,
+            log_totals,
+            attended,
+            splits,
+            head_dim=head_dim,
+            block_dim=block_dim,
+            block_splits=MAX_SPLITS,
+            num_warps=1,
+        )
+    return attended.transpose(0, 1)
+
+
+@triton.jit(
+    do_not_specialize=["rows", "rows_stride", "extent", "count", "sharers", "slots"],
+)
+def _attend_kernel(
+    queries,
+    query_strides,
+    cache,
+    cache_strides,
+    rows,
+    rows_stride,
+    extent,
+    attended,
+    parts,
+    log_totals,
+    count,
+    sharers,
+    slots,
+    max_distance,
+    log2_scale,
+    head_dim: tl.constexpr,
+    block_dim: tl.constexpr,
+    block_lanes: tl.constexpr,
+    block_keys: tl.constexpr,
+):
+    """sharers: the query heads of one key head."""
+    kv_head, split, splits = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
+    lanes = tl.program_id(0) * block_lanes + tl.arange(0, block_lanes)
+    row = tl.minimum(lanes // sharers, count - 1)  # Spare lanes repeat the last row.
+    head = kv_head * sharers + lanes % sharers
+    dims = tl.arange(0, block_dim)[None, :]
+    queries += (head * query_strides[1] + row * query_strides[2])[:, None]
+    cache += kv_head * cache_strides[1]
+
+    blank_start, blank_stop, tokens = tl.load(extent), tl.load(extent + 1), tl.load(extent + 2)
+    left = tl.load(rows + rows_stride + row)
+    right = tl.load(rows + 2 * rows_stride + row)
+    group = tl.load(rows + 3 * rows_stride + row)
+    line_tokens_seen = tl.load(rows + 4 * rows_stride + row)
+    tile = left, right, group, line_tokens_seen
+    runs = find_runs(
+        tile, rows, rows_stride, count, blank_start, blank_stop, tokens, max_distance, block_keys
+    )
+    blocks = 0
+    for index in tl.static_range(RUNS):
+        blocks += count_blocks(runs[index][0], runs[index][1], block_keys)
+    first_block, stop_block = blocks * split // splits, blocks * (split + 1) // splits
+
+    peak = tl.full([block_lanes], NO_SCORE, tl.float32)
+    total = tl.zeros([block_lanes], tl.float32)
+    mixed = tl.zeros([block_lanes, block_dim], tl.float32)
+    for run in range(RUNS):
+        run_start, run_stop = pick_run(runs, run)
+        run_blocks = count_blocks(run_start, run_stop, block_keys)
+        start = run_start + tl.maximum(first_block, 0) * block_keys
+        stop = tl.minimum(tl.minimum(run_start + stop_block * block_keys, run_stop), slots)
+        first_block -= run_blocks
+        stop_block -= run_blocks
+        if start < stop:
+            # Positions count from this side's edge of the blank, as `left` and `right` do.
+            is_own = run >= LINE_RUN
+            side = tl.where((run == SUFFIX_RUN) | (run == TAIL_RUN), 1, 0)
+            edge = tl.where(side == 1, blank_stop, blank_start)
+            wanted_group, lowest, highest = _sight(tile, run, side, max_distance)
+            query = tl.load(queries + side * query_strides[0] + dims, dims < head_dim, 0.0)
+
+            for block_start in range(start, stop, block_keys):
+                slot = block_start + tl.arange(0, block_keys)
+                is_live = slot < stop
+                own = rows + (slot - tokens)
+                key_group = tl.load(own + 3 * rows_stride, is_live & is_own, TAIL)
+                position = tl.load(own + (1 + side) * rows_stride, is_live & is_own)
+                position = tl.where(is_live, tl.where(is_own, position, slot - edge), FAR)
+                visible = key_group[None, :] == wanted_group[:, None]
+                visible &= position[None, :] <= highest[:, None]
+                if max_distance is not None:
+                    visible &= position[None, :] >= lowest[:, None]
+
+                entries = cache + slot[:, None] * cache_strides[2] + dims
+                is_entry = is_live[:, None] & (dims < head_dim)
+                keys = tl.load(entries, is_entry, 0.0)
+                values = tl.load(entries + cache_strides[0], is_entry, 0.0)
+                scores = tl.dot(query, tl.trans(keys), input_precision="ieee")
+                scores = tl.where(visible, scores, float("-inf"))
+                new_peak = tl.maximum(peak, tl.max(scores, 1) * log2_scale)
+                weights = tl.exp2(scores * log2_scale - new_peak[:, None])
+                fade = tl.exp2(peak - new_peak)
+                peak = new_peak
+                total = total * fade + tl.sum(weights, 1)
+                mixed *= fade[:, None]
+                mixed = tl.dot(weights.to(values.dtype), values, mixed, input_precision="ieee")
+
+    total = tl.where(total == 0, 1.0, total)
+    mixed *= (1 / total)[:, None]
+    output = row * (tl.num_programs(1) * sharers) + head
+    is_lane = lanes < count * sharers
+    is_output = is_lane[:, None] & (dims < head_dim)
+    if splits == 1:
+        tl.store(attended + output[:, None] * head_dim + dims, mixed, is_output)
+    else:
+        part = output * splits + split
+        tl.store(parts + part[:, None] * head_dim + dims, mixed, is_output)
+        tl.store(log_totals + part, peak + tl.log2(total), is_lane)
+
+
+@triton.jit
+def _sight(tile, run, side, max_distance):
+    """Each lane sees the run's keys of one group, from its lowest to its highest position.
+
+    Prefix and suffix count as TAIL, which every row sees.
+    """
+    left, right, group, line_tokens_seen = tile
+    if max_distance is None:
+        lowest, highest = (
+            tl.full(left.shape, -FAR, tl.int32),
+            tl.full(left.shape, FAR - 1, tl.int32),
+        )
+    else:
+        position = tl.where(side == 1, right, left)
+        lowest, highest = position - max_distance, position + max_distance
+    highest = tl.where(run == LINE_RUN, tl.minimum(highest, line_tokens_seen - 1), highest)
+    has_no_group = (group == LINE) | (group == TAIL)
+    highest = tl.where(has_no_group & (run == GROUP_RUN), -FAR, highest)
+    wanted_group = tl.where(run == GROUP_RUN, group, tl.where(run == LINE_RUN, LINE, TAIL))
+    return wanted_group, lowest, highest
+
+
+@triton.jit(do_not_specialize=["splits"])
+def _merge_kernel(
+    parts,
+    log_totals,
+    attended,
+    splits,
+    head_dim: tl.constexpr,
+    block_dim: tl.constexpr,
+    block_splits: tl.constexpr,
+):
+    """Average one row and head's parts, each weighted by its share of the softmax."""
+    output = tl.program_id(0)
+    split = tl.arange(0, block_splits)
+    dims = tl.arange(0, block_dim)
+    part = output * splits + split
+    log_total = tl.load(log_totals + part, split < splits, float("-inf"))
+    is_entry = (split < splits)[:, None] & (dims < head_dim)[None, :]
+    mixed = tl.load(parts + part[:, None] * head_dim + dims[None, :], is_entry, 0.0)
+    weights = tl.exp2(log_total - tl.max(log_total))
+    merged = tl.sum(mixed * weights[:, None], 0) / tl.sum(weights)
+    tl.store(attended + output * head_dim + dims, merged, dims < head_dim)
