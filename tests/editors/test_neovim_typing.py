@@ -52,6 +52,15 @@ def test_ghost_text_is_what_tab_saves(editor, server, case):
     assert accepted["arguments"] in [each["item"]["command"]["arguments"] for each in shown]
 
 
+@pytest.mark.parametrize("above", ["x = 1\n" * 50_000, "x " * 1_000_000], ids=["lines", "one_line"])
+def test_a_big_file(editor, above):
+    editor.nvim.command("set nowrap")
+    suggest(editor, above + "|\n", "ret", "big.txt")
+    editor.press("<Tab>")
+    is_right = editor.saved() == above + "return\n"
+    assert is_right
+
+
 def test_the_tail_of_the_line_shows_after_the_last_line(editor):
     suggest(editor, "|  # tail\n", "area = ")
     assert editor.screen() == [*AREA[:2], "exit()  # tail"]

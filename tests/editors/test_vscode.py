@@ -141,6 +141,14 @@ def test_a_japanese_word_is_short(editor):
         wait_for(editor.has_ghost)
 
 
+def test_cycling_and_dismissing(editor):
+    suggest(editor, "cycle.txt", "|\n", "colour = ", "colour = red")
+    editor.press("Alt+]")
+    wait_for(editor.screen, "colour = green")
+    editor.press("Escape")
+    wait_for(editor.screen, "colour =")
+
+
 def test_an_untitled_file(editor):
     editor.press("Control+Alt+n")
     editor.page.locator(".monaco-editor.focused[data-uri^=untitled]").wait_for()
@@ -202,6 +210,12 @@ def test_a_workspace_may_tune_but_not_name_a_program_or_expose_files(editor, ser
     assert (sent["exclude"], "model" in sent) == (["theirs", "mine"], False)
     assert server.params_of("shutdown") == []
     settings_file.unlink()
+
+
+def test_a_wrong_setting_is_named_as_plain_text(editor, server):
+    editor.configure(server_command=server.command, languages={"c": {"[x](command:y)": 1}})
+    assert editor.notification("command:y").locator("a[href^=command]").count() == 0
+    editor.configure(server_command=server.command)
 
 
 def test_a_killed_server_comes_back_and_restart_ends_the_old_one(editor, server):
@@ -266,6 +280,8 @@ def test_real_weights(editor, server, other_server):
     other_server(REAL_SERVER)
     wait_for(scripted.is_running, False)
     editor.run("Notifications: Clear All Notifications")
+    editor.press("Control+b")
+    editor.page.set_viewport_size({"width": 760, "height": 290})
     editor.open(REAL_HOLE.file_name, REAL_HOLE.before)
     editor.type(REAL_HOLE.typed)
     wait_for(editor.screen, REAL_HOLE.saved.rstrip(), MODEL_PATIENCE_S)

@@ -29,6 +29,7 @@ QUIET_WORKBENCH = {
     "git.enabled": False,
     "telemetry.telemetryLevel": "off",
     "workbench.colorTheme": "Dark Modern",
+    "workbench.editor.showTabs": "single",
     "workbench.enableExperiments": False,
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",

@@ -19,7 +19,9 @@ end
 ---@param text string
 ---@param note string? Shown after the text, such as "2/3".
 function M.draw(place, text, note)
-  local head_width = vim.fn.strdisplaywidth(place.head)
+  -- Only tabs need the column, and measuring a very long line is slow.
+  local has_tabs = text:find("\t", 1, true) or place.tail:find("\t", 1, true)
+  local head_width = has_tabs and vim.fn.strdisplaywidth(place.head) or 0
   local lines = {}
   for index, line in ipairs(vim.split(text, "\n", { plain = true })) do
     lines[index] = { { expand_tabs(line, index == 1 and head_width or 0), HIGHLIGHT } }

@@ -12,14 +12,16 @@ M.current = { state = "idle" }
 
 ---@param status midspan.Status
 function M.set(status)
-  local previous_state = M.current.state
+  local previous_state, previous_text = M.current.state, M.short()
   M.current = status
   vim.api.nvim_exec_autocmds("User", {
     pattern = "MidspanStatus",
     data = { state = status.state, previous_state = previous_state },
     modeline = false,
   })
-  vim.cmd.redrawstatus({ bang = true })
+  if M.short() ~= previous_text then
+    vim.cmd.redrawstatus({ bang = true })
+  end
 end
 
 ---A few words, none of them the server's, so that they are safe in a 'statusline'.
