@@ -131,6 +131,15 @@ def test_a_killed_server_comes_back_and_leaves_with_the_editor(editor, server):
 
 
 @each_version
+def test_a_setting_changed_while_the_server_starts_arrives(editor, server):
+    editor.set_up_plugin(cmd=server.command)
+    editor.command("edit t.py")
+    wait_for(lambda: editor.lua("return #vim.lsp.get_clients({ _uninitialized = true })"))
+    editor.command("Midspan disable")
+    wait_for(editor.statusline, "midspan: off")
+
+
+@each_version
 def test_a_server_that_keeps_exiting_is_given_up(editor, tmp_path):
     starts = tmp_path / "starts"
     crash = f"open({str(starts)!r}, 'a').write('x'); raise SystemExit(3)"

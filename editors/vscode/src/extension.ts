@@ -3,7 +3,7 @@ import { followCursor, reportFocus } from "./cursor";
 import { Environment } from "./install";
 import { Launcher } from "./launcher";
 import { Server } from "./server";
-import { isEnabled, serverSettings, setEnabled } from "./settings";
+import { isEnabled, setEnabled } from "./settings";
 import { isLoading, StatusBar } from "./status";
 import { Suggestions } from "./suggestions";
 
@@ -16,7 +16,11 @@ export function activate(context: vscode.ExtensionContext): void {
   const suggestions = new Suggestions((method, params) => server.notify(method, params));
   const server: Server = new Server(log, {
     middleware: { provideInlineCompletionItems: suggestions.provide },
-    onRunning: () => reportFocus(server),
+    onRunning: () => {
+      // They may have changed while it started.
+      server.sendSettings();
+      reportFocus(server);
+    },
     onStatus: (status) => {
       const becameReady = status.state === "ready" && isLoading(statusBar.current);
       statusBar.show(status);
@@ -65,8 +69,7 @@ export function activate(context: vscode.ExtensionContext): void {
     }),
     vscode.workspace.onDidChangeConfiguration((event) => {
       if (event.affectsConfiguration("midspan")) {
-        const settings = { midspan: serverSettings() };
-        server.notify("workspace/didChangeConfiguration", { settings });
+        server.sendSettings();
         launcher.restartIfCommandChanged();
       }
     }),

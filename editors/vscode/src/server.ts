@@ -106,6 +106,10 @@ export class Server {
     }
   }
 
+  sendSettings(): void {
+    this.notify("workspace/didChangeConfiguration", { settings: { midspan: serverSettings() } });
+  }
+
   async request<Result>(method: string): Promise<Result> {
     if (!this.client?.isRunning()) {
       throw new Error("The server is not running. Run midspan: Restart Server.");

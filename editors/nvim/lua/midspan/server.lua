@@ -107,6 +107,8 @@ local function client_config(command, buffer)
         status.set(params)
       end,
     },
+    -- They may have changed while it started.
+    on_init = M.send_settings,
     on_attach = on_attach,
     on_exit = on_exit,
   }
