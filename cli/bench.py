@@ -28,7 +28,11 @@ from midspan.core.schema import ENGINE_KEYS
 REPORT_VERSION = 1
 SCENARIOS = ("idle", "busy", "typing")
 SERVER_COMMAND = (sys.executable, "-P", "-c", "from midspan.cli.main import main; main()", "lsp")
-SUBCOMMAND_MODULES = {"server": "midspan.bench.server_overhead"}
+SUBCOMMAND_MODULES = {
+    "cache": "midspan.bench.cache_speedup",
+    "gpu": "midspan.cli.bench_gpu",
+    "server": "midspan.bench.server_overhead",
+}
 
 
 @click.command()

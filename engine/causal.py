@@ -51,19 +51,20 @@ class TokenByToken:
         layout, encode = self.layout, self.layout.vocabulary.encode
         above = stepped_tail(text.above, int(layout.prefix_tokens * CHARS_PER_TOKEN))
         head = text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :]
+        elsewhere = layout.snippet_ids(text)
         if not layout.markers.fill_in:
-            ids = encode(above + head)[-layout.prefix_tokens - MAX_HEAD_TOKENS :]
-            return (
-                [*layout.markers.start, *ids]
-                if above or layout.markers.start
-                else [layout.vocabulary.newline_id, *ids]
-            )
+            own = layout.vocabulary.encode_typed(above + head)[
+                -layout.prefix_tokens - MAX_HEAD_TOKENS :
+            ]
+            # The first token is never generated again, so it must not be on the cursor's line.
+            start = layout.markers.start or (() if above else (layout.vocabulary.newline_id,))
+            return [*start, *elsewhere, *own]
         prefix_marker, suffix_marker, middle_marker = layout.markers.fill_in
         suffix = (text.tail + text.below)[: layout.suffix_tokens * MAX_CHARS_PER_TOKEN]
         return [
-            *(prefix_marker, *encode(above)[-layout.prefix_tokens :]),
+            *(prefix_marker, *elsewhere, *encode(above)[-layout.prefix_tokens :]),
             *(suffix_marker, *encode(suffix)[: layout.suffix_tokens]),
-            *(middle_marker, *encode(head)[-MAX_HEAD_TOKENS:]),
+            *(middle_marker, *layout.vocabulary.encode_typed(head)[-MAX_HEAD_TOKENS:]),
         ]
 
 

@@ -1,6 +1,8 @@
 """Making a model's raw text fit between what is already on each side of the cursor."""
 
 import re
+from itertools import pairwise
+from statistics import mode
 from typing import NamedTuple
 
 from midspan.engine.brackets import balance
@@ -64,12 +66,9 @@ def mend_indentation(answer: str, around: Surroundings) -> str:
     code = answer.lstrip()
     typed, extra = indent_width(around.head), indent_width(answer)
     previous = around.above.rstrip().rpartition("\n")[2]
-    depth = indent_width(previous)
-    # The line is as deep as it can be once it is past the previous one, or level with a statement.
-    if typed and (typed > depth or (typed == depth and not OPENS_BLOCK.search(previous))):
+    deepest = indent_width(previous) + (indent_step(around) if OPENS_BLOCK.search(previous) else 0)
+    if typed and extra == typed and typed + extra > deepest:
         return code
-    if typed and extra >= typed and typed + extra > depth + 2 * TAB_WIDTH:
-        extra -= typed
     if indents_with_tabs(around):
         return "\t" * (extra // TAB_WIDTH) + " " * (extra % TAB_WIDTH) + code
     return " " * extra + code
@@ -79,11 +78,16 @@ def indent_width(line: str) -> int:
     return len(line[: len(line) - len(line.lstrip())].expandtabs(TAB_WIDTH))
 
 
+def indent_step(around: Surroundings) -> int:
+    """The commonest amount by which nearby lines step in."""
+    widths = [indent_width(line) for line in around.nearby.split("\n") if line.strip()]
+    return mode([b - a for a, b in pairwise(widths) if b - a > 1] or [TAB_WIDTH])
+
+
 def indents_with_tabs(around: Surroundings) -> bool:
     if around.head:
         return around.head.endswith("\t")
-    nearby = around.above[-2000:] + around.below[:2000]
-    return nearby.count("\n\t") > nearby.count("\n  ")
+    return around.nearby.count("\n\t") > around.nearby.count("\n  ")
 
 
 def repeats_next_line(line: str, below: str) -> bool:

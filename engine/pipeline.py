@@ -80,7 +80,7 @@ class Pipeline:
         watch: Watch | None,
     ) -> Completion:
         stop_if_cancelled()
-        around = Surroundings.of(request.prefix, request.suffix)
+        around = Surroundings.of(request.prefix, request.suffix, request.snippets)
         window = self.layout.window(around)
         self.before_pass()
         # Not cancellable: the next keystroke needs this context too.

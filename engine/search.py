@@ -15,6 +15,9 @@ from midspan.engine.window import Layout, Surroundings
 OWN_HEAD_TOKENS = 6
 """Each candidate recomputes this much of the line before it. The rest is shared."""
 
+OWN_TAIL_TOKENS = 8
+"""A longer tail is cut to this, since each candidate recomputes it too."""
+
 Correction = Callable[[float, int], float]
 """(mean confidence with all masked, length) -> promise. Confidence falls as a hole grows."""
 
@@ -52,9 +55,12 @@ class LengthSearch:
 
     def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
         line, tail = self.layout.head_ids(text), self.layout.span_tail_ids(text.tail)
+        del tail[OWN_TAIL_TOKENS:-1]
+        cuts = possible_cuts(self.layout.vocabulary, line)
+        del cuts[1:-1]
         candidates = [
             Candidate(cut, [self.layout.markers.mask] * length, [0.0] * length, list(range(length)))
-            for cut in possible_cuts(self.layout.vocabulary, line)
+            for cut in cuts
             # On an empty line, one token would be its indentation alone.
             for length in range(1 if text.head.strip() else 2, self.max_tokens + 1)
         ]

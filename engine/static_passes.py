@@ -24,8 +24,9 @@ Launch = Callable[[], Tensor]
 Capture = Callable[[Launch], Launch]
 """Gives a quicker way to launch the same work on the same buffers."""
 
-MAX_HOLE_ROWS = 3072
+MAX_HOLE_ROWS = 1536
 WARMED_HOLE_ROWS = 512
+FEW_QUESTIONS = 16
 PADDING_ROW = Row(token=0, left=0, right=0, group=2**20)
 EXTENT_FIELDS = 3
 
@@ -48,7 +49,7 @@ def bucket_for(rows: int, questions: int, is_causal: bool) -> Bucket:
     """A causal prompt is long and has few questions. In a hole, nearly every row is one."""
     size = round_up(max(rows, questions))
     if questions and is_causal:
-        return Bucket(size, min(size, round_up(max(questions, 2))))
+        return Bucket(size, min(size, round_up(max(questions, FEW_QUESTIONS))))
     return Bucket(size, size if questions else 0)
 
 
@@ -86,8 +87,9 @@ class StaticPasses(Contexts):
         if window == self._window:
             return self, 0
         self._window = NO_WINDOW  # Until the pass is through, the cache holds neither.
-        bucket = bucket_for(len(window.ids), 0, self._is_causal)
-        self._run(bucket, (0, 0, 0), span_rows(window.ids, 0, group=0), [])
+        if window.ids:
+            bucket = bucket_for(len(window.ids), 0, self._is_causal)
+            self._run(bucket, (0, 0, 0), span_rows(window.ids, 0, group=0), [])
         self._window = window
         return self, len(window.ids)
 

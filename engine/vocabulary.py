@@ -46,10 +46,17 @@ class Vocabulary:
             i for i, piece in enumerate(self.pieces) if b"\n" in piece or b"\r" in piece
         )
         [self.newline_id] = self.encode("\n")
+        self._space_joins_word = self.pieces[self.encode("    value")[-1]].startswith(b" ")
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
+
+    def encode_typed(self, text: str) -> list[int]:
+        """Text that will go on. Most tokenizers leave the last space of a run to the next word."""
+        if text.endswith("  ") and self._space_joins_word:
+            return self.encode(text[:-1]) + self.encode(" ")
+        return self.encode(text)
 
     def spell(self, ids: Iterable[int]) -> bytes:
         """The bytes of `ids`, up to the first control token."""

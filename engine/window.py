@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from midspan.core.completion import Snippet
 from midspan.engine.families import Markers
 from midspan.engine.rows import Row, block_rows
 from midspan.engine.vocabulary import Vocabulary
@@ -14,6 +15,8 @@ MAX_SIDE_CHARS = 16_000
 MAX_CHARS_PER_TOKEN = 10
 MAX_HEAD_TOKENS = 96
 MAX_TAIL_TOKENS = 24
+MAX_SNIPPET_TOKENS = 448
+NEARBY_CHARS = 2000
 BLANK_MASKS = 8
 TAB_WIDTH = 4
 
@@ -26,13 +29,21 @@ class Surroundings:
     head: str
     tail: str
     below: str
+    elsewhere: str = ""
+    """Code from other files. The most useful comes last, nearest to the file's own."""
+
+    @property
+    def nearby(self) -> str:
+        return self.above[-NEARBY_CHARS:] + self.below[:NEARBY_CHARS]
 
     @classmethod
-    def of(cls, prefix: str, suffix: str) -> Self:
+    def of(cls, prefix: str, suffix: str, snippets: Sequence[Snippet] = ()) -> Self:
         prefix = normalise(prefix[-MAX_SIDE_CHARS:].removeprefix("\ufeff"))
         above, newline_above, head = prefix.rpartition("\n")
         tail, newline_below, below = normalise(suffix[:MAX_SIDE_CHARS]).partition("\n")
-        return cls(above + newline_above, head, tail, newline_below + below)
+        elsewhere = "".join(f"{snippet.text.rstrip()}\n\n" for snippet in reversed(snippets))
+        elsewhere = normalise(elsewhere[-MAX_SNIPPET_TOKENS * MAX_CHARS_PER_TOKEN :])
+        return cls(above + newline_above, head, tail, newline_below + below, elsewhere)
 
 
 @dataclass(frozen=True)
@@ -64,7 +75,7 @@ class Layout:
     def max_window_tokens(self) -> int:
         """With room for the markers, and for the blank or a causal model's line."""
         line_tokens = 2 * MAX_HEAD_TOKENS if self.is_causal else 2 * BLANK_MASKS
-        return self.prefix_tokens + self.suffix_tokens + line_tokens
+        return self.prefix_tokens + self.suffix_tokens + MAX_SNIPPET_TOKENS + line_tokens
 
     @cached_property
     def line_breaks_join_code(self) -> bool:
@@ -76,7 +87,7 @@ class Layout:
             return NO_WINDOW
         above = self.ended(text.above[-self.prefix_tokens * MAX_CHARS_PER_TOKEN : -1])
         below = self.encode(text.below[1 : self.suffix_tokens * MAX_CHARS_PER_TOKEN])
-        above = self._whole_lines(above[::-1], self.prefix_tokens)[::-1]
+        above = self.snippet_ids(text) + self._whole_lines(above[::-1], self.prefix_tokens)[::-1]
         ids, [blank] = self.join([above, self._whole_lines(below, self.suffix_tokens)])
         return Window(ids, blank)
 
@@ -88,9 +99,13 @@ class Layout:
             ids += [*[self.markers.mask] * BLANK_MASKS, self.vocabulary.newline_id, *part]
         return (*ids, *self.markers.end), blanks
 
+    def snippet_ids(self, text: Surroundings) -> list[int]:
+        return self.encode(text.elsewhere)[-MAX_SNIPPET_TOKENS:]
+
     def head_ids(self, text: Surroundings) -> list[int]:
         """The line up to the cursor, after the token that ends the line above."""
-        ids = self.encode(text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :])
+        head = untabbed(text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :])
+        ids = self.vocabulary.encode_typed(head)
         return [self.ended(text.above[-MAX_HEAD_TOKENS:-1])[-1], *ids[-MAX_HEAD_TOKENS:]]
 
     def tail_ids(self, tail: str) -> list[int]:
@@ -120,9 +135,7 @@ class Layout:
         return [*self.encode(lines), self.vocabulary.newline_id]
 
     def encode(self, lines: str) -> list[int]:
-        """Tabs that indent are shown as spaces, which never share a token with the line break."""
-        spaced = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(TAB_WIDTH), lines)
-        return self.vocabulary.encode(spaced)
+        return self.vocabulary.encode(untabbed(lines))
 
     def _whole_lines(self, ids: list[int], limit: int) -> list[int]:
         """At most `limit` leading ids. Ending at a line break keeps the edge reusable."""
@@ -132,6 +145,11 @@ class Layout:
             i for i in range(limit, limit // 2, -1) if ids[i] in self.vocabulary.line_break_ids
         )
         return ids[: next(breaks, limit)]
+
+
+def untabbed(lines: str) -> str:
+    """Tabs that indent are shown as spaces, which never share a token with the line break."""
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(TAB_WIDTH), lines)
 
 
 def normalise(text: str) -> str:

@@ -1,0 +1,65 @@
+"""demo, doctor and train."""
+
+import pytest
+from click.testing import CliRunner
+
+from midspan.cli import completers, demo, doctor, train
+from midspan.core.completion import Request
+from midspan.core.settings import Settings
+from midspan.engine.loading import Loader, TooLargeError
+from midspan.engine.routes import Hardware
+from tests.engine.tiny import CODE
+
+
+@pytest.mark.weights
+def test_the_demo_shows_masks_giving_way_to_code(small, monkeypatch):
+    monkeypatch.setattr(demo, "load_with_progress", lambda settings: small)
+    result = CliRunner().invoke(demo.command, catch_exceptions=False)
+    assert result.output.count("pass 1 ") == result.output.count("answer  ") == len(demo.HOLES)
+    assert "░" in result.output
+    assert "if err != nil {" in result.output
+
+
+def test_doctor_names_the_route_and_each_problem(tiny, monkeypatch):
+    monkeypatch.setenv("MIDSPAN_THREADS", "many")
+    result = CliRunner().invoke(doctor.command, ["--model", tiny("modernbert"), "--device", "cpu"])
+    assert result.exit_code == 1
+    for expected in ("cpu, float32", "plain 1.0x", "filled 0 of 3 easy holes", "MIDSPAN_THREADS"):
+        assert expected in result.output
+
+
+def test_doctor_explains_an_unused_card():
+    no_card = Hardware(None, has_mps=False, has_triton=True)
+    assert "install a CUDA build" in doctor.unused_card(no_card, True, torch_has_cuda=False)[0]
+    assert "update its driver" in doctor.unused_card(no_card, True, torch_has_cuda=True)[0]
+    assert doctor.unused_card(no_card, False, torch_has_cuda=False) == []
+
+
+def test_in_an_editor_small_stands_in_for_a_model_that_does_not_fit(tiny, monkeypatch):
+    def loader(options, progress):
+        if options.model != "small":
+            raise TooLargeError("it needs 28 GiB")
+        return Loader(type(options)(str(tiny("modernbert")), device="cpu"))
+
+    monkeypatch.setattr("midspan.engine.loading.Loader", loader)
+    engine = completers.build_completer(Settings(model="dreamon"), None)
+    assert engine.complete(Request("x")).notice == "`small` stands in for dreamon: it needs 28 GiB"
+
+
+def test_train_with_a_teacher_ends_by_comparing(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("midspan.engine.allocator.keep_freed_memory", lambda: None)
+    for name in ("a.py", "b.py"):
+        (tmp_path / name).write_text(CODE)
+    arguments = (
+        f"{tmp_path} -o {tmp_path}/out --model {tiny('modernbert')} --teacher {tiny('llama')}"
+    )
+    arguments += " --holes 5 --held-out-holes 5 --weight python=2 --device cpu"
+    result = CliRunner().invoke(train.command, arguments.split(), catch_exceptions=False)
+    assert "before" in result.stdout and "after" in result.stdout
+    assert (tmp_path / "out").stat().st_size > 0
+
+
+@pytest.mark.parametrize("weight", ["python", "python=0", "python=nan"])
+def test_a_wrong_weight_is_refused(tmp_path, weight):
+    result = CliRunner().invoke(train.command, [str(tmp_path), "--weight", weight])
+    assert result.exit_code == 2 and "python=2" in result.stderr

@@ -1,0 +1,123 @@
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+
+from midspan.core.completion import Completion
+from midspan.engine.assembly import Assembly
+from midspan.engine.questions import Question
+from midspan.engine.routes import Route
+from midspan.engine.rows import line_rows
+from midspan.engine.training.corpus import split_files
+from midspan.engine.training.holes import Excerpt, Hole, cut_excerpt
+from midspan.engine.training.objective import (
+    answer_ids,
+    build_example,
+    encode_holes,
+    predict_targets,
+    training_example,
+)
+from midspan.engine.training.teacher import taught
+from midspan.engine.window import Surroundings
+from tests.engine.tiny import CODE, open_checkpoint, random_adapter
+
+CPU = Route("cpu")
+
+
+@pytest.fixture(params=["modernbert", "dcoder"])
+def assembly(tiny, tmp_path, request):
+    checkpoint = open_checkpoint(tiny(request.param))
+    return Assembly(checkpoint, random_adapter(checkpoint, tmp_path / "adapter"))
+
+
+def test_changing_any_answer_leaves_the_shared_cache_identical(assembly):
+    model, layout = assembly.network(CPU).model, assembly.checkpoint.layout
+    excerpt = cut_excerpt(CODE * 3, "python", Random(0))
+    hidden = {index for hole in excerpt.holes for index in hole.lines}
+    assert len(hidden) > 3
+
+    def cache_with(changed):
+        lines = [
+            "something = else" if i in changed else line for i, line in enumerate(excerpt.lines)
+        ]
+        return encode_holes(model, layout, replace(excerpt, lines=lines))[0].cache
+
+    assert torch.equal(cache_with(hidden), cache_with(()))
+    assert not torch.equal(cache_with({min(hidden) + 5} - hidden or {0}), cache_with(()))
+
+
+def test_a_block_sees_nothing_of_the_answer_beyond_its_start(assembly):
+    network, layout = assembly.network(CPU), assembly.checkpoint.layout
+    [context] = encode_holes(
+        network.model, layout, Excerpt(["a", "b"], [Hole(range(1, 2), "", "")], "")
+    )
+
+    def logits(ids):
+        example = build_example(layout, context, ids, "", [(2, [False] * 3), (6, [False, True])])
+        return predict_targets(network.model, network.adapt, [example])
+
+    one, other = logits([1, 2, 3, 4, 5, 6, 7, 8]), logits([1, 2, 9, 9, 9, 9, 9, 9])
+    torch.testing.assert_close(one[:3], other[:3])
+    assert not torch.allclose(one[3], other[3])
+
+
+def test_training_sees_exactly_what_inference_does(assembly):
+    network, layout = assembly.network(CPU), assembly.checkpoint.layout
+    lines, head = CODE.split("\n"), "    print("
+    index = lines.index("    print(len(values))")
+    hole = Hole(range(index, index + 1), head, "len(values))", ")", lines[index - 1])
+    [context] = encode_holes(network.model, layout, Excerpt(lines, [hole], "python"))
+    ids, cursor = answer_ids(layout, hole)
+    example = build_example(layout, context, ids, hole.tail, [(cursor, [False] * 3)])
+    trained = predict_targets(network.model, network.adapt, [example])
+
+    text = Surroundings.of("\n".join([*lines[:index], head]), "\n".join([")", *lines[index + 1 :]]))
+    predictor, _ = assembly.pipeline(CPU, network).contexts.get(layout.window(text))
+    line, tail = layout.head_ids(text)[:cursor], layout.tail_ids(text.tail)
+    rows = line_rows(line, tail) + layout.block_rows(line, [layout.markers.mask] * 3, tail, 0)
+    questions = [Question(target) for target in range(len(rows) - 3, len(rows))]
+    choices, _ = predictor.ask(rows, questions)
+    for found, expected in zip(choices, network.head.choose(trained, questions), strict=True):
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_holes_are_of_every_kind_and_each_is_learnable(tiny):
+    layout, kinds = open_checkpoint(tiny("modernbert")).layout, Counter()
+    source = CODE + '# a comment\n"""\nProse in a docstring.\n"""\n' + CODE
+    for seed in range(60):
+        excerpt = cut_excerpt(source, "python", Random(seed))
+        for hole in excerpt.holes:
+            text = hole.head + hole.rest
+            assert text == "\n".join(excerpt.lines[i] for i in hole.lines)
+            assert "comment" not in text and "Prose" not in text
+            assert training_example(layout, None, hole, Random(seed)).targets
+            kinds["empty"] += not text
+            kinds["several lines"] += "\n" in text
+            kinds["line start"] += bool(text) and not hole.head
+            kinds["mid-word"] += hole.head[-1:].isalpha() and hole.rest[:1].isalpha()
+            kinds["auto-closed"] += hole.head.endswith("(") and hole.tail == ")"
+    assert min(kinds.values()) > 0, kinds
+
+
+def test_whole_files_are_held_out_and_keep_their_side(tmp_path):
+    files = [tmp_path / f"module_{number}.py" for number in range(400)]
+    training, held_out = split_files(files)
+    assert sorted(training + held_out) == sorted(files)
+    assert 8 < len(held_out) < 40
+    assert set(split_files(files[:300])[1]) <= set(held_out)
+    assert [len(side) for side in split_files(files[:2])] == [1, 1]
+
+
+def test_a_teachers_answer_replaces_the_files():
+    class Teacher:
+        def complete(self, request):
+            asked.append((request.prefix, request.suffix))
+            return Completion("x + 1" if request.prefix.endswith("(") else "")
+
+    asked = []
+    holes = [Hole(range(1, 2), "f(", "y)", ")"), Hole(range(3, 4), "", "end")]
+    result = taught(Excerpt(["a", "f(y)", "b", "end"], holes, "python"), Teacher())
+    assert [hole.rest for hole in result.holes] == ["x + 1)", "end"]
+    assert asked[0] == ("a\nf(", ")\nb\nend")

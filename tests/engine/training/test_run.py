@@ -1,0 +1,93 @@
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from midspan.core.errors import MidspanError
+from midspan.engine import Request, load
+from midspan.engine.adapter import Adapter
+from midspan.engine.training import run
+from midspan.engine.training.run import Plan, train
+from tests.engine.tiny import CODE, open_checkpoint
+
+
+def quietly(plan):
+    return train(plan, lambda message, fraction: None)
+
+
+@pytest.fixture
+def plan(tiny, tmp_path):
+    (tmp_path / "code").mkdir()
+    for number in range(4):
+        (tmp_path / "code" / f"module{number}.py").write_text(f"{CODE}\nN = {number}\n{CODE}")
+    output, model = tmp_path / "out" / "adapter.safetensors", str(tiny("modernbert"))
+    return Plan(
+        [tmp_path / "code"], output, model, budget_holes=60, held_out_holes=10, device="cpu"
+    )
+
+
+@pytest.mark.parametrize("family", ["modernbert", "dcoder"])
+def test_training_lowers_the_held_out_loss_and_the_engine_uses_the_result(tiny, plan, family):
+    plan = replace(plan, model=str(tiny(family)), budget_holes=300)
+    *_, last = quietly(plan)
+    assert last.latest.loss < last.before.loss * 0.97
+    assert list(plan.output.parent.iterdir()) == [plan.output]
+    engine = load(plan.model, adapter=plan.output, device="cpu")
+    assert type(engine.pipeline.decoder).__name__ == "SelfEnding"
+    assert engine.complete(Request("def ")).cost.passes > 0
+
+
+def test_a_killed_run_resumes_to_the_same_adapter(plan, monkeypatch):
+    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    whole = replace(plan, output=plan.output.with_name("whole"))
+    *_, expected = quietly(whole)
+
+    *_, interrupted = islice(quietly(plan), 3)
+    assert plan.state_path.exists()
+    first, *_, last = quietly(plan)
+    assert 0 < first.holes == interrupted.holes < last.holes == expected.holes
+    assert last.before == expected.before
+    torch.testing.assert_close(load_file(plan.output), load_file(whole.output))
+
+
+def test_training_goes_on_from_an_adapters_place_in_the_data(tiny, plan):
+    def position():
+        return Adapter.read(plan.output, open_checkpoint(tiny("modernbert"))).card["position"]
+
+    *_, first = quietly(plan)
+    earlier = position()
+    *_, second = quietly(replace(plan, adapter=str(plan.output)))
+    assert second.before.loss == pytest.approx(first.latest.loss, rel=1e-2)
+    assert position()["excerpts"] > earlier["excerpts"] > 0
+    assert [point["holes"] for point in position()["curve"]] == [
+        0,
+        first.holes,
+        first.holes + second.holes,
+    ]
+
+
+def test_the_time_budget_ends_a_run(plan):
+    *_, last = quietly(replace(plan, budget_holes=10**9, budget_s=1e-6))
+    assert 0 < last.holes < 30
+
+
+def test_nothing_is_overwritten_by_surprise(plan):
+    plan.output.parent.mkdir()
+    plan.output.write_text("precious")
+    with pytest.raises(MidspanError, match="exists"):
+        next(quietly(plan))
+    assert plan.output.read_text() == "precious"
+
+
+def test_a_causal_model_and_too_little_code_are_refused(tiny, plan):
+    with pytest.raises(MidspanError, match="causal"):
+        next(quietly(replace(plan, model=str(tiny("llama")))))
+    for path in plan.paths[0].iterdir():
+        path.write_text("# only a comment\n")
+    with pytest.raises(MidspanError, match="too little code"):
+        next(quietly(plan))
+    (plan.paths[0] / ".gitignore").write_text("module[123].py")
+    with pytest.raises(MidspanError, match="found 1"):
+        next(quietly(plan))
