@@ -26,11 +26,11 @@ from midspan.kernels.triton.key_runs import (
     find_runs,
     pick_run,
 )
+from midspan.kernels.triton.merge_splits import MAX_SPLITS, merge_splits
 from midspan.kernels.triton.strides import outer_strides
 
-PROGRAMS_WANTED = 2 * 132
-"""Two for each of an H100's multiprocessors."""
-MAX_SPLITS = 16
+WARPS_WANTED = 8 * 132
+"""What an H100's multiprocessors hold of this kernel at once."""
 MIN_DOT_SIZE = 16
 NO_SCORE = tl.constexpr(-1e30)
 """Finite, so that a lane that has seen no key yet computes zeros rather than NaN."""
@@ -45,17 +45,19 @@ def packed_attention(
     """
     _, heads, count, head_dim = queries.shape
     _, kv_heads, slots, _ = cache.shape
-    block = 32 if queries.dtype == torch.float32 else 64
     block_dim = max(triton.next_power_of_2(head_dim), MIN_DOT_SIZE)
-    tiles = triton.cdiv(count * heads // kv_heads, block)
+    block_lanes, block_keys, warps = _tiling(queries.dtype, block_dim)
+    sharers = heads // kv_heads
+    tiles = triton.cdiv(count * sharers, block_lanes)
     keys_in_reach = slots if max_distance is None else min(slots, count + 2 * max_distance)
-    splits = max(PROGRAMS_WANTED // (tiles * kv_heads), 1)
-    splits = min(splits, MAX_SPLITS, triton.cdiv(keys_in_reach, block))
+    splits = max(WARPS_WANTED // (tiles * kv_heads * warps), 1)
+    splits = min(splits, MAX_SPLITS, triton.cdiv(keys_in_reach, block_keys))
 
     attended = queries.new_empty(count, heads, head_dim)
-    parts_count = count * heads * splits if splits > 1 else 1
-    parts = queries.new_empty(parts_count, head_dim, dtype=torch.float32)
-    log_totals = parts.new_empty(parts_count)
+    # Unsplit, they go unused: one compiled kernel serves every number of rows.
+    parts_shape = (splits, kv_heads, count * sharers) if splits > 1 else (1,)
+    log_totals = queries.new_empty(parts_shape, dtype=torch.float32)
+    parts = log_totals.new_empty(*parts_shape, head_dim)
     _attend_kernel[tiles, kv_heads, splits](
         queries,
         outer_strides(queries),
@@ -68,34 +70,34 @@ def packed_attention(
         parts,
         log_totals,
         count,
-        heads // kv_heads,
+        sharers,
         slots,
         max_distance,
         math.log2(math.e) * head_dim**-0.5,
         head_dim=head_dim,
         block_dim=block_dim,
-        block_lanes=block,
-        block_keys=block,
-        num_warps=4,
-        num_stages=3 if block_dim <= 64 else 2,
+        block_lanes=block_lanes,
+        block_keys=block_keys,
+        num_warps=warps,
+        num_stages=3,
     )
     if splits > 1:
-        _merge_kernel[(count * heads,)](
-            parts,
-            log_totals,
-            attended,
-            splits,
-            head_dim=head_dim,
-            block_dim=block_dim,
-            block_splits=MAX_SPLITS,
-            num_warps=1,
-        )
+        merge_splits(parts, log_totals, attended)
     return attended.transpose(0, 1)
 
 
-@triton.jit(
-    do_not_specialize=["rows", "rows_stride", "extent", "count", "sharers", "slots"],
-)
+def _tiling(dtype: torch.dtype, block_dim: int) -> tuple[int, int, int]:
+    """A program's lanes, keys a step, and warps. Three steps' keys must fit in 99 KB.
+
+    With fewer lanes than `block_dim`, Triton spreads each lane's softmax over all the warps on
+    cards other than Hopper. fp32 runs without tensor cores, to stay exact.
+    """
+    if dtype == torch.float32:
+        return 32, 32 if block_dim <= 64 else 16, 4
+    return (64, 64, 4) if block_dim <= 64 else (128, 32, 8)
+
+
+@triton.jit(do_not_specialize=["rows", "rows_stride", "extent", "count", "sharers", "slots"])
 def _attend_kernel(
     queries,
     query_strides,
@@ -119,11 +121,14 @@ def _attend_kernel(
 ):
     """sharers: the query heads of one key head."""
     kv_head, split, splits = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
-    lanes = tl.program_id(0) * block_lanes + tl.arange(0, block_lanes)
+    in_tile, in_block = tl.arange(0, block_lanes), tl.arange(0, block_keys)
+    # The last tiles start first, since in a causal pass they take longest.
+    first_lane = (tl.num_programs(0) - 1 - tl.program_id(0)) * block_lanes
+    lanes = first_lane + in_tile
     row = tl.minimum(lanes // sharers, count - 1)  # Spare lanes repeat the last row.
     head = kv_head * sharers + lanes % sharers
     dims = tl.arange(0, block_dim)[None, :]
-    queries += (head * query_strides[1] + row * query_strides[2])[:, None]
+    query_offsets = (head * query_strides[1] + row * query_strides[2])[:, None]
     cache += kv_head * cache_strides[1]
 
     blank_start, blank_stop, tokens = tl.load(extent), tl.load(extent + 1), tl.load(extent + 2)
@@ -156,15 +161,19 @@ def _attend_kernel(
             side = tl.where((run == SUFFIX_RUN) | (run == TAIL_RUN), 1, 0)
             edge = tl.where(side == 1, blank_stop, blank_start)
             wanted_group, lowest, highest = _sight(tile, run, side, max_distance)
-            query = tl.load(queries + side * query_strides[0] + dims, dims < head_dim, 0.0)
+            query = tl.load(
+                queries + (side * query_strides[0] + query_offsets + dims), dims < head_dim, 0.0
+            )
 
             for block_start in range(start, stop, block_keys):
-                slot = block_start + tl.arange(0, block_keys)
+                slot = block_start + in_block
                 is_live = slot < stop
                 own = rows + (slot - tokens)
-                key_group = tl.load(own + 3 * rows_stride, is_live & is_own, TAIL)
-                position = tl.load(own + (1 + side) * rows_stride, is_live & is_own)
-                position = tl.where(is_live, tl.where(is_own, position, slot - edge), FAR)
+                key_group = tl.load(own + 3 * rows_stride, is_live & is_own, 0)
+                position = tl.load(own + (1 + side) * rows_stride, is_live & is_own, 0)
+                # Not from `slot` and `is_live`: prefetching would keep them in registers.
+                position = tl.where(is_own, position, in_block + (block_start - edge))
+                position = tl.where(in_block < stop - block_start, position, FAR)
                 visible = key_group[None, :] == wanted_group[:, None]
                 visible &= position[None, :] <= highest[:, None]
                 if max_distance is not None:
@@ -173,7 +182,6 @@ def _attend_kernel(
                 entries = cache + slot[:, None] * cache_strides[2] + dims
                 is_entry = is_live[:, None] & (dims < head_dim)
                 keys = tl.load(entries, is_entry, 0.0)
-                values = tl.load(entries + cache_strides[0], is_entry, 0.0)
                 scores = tl.dot(query, tl.trans(keys), input_precision="ieee")
                 scores = tl.where(visible, scores, float("-inf"))
                 new_peak = tl.maximum(peak, tl.max(scores, 1) * log2_scale)
@@ -182,26 +190,29 @@ def _attend_kernel(
                 peak = new_peak
                 total = total * fade + tl.sum(weights, 1)
                 mixed *= fade[:, None]
+                # Named any earlier, the values take registers beside the keys, and spill.
+                values = tl.load(entries + cache_strides[0], is_entry, 0.0)
                 mixed = tl.dot(weights.to(values.dtype), values, mixed, input_precision="ieee")
 
     total = tl.where(total == 0, 1.0, total)
     mixed *= (1 / total)[:, None]
-    output = row * (tl.num_programs(1) * sharers) + head
-    is_lane = lanes < count * sharers
+    is_lane = in_tile < count * sharers - first_lane
     is_output = is_lane[:, None] & (dims < head_dim)
     if splits == 1:
+        output = (row * (tl.num_programs(1) - 1) + kv_head) * sharers + lanes
         tl.store(attended + output[:, None] * head_dim + dims, mixed, is_output)
     else:
-        part = output * splits + split
-        tl.store(parts + part[:, None] * head_dim + dims, mixed, is_output)
-        tl.store(log_totals + part, peak + tl.log2(total), is_lane)
+        part = (split * tl.num_programs(1) + kv_head) * count * sharers + first_lane
+        parts += part * head_dim
+        tl.store(parts + in_tile[:, None] * head_dim + dims, mixed, is_output)
+        tl.store(log_totals + part + in_tile, peak + tl.log2(total), is_lane)
 
 
 @triton.jit
 def _sight(tile, run, side, max_distance):
     """Each lane sees the run's keys of one group, from its lowest to its highest position.
 
-    Prefix and suffix count as TAIL, which every row sees.
+    Prefix and suffix count as group 0: any other filler for a masked load costs registers.
     """
     left, right, group, line_tokens_seen = tile
     if max_distance is None:
@@ -215,28 +226,5 @@ def _sight(tile, run, side, max_distance):
     highest = tl.where(run == LINE_RUN, tl.minimum(highest, line_tokens_seen - 1), highest)
     has_no_group = (group == LINE) | (group == TAIL)
     highest = tl.where(has_no_group & (run == GROUP_RUN), -FAR, highest)
-    wanted_group = tl.where(run == GROUP_RUN, group, tl.where(run == LINE_RUN, LINE, TAIL))
-    return wanted_group, lowest, highest
-
-
-@triton.jit(do_not_specialize=["splits"])
-def _merge_kernel(
-    parts,
-    log_totals,
-    attended,
-    splits,
-    head_dim: tl.constexpr,
-    block_dim: tl.constexpr,
-    block_splits: tl.constexpr,
-):
-    """Average one row and head's parts, each weighted by its share of the softmax."""
-    output = tl.program_id(0)
-    split = tl.arange(0, block_splits)
-    dims = tl.arange(0, block_dim)
-    part = output * splits + split
-    log_total = tl.load(log_totals + part, split < splits, float("-inf"))
-    is_entry = (split < splits)[:, None] & (dims < head_dim)[None, :]
-    mixed = tl.load(parts + part[:, None] * head_dim + dims[None, :], is_entry, 0.0)
-    weights = tl.exp2(log_total - tl.max(log_total))
-    merged = tl.sum(mixed * weights[:, None], 0) / tl.sum(weights)
-    tl.store(attended + output * head_dim + dims, merged, dims < head_dim)
+    shared_group = tl.where(run == LINE_RUN, LINE, tl.where(run == TAIL_RUN, TAIL, 0))
+    return tl.where(run == GROUP_RUN, group, shared_group), lowest, highest
