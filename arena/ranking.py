@@ -122,15 +122,16 @@ def _estimate(fit_then_resamples: Floats) -> Estimate:
 def _compare(ahead: Rating, behind: Rating, gaps: Floats, determined: bool) -> Comparison:
     gap = _estimate(gaps)
     votes = min(ahead.votes, behind.votes)
-    sought_gap = max(gap.value, SMALLEST_GAP)
     verdict: Verdict = "not enough votes yet"
     if not determined:
         missing: float = votes_to_find(SMALLEST_GAP)
     elif votes < MIN_VOTES:
-        missing = max(votes_to_find(sought_gap), MIN_VOTES) - votes
+        # The gap of so few votes is mostly noise, so only its lower bound is planned on.
+        missing = max(votes_to_find(max(gap.low, SMALLEST_GAP)), MIN_VOTES) - votes
     elif gap.low > 0:
         verdict, missing = "better", 0
     else:
+        sought_gap = max(gap.value, SMALLEST_GAP)
         # The error shrinks with the square root of the votes.
         missing = votes * ((DETECTABLE_ERRORS * float(gaps[1:].std()) / sought_gap) ** 2 - 1)
         if missing <= 0:

@@ -27,9 +27,10 @@ def command(print_schema: bool, **flags: object) -> None:
     # Before the heavy imports, in case any of them prints.
     streams = claim_standard_streams()
 
+    from midspan.cli.arms import with_arena
     from midspan.lsp.server import serve
 
-    serve(streams, build_completer, flags, release_memory)
+    serve(streams, with_arena(build_completer), flags, release_memory)
 
 
 def release_memory() -> None:

@@ -1,8 +1,16 @@
 """The one typed schema of settings. `core.settings` fills it from files, variables and flags."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 
 def _refuse_bool(value: object) -> object:
@@ -15,6 +23,10 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 NotBool = BeforeValidator(_refuse_bool)
 DebounceMs = Annotated[int, Field(ge=0, le=5000), NotBool]
 ContextTokens = Annotated[int, Field(ge=0, le=8192), NotBool]
+TimeoutS = Annotated[float, Field(gt=0, le=3600), NotBool]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Verify = Literal["auto", "off", "rank", "exact"]
+ArmName = Annotated[Name, Field(max_length=100)]
 
 STRICT_AND_DOCUMENTED = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
@@ -34,6 +46,58 @@ class LanguageSettings(BaseModel):
     """Tokens of code from other files to offer the model in this language."""
 
 
+class ArmSettings(BaseModel):
+    """One side of a comparison: a server if `url` is given, else your settings with overrides."""
+
+    model_config = STRICT_AND_DOCUMENTED
+
+    model: Name | None = None
+    """As the general setting. For a server, its own name for the model."""
+    adapter: Name | None = None
+    """As the general setting."""
+    device: Device | None = None
+    """As the general setting."""
+    verify: Verify | None = None
+    """As the general setting."""
+    cache: bool | None = None
+    """As the general setting."""
+    url: Name | None = None
+    """A server's address. The code around the cursor is sent there."""
+    api: Literal["openai", "mistral", "llama.cpp"] | None = None
+    """How that server is asked."""
+    key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
+    """The name of the environment variable that holds the server's key."""
+    max_tokens: Annotated[int, Field(ge=1, le=4096), NotBool] | None = None
+    """The most that a server may generate; 64 by default."""
+    timeout_s: TimeoutS | None = None
+    """A slower answer counts as a failure. By default a server has 3 seconds."""
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url or "").netloc
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_luas_empty_table(cls, value: object) -> object:
+        return {} if value == [] else value
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        given = self.model_dump(exclude_none=True).keys()
+        if self.url is None:
+            if misplaced := given & {"api", "key_env", "max_tokens"}:
+                raise ValueError(f"has `{min(misplaced)}` but no `url`")
+        elif misplaced := given & ENGINE_KEYS - {"model"}:
+            raise ValueError(f"is a server, so `{min(misplaced)}` does not apply")
+        elif urlsplit(self.url).scheme not in ("http", "https") or not self.host:
+            raise ValueError("needs a `url` that starts with http:// or https://")
+        elif "@" in self.host:
+            raise ValueError("has a password in its `url`; name a variable in `key_env` instead")
+        elif self.api is None:
+            raise ValueError("needs an `api`: openai, mistral or llama.cpp")
+        return self
+
+
 class Settings(BaseModel):
     """Everything that a user can set."""
 
@@ -43,11 +107,11 @@ class Settings(BaseModel):
     """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file."""
     adapter: Name = "auto"
     """`auto` for the preset's own adapter, `none`, or the path of an adapter."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: Device = "auto"
     """Where the model runs."""
     threads: Annotated[int, Field(ge=0, le=1024), NotBool] = 0
     """CPU threads for the model. 0 chooses for you."""
-    verify: Literal["auto", "off", "rank", "exact"] = "auto"
+    verify: Verify = "auto"
     """How a causal model checks the answer. `auto` follows the preset."""
     cache: bool = True
     """Keep the encoded context between keystrokes. Off is the slow reference path."""
@@ -70,12 +134,19 @@ class Settings(BaseModel):
     """Also suggest in the completion menu, for editors with no ghost text."""
     unload_after_s: Annotated[float, Field(ge=0, le=604_800), NotBool] = 900
     """Free the model's memory after this many idle seconds. 0 keeps it loaded."""
-    timeout_s: Annotated[float, Field(gt=0, le=3600), NotBool] = 60
+    timeout_s: TimeoutS = 60
     """Give up on an answer after this many seconds. Loading the model does not count."""
     log_level: Literal["debug", "info", "warning", "error"] = "warning"
     """How much the language server writes to standard error. It never writes source text."""
     languages: dict[str, LanguageSettings] = {}
     """Overrides by LSP language identifier, such as `markdown`."""
+
+    arena: Literal["off", "pair", "blind"] = "off"
+    """Compare the `arms`: `pair` shows two answers to choose from, `blind` one arm's at random."""
+    arms: Annotated[dict[ArmName, ArmSettings], Field(max_length=16)] = {}
+    """The models, settings or servers that the arena compares, by a name of your choice."""
+    arena_log_code: bool = False
+    """Log the code around the cursor and both answers with each vote."""
 
     def for_language(self, language: str) -> "Settings":
         """These settings with the overrides for `language`. Off in general is off everywhere."""

@@ -47,6 +47,9 @@ def load_settings(
     layers.add_environment(os.environ)
     layers.add("editor settings", lsp or {})
     layers.add("command line", flags or {})
+    if layers.values.get("arena", "off") != "off" and len(layers.values.get("arms", ())) < 2:
+        layers.problems.append("`arena` needs two `arms` or more, so it is off")
+        del layers.values["arena"]
     return Settings(**layers.values, languages=layers.languages), layers.problems
 
 
@@ -86,6 +89,10 @@ class _Layers:
         for key, value in table.items():
             if key == "languages":
                 self._add_languages(source, value, trusted)
+            elif key == "arms" and isinstance(value, Mapping):
+                for name, arm in value.items():
+                    arms = {**self.values.get(key, {}), name: arm}
+                    self.values |= self._check(source, Settings, {key: arms}, trusted)
             elif key == "exclude":
                 patterns = [value] if isinstance(value, str) else value or None
                 checked = self._check(source, Settings, {key: patterns}, trusted)
@@ -155,7 +162,10 @@ def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -
         return getattr(schema.model_validate({key: value}), key)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("tuple", "list")
-        raise MidspanError(reason.removeprefix("Input ").removeprefix("String ")) from error
+        reason = reason.replace("Extra inputs are not permitted", "is not a setting")
+        reason = reason.removeprefix("Input ").removeprefix("String ")
+        inner_key = ".".join(map(str, error.errors()[0]["loc"][1:])) if key == "arms" else ""
+        raise MidspanError(f"entry `{inner_key}` {reason}" if inner_key else reason) from error
 
 
 def _closest(key: str, known: Iterable[str], cutoff: float) -> str:

@@ -9,12 +9,14 @@ from pydantic.alias_generators import to_camel
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.core.completion import Trigger
+from midspan.lsp.document import Encoding
 from midspan.lsp.memory import Suggestion
 from midspan.lsp.outcomes import Outcome
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 
 ACCEPT_COMMAND = "midspan.accept"
+PAIR_MARK = "pair"
 LABEL_CHARS = 80
 WORD_CHARS = 200
 
@@ -32,9 +34,10 @@ class Completions:
             replaced, selected = entry.range, entry.text
         uri = params.text_document.uri
         answer = await self._session.answer(uri, replaced, selected, trigger, "inline")
+        is_pair = self._session.ledger.is_pair([each.id for each in answer.suggestions])
         items = [
             types.InlineCompletionItem(
-                insert_text=selected + each.text, range=replaced, command=_accept(each)
+                insert_text=selected + each.text, range=replaced, command=_accept(each, is_pair)
             )
             for each in answer.suggestions
         ]
@@ -71,20 +74,32 @@ class Completions:
 
     def shown(self, params: Json) -> None:
         self._session.outcomes.record(Outcome.SHOWN, _item_id(params))
+        self._session.ledger.shown(str(_item_id(params)))
 
     def partly_accepted(self, params: Json) -> None:
         length = params.get("acceptedLength")
         if isinstance(length, int) and length > 0:
             self._session.outcomes.record(Outcome.PARTLY_ACCEPTED, _item_id(params), length)
+            if isinstance(text := dig(params, "item", "insertText"), str):
+                chars_left = len(text) - Encoding.UTF16.characters(text, length)
+                self._session.ledger.partly_accepted(str(_item_id(params)), chars_left)
 
-    def execute_command(self, params: types.ExecuteCommandParams) -> None:
+    def execute_command(self, params: types.ExecuteCommandParams) -> Json | None:
         if params.command != ACCEPT_COMMAND or not params.arguments:
             raise JsonRpcInvalidParams(f"The one command is {ACCEPT_COMMAND}, with an item's id")
         self._session.outcomes.record(Outcome.ACCEPTED, params.arguments[0])
+        ledger, key = self._session.ledger, str(params.arguments[0])
+        ledger.accepted(key)
+        vote = ledger.vote(key) if PAIR_MARK in params.arguments[1:] else None
+        if vote is None:
+            return None
+        arms = vote.top, vote.bottom
+        return {"chosen": arms[vote.slot], "other": arms[1 - vote.slot]}
 
 
-def _accept(suggestion: Suggestion) -> types.Command:
-    return types.Command(title="Accepted", command=ACCEPT_COMMAND, arguments=[suggestion.id])
+def _accept(suggestion: Suggestion, is_in_pair: bool = False) -> types.Command:
+    arguments = [suggestion.id, PAIR_MARK] if is_in_pair else [suggestion.id]
+    return types.Command(title="Accepted", command=ACCEPT_COMMAND, arguments=arguments)
 
 
 def _item_id(params: Json) -> Any:

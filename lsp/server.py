@@ -129,9 +129,11 @@ class Server(LanguageServer):
             if self.protocol.initialized and not self.protocol.is_shut_down:
                 self._refresh()
                 self._session.unload_if_idle()
+                self._session.ledger.tick(self._session.text_around)
 
     def _initialize(self, params: Json) -> Json:
         self._capabilities = params.get("capabilities")
+        self._session.client_shows_pairs = self._client_has("experimental", "midspanPair")
         self._editor = host.find_process(params.get("processId"))
         offered = dig(self._capabilities, "general", "positionEncodings")
         known = [name for name in _as_list(offered) if name in list(Encoding)]
@@ -190,6 +192,7 @@ class Server(LanguageServer):
     def _shut_down(self, _: Json) -> None:
         self.protocol.refuse_further_requests()
         self._session.suggester.reset("The server is shutting down")
+        self._session.ledger.close()
 
     def _give_up(self, reason: str) -> None:
         """The watchdog's end: only a new process can mend this, and the editor will start one."""

@@ -7,6 +7,8 @@ from typing import Any
 
 from lsprotocol import types
 
+from midspan.arena.ledger import SEARCHED_CHARS, Ledger
+from midspan.arena.log import EventLog, log_folder
 from midspan.core.completion import Trigger
 from midspan.core.schema import Settings
 from midspan.lsp.configuration import Configuration
@@ -28,7 +30,9 @@ class Session:
     def __init__(self, worker: Worker, status: Status, flags: Mapping[str, Any]) -> None:
         self.workspace = Workspace()
         self.configuration = Configuration(flags, on_problem=status.alert)
-        self.suggester = Suggester(worker, status)
+        self.ledger = Ledger(EventLog(log_folder()))
+        self.client_shows_pairs = False
+        self.suggester = Suggester(worker, status, self.ledger)
         self.outcomes = Outcomes()
         self.settings = Settings()
         """Those that hold for the whole server."""
@@ -58,6 +62,7 @@ class Session:
             place = self._place(file, replaced, typed, settings)
             answer = await self.suggester.suggest(place, trigger, settings, channel)
         self.last_answer = answer
+        self.ledger.offered(suggestion.id for suggestion in answer.suggestions)
         for suggestion in answer.suggestions:
             self.outcomes.record(Outcome.OFFERED, suggestion.id)
         return answer
@@ -96,7 +101,7 @@ class Session:
         if server_settings is not self.settings:
             self.settings = server_settings
             log.setLevel(server_settings.log_level.upper())
-            self._worker.configure(server_settings)
+            self._configure(server_settings)
         revisions = (self.configuration.revision, self._ignore_rules.revision)
         if revisions != self._revisions:
             self._revisions = revisions
@@ -105,7 +110,7 @@ class Session:
             by_root = map(self.configuration.for_root, self.configuration.roots)
             if not any(each.enabled for each in (server_settings, *by_root)):
                 self._worker.unload("The model loads when it is next needed")
-        problem = self.configuration.first_problem(root)
+        problem = self.configuration.first_problem(root) or self.ledger.log.problem
         self._status.update(off_reason=off_reason, settings_warning=problem)
         return settings, off_reason
 
@@ -114,6 +119,12 @@ class Session:
         is_idle = not worker.is_in_use and time.monotonic() - worker.used_at > limit_s
         if limit_s and worker.is_ready and is_idle:
             worker.unload("The model was idle and is unloaded; it loads again when needed")
+
+    def text_around(self, document: str, offset: int) -> str | None:
+        file = self.workspace.files.get(document)
+        if file is None or file.text is None:
+            return None
+        return file.text.slice(offset - SEARCHED_CHARS, offset + SEARCHED_CHARS)
 
     def explain(self) -> str:
         _, off_reason = self.refresh()
@@ -138,6 +149,14 @@ class Session:
         others = "".join(f"<|file: {each.name}|>\n{each.text}\n\n" for each in place.snippets)
         heading = "<|this file|>\n" if others else ""
         return f"{others}{heading}{place.prefix}<|cursor|>{place.suffix}"
+
+    def _configure(self, settings: Settings) -> None:
+        if settings.arena == "pair" and not self.client_shows_pairs:
+            settings = settings.model_copy(update={"arena": "blind"})
+        self._worker.configure(settings)
+        self.ledger.logs_code = settings.arena_log_code
+        hosts = {arm.host for arm in settings.arms.values() if arm.url and settings.arena != "off"}
+        self._status.update(remote_hosts=tuple(sorted(hosts)))
 
     def _verdict(self, file: OpenFile | None, root: PurePath | None) -> tuple[Settings, str]:
         general = self.configuration.for_root(root)

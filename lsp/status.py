@@ -36,6 +36,8 @@ class Facts:
     settings_warning: str = ""
     busy: bool = False
     latency_ms: int | None = None
+    remote_hosts: tuple[str, ...] = ()
+    """Where the arena sends code."""
 
     @property
     def is_loading(self) -> bool:
@@ -107,4 +109,8 @@ def _describe(facts: Facts) -> dict[str, Any]:
         kind, message = "Warning", warning
     busy = facts.busy or facts.is_loading
     latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}
-    return {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}
+    params = {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}
+    if facts.remote_hosts and not facts.off_reason:
+        notice = f"{message}. The arena sends code to {', '.join(facts.remote_hosts)}"
+        params |= {"message": notice, "remote": True}
+    return params

@@ -9,6 +9,8 @@ from threading import Event
 
 from pygls.exceptions import JsonRpcContentModified, JsonRpcRequestCancelled
 
+from midspan.arena.contest import Round
+from midspan.arena.ledger import Ledger, Spot
 from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.schema import Settings
@@ -45,12 +47,13 @@ class _Waiter:
 
 
 class Suggester:
-    def __init__(self, worker: Worker, status: Status) -> None:
+    def __init__(self, worker: Worker, status: Status, ledger: Ledger) -> None:
         self.on_battery = False
         self.last_asked: Place | None = None
         """Where the model was last asked on the user's behalf."""
         self._worker = worker
         self._status = status
+        self._ledger = ledger
         self._loop = asyncio.get_running_loop()
         self._memory = Memory()
         self._turn = asyncio.Lock()
@@ -77,7 +80,9 @@ class Suggester:
             self.last_asked = place
             answer = await self._wait(job, channel)
         best = answer.suggestions[0].text if answer.suggestions else ""
-        self._plan_ahead(place.after_typing(best), settings, expects_accept=bool(best))
+        # The arena asks an arm only when the user waits for it: a prefetch would hide its speed.
+        expects_accept = bool(best) and settings.arena == "off"
+        self._plan_ahead(place.after_typing(best), settings, expects_accept)
         return answer
 
     def rest(self, place: Place, settings: Settings) -> None:
@@ -186,6 +191,10 @@ class Suggester:
         )
         log.debug("%s: %d characters, %s", job.trigger, len(completion.text), completion.cost)
         answer = self._with_ids(completion)
+        if isinstance(completion, Round):
+            place, ids = job.place, [each.id for each in answer.suggestions]
+            spot = Spot(place.document, place.offset, place.prefix, place.suffix)
+            self._ledger.answered(completion, ids, spot)
         if is_question and (answer.suggestions or not job.cancel.is_set()):
             job.memory.remember(job.place, job.trigger, answer)
         return answer

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from lsprotocol.types import MessageType
 
+from midspan.arena.contest import Contest
 from midspan.core.completion import Completer, Completion, Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.core.schema import ENGINE_KEYS, Settings
@@ -66,7 +67,8 @@ class Worker:
 
     def configure(self, settings: Settings) -> None:
         old, self._settings = self._settings, settings
-        if any(getattr(old, key) != getattr(settings, key) for key in ENGINE_KEYS):
+        arena_keys = ("arena",) if settings.arena == "off" else ("arena", "arms", "timeout_s")
+        if any(getattr(old, key) != getattr(settings, key) for key in (*ENGINE_KEYS, *arena_keys)):
             self.unload("The model loads again when it is next needed")
 
     def load(self, insist: bool = False) -> asyncio.Task[bool]:
@@ -118,9 +120,13 @@ class Worker:
             if completion.notice and completion.notice != self._lasting_warning:
                 self._lasting_warning = completion.notice
                 self._status.alert(completion.notice)
-            if not cancel.is_set() and self._status.facts.engine_warning != self._lasting_warning:
-                self._status.update(engine_warning=self._lasting_warning)
+            if not cancel.is_set() and self._status.facts.engine_warning != self._warning():
+                self._status.update(engine_warning=self._warning())
             return completion
+
+    def _warning(self) -> str:
+        contest = self._completer
+        return (contest.warning if isinstance(contest, Contest) else "") or self._lasting_warning
 
     def _describe_failure(self, error: Exception) -> str:
         log_failure("The engine", error)
@@ -167,6 +173,8 @@ class Worker:
         self._completer = self._factory(settings, progress)
 
     def _drop(self) -> None:
+        if isinstance(self._completer, Contest):
+            self._completer.close()
         self._completer = None
         self._release_memory()
 
@@ -206,9 +214,11 @@ class Worker:
             self._status.update(state=state, message=message, fraction=fraction)
 
     def _show_ready(self) -> None:
-        message = f"Ready: {self._settings.model}"
+        contest = self._completer
+        name = contest.description if isinstance(contest, Contest) else self._settings.model
+        message = f"Ready: {name}"
         self._status.update(
-            state=State.READY, message=message, fraction=None, engine_warning=self._lasting_warning
+            state=State.READY, message=message, fraction=None, engine_warning=self._warning()
         )
 
     def _show_failure(self, failure: str) -> None:

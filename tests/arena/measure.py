@@ -37,21 +37,22 @@ def scale():
             write_us[number] = 1e6 * (time.perf_counter() - started)
         print("Writing an event, µs at p50 and p99:", np.percentile(write_us, [50, 99]).round())
 
-        started = time.perf_counter()
+        started = time.process_time()
         for path in Path(folder).iterdir():
             with path.open() as lines:
                 for line in lines:
                     json.loads(line)
-        baseline_s = time.perf_counter() - started
+        baseline_s = time.process_time() - started
 
         started = time.perf_counter()
         command = [Path(sys.executable).with_name("midspan"), "arena", "report", folder, "--json"]
         events = json.loads(subprocess.check_output(command))["events"]
         report_s = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    peak_mb = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"Reporting {events:,} events: {report_s:.1f} s, {peak_mb:.0f} MB")
-    print(f"That is {report_s / baseline_s:.1f} times json.loads of each line")
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_s = usage.ru_utime + usage.ru_stime
+    peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    print(f"Reporting {events:,} events: {report_s:.1f} s, {cpu_s:.1f} s of CPU, {peak_mb:.0f} MB")
+    print(f"That is {cpu_s / baseline_s:.1f} times the CPU of json.loads of each line")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 from itertools import islice
+from pathlib import Path
 
 import click
 import pytest
@@ -67,6 +68,20 @@ def test_usage_by_arm_and_language(log):
     assert (total["latency_p50_ms"], total["cache_hits"]) == (200, 1)
     assert (c["failures"]["timeout"], c["latency_p50_ms"], go["requests"]) == (1, None, 3)
     assert "not enough votes yet" in run("report").stdout
+
+
+def test_the_log_of_the_first_release_stays_readable():
+    result = report(str(Path(__file__).with_name("log-v1.jsonl")))
+    counts = ("events", "unreadable", "votes", "equal_pairs", "first_slot_win_rate")
+    assert [result[key] for key in counts] == [48, 0, 3, 1, 2 / 3]
+    assert [(each["arm"], each["wins"]) for each in result["ratings"]] == [("b", 2), ("a", 1)]
+    columns = ("mode", "arm", "requests", "cache_hits", "accepted", "dismissed", "kept_chars")
+    assert [[row[key] for key in columns] for row in result["usage"] if not row["language"]] == [
+        ["blind", "a", 2, 1, 1, 1, 0],
+        ["blind", "b", 1, 0, 0, 0, 3],
+        ["pair", "a", 6, 0, 2, 3, 13],
+        ["pair", "b", 6, 0, 3, 1, 24],
+    ]
 
 
 def test_the_export_ranks_as_the_log_does(log):

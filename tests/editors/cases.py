@@ -75,3 +75,10 @@ REAL_HOLE = Case(
     "def total(values):\n    result = 0\n    for value in values:\n"
     "        result += value\n    return result\n",
 )
+
+ARMS = {"ant": {"model": "m-ant"}, "bee": {"model": "m-bee"}}
+ARM_TEXTS = {"ant": "'ant' * 2", "bee": 'len("bee")'}
+SCRIPT += [
+    {"model": ARMS[arm]["model"], "after": "bug = ", "text": text}
+    for arm, text in ARM_TEXTS.items()
+]

@@ -82,6 +82,11 @@ class ScriptedServer:
         asked = [m["id"] for m in messages if m.get("method") == "textDocument/inlineCompletion"]
         return bool(asked) and asked[-1] in [m["id"] for m in messages if "method" not in m]
 
+    def arena_events(self, kind):
+        logs = self.log.parent.glob("state/midspan/arena/*.jsonl")
+        lines = [line for log in sorted(logs) for line in log.read_bytes().split(b"\n")[:-1]]
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
     def process(self):
         starts = [each for each in self._all_messages() if each.get("method") == "wiretap/started"]
         return psutil.Process(starts[-1]["params"]["pid"])

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from tests.editors.cases import CASES, REAL_HOLE, SCRIPT
+from tests.editors.cases import ARM_TEXTS, ARMS, CASES, REAL_HOLE, SCRIPT
 from tests.editors.rig import MODEL_PATIENCE_S, REAL_SERVER, ScriptedServer, wait_for
 from tests.editors.vscode import vscode, write_json
 
@@ -73,6 +73,64 @@ def test_ghost_text_is_what_tab_saves(editor, server, case):
     shown = server.params_of("textDocument/didShowCompletion")
     assert accepted["arguments"] in [each["item"]["command"]["arguments"] for each in shown]
     assert re.fullmatch(r"midspan: \d+ ms", editor.status())
+
+
+@pytest.fixture
+def arena(editor, server):
+    def switch(mode):
+        def write_and_read():
+            # A VS Code that has just started is not yet watching the file.
+            editor.configure(server_command=server.command, arena=mode, arms=ARMS)
+            editor.page.wait_for_timeout(1000)
+            return (last_settings(server) or {}).get("arena")
+
+        def type_and_read():
+            # Nor does it ask for suggestions at once.
+            editor.type(" ")
+            editor.page.wait_for_timeout(500)
+            return server.has_answered()
+
+        wait_for(write_and_read, mode)
+        editor.open(f"before_{mode}.txt", "|")
+        wait_for(type_and_read)
+
+    yield switch
+    editor.configure(server_command=server.command)
+    wait_for(lambda: last_settings(server), {})
+
+
+def test_the_arenas_pair_mode(editor, server, arena):
+    arena("pair")
+    for slot, key in enumerate(["Tab", "Shift+Tab", "Escape"]):
+        editor.open(f"pair{slot}.txt", "bug =|\r\nthe next line\r\n")
+        editor.type(" ")
+        texts = wait_for(editor.stacked_texts, lambda texts: len(texts) == 2)
+        editor.screenshot("pair")
+        assert not editor.has_ghost()
+        arms = sorted(ARM_TEXTS, key=lambda arm: texts.index(ARM_TEXTS[arm]))
+        editor.press(key)
+        wait_for(editor.stacked_texts, [])
+        if key != "Escape":
+            editor.page.get_by_text(f"you chose {arms[slot]} over {arms[1 - slot]}").wait_for()
+            wait_for(lambda: len(server.arena_events("vote")), slot + 1)
+            vote = server.arena_events("vote")[-1]
+            assert [vote["top"], vote["bottom"], vote["slot"]] == [*arms, slot]
+        editor.type(";")
+        editor.expect_saved(f"bug = {[*texts, ''][slot]};\r\nthe next line\r\n")
+    assert len(server.arena_events("vote")) == 2
+
+
+def test_the_arenas_blind_mode(editor, server, arena):
+    arena("blind")
+    editor.open("blind.txt", "bug =|\n")
+    editor.type(" ")
+    wait_for(editor.has_ghost)
+    editor.press("Tab")
+    [accepted] = wait_for(
+        lambda: [each for each in server.arena_events("accepted") if each["mode"] == "blind"]
+    )
+    editor.expect_saved(f"bug = {ARM_TEXTS[accepted['arm']]}\n")
+    assert accepted["id"] in [each["id"] for each in server.arena_events("shown")]
 
 
 def test_inside_an_auto_closed_bracket(editor):

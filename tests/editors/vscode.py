@@ -50,6 +50,12 @@ READ_SCREEN = """() => [...document.querySelectorAll(".monaco-editor.focused .vi
     .sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top)
     .map((line) => line.textContent.replaceAll("\\u00a0", " ").trimEnd())
     .join("\\n").trimEnd()"""
+# The text of decorations is in style sheets. What is positioned lies a line lower.
+READ_DECORATIONS = """() => [...document.querySelectorAll(".monaco-editor.focused [class*=ced-]")]
+    .flatMap((span) => ["::before", "::after"].map((part) => getComputedStyle(span, part)))
+    .filter((style) => style.content.startsWith('"'))
+    .sort((a, b) => (parseFloat(a.top) || 0) - (parseFloat(b.top) || 0))
+    .map((style) => JSON.parse(style.content))"""
 
 
 def write_json(path, value):
@@ -179,6 +185,9 @@ class VSCode:
 
     def has_ghost(self):
         return self.page.locator(".monaco-editor.focused [class*=ghost-text]").count() > 0
+
+    def stacked_texts(self):
+        return self.page.evaluate(READ_DECORATIONS)
 
     def has_popup(self):
         return self.page.locator(".suggest-widget.visible .monaco-list-row").count() > 0

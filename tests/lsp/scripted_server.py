@@ -4,6 +4,7 @@ The script is a list of rules. The first that matches answers; with none, the an
 
     after            text that the prefix ends with
     before           text that the suffix contains
+    model            the model that this rule is for, as an arm of the arena names it
     text, alternatives, reason, notice
     delay_s          a call that blocks this long and cannot be cancelled
     until_cancelled  a call that returns, empty, only when it is cancelled
@@ -83,18 +84,22 @@ def main():
         print("Libraries print while they load", flush=True)
         os.write(1, b"and so does native code\n")
         progress("Downloading the script", 0.5)
-        for rule in rules:
+        own_rules = [rule for rule in rules if rule.get("model", settings.model) == settings.model]
+        for rule in own_rules:
             if rule.get("load"):
                 misbehave(rule)
         progress("Loading the script", None)
-        return ScriptedCompleter([rule for rule in rules if not rule.get("load")])
+        return ScriptedCompleter([rule for rule in own_rules if not rule.get("load")])
 
+    from midspan.arena import ledger
+    from midspan.cli.arms import with_arena
     from midspan.lsp import host
     from midspan.lsp.server import serve
 
     # Tests must not depend on whether the laptop that runs them is plugged in.
     host.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
-    serve(streams, build)
+    ledger.KEPT_AFTER_S = float(os.environ.get("SCRIPTED_KEPT_AFTER_S", ledger.KEPT_AFTER_S))
+    serve(streams, with_arena(build))
 
 
 if __name__ == "__main__":

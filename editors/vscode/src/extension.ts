@@ -2,6 +2,7 @@ import * as vscode from "vscode";
 import { followCursor, reportFocus } from "./cursor";
 import { Environment } from "./install";
 import { Launcher } from "./launcher";
+import { Pair } from "./pair";
 import { Server } from "./server";
 import { isEnabled, setEnabled } from "./settings";
 import { isLoading, StatusBar } from "./status";
@@ -13,7 +14,8 @@ const PROMPT_PAGE = vscode.Uri.parse("midspan:Last prompt");
 export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel("midspan", { log: true });
   const statusBar = new StatusBar("midspan.menu");
-  const suggestions = new Suggestions((method, params) => server.notify(method, params));
+  const pair = new Pair();
+  const suggestions = new Suggestions(pair, (method, params) => server.notify(method, params));
   const server: Server = new Server(log, {
     middleware: { provideInlineCompletionItems: suggestions.provide },
     onRunning: () => {
@@ -39,6 +41,9 @@ export function activate(context: vscode.ExtensionContext): void {
     trigger: () => vscode.commands.executeCommand("editor.action.inlineSuggest.trigger"),
     acceptWord: () => inActiveEditor((editor) => suggestions.acceptWord(editor)),
     acceptLine: () => inActiveEditor((editor) => suggestions.acceptLine(editor)),
+    chooseTop: () => pair.choose(0),
+    chooseBottom: () => pair.choose(1),
+    dismissPair: () => pair.hide(),
     explain: async () => {
       const { message } = await server.request<{ message: string }>("midspan/explain");
       // A notification would turn a file named like a Markdown link into a command to click.
@@ -58,6 +63,7 @@ export function activate(context: vscode.ExtensionContext): void {
     { dispose: () => server.stop() },
     log,
     statusBar,
+    pair,
     promptChanged,
     followCursor(server),
     ...Object.entries(commands).map(([name, action]) => register(`midspan.${name}`, action)),

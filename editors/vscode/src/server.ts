@@ -74,7 +74,7 @@ export class Server {
     const restarts: ErrorHandler = client.createDefaultErrorHandler(MOST_RESTARTS_IN_THREE_MINUTES);
     client.registerFeature({
       fillClientCapabilities: (capabilities) => {
-        capabilities.experimental = { midspanStatus: true };
+        capabilities.experimental = { midspanStatus: true, midspanPair: true };
       },
       initialize: onRunning,
       getState: () => ({ kind: "static" }),

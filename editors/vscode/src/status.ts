@@ -6,6 +6,8 @@ export interface Status {
   kind?: "Normal" | "Error" | "Warning" | "Inactive";
   message?: string;
   latencyMs?: number;
+  /** The arena sends code to a server. */
+  remote?: boolean;
 }
 
 export function isLoading({ state }: Status): boolean {
@@ -44,7 +46,7 @@ export class StatusBar implements vscode.Disposable {
   show(status: Status): void {
     this.current = status;
     const [icon, label] = iconAndLabel(status);
-    this.item.text = `$(${icon}) midspan: ${label}`;
+    this.item.text = `$(${icon}) midspan: ${label}${status.remote ? " (remote)" : ""}`;
     this.item.tooltip = status.message || undefined;
     this.item.backgroundColor =
       icon === "error" ? new vscode.ThemeColor("statusBarItem.errorBackground") : undefined;

@@ -1,5 +1,6 @@
 import * as vscode from "vscode";
 import type { Middleware } from "vscode-languageclient/node";
+import { isPair, type Pair } from "./pair";
 
 type Notify = (method: string, params: object) => void;
 
@@ -28,7 +29,10 @@ export class Suggestions {
   private isRetrying = false;
   private lastShown = "";
 
-  constructor(private readonly notify: Notify) {}
+  constructor(
+    private readonly pair: Pair,
+    private readonly notify: Notify,
+  ) {}
 
   readonly provide: NonNullable<Middleware["provideInlineCompletionItems"]> = async (
     document,
@@ -50,6 +54,17 @@ export class Suggestions {
       return [];
     }
     const items = Array.isArray(answer) ? answer : (answer?.items ?? []);
+    this.pair.hide();
+    if (isPair(items)) {
+      this.remember({ document, position, items: [] });
+      // While the popup is open, Tab is the popup's.
+      if (!context.selectedCompletionInfo && this.pair.show(document, position, items)) {
+        for (const item of items) {
+          this.notify("textDocument/didShowCompletion", { item: onTheWire(item) });
+        }
+      }
+      return [];
+    }
     this.remember({ document, position, items });
     return items;
   };

@@ -48,6 +48,27 @@ function M.draw(place, text, note)
   end
 end
 
+---The arena's two answers, one above the other, each with the key that takes it.
+---@param place midspan.Place
+---@param keys table<string, string|false>
+function M.draw_pair(place, top, bottom, keys)
+  M.draw(place, top)
+  local head_width = vim.fn.strdisplaywidth(place.head)
+  local lines = {}
+  for index, line in ipairs(vim.split(bottom, "\n", { plain = true })) do
+    local indent = index == 1 and head_width or 0
+    lines[index] = { { (" "):rep(indent) .. expand_tabs(line, indent), HIGHLIGHT } }
+  end
+  local function hint(key)
+    return { key and "  " .. key or "", "MidspanNote" }
+  end
+  table.insert(lines[1], hint(keys.accept_bottom))
+  vim.api.nvim_buf_set_extmark(place.buffer, NAMESPACE, place.row, #place.head + #place.tail, {
+    virt_text = { hint(keys.accept) },
+    virt_lines = lines,
+  })
+end
+
 function M.erase(buffer)
   if vim.api.nvim_buf_is_valid(buffer) then
     vim.api.nvim_buf_clear_namespace(buffer, NAMESPACE, 0, -1)

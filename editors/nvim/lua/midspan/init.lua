@@ -7,6 +7,7 @@ local suggestion = require("midspan.suggestion")
 
 local M = {
   accept = suggestion.actions.accept,
+  accept_bottom = suggestion.pair_actions.accept_bottom,
   accept_word = suggestion.actions.accept_word,
   accept_line = suggestion.actions.accept_line,
   next = suggestion.actions.next,

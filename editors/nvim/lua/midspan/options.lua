@@ -5,6 +5,7 @@ local DEFAULTS = {
   settings = {},
   keys = {
     accept = "<Tab>",
+    accept_bottom = "<S-Tab>",
     accept_word = "<M-Right>",
     accept_line = "<M-Down>",
     next = "<M-]>",

@@ -98,7 +98,7 @@ local function client_config(command, buffer)
     cmd = command,
     root_dir = root_of(buffer),
     init_options = settings(),
-    capabilities = { experimental = { midspanStatus = true } },
+    capabilities = { experimental = { midspanStatus = true, midspanPair = true } },
     get_language_id = function(_, filetype)
       return LANGUAGE_IDS[filetype] or filetype
     end,
@@ -233,7 +233,11 @@ end
 
 function M.execute(command)
   local params = { command = command.command, arguments = command.arguments }
-  M.request("workspace/executeCommand", params, function() end)
+  M.request("workspace/executeCommand", params, function(arms)
+    if type(arms) == "table" then
+      vim.notify(("midspan: you chose %s over %s"):format(arms.chosen, arms.other))
+    end
+  end)
 end
 
 ---Tell the user why there was no suggestion.

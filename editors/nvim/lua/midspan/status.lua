@@ -6,6 +6,7 @@ local M = {}
 ---@field kind string?
 ---@field message string?
 ---@field latencyMs number?
+---@field remote boolean? The arena sends code to a server.
 
 ---@type midspan.Status
 M.current = { state = "idle" }
@@ -27,12 +28,13 @@ end
 ---A few words, none of them the server's, so that they are safe in a 'statusline'.
 function M.short()
   local status = M.current
+  local remote = status.remote and " (remote)" or ""
   if status.kind == "Inactive" then
     return "midspan: off"
   elseif status.state == "ready" and type(status.latencyMs) == "number" then
-    return ("midspan: %.0f ms"):format(status.latencyMs)
+    return ("midspan: %.0f ms"):format(status.latencyMs) .. remote
   end
-  return "midspan: " .. status.state
+  return "midspan: " .. status.state .. remote
 end
 
 function M.long()

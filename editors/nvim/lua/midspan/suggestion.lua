@@ -1,6 +1,7 @@
 -- The life of a suggestion: asked for, shown, typed through, then accepted or dropped.
 local ghost = require("midspan.ghost")
 local keys = require("midspan.keys")
+local options = require("midspan.options")
 local pieces = require("midspan.pieces")
 local place = require("midspan.place")
 local server = require("midspan.server")
@@ -8,6 +9,7 @@ local server = require("midspan.server")
 local M = {}
 
 local INVOKED, AUTOMATIC = 1, 2
+local TOP, BOTTOM = 1, 2
 
 ---@class midspan.Offer
 ---@field origin midspan.Place Where it was asked for.
@@ -45,6 +47,19 @@ local function remainder(index)
   end
 end
 
+local function marked_as_pair(items)
+  return #items == 2 and vim.tbl_get(items, TOP, "command", "arguments", 2) == "pair"
+end
+
+---Whether the offer is two answers from the arena. Typing may have ruled one of them out since.
+local function is_pair()
+  return offer ~= nil and marked_as_pair(offer.items)
+end
+
+local function shows_pair()
+  return is_pair() and remainder(TOP) ~= nil and remainder(BOTTOM) ~= nil
+end
+
 local function hide()
   if offer then
     ghost.erase(offer.origin.buffer)
@@ -62,13 +77,23 @@ end
 
 ---Draw what is left of the offer, or drop it. Returns whether it shows.
 local function redraw()
+  if offer and is_pair() then
+    offer.index = remainder(TOP) and TOP or BOTTOM
+    keys.give_back()
+  end
   local rest = remainder()
   if not offer or not rest then
     hide()
     return false
   end
   offer.drawn_at = place.here()
-  local note = #offer.items > 1 and ("%d/%d"):format(offer.index, #offer.items) or nil
+  if shows_pair() then
+    keys.borrow(vim.tbl_extend("error", M.actions, M.pair_actions))
+    ghost.draw_pair(offer.drawn_at, rest, remainder(BOTTOM), options.current.keys)
+    return true
+  end
+  local has_alternatives = #offer.items > 1 and not is_pair()
+  local note = has_alternatives and ("%d/%d"):format(offer.index, #offer.items) or nil
   ghost.draw(offer.drawn_at, rest, note)
   keys.borrow(M.actions)
   return true
@@ -77,7 +102,9 @@ end
 local function show(new_offer)
   offer = new_offer
   if redraw() then
-    server.notify("textDocument/didShowCompletion", { item = offer.items[offer.index] })
+    for _, item in ipairs(shows_pair() and offer.items or { offer.items[offer.index] }) do
+      server.notify("textDocument/didShowCompletion", { item = item })
+    end
   end
 end
 
@@ -142,12 +169,17 @@ function M.trigger()
 end
 
 ---Only for the keys that `accept` feeds.
-function M.insert(piece_name)
-  local rest, typed = remainder()
+function M.insert(piece_name, index)
+  local rest, typed = remainder(index)
   if not offer or not rest then
     return
   end
-  local item, piece = offer.items[offer.index], pieces[piece_name](rest)
+  local item, piece = offer.items[index or offer.index], pieces[piece_name](rest)
+  if is_pair() and not shows_pair() then
+    -- The second argument makes an acceptance a vote, and there was nothing to choose from.
+    item = vim.deepcopy(item)
+    item.command.arguments[2] = nil
+  end
   -- A paste is not indented, wrapped or auto-paired, and `.` repeats it.
   vim.api.nvim_paste(piece, false, -1)
   if piece ~= rest then
@@ -162,13 +194,14 @@ function M.insert(piece_name)
   M.update()
 end
 
-local function accept(piece_name)
+local function accept(piece_name, index)
   if not M.visible() then
     return false
   end
   -- Fed as keys, since callers may be expression mappings, which cannot edit. CTRL-G u closes the
   -- popup menu and bounds the undo step.
-  local insert = ("<Cmd>lua require('midspan.suggestion').insert('%s')<CR>"):format(piece_name)
+  local arguments = ("'%s', %s"):format(piece_name, index or "nil")
+  local insert = ("<Cmd>lua require('midspan.suggestion').insert(%s)<CR>"):format(arguments)
   vim.api.nvim_feedkeys(vim.keycode("<C-g>u" .. insert .. "<C-g>u"), "in", false)
   return true
 end
@@ -186,13 +219,18 @@ local function cycle(step)
   if not offer or not rest then
     return false
   end
-  if #offer.items > 1 or offer.invoked then
+  if is_pair() then
+    return true
+  elseif #offer.items > 1 or offer.invoked then
     step_to_fitting_item(step)
     return true
   end
   -- Automatic requests take the fast path; an invoked one looks for alternatives.
   local showing = vim.tbl_extend("force", offer.items[1], { insertText = rest })
   ask(INVOKED, function(items, here)
+    if marked_as_pair(items) then
+      return show(offer_of(items, here, true))
+    end
     local others = vim.tbl_filter(function(item)
       return item.insertText ~= rest
     end, items)
@@ -223,6 +261,12 @@ M.actions = {
   next = bind(cycle, 1),
   previous = bind(cycle, -1),
   dismiss = dismiss,
+}
+
+M.pair_actions = {
+  accept_bottom = function()
+    return shows_pair() and accept("all", BOTTOM)
+  end,
 }
 
 return M

@@ -1,0 +1,86 @@
+"""An arm: a named completer on a thread of its own, so that it can hold up no other."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from threading import Event
+
+from midspan.arena.events import Failure, Result
+from midspan.core.completion import Completer, Completion, Request, Trigger
+from midspan.core.errors import MidspanError
+
+logger = logging.getLogger(__name__)
+
+
+class ArmError(MidspanError):
+    """For a completer that knows which kind of failure it met."""
+
+    def __init__(self, kind: Failure, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Reply:
+    result: Result
+    completion: Completion
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Call:
+    arm: "Arm"
+    asked_at: float
+    cancel: Event
+    reply: Future[Reply]
+
+    def give_up(self, result: Result, reason: str) -> Reply:
+        return _reply(result, Completion("", reason), self.asked_at)
+
+
+class Arm:
+    def __init__(self, name: str, completer: Completer, timeout_s: float) -> None:
+        self.name = name
+        self.timeout_s = timeout_s
+        self.failure: Reply | None = None
+        """Its latest, until it answers again."""
+        self._completer = completer
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="arm")
+        self._last_cancel = Event()
+
+    def ask(self, request: Request) -> Call:
+        """Start on `request`, and cancel whatever was asked before."""
+        self._last_cancel.set()
+        cancel = self._last_cancel = Event()
+        asked_at = time.monotonic()
+        reply = self._thread.submit(self._answer, request, cancel, asked_at)
+        return Call(self, asked_at, cancel, reply)
+
+    def close(self) -> Future[None]:
+        self._last_cancel.set()
+        closed = self._thread.submit(getattr(self._completer, "close", lambda: None))
+        self._thread.shutdown(wait=False)
+        return closed
+
+    def _answer(self, request: Request, cancel: Event, asked_at: float) -> Reply:
+        try:
+            completion = Completion("")
+            if not cancel.is_set():
+                completion = self._completer.complete(request, cancel)
+        except Exception as error:
+            kind: Failure = error.kind if isinstance(error, ArmError) else "error"
+            # Any other exception's message may quote the user's code.
+            reason = str(error) if isinstance(error, MidspanError) else type(error).__name__
+            logger.info("The arm %s failed: %s", self.name, reason)
+            self.failure = _reply(kind, Completion("", reason), asked_at)
+            return self.failure
+        if cancel.is_set():
+            return _reply("cancelled", Completion("", "Cancelled"), asked_at)
+        if request.trigger is not Trigger.PREPARE:
+            self.failure = None
+        return _reply("text" if completion.text.strip() else "empty", completion, asked_at)
+
+
+def _reply(result: Result, completion: Completion, asked_at: float) -> Reply:
+    return Reply(result, completion, round(1000 * (time.monotonic() - asked_at), 1))

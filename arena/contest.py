@@ -1,0 +1,138 @@
+"""The arena as a completer: it draws arms at random, asks them, and says who answered what."""
+
+import math
+import random
+import secrets
+import time
+from collections.abc import Sequence
+from concurrent import futures
+from dataclasses import dataclass
+from threading import Event
+
+from midspan.arena.arms import Arm, Call, Reply
+from midspan.arena.events import MAX_NAME_CHARS, Answer, Mode
+from midspan.core.completion import Completion, Request, Trigger
+
+CANCEL_POLL_S = 0.005
+STALLED_WAIT_S = 0.25
+"""How long an answer waits for an arm whose last request timed out."""
+CLOSE_WAIT_S = 5
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A text to offer, and who gets the credit."""
+
+    text: str
+    answers: tuple[Answer, ...]
+    """Two if both arms of a pair said this."""
+
+
+@dataclass(frozen=True)
+class Round(Completion):
+    answers: tuple[Answer, ...] = ()
+    """One for each arm that was asked."""
+    entries: tuple[Entry, ...] = ()
+    """The top and the bottom of a pair, or one arm's answer and its alternatives."""
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.answers) == len(self.entries) == 2
+
+
+class Contest:
+    def __init__(
+        self, mode: Mode, arms: Sequence[Arm], absent: str = "", rng: random.Random | None = None
+    ) -> None:
+        """`absent` says why other arms that the user named take no part."""
+        self._mode = mode
+        self._arms = arms
+        self._absent = absent
+        self._rng = rng or random.Random()
+
+    @property
+    def description(self) -> str:
+        return f"{self._mode} arena of {', '.join(arm.name for arm in self._arms)}"
+
+    @property
+    def warning(self) -> str:
+        for arm in self._arms:
+            if failure := arm.failure:
+                return f"The arm {arm.name} failed: {failure.completion.reason}"
+        return self._absent
+
+    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        if request.trigger is Trigger.PREPARE:
+            for arm in self._arms:
+                arm.ask(request)
+            return Completion("")
+        drawn = self._rng.sample(self._arms, min(len(self._arms), 2 if self._mode == "pair" else 1))
+        replies = _collect([arm.ask(request) for arm in drawn], cancel or Event())
+        texts = [each.completion.text if each.result == "text" else "" for each in replies]
+        is_pair = len(drawn) == 2
+        equal = is_pair and bool(texts[0]) and texts[0].rstrip() == texts[1].rstrip()
+        pair = new_id() if is_pair else None
+        answers = tuple(
+            Answer(
+                id=new_id(),
+                mode=self._mode,
+                arm=arm.name,
+                language=request.language[:MAX_NAME_CHARS],
+                pair=pair,
+                slot=slot if is_pair else None,
+                probability=1 / math.perm(len(self._arms), len(drawn)),
+                result=reply.result,
+                latency_ms=reply.latency_ms,
+                chars=len(text),
+                equal=equal,
+            )
+            for slot, (arm, reply, text) in enumerate(zip(drawn, replies, texts, strict=True))
+        )
+        if equal or not is_pair:
+            alternatives = () if is_pair or not texts[0] else replies[0].completion.alternatives
+            offered = [Entry(text, answers) for text in dict.fromkeys((texts[0], *alternatives))]
+        else:
+            offered = [Entry(text, (each,)) for text, each in zip(texts, answers, strict=True)]
+        entries = tuple(entry for entry in offered if entry.text)
+        text, *others = [entry.text for entry in entries] or [""]
+        reason = "" if text else replies[0].completion.reason
+        notice = max(each.completion.notice for each in replies)
+        return Round(
+            text,
+            reason,
+            alternatives=tuple(others),
+            notice=notice,
+            answers=answers,
+            entries=entries,
+        )
+
+    def close(self) -> None:
+        futures.wait([arm.close() for arm in self._arms], timeout=CLOSE_WAIT_S)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _collect(calls: Sequence[Call], cancel: Event) -> list[Reply]:
+    """A reply for each call. It is made up for an arm that is not worth waiting for any longer."""
+    replies: dict[Call, Reply] = {}
+    while waiting := [call for call in calls if call not in replies]:
+        futures.wait([call.reply for call in waiting], CANCEL_POLL_S, futures.FIRST_COMPLETED)
+        answered_s = [each.latency_ms / 1000 for each in replies.values() if each.result == "text"]
+        for call in waiting:
+            arm, waited_s = call.arm, time.monotonic() - call.asked_at
+            is_stalled = arm.failure is not None and arm.failure.result == "timeout"
+            if call.reply.done():
+                replies[call] = call.reply.result()
+            elif cancel.is_set():
+                call.cancel.set()
+                replies[call] = call.give_up("cancelled", "Cancelled")
+            elif waited_s > arm.timeout_s:
+                call.cancel.set()
+                reason = f"no answer within {arm.timeout_s:g} s"
+                replies[call] = arm.failure = call.give_up("timeout", reason)
+            elif is_stalled and answered_s and waited_s > answered_s[0] + STALLED_WAIT_S:
+                # The call goes on, so that a late answer shows that the arm is back.
+                replies[call] = call.give_up("timeout", "still no answer")
+    return [replies[call] for call in calls]
