@@ -98,7 +98,7 @@ def _attention_cases(
     random: Callable[..., Tensor], count: int, cached: int, heads: int, kv_heads: int, head_dim: int
 ) -> Iterator[_Case]:
     fused = random(count, heads + 2 * kv_heads, head_dim).transpose(0, 1)
-    queries, keys_values = fused[:heads], fused[heads:].unflatten(0, (2, kv_heads))
+    queries, keys_values = fused[:heads], torch.unflatten(fused[heads:], 0, (2, kv_heads))
     cache = random(2, kv_heads, cached + count, head_dim)
     order = torch.arange(count, dtype=torch.int32, device=cache.device)
     extent = order.new_tensor([cached * 3 // 4, cached * 3 // 4, cached])
@@ -191,7 +191,8 @@ def _graph_seconds(function: Callable[..., object], arguments: Arguments) -> flo
     copies = [_copy(arguments) for _ in range(CALLS_PER_GRAPH)]
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
     with torch.cuda.device(device):
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             function(*copies[0])  # Compiling and loading may not happen during capture.
@@ -199,7 +200,8 @@ def _graph_seconds(function: Callable[..., object], arguments: Arguments) -> flo
             for copy in copies:
                 function(*copy)
 
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        event = partial(torch.cuda.Event, enable_timing=True)
+        start, stop = event(), event()
         milliseconds: list[float] = []
         for _ in range(REPLAYS):
             flush.zero_()

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """The residual sum and its norm in one trip through memory. A program holds one whole row."""
 
 import triton

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """The commit step. A program compares a few questions with all the others."""
 
 import triton

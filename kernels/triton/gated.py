@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """The gated activation between an MLP's two matrix products."""
 
 import triton

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """Which cache slots a tile of attention has to visit.
 
 Keys fall into five runs, each with one rule of sight and one rotation of the queries: prefix,

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """The second half of split attention: averaging the splits by their shares of the softmax."""
 
 import triton

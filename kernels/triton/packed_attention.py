@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """Flash attention of packed rows over the cache, split over keys when the rows are few.
 
 A tile's lanes are (row, head) pairs that share one key head, so grouped heads read each key once

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """Rotary embedding and the cache write. A program turns a block of one row's heads."""
 
 import math

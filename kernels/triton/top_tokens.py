@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
 """Each question's choice, from one read of its logits.
 
 A program sums up one chunk of one question's vocabulary, relative to that chunk's peak, so a single

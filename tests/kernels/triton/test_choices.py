@@ -25,7 +25,7 @@ def plain_vocabulary(vocab, device):
 
 
 @each_dtype
-@pytest.mark.parametrize("vocab", [37, 2049, 50368, 152064])
+@pytest.mark.parametrize("vocab", [37, 4099, 50368, 152064])
 def test_top_tokens(kernels, device, dtype, vocab):
     limits = [(vocab // 3, vocab // 2, 2), (0, vocab, 0), (0, vocab, 6), (5, 6, 0), (9, 9, 0)]
     if device == "cpu" and vocab > 50000:
