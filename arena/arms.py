@@ -47,18 +47,25 @@ class Arm:
         """Its latest, until it answers again."""
         self._completer = completer
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="arm")
-        self._last_cancel = Event()
+        self._cancel_question = Event()
+        self._cancel_preparing = Event()
 
     def ask(self, request: Request) -> Call:
-        """Start on `request`, and cancel whatever was asked before."""
-        self._last_cancel.set()
-        cancel = self._last_cancel = Event()
+        """Start on `request`, and cancel what was asked before. Preparing waits for a question
+        instead, whose late answer may show that a stalled arm is back."""
+        cancel = Event()
+        if request.trigger is not Trigger.PREPARE:
+            self._cancel_question.set()
+            self._cancel_question = cancel
+        self._cancel_preparing.set()
+        self._cancel_preparing = cancel if request.trigger is Trigger.PREPARE else Event()
         asked_at = time.monotonic()
         reply = self._thread.submit(self._answer, request, cancel, asked_at)
         return Call(self, asked_at, cancel, reply)
 
     def close(self) -> Future[None]:
-        self._last_cancel.set()
+        self._cancel_question.set()
+        self._cancel_preparing.set()
         closed = self._thread.submit(getattr(self._completer, "close", lambda: None))
         self._thread.shutdown(wait=False)
         return closed

@@ -62,12 +62,12 @@ class Contest:
         return self._absent
 
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        cancel = cancel or Event()
         if request.trigger is Trigger.PREPARE:
-            for arm in self._arms:
-                arm.ask(request)
+            self._prepare(request, cancel)
             return Completion("")
         drawn = self._rng.sample(self._arms, min(len(self._arms), 2 if self._mode == "pair" else 1))
-        replies = _collect([arm.ask(request) for arm in drawn], cancel or Event())
+        replies = _collect([arm.ask(request) for arm in drawn], cancel)
         texts = [each.completion.text if each.result == "text" else "" for each in replies]
         is_pair = len(drawn) == 2
         equal = is_pair and bool(texts[0]) and texts[0].rstrip() == texts[1].rstrip()
@@ -108,6 +108,13 @@ class Contest:
 
     def close(self) -> None:
         futures.wait([arm.close() for arm in self._arms], timeout=CLOSE_WAIT_S)
+
+    def _prepare(self, request: Request, cancel: Event) -> None:
+        """Any arm may be drawn next, so all get ready."""
+        deadline = time.monotonic() + max(arm.timeout_s for arm in self._arms)
+        pending = {arm.ask(request).reply for arm in self._arms}
+        while pending and not cancel.is_set() and time.monotonic() < deadline:
+            pending = futures.wait(pending, CANCEL_POLL_S).not_done
 
 
 def new_id() -> str:

@@ -91,10 +91,11 @@ def test_an_arm_that_hangs_is_waited_for_once_and_may_come_back():
         # The second time-out would outlast the test run, if the pair waited for it.
         for arm.timeout_s in (0.05, 3600):
             assert results(contest.complete(REQUEST)) == {"a": "text", "b": "timeout"}
+        preparing = arm.ask(Request("", trigger=Trigger.PREPARE))
         stuck.may_answer.set()
-        arm.ask(REQUEST).reply.result()
-        assert contest.complete(REQUEST).is_pair
+        preparing.reply.result()
         assert contest.warning == ""
+        assert contest.complete(REQUEST).is_pair
 
 
 def test_cancelling_does_not_wait_for_an_arm_that_cannot_stop():
@@ -110,5 +111,5 @@ def test_every_arm_prepares_and_that_is_no_round():
     a, b = Says("1"), Says("2")
     with contest_of("blind", a=a, b=b) as (contest, _):
         assert contest.complete(Request("", trigger=Trigger.PREPARE)) == Completion("")
-        assert a.asked.wait(30)
-        assert b.asked.wait(30)
+        assert a.asked.is_set()
+        assert b.asked.is_set()
