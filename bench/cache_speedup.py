@@ -23,7 +23,7 @@ def transformers_forward(folder: Path) -> WholeSequence:
     """transformers' own pass. It too runs the output head on the wanted rows alone."""
     from transformers import ModernBertForMaskedLM, logging
 
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable_progress_bar()
     model = ModernBertForMaskedLM.from_pretrained(folder, dtype=torch.float32)
 
     def forward(ids: Sequence[int], wanted: Sequence[int]) -> Tensor:

@@ -67,7 +67,7 @@ def build_subject(
         reference = Qwen2ForCausalLM.from_pretrained(folder, config=described, dtype=route.dtype)
     else:
         with torch.device(route.device):
-            reference = Qwen2ForCausalLM._from_config(described, dtype=route.dtype)  # type: ignore[no-untyped-call]
+            reference = Qwen2ForCausalLM._from_config(described, dtype=route.dtype)
     reference = reference.to(route.device).eval()
 
     def forward(ids: Sequence[int], wanted: Sequence[int]) -> Tensor:

@@ -49,7 +49,7 @@ def command(
     prefix, suffix = split_at_marker(text) if line is None else split_at(text, line, column)
     language = canonical_language(language) if language else language_of(Path(file))
 
-    completer = load_with_progress(settings_from_flags(flags))
+    completer = load_with_progress(settings_from_flags(flags), packs=False)
     completion = completer.complete(Request(prefix, suffix, language))
     if as_json:
         click.echo(json.dumps(asdict(completion)))

@@ -8,7 +8,7 @@ import click
 
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Completer, Progress
-from midspan.core.errors import MidspanError
+from midspan.core.schema import ENGINE_KEYS
 from midspan.core.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -48,11 +48,7 @@ def settings_from_flags(flags: Mapping[str, object]) -> Settings:
 def options_of(settings: Settings, patches: bool) -> "Options":
     from midspan.engine.loading import Options
 
-    if settings.verify not in ("auto", "off"):
-        raise MidspanError(f"{settings.model} has no verifier for --verify {settings.verify}")
-    return Options(
-        settings.model, settings.adapter, settings.device, settings.threads, settings.cache, patches
-    )
+    return Options(**settings.model_dump(include=set(ENGINE_KEYS)), patches=patches)
 
 
 def build_completer(settings: Settings, progress: Progress) -> Completer:
@@ -68,12 +64,12 @@ def build_completer(settings: Settings, progress: Progress) -> Completer:
         return engine
 
 
-def load_with_progress(settings: Settings) -> "Engine":
+def load_with_progress(settings: Settings, packs: bool = True) -> "Engine":
     """For a command, whose answers must not depend on the requests before them."""
     with terminal_progress() as progress:
         from midspan.engine.loading import Loader
 
-        engine = Loader(options_of(settings, patches=False), progress).load()
+        engine = Loader(replace(options_of(settings, patches=False), packs=packs), progress).load()
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)
     return engine

@@ -46,7 +46,8 @@ def command(**flags: object) -> None:
     console = Console(highlight=False)
     for language, source in HOLES:
         console.rule(language, align="left", style="dim")
-        show_hole(console, engine, Request(*source.expandtabs(4).split(CURSOR), language))
+        prefix, suffix = source.expandtabs(4).split(CURSOR)
+        show_hole(console, engine, Request(prefix, suffix, language))
     console.print(
         f"Your turn: put {CURSOR} in a file, and run `midspan complete FILE`.", markup=False
     )
@@ -59,10 +60,10 @@ def show_hole(console: Console, engine: "Engine", request: Request) -> None:
     earlier: list[Draft] = []
 
     def show_pass(drafts: "list[Draft]") -> None:
+        draft = next((one for one in drafts if one not in earlier), drafts[0])
         line = Text.assemble((f"pass {len(earlier) + 1:<4}", "dim"))
-        line += canvas(engine, head, drafts[0], earlier[-1] if earlier else None)
-        console.print(line)
-        earlier.append(drafts[0])
+        console.print(line + canvas(engine, head, draft, earlier[-1] if earlier else None))
+        earlier.append(draft)
 
     for line in above.splitlines():
         console.print(Text(margin + line))

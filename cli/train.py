@@ -115,7 +115,7 @@ def follow(report: "Report", later: Iterator["Report"]) -> "Report":
     console, score = Console(stderr=True), report.latest
     console.print(f"Held-out loss at the start: {score.loss:.3f}")
     with Progress(console=console, refresh_per_second=1) as bars:
-        bar = bars.add_task("Training", total=1.0, completed=report.fraction_done)
+        bar = bars.add_task("Training", total=1.0)
         for report in later:
             description = f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}"
             bars.update(bar, completed=report.fraction_done, description=description)

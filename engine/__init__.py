@@ -17,6 +17,7 @@ def load(
     model: str = "small",
     *,
     adapter: str | Path = "auto",
+    verify: str = "auto",
     device: str = "auto",
     threads: int = 0,
     cache: bool = True,
@@ -29,4 +30,4 @@ def load(
     # Imported here, so that the parts of this package that need no torch load without it.
     from midspan.engine.loading import Loader, Options
 
-    return Loader(Options(model, str(adapter), device, threads, cache), progress).load()
+    return Loader(Options(model, str(adapter), device, threads, cache, verify), progress).load()

@@ -1,6 +1,5 @@
 """From a decoder's drafts to the completion that is offered."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,21 +30,23 @@ class Chooser:
         """The first draft that fits, preferring those that parse. The others are alternatives."""
         answers = [self._answer(draft, request, around) for draft in drafts]
         usable = [answer for answer in answers if answer.text]
-        if not usable:
+        is_line_whole = drafts[0].is_finished and not drafts[0].text(self.vocabulary).strip()
+        if not usable or (is_line_whole and around.head.strip()):
             return answers[0]
         if len(usable) > 1:
-            before = (around.above + around.head)[-PARSED_CHARS:]
-            after = (around.tail + around.below)[:PARSED_CHARS]
-            usable.sort(
-                key=lambda one: self.count_errors(before + one.text + after, request.language)
-            )
+            usable.sort(key=lambda answer: self.errors_with(answer.text, request, around))
         best, *others = dict.fromkeys(answer.text for answer in usable)
         return Completion(best, confidence=usable[0].confidence, alternatives=tuple(others))
+
+    def errors_with(self, text: str, request: Request, around: Surroundings) -> int:
+        before = (around.above + around.head)[-PARSED_CHARS:]
+        after = (around.tail + around.below)[:PARSED_CHARS]
+        return self.count_errors(before + text + after, request.language)
 
     def _answer(self, draft: Draft, request: Request, around: Surroundings) -> Completion:
         is_automatic = request.trigger is Trigger.AUTOMATIC
         fitted = fit(draft.text(self.vocabulary), around, is_automatic, draft.is_finished)
-        confidence = math.prod(draft.probabilities)
+        confidence = draft.probability
         if is_automatic and fitted.text and confidence < MIN_AUTOMATIC_PROBABILITY:
             fitted, confidence = self._likely_part(draft, around)
         return Completion(fitted.text, fitted.reason, confidence if fitted.text else 0.0)

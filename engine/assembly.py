@@ -1,7 +1,7 @@
 """Putting a pipeline together from a checkpoint and a route."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -34,6 +34,8 @@ class Assembly:
     cache: bool = True
     patches: bool = True
     """Whether a context may be patched from a similar one. Answers then depend on their order."""
+    branches: int = 0
+    """How many other lines an adapter tries for an invoked request."""
     count_errors: CountErrors = field(default=lambda text, language: 0)
     before_pass: Callable[[], None] = field(default=lambda: None)
 
@@ -51,7 +53,10 @@ class Assembly:
         layout = self.checkpoint.layout
         choose = Chooser(layout.vocabulary, self.count_errors)
         contexts = self._contexts(route, network)
-        return Pipeline(layout, contexts, self._decoder(route), choose, self.before_pass)
+        decoder, thorough = self._decoder(route), None
+        if isinstance(decoder, SelfEnding):
+            thorough = replace(decoder, branches=self.branches)
+        return Pipeline(layout, contexts, decoder, choose, self.before_pass, thorough)
 
     def _contexts(self, route: Route, network: Network) -> Contexts:
         layout = self.checkpoint.layout

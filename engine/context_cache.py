@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from midspan.engine.context import Context, encode, encode_rows
+from midspan.engine.contexts import Contexts
 from midspan.engine.predictors import CachedPredictor, Network
 from midspan.engine.window import Window
 
@@ -24,7 +25,7 @@ class Entry:
     """False for a patched context, whose far lines have not seen the latest edits."""
 
 
-class ContextCache:
+class ContextCache(Contexts):
     """The least recently used context goes first. The newest always stays."""
 
     def __init__(

@@ -1,5 +1,6 @@
 """Finding a model's files: in a folder, in the Hugging Face cache, or by downloading them."""
 
+import io
 import json
 import logging
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
@@ -46,9 +47,8 @@ def download(model: str, revision: str, progress: Progress) -> Path:
 
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             kwargs.pop("name", None)
-            super().__init__(
-                *args, **kwargs | {"disable": False, "leave": False, "file": Silence()}
-            )
+            kwargs |= {"disable": False, "file": io.StringIO()}
+            super().__init__(*args, **kwargs)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> bool:
             if self.unit == "B" and self.total:
@@ -63,11 +63,6 @@ def download(model: str, revision: str, progress: Progress) -> Path:
             model, revision=revision, allow_patterns=patterns, tqdm_class=Reporter
         )
     )
-
-
-class Silence:
-    def write(self, text: str) -> None: ...
-    def flush(self) -> None: ...
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -28,6 +28,10 @@ class Draft:
     is_finished: bool = False
 
     @property
+    def probability(self) -> float:
+        return math.prod(self.probabilities)
+
+    @property
     def mean_log_probability(self) -> float:
         return sum(math.log(max(p, 1e-12)) for p in self.probabilities) / len(self.probabilities)
 

@@ -49,7 +49,7 @@ class Engine:
     def _step_down(self) -> tuple[Route, Pipeline]:
         while True:
             gc.collect()
-            if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()
             route = self._untried.pop(0)
             try:

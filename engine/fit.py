@@ -6,11 +6,16 @@ from statistics import mode
 from typing import NamedTuple
 
 from midspan.engine.brackets import balance
-from midspan.engine.window import TAB_WIDTH, Surroundings
+from midspan.engine.window import NEARBY_CHARS, TAB_WIDTH, Surroundings
 
 MIN_ECHO_CHARS = 3
 LONG_OVERLAP_CHARS = 8
-OPENS_BLOCK = re.compile(r"([:{(\[,\\=>|&+-]|\b(do|then|else|repeat)|\))\s*((#|//|--).*)?$")
+OPENS_BLOCK = re.compile(
+    r"(([:{(\[,\\=>|&+-]|\b(do|then|else|repeat))\s*((#|//|--).*)?$)"
+    r"|\b(if|for|while|function|def)\b.*\)\s*$"
+)
+# ModernBERT was pretrained on text that had lost its spaces before `!`.
+LOPSIDED_NOT_EQUAL = re.compile(r"(?<=[\w)\]'\"])(?=!==? )")
 LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
 
 
@@ -26,6 +31,7 @@ def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool
     if not is_finished:
         answer = without_loop(answer)
     answer = without_echo(answer, around.head)
+    answer = LOPSIDED_NOT_EQUAL.sub(" ", around.head[-1:] + answer)[len(around.head[-1:]) :]
     if not around.head.strip():
         answer = mend_indentation(answer, around)
     if not answer.strip():
@@ -65,7 +71,7 @@ def mend_indentation(answer: str, around: Surroundings) -> str:
     """On a blank line: add only the indentation that is missing, in the file's own characters."""
     code = answer.lstrip()
     typed, extra = indent_width(around.head), indent_width(answer)
-    previous = around.above.rstrip().rpartition("\n")[2]
+    previous = around.above[-NEARBY_CHARS:].rstrip().rpartition("\n")[2]
     deepest = indent_width(previous) + (indent_step(around) if OPENS_BLOCK.search(previous) else 0)
     if typed and extra == typed and typed + extra > deepest:
         return code

@@ -13,7 +13,7 @@ class GraphCapture:
 
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream()
 
     def __call__(self, launch: Launch) -> Launch:
         # Triton compiles and cuBLAS allocates on first use, and neither may happen in a capture.

@@ -15,11 +15,14 @@ from midspan.engine.fallback import Engine, RouteError
 from midspan.engine.findings import Findings
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.presets import adapter_path, find_preset
+from midspan.engine.ranking import Ranker
 from midspan.engine.routes import Hardware, Route, plan_routes
 from midspan.engine.self_check import EASY_HOLES, TOLERANCE, disagreement, fill_easy_holes
 from midspan.engine.syntax import count_errors
 from midspan.engine.threads import ThreadGovernor
 from midspan.kernels.linear import PACKERS
+
+BRANCHES = 3
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,10 @@ class Options:
     device: str = "auto"
     threads: int = 0
     cache: bool = True
+    verify: str = "auto"
     patches: bool = True
+    packs: bool = True
+    """Packing the weights takes seconds, which a single answer never earns back."""
 
 
 class TooLargeError(MidspanError):
@@ -37,17 +43,25 @@ class TooLargeError(MidspanError):
 
 
 class Loader:
-    def __init__(self, options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        progress: Progress | None = None,
+        governor: ThreadGovernor | None = None,
+    ) -> None:
         self._options, self._progress = options, progress or (lambda message, fraction: None)
         self.preset = find_preset(options.model)
+        if options.verify not in ("auto", "off", *["rank"] * bool(self.preset.verifier)):
+            raise MidspanError(f"verify = {options.verify} is not available for {self.preset.name}")
         self.hardware = Hardware.probe(options.device)
-        self.governor = ThreadGovernor(options.threads)
+        self.governor = governor or ThreadGovernor(options.threads)
         self.checkpoint = Checkpoint.fetch(self.preset, self._progress)
         self.assembly = Assembly(
             self.checkpoint,
             adapter_path(self.preset, options.adapter),
             options.cache,
             options.patches,
+            0 if options.verify == "off" else BRANCHES,
             count_errors,
             self.governor.adjust,
         )
@@ -72,7 +86,7 @@ class Loader:
         form = "plain"
         if route.device == "cpu":
             self._check_fits_in_memory()
-            form = self.cpu_tuning().form
+            form = self.cpu_tuning().form if self._options.packs else form
         self._progress(f"Loading {self.preset.name}", None)
         network = self.assembly.network(route, PACKERS[form])
         pipeline = self.assembly.pipeline(route, network)
@@ -90,7 +104,16 @@ class Loader:
                 self._problems.append(f"{failure}: check the preset and the adapter")
             else:
                 raise RouteError(failure)
+        if self.preset.verifier and self._options.verify != "off":
+            pipeline.verify = Ranker(self._load_verifier, pipeline.choose)
         return pipeline
+
+    def _load_verifier(self) -> Engine:
+        options = replace(self._options, model=self.preset.verifier, adapter="none", verify="off")
+        loader = Loader(options, self._progress, self.governor)
+        if not loader.checkpoint.layout.is_causal:
+            raise MidspanError(f"the verifier {self.preset.verifier} is not a causal model")
+        return loader.load()
 
     def _check_fits_in_memory(self) -> None:
         needed_bytes, total_bytes = self.checkpoint.parameters * 4, psutil.virtual_memory().total

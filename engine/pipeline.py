@@ -1,5 +1,6 @@
 """One request, from the text around the cursor to a finished completion."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,9 @@ DEADLINE_IN_PASSES = 64
 
 Watch = Callable[[list[Draft]], None]
 """Shown the candidates after each pass."""
+
+
+Verify = Callable[[Completion, Request, Event | None], Completion]
 
 
 class CancelledError(Exception):
@@ -53,6 +57,10 @@ class Pipeline:
     decoder: Decoder
     choose: Chooser
     before_pass: Callable[[], None]
+    invoked_decoder: Decoder | None = None
+    """A more thorough decoder, for when the user has asked and is waiting."""
+    verify: Verify | None = None
+    """A second opinion on invoked requests."""
     _pass_s: float = field(default=float("inf"), init=False)
 
     @torch.inference_mode()
@@ -67,6 +75,10 @@ class Pipeline:
 
         try:
             completion = self._complete(request, began, stop_if_cancelled, watch)
+            allowed_s = math.inf if request.deadline_s is None else request.deadline_s
+            is_late = time.perf_counter() - began > allowed_s
+            if self.verify and request.trigger is Trigger.INVOKED and not is_late:
+                completion = self.verify(completion, request, cancel)
         except CancelledError:
             completion = Completion("", "the request was cancelled")
         elapsed_ms = (time.perf_counter() - began) * 1000
@@ -95,7 +107,8 @@ class Pipeline:
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
         passes = Passes(predictor, self.before_pass)
-        for drafts in self.decoder(passes, around):
+        thorough = self.invoked_decoder if request.trigger is Trigger.INVOKED else None
+        for drafts in (thorough or self.decoder)(passes, around):
             stop_if_cancelled()
             if watch:
                 watch(drafts)

@@ -12,7 +12,7 @@ from midspan.engine.families import Length
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("data")
 MAX_WINDOW_TOKENS = 4096
-TEXT_KEYS = ("checkpoint", "revision", "adapter")
+TEXT_KEYS = ("checkpoint", "revision", "adapter", "verifier")
 CHOICE_KEYS = (
     ("prefix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
     ("suffix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
@@ -30,6 +30,8 @@ class Preset:
     revision: str = "main"
     adapter: str = ""
     """An adapter file. With one, the model ends its own span, whatever `length` says."""
+    verifier: str = ""
+    """A causal model that ranks the answers to invoked requests, named as `--model` would."""
     prefix_tokens: int = 256
     suffix_tokens: int = 80
     mask_id: int | None = None

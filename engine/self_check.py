@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -40,6 +40,7 @@ class Trial:
 
 def fill_easy_holes(pipeline: Pipeline) -> Trial:
     """The time is the quickest hole's, since the first pays for warming up."""
+    pipeline = replace(pipeline, invoked_decoder=None, verify=None)
     filled, seconds = 0, math.inf
     for prefix, suffix, expected in EASY_HOLES:
         began = time.perf_counter()

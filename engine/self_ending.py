@@ -5,97 +5,129 @@ from dataclasses import dataclass
 
 from midspan.engine.draft import MAX_ANSWER_TOKENS, Ask, Draft, has_rejoined
 from midspan.engine.healing import Cut, Healing
-from midspan.engine.questions import LINE_BREAK, Choice, Question
-from midspan.engine.rows import line_rows
+from midspan.engine.questions import ANY_RANK, LINE_BREAK, Choice, Question
+from midspan.engine.rows import Row, line_rows
 from midspan.engine.window import Layout, Surroundings
 
 MIN_ANCHOR_PROBABILITY = 0.1
 """Later positions were predicted without knowing the first. After a surprise there, they wait."""
-CUT_PROBE_MASKS = 2
+PROBE_MASKS = 2
+SURE = 0.8
 
 
 @dataclass(frozen=True)
 class SelfEnding:
     """Writes the whole rest of the line, tail included, and stops at the line break.
 
-    Each pass commits the leftmost mask and every other confident one.
+    Each pass commits the leftmost mask and every other confident one. With `branches`, it then
+    goes back to that many of its least sure tokens, and writes the line again from the runner-up.
     """
 
     layout: Layout
     block_tokens: int = 6
     threshold_permille: int = 700
+    branches: int = 0
 
     def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
-        vocabulary, mask = self.layout.vocabulary, self.layout.markers.mask
-        line, tail = self.layout.head_ids(text), self.layout.tail_ids(text.tail)
-        cut, choices, first_probability = self._first_pass(ask, line, tail)
-        ids, probabilities = [mask] * len(choices), [1.0] * len(choices)
-        settled, open_slots = 0, list(range(len(ids)))
-        while True:
-            trusted = len(choices) if choices[0].probability >= MIN_ANCHOR_PROBABILITY else 1
-            for slot, choice in zip(open_slots, choices[:trusted], strict=False):
-                if slot == settled or choice.is_committed:
-                    ids[slot], probabilities[slot] = choice.token, choice.probability
-            probabilities[0] = first_probability
-
-            has_ended = False
-            while not has_ended and settled < len(ids) and ids[settled] != mask:
-                has_ended = ids[settled] in vocabulary.line_break_ids
-                settled += 1
-            draft = Draft(tuple(ids), tuple(probabilities), cut.typed_bytes)
-            written = draft.text(vocabulary)
-            if has_ended or has_rejoined(written, text.tail):
-                yield [draft.finished_at(settled)]
-                return
+        writer = LineWriter(self, ask, text)
+        for draft in writer.write(writer.first_pass()):
             yield [draft]
+
+        drafts = [draft]
+        doubts = sorted((p, slot) for slot, p in enumerate(draft.probabilities) if p < SURE)
+        # From right to left, each branch finds the line before it still cached.
+        for slot in sorted((slot for _, slot in doubts[: self.branches]), reverse=True):
+            for branch in writer.write(writer.runner_up(draft, slot)):
+                yield sorted([*drafts, branch], key=lambda d: (not d.is_finished, -d.probability))
+            drafts.append(branch)
+
+
+class LineWriter:
+    """The passes of one request."""
+
+    def __init__(self, decoder: SelfEnding, ask: Ask, text: Surroundings) -> None:
+        self._decoder, self._layout, self._ask, self._text = decoder, decoder.layout, ask, text
+        self._line, self._tail = self._layout.head_ids(text), self._layout.tail_ids(text.tail)
+        self._mask = self._layout.markers.mask
+        self._cut = Cut(len(self._line), 0, ANY_RANK)
+
+    def first_pass(self) -> Draft:
+        """A block at each place where the cursor may have cut a token. The likeliest goes on."""
+        healing = Healing(self._layout.vocabulary, self._line)
+        rows, targets, spans = line_rows(self._line[: healing.starts[-1]], self._tail), {}, {}
+        questions: list[Question] = []
+        for start in healing.starts:
+            size = self._decoder.block_tokens if start == healing.starts[-1] else PROBE_MASKS
+            block = [self._mask] * size
+            rows += self._layout.block_rows(self._line[:start], block, self._tail, group=start)
+            targets[start] = len(rows) - size
+            spans[start] = slice(len(questions), len(questions) + size)
+            questions += self._questions(rows, size, group=start)
+        choices = self._ask(rows, questions + healing.questions(targets))
+
+        self._cut, first, probability = healing.resolve(choices[len(questions) :])
+        choices = [first, *choices[spans[self._cut.start]][1:]]
+        draft = self._commit(self._masked(Draft((), ()), len(choices)), choices)
+        return Draft(draft.ids, (probability, *draft.probabilities[1:]), draft.typed_bytes)
+
+    def write(self, draft: Draft) -> Iterator[Draft]:
+        """Denoise `draft` to the end of its line. Yields it, and then the result of each pass."""
+        vocabulary = self._layout.vocabulary
+        while True:
+            settled = (*draft.ids, self._mask).index(self._mask)
+            ends = (i + 1 for i in range(settled) if draft.ids[i] in vocabulary.line_break_ids)
+            written = draft.text(vocabulary)
+            if (end := next(ends, 0)) or has_rejoined(written, self._text.tail):
+                yield draft.finished_at(end or settled)
+                return
+            yield draft
             if settled >= MAX_ANSWER_TOKENS:
                 return
 
-            growth = settled + self.block_tokens - len(ids)
-            ids, probabilities = ids + [mask] * growth, probabilities + [1.0] * growth
-            open_slots = [slot for slot in range(settled, len(ids)) if ids[slot] == mask]
-            # A blank line is no guess at all, so the line may not end before it has some text.
-            banned = 0 if (text.head + written).strip() else LINE_BREAK
-            choices = self._next_pass(
-                ask, [*line[: cut.start], *ids[:settled]], ids[settled:], tail, banned
-            )
+            draft = self._masked(draft, settled + self._decoder.block_tokens)
+            rows = self._rows(draft.ids[:settled], draft.ids[settled:])
+            first, *others = self._questions(rows, len(draft.ids) - settled, group=0)
+            if not (self._text.head + written).strip():  # A blank line is no guess at all.
+                first = first._replace(banned_kinds=LINE_BREAK)
+            draft = self._commit(draft, self._ask(rows, [first, *others]))
 
-    def _first_pass(
-        self, ask: Ask, line: Sequence[int], tail: Sequence[int]
-    ) -> tuple[Cut, list[Choice], float]:
-        """A block at each place where the cursor may have cut a token.
+    def runner_up(self, draft: Draft, slot: int) -> Draft:
+        """`draft` up to `slot`, with the best other token there."""
+        rows = self._rows(draft.ids[:slot], [self._mask] * PROBE_MASKS)
+        question = Question(len(rows) - PROBE_MASKS)
+        allowed = ANY_RANK if slot else self._cut.ranks
+        taken = self._layout.vocabulary.ranks[draft.ids[slot]]
+        ranges = allowed, range(allowed.start, taken), range(taken + 1, allowed.stop)
+        whole, *others = self._ask(rows, [question.among(ranks) for ranks in ranges])
+        best = max(others, key=lambda choice: choice.probability)
+        if not best.probability:
+            return draft
+        probabilities = (*draft.probabilities[:slot], best.probability / whole.mass)
+        return Draft((*draft.ids[:slot], best.token), probabilities, draft.typed_bytes)
 
-        Returns the best cut, its block's choices, and the first one's probability as a guess.
-        """
-        healing = Healing(self.layout.vocabulary, line)
-        rows, targets = line_rows(line[: healing.starts[-1]], tail), {}
-        questions: list[Question] = []
-        spans = {}
-        for start in healing.starts:
-            size = self.block_tokens if start == healing.starts[-1] else CUT_PROBE_MASKS
-            rows += self.layout.block_rows(
-                line[:start], [self.layout.markers.mask] * size, tail, start
-            )
-            targets[start] = len(rows) - size
-            spans[start] = slice(len(questions), len(questions) + size)
-            questions += self._questions(range(targets[start], len(rows)), group=start)
-        choices = ask(rows, questions + healing.questions(targets))
-        cut, first, probability = healing.resolve(choices[len(questions) :])
-        return cut, [first, *choices[spans[cut.start]][1:]], probability
+    def _rows(self, settled: Sequence[int], block: Sequence[int]) -> list[Row]:
+        line = [*self._line[: self._cut.start], *settled]
+        return line_rows(line, self._tail) + self._layout.block_rows(line, block, self._tail, 0)
 
-    def _next_pass(
-        self, ask: Ask, line: Sequence[int], block: Sequence[int], tail: Sequence[int], banned: int
-    ) -> list[Choice]:
-        rows = line_rows(line, tail) + self.layout.block_rows(line, block, tail, group=0)
-        masks = range(len(rows) - len(block), len(rows))
-        first, *others = self._questions(
-            [row for row in masks if rows[row].token == self.layout.markers.mask], group=0
-        )
-        return ask(rows, [first._replace(banned_kinds=banned), *others])
+    def _questions(self, rows: Sequence[Row], block_tokens: int, group: int) -> list[Question]:
+        """One for each mask of the block that ends `rows`."""
+        block = range(len(rows) - block_tokens, len(rows))
+        first, *others = (row for row in block if rows[row].token == self._mask)
+        threshold = self._decoder.threshold_permille
+        return [Question(first, group), *(Question(row, group, threshold) for row in others)]
 
-    def _questions(self, targets: Sequence[int], group: int) -> list[Question]:
-        first, *others = targets
-        return [
-            Question(first, group),
-            *(Question(t, group, self.threshold_permille) for t in others),
-        ]
+    def _masked(self, draft: Draft, tokens: int) -> Draft:
+        """`draft` with masks added, up to `tokens` in all."""
+        more = tokens - len(draft.ids)
+        ids, probabilities = draft.ids + (self._mask,) * more, draft.probabilities + (1.0,) * more
+        return Draft(ids, probabilities, self._cut.typed_bytes)
+
+    def _commit(self, draft: Draft, choices: Sequence[Choice]) -> Draft:
+        """`choices` answer the masks of `draft`, in order."""
+        ids, probabilities = list(draft.ids), list(draft.probabilities)
+        slots = [slot for slot, token in enumerate(ids) if token == self._mask]
+        is_anchored = choices[0].probability >= MIN_ANCHOR_PROBABILITY
+        for slot, choice in zip(slots, choices, strict=True):
+            if slot == slots[0] or (is_anchored and choice.is_committed):
+                ids[slot], probabilities[slot] = choice.token, choice.probability
+        return Draft(tuple(ids), tuple(probabilities), draft.typed_bytes)

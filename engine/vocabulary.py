@@ -70,17 +70,17 @@ class Vocabulary:
 
 def read_tokenizer(folder: Path, tokenizer_config: Mapping[str, Any]) -> dict[str, Any]:
     """The folder's tokenizer.json. Dream has none, so it is built from Qwen2's rules."""
-    spec: dict[str, Any]
     if (path := folder / "tokenizer.json").is_file():
-        spec = json.loads(path.read_bytes())
-        return spec
+        return dict(json.loads(path.read_bytes()))
 
     from transformers import Qwen2Tokenizer
 
     lines = (folder / "merges.txt").read_text(encoding="utf-8").splitlines()
-    merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+    merges: list[Any] = [
+        tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")
+    ]
     vocab = json.loads((folder / "vocab.json").read_bytes())
-    spec = json.loads(Qwen2Tokenizer(vocab, merges).backend_tokenizer.to_str())
+    spec = dict(json.loads(Qwen2Tokenizer(vocab, merges).backend_tokenizer.to_str()))
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     spec["added_tokens"] = [
         {"id": int(token_id), "content": token["content"], **flags}

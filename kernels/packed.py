@@ -68,4 +68,5 @@ def packed_attention(
     keys, values = cache.float().repeat_interleave(queries.shape[1] // cache.shape[1], 1)
     for_before, for_after = queries.float() @ keys.mT * queries.shape[-1] ** -0.5
     scores = torch.where(is_after, for_after, for_before).masked_fill(~visible, -torch.inf)
-    return (scores.softmax(-1) @ values).to(queries.dtype)
+    attended: Tensor = scores.softmax(-1) @ values
+    return attended.to(queries.dtype)

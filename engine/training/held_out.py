@@ -69,4 +69,4 @@ class HeldOut:
         tokens = torch.tensor([target.token for example in batch for target in example.targets])
         losses = functional.cross_entropy(logits, tokens, reduction="none")
         judged = torch.stack([losses, logits.argmax(-1) == tokens])
-        return judged.split([len(example.targets) for example in batch], 1)
+        return list(judged.split([len(example.targets) for example in batch], 1))

@@ -96,7 +96,7 @@ class Trainer:
         return torch.autograd.grad(loss, list(self._live.values())), float(loss.detach()), weight
 
     def save_state(self, path: Path, base: Checkpoint, notes: dict[str, Any]) -> None:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, tensor in self._live.items():
             tensors |= {f"live/{name}": tensor, f"average/{name}": self._average[name]}
             state = self._optimiser.state[tensor]

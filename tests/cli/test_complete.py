@@ -9,7 +9,7 @@ import pytest
 
 from midspan.cli import complete
 from midspan.cli.main import main
-from midspan.core.completion import Completion
+from midspan.core.completion import Completion, Request
 
 MIDSPAN = [sys.executable, "-P", "-c", "from midspan.cli.main import main; main()"]
 SOURCE = "s = 'é'\nif s:\n\tn = le<|cursor|>\n"
@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch, capsys):
         engine = SimpleNamespace(
             complete=lambda request: requests.append(request) or Completion("n")
         )
-        monkeypatch.setattr(complete, "load_with_progress", lambda settings: engine)
+        monkeypatch.setattr(complete, "load_with_progress", lambda settings, packs: engine)
         if content is not None:
             (tmp_path / name).write_bytes(
                 content if isinstance(content, bytes) else content.encode()
@@ -120,8 +120,8 @@ def test_a_model_that_cannot_be_had_gets_one_line(tmp_path, no_network, model, m
 
 
 @pytest.mark.weights
-@pytest.mark.usefixtures("small")
-def test_a_cached_model_completes_offline(no_network):
+def test_a_cached_model_completes_offline(small, no_network):
+    small.complete(Request("x"))  # The verifier is downloaded when first needed.
     source = "def total(values):\n    result = 0\n    for <|cursor|>\n        result += value\n"
     source += "    return result\n"
     result = midspan("complete", "-", "--language", "python", source=source, env=no_network)

@@ -49,6 +49,28 @@ def test_a_confident_token_is_committed_across_an_unsure_one(checkpoint):
     assert [token == mask for token in drafts[0].ids] == [False, True, False, False]
 
 
+def test_a_branch_wins_when_the_greedy_token_leads_nowhere(checkpoint):
+    layout = checkpoint.layout
+    trap, good = (layout.encode(word)[0] for word in (" len", " total"))
+    expected = believing(layout, "x = total(values)")
+    fork = 1 + len(layout.encode("x ="))
+
+    def predict(rows, index):
+        if rows[index].left == fork:
+            return {trap: 0.5, good: 0.4}
+        if rows[index].left > fork and good not in [row.token for row in rows]:
+            return dict.fromkeys(expected(rows, index), 0.3)
+        return expected(rows, index)
+
+    pipeline = scripted_pipeline(checkpoint, SelfEnding(layout), predict)
+    pipeline.invoked_decoder = SelfEnding(layout, branches=8)
+    for source, typed in (("x|", " = "), ("x = |", "")):
+        completion = pipeline.complete(request_at(source))
+        assert completion.text == f"{typed}total(values)"
+        assert f"{typed}len(values)" in completion.alternatives
+    assert pipeline.complete(request_at("x|", trigger=Trigger.AUTOMATIC)).text == " = len"
+
+
 def test_decoding_stops_once_it_is_copying_a_long_tail(checkpoint):
     pipeline = self_ending(checkpoint, confidence=lambda place: 0.4)
     completion = pipeline.complete(request_at("    return |(values) / len(values) + self.count"))

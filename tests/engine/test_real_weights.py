@@ -37,7 +37,9 @@ def test_the_suffix_decides_the_answer(small):
         assert small.complete(request_at(source)).text.startswith(f"{name} = ")
 
 
-@pytest.mark.parametrize("options", [{"adapter": "none"}, {"model": "causal-small"}])
+@pytest.mark.parametrize(
+    "options", [{"adapter": "none", "verify": "off"}, {"model": "causal-small"}]
+)
 def test_length_search_and_the_causal_baseline(options):
     completion = load(device="cpu", **options).complete(request_at(TOTAL, language="python"))
     assert (completion.text, completion.notice) == ("value in values:", "")

@@ -1,10 +1,6 @@
 """The padded, fixed-buffer path that CUDA graphs capture, run on the CPU."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -119,35 +115,20 @@ def test_the_self_check_notices_a_wrong_kernel(tiny):
     assert disagreement(static, eager.contexts) > 0.15
 
 
-INTERPRETED = """
-import sys
-from dataclasses import replace
-from pathlib import Path
-from midspan.engine.routes import Route
-from tests.engine.test_static_passes import SOURCES, pipelines
-from tests.engine.tiny import request_at
-
-route, request = Route("cpu", uses_triton=True), request_at(SOURCES[1], deadline_s=600)
-static, eager = pipelines(Path(sys.argv[1]), route=route, capture=lambda launch: launch)
-decoder = replace(static.decoder, max_tokens=4, kept=2)
-found, expected = (replace(one, decoder=decoder).complete(request) for one in (static, eager))
-assert expected.text and found.cost.passes == expected.cost.passes > 1
-assert (found.text, found.alternatives) == (expected.text, expected.alternatives)
-assert abs(found.confidence / expected.confidence - 1) < 1e-3
-"""
-
-
 def test_a_whole_completion_through_tritons_interpreter_equals_the_reference(tiny):
     pytest.importorskip("triton")
-    result = subprocess.run(
-        [sys.executable, "-c", INTERPRETED, tiny("dcoder")],
-        env=os.environ | {"TRITON_INTERPRET": "1"},
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 0, result.stderr
+    from tests.kernels.triton.interpreter import interpreted_kernels
+
+    static, eager = pipelines(tiny("dcoder"), capture=lambda launch: launch)
+    decoder = replace(static.decoder, max_tokens=4, kept=2)
+    request = request_at(SOURCES[1], deadline_s=600)
+    with interpreted_kernels() as static.contexts._kernels:
+        found, expected = (
+            replace(one, decoder=decoder).complete(request) for one in (static, eager)
+        )
+    assert expected.text and found.cost.passes == expected.cost.passes > 1
+    assert (found.text, found.alternatives) == (expected.text, expected.alternatives)
+    assert found.confidence == pytest.approx(expected.confidence, rel=1e-3)
 
 
 @pytest.mark.gpu
