@@ -89,16 +89,23 @@ class _Layers:
         for key, value in table.items():
             if key == "languages":
                 self._add_languages(source, value, trusted)
-            elif key == "arms" and isinstance(value, Mapping):
-                for name, arm in value.items():
+            elif key == "arms" and (isinstance(value, Mapping) or value == []):
+                for name, arm in dict(value).items():
                     arms = {**self.values.get(key, {}), name: arm}
                     self.values |= self._check(source, Settings, {key: arms}, trusted)
             elif key == "exclude":
-                patterns = [value] if isinstance(value, str) else value or None
-                checked = self._check(source, Settings, {key: patterns}, trusted)
-                self.values[key] = (*self.values.get(key, ()), *checked.get(key, ()))
+                self._add_exclusions(source, value, trusted)
             else:
                 self.values |= self._check(source, Settings, {key: value}, trusted)
+
+    def _add_exclusions(self, source: str, given: object, trusted: bool) -> None:
+        """One by one, so that a wrong pattern does not expose the files that the others name."""
+        patterns = [given] if isinstance(given, str) else given or None
+        parts = [[each] for each in patterns] if isinstance(patterns, list) else [patterns]
+        kept = list(self.values.get("exclude", ()))
+        for part in parts:
+            kept += self._check(source, Settings, {"exclude": part}, trusted).get("exclude", ())
+        self.values["exclude"] = tuple(kept)
 
     def _add_languages(self, source: str, tables: object, trusted: bool) -> None:
         # Lua cannot tell an empty table from an empty list.
@@ -165,6 +172,8 @@ def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -
         reason = reason.replace("Extra inputs are not permitted", "is not a setting")
         reason = reason.removeprefix("Input ").removeprefix("String ")
         inner_key = ".".join(map(str, error.errors()[0]["loc"][1:])) if key == "arms" else ""
+        if key == "exclude" and error.errors()[0]["loc"][1:]:
+            reason = "has an entry that is not a string"
         raise MidspanError(f"entry `{inner_key}` {reason}" if inner_key else reason) from error
 
 

@@ -22,6 +22,9 @@ def endpoint_url(api: Api, url: str) -> str:
     """People give a host, a base such as `/v1`, or the whole route."""
     address, mark, query = url.partition("?")
     address = address.rstrip("/")
+    if api == "llama.cpp" and address.count("/") > 2:
+        # Its users know it by its OpenAI base, but `/infill` lies beside that, not under it.
+        address = address.removesuffix("/v1")
     if not address.endswith(("/completions", "/infill")):
         has_base = address.count("/") > 2
         address += ROUTES[api].removeprefix("/v1") if has_base else ROUTES[api]

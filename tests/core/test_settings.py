@@ -121,3 +121,15 @@ def test_the_manual_lists_every_setting():
     assert set(re.findall(r"^\| `([a-z_]+)` \|", manual, re.MULTILINE)) == set(
         Settings.model_fields
     )
+
+
+def test_a_wrong_pattern_does_not_expose_what_the_others_exclude():
+    settings, problems = load_settings(lsp={"exclude": ["*.sql", 2024, "/data/"]})
+    assert settings.exclude == ("*.sql", "/data/")
+    assert problems == [
+        "editor settings: `exclude` has an entry that is not a string; it is ignored"
+    ]
+
+
+def test_luas_empty_table_of_arms_is_no_mistake():
+    assert load_settings(lsp={"arms": []})[1] == []

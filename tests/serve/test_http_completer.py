@@ -72,6 +72,8 @@ def test_each_api(api, path, reply, fields, monkeypatch):
         ("mistral", "https://h/v1", "https://h/v1/fim/completions"),
         ("openai", "https://h/v1/fim/completions", "https://h/v1/fim/completions"),
         ("llama.cpp", "http://h/infill", "http://h/infill"),
+        ("llama.cpp", "http://h:1/v1/", "http://h:1/infill"),
+        ("llama.cpp", "http://h/llama/v1", "http://h/llama/infill"),
     ],
 )
 def test_a_host_a_base_or_a_route_will_do(api, given, used):
