@@ -141,7 +141,8 @@ class Server(LanguageServer):
         configuration = self._session.configuration
         configuration.roots = _roots(params)
         options = params.get("initializationOptions")
-        self._take_settings(dig(options, "midspan") or options)
+        nested = dig(options, "midspan")
+        self._take_settings(options if nested is None else nested)
         self._offers_menu = configuration.for_server().plain_completion
         self.protocol.initialized = True
         return {

@@ -111,7 +111,8 @@ class Session:
             if not any(each.enabled for each in (server_settings, *by_root)):
                 self._worker.unload("The model loads when it is next needed")
         problem = self.configuration.first_problem(root) or self.ledger.log.problem
-        self._status.update(off_reason=off_reason, settings_warning=problem)
+        enabled = self.configuration.for_root(root).enabled if off_reason else True
+        self._status.update(off_reason=off_reason, enabled=enabled, settings_warning=problem)
         return settings, off_reason
 
     def unload_if_idle(self) -> None:
@@ -131,7 +132,7 @@ class Session:
         facts = self._status.facts
         if off_reason:
             return off_reason
-        if not self._worker.is_ready:
+        if not self._worker.can_answer_now:
             return facts.message
         if facts.busy:
             return "The model is still working on it"

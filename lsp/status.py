@@ -32,6 +32,8 @@ class Facts:
     fraction: float | None = None
     off_reason: str = ""
     """Why the current file gets no suggestions."""
+    enabled: bool = True
+    """The setting, from whichever source decides it."""
     engine_warning: str = ""
     settings_warning: str = ""
     busy: bool = False
@@ -51,6 +53,7 @@ class Status:
         self.client_wants_progress = False
         self._server = server
         self._sent: dict[str, Any] = {}
+        self._alerted: set[str] = set()
         self._changed = asyncio.Event()
         self._progress: asyncio.Task[None] | None = None
 
@@ -65,6 +68,10 @@ class Status:
 
     def alert(self, message: str, kind: types.MessageType = types.MessageType.Warning) -> None:
         """For what the user must mend: it shows in every editor, with or without a plugin."""
+        # Settings are sent again, files pass through being empty, and models are loaded anew.
+        if message in self._alerted:
+            return
+        self._alerted.add(message)
         log.warning("%s", message)
         # It may quote a workspace's file, and VS Code turns `[text](command:...)` into a link.
         text = message[:MAX_ALERT_CHARS].replace("](", "] (")
@@ -110,6 +117,8 @@ def _describe(facts: Facts) -> dict[str, Any]:
     busy = facts.busy or facts.is_loading
     latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}
     params = {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}
+    if not facts.enabled:
+        params["enabled"] = False
     if facts.remote_hosts and not facts.off_reason:
         notice = f"{message}. The arena sends code to {', '.join(facts.remote_hosts)}"
         params |= {"message": notice, "remote": True}

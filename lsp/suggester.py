@@ -73,7 +73,7 @@ class Suggester:
         loading = self._worker.load(insist=trigger is Trigger.INVOKED)
         answer = self._memory.recall(place, trigger)
         if answer is None:
-            if trigger is Trigger.AUTOMATIC and not self._worker.is_ready:
+            if trigger is Trigger.AUTOMATIC and not self._worker.can_answer_now:
                 return Answer(reason=self._status.facts.message)
             self._stop_plan()
             job = self._job_for(place, trigger, self._debounce_s(trigger, settings), loading)

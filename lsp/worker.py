@@ -52,7 +52,6 @@ class Worker:
         self._completer: Completer | None = None
         self._loading: asyncio.Task[bool] | None = None
         self._unloading: asyncio.Task[None] | None = None
-        self._failure = ""
         self._lasting_warning = ""
         self._failed_at = 0.0
         self._progress_reports = 0
@@ -60,6 +59,12 @@ class Worker:
     @property
     def is_ready(self) -> bool:
         return self._loading is not None and self._loading.done() and self._loading.result()
+
+    @property
+    def can_answer_now(self) -> bool:
+        """Not while a call loads a further part. An arm does that on a thread of its own."""
+        is_held_up = self._status.facts.is_loading and not isinstance(self._completer, Contest)
+        return self.is_ready and not is_held_up
 
     @property
     def is_in_use(self) -> bool:
@@ -116,7 +121,7 @@ class Worker:
                 self.used_at = time.monotonic()
                 # A completer may load a further part, such as its verifier, in mid-request.
                 if self.is_ready and self._status.facts.is_loading:
-                    self._show_ready()
+                    self._show_ready(self._status.facts.engine_warning)
             if completion.notice and completion.notice != self._lasting_warning:
                 self._lasting_warning = completion.notice
                 self._status.alert(completion.notice)
@@ -155,11 +160,11 @@ class Worker:
             if failure:
                 self._show_failure(" ".join(failure.split()))
                 return False
-            self._failure, self.used_at = "", time.monotonic()
+            self.used_at = time.monotonic()
             self._lasting_warning = (
                 "" if chosen is wanted else "The model kept crashing, so it now runs on the CPU"
             )
-            self._show_ready()
+            self._show_ready(self._warning())
             return True
 
     async def _unload(self) -> None:
@@ -184,13 +189,14 @@ class Worker:
         limit_s: float,
         on_overdue: Callable[[], None] = lambda: None,
     ) -> Result:
-        """Run `work` on the thread. Progress renews its time. If it is overdue and then does not
-        return, it never will, and only a new process can help."""
-        grace_s = max(limit_s / 2, MIN_GRACE_S)
+        """Run `work` on the thread. Progress shows it to be a load, and gives it a load's time
+        anew. If it is overdue and then does not return, only a new process can help."""
         future, reports = None, None
         try:
             while future is None or (not future.done() and reports != self._progress_reports):
-                reports = self._progress_reports
+                if future is not None:
+                    limit_s = max(limit_s, LOAD_SILENCE_S)
+                reports, grace_s = self._progress_reports, max(limit_s / 2, MIN_GRACE_S)
                 self.crashes.exit_unless_renewed(limit_s + 3 * grace_s)
                 future = future or self._loop.run_in_executor(self._thread, work)
                 await asyncio.wait([future], timeout=limit_s)
@@ -213,16 +219,15 @@ class Worker:
             state = State.DOWNLOADING if "download" in message.lower() else State.LOADING
             self._status.update(state=state, message=message, fraction=fraction)
 
-    def _show_ready(self) -> None:
+    def _show_ready(self, warning: str) -> None:
         contest = self._completer
         name = contest.description if isinstance(contest, Contest) else self._settings.model
         message = f"Ready: {name}"
         self._status.update(
-            state=State.READY, message=message, fraction=None, engine_warning=self._warning()
+            state=State.READY, message=message, fraction=None, engine_warning=warning
         )
 
     def _show_failure(self, failure: str) -> None:
-        if failure != self._failure:
-            self._status.alert(failure, MessageType.Error)
-        self._failure, self._failed_at = failure, time.monotonic()
+        self._status.alert(failure, MessageType.Error)
+        self._failed_at = time.monotonic()
         self._status.update(state=State.ERROR, message=failure, fraction=None)

@@ -139,6 +139,17 @@ def test_a_setting_changed_while_the_server_starts_arrives(editor, server):
     wait_for(editor.statusline, "midspan: off")
 
 
+def test_the_first_toggle_switches_on_what_the_settings_file_switched_off(editor, server, tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".midspan.toml").write_text("enabled = false")
+    editor.set_up_plugin(cmd=server.command)
+    editor.open("t.py", "|\n")
+    wait_for(editor.statusline, "midspan: off")
+    editor.command("Midspan toggle")
+    editor.press("Aret")
+    wait_for(editor.screen, ["return"])
+
+
 @each_version
 def test_a_server_that_keeps_exiting_is_given_up(editor, tmp_path):
     starts = tmp_path / "starts"

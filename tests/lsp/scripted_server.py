@@ -7,6 +7,7 @@ The script is a list of rules. The first that matches answers; with none, the an
     model            the model that this rule is for, as an arm of the arena names it
     text, alternatives, reason, notice
     delay_s          a call that blocks this long and cannot be cancelled
+    loads_s          a call that first loads a further model, in silence for this long
     until_cancelled  a call that returns, empty, only when it is cancelled
     raises           the message of a RuntimeError
     crash            "segfault", or "gil" to hang holding the GIL
@@ -48,8 +49,8 @@ def misbehave(rule):
 
 
 class ScriptedCompleter:
-    def __init__(self, rules):
-        self.rules = rules
+    def __init__(self, rules, progress):
+        self.rules, self.progress = rules, progress
 
     def complete(self, request, cancel=None):
         record(request.trigger, **dataclasses.asdict(request))
@@ -62,6 +63,9 @@ class ScriptedCompleter:
         return Completion("", reason="The script has no answer here")
 
     def follow(self, rule, cancel):
+        if "loads_s" in rule:
+            self.progress("Downloading the verifier", 0.25)
+            time.sleep(rule["loads_s"])
         misbehave(rule)
         if rule.get("until_cancelled"):
             cancel.wait()
@@ -89,7 +93,7 @@ def main():
             if rule.get("load"):
                 misbehave(rule)
         progress("Loading the script", None)
-        return ScriptedCompleter([rule for rule in own_rules if not rule.get("load")])
+        return ScriptedCompleter([rule for rule in own_rules if not rule.get("load")], progress)
 
     from midspan.arena import ledger
     from midspan.cli.arms import with_arena

@@ -14,6 +14,10 @@ ANSWER = {"after": "ret", "text": "urn"}
 MIDSPAN_LSP = [sys.executable, "-c", "from midspan.cli.main import main; main()", "lsp"]
 
 
+def progress_steps(editor):
+    return [each["value"] for each in editor.received("$/progress")]
+
+
 def test_the_real_command_answers_initialize_without_torch_and_exits_cleanly(launch):
     editor = launch(command=[*MIDSPAN_LSP, "--stdio"], env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert editor.reply(editor.send("midspan/explain", {}))["error"]["code"] == -32002
@@ -57,11 +61,52 @@ def test_loading_is_lazy_shows_progress_and_keeps_only_an_invoked_request_waitin
     assert buffer.ghost(INVOKED) == "urn"
     assert editor.status()["state"] == "ready"
     assert "latencyMs" in editor.status()
-    steps = [each["value"] for each in editor.received("$/progress")]
+    steps = progress_steps(editor)
     assert (steps[0]["kind"], steps[-1]["kind"]) == ("begin", "end")
     assert 50 in [step.get("percentage") for step in steps]
     assert "Libraries print" in editor.log()
     assert "native code" in editor.log()
+
+
+def test_a_load_within_a_request_shows_progress_and_is_no_time_out(start):
+    editor = start({"after": "ver", "loads_s": 4, "text": "ify"}, ANSWER, timeout_s=0.5)
+    buffer = editor.open("a.py", "ver|")
+    editor.wait_until("ready")
+    eventually(lambda: [each for each in progress_steps(editor) if each["kind"] == "end"])
+    earlier = len(progress_steps(editor))
+    assert buffer.ghost(INVOKED) == "ify"
+    assert (editor.status()["state"], editor.status()["kind"]) == ("ready", "Normal")
+    eventually(lambda: progress_steps(editor)[-1]["kind"] == "end")
+    begin, _ = progress_steps(editor)[earlier:]
+    assert (begin["message"], begin["percentage"]) == ("Downloading the verifier", 25)
+    assert editor.open("b.py", "ret|").ghost() == "urn"
+
+
+def test_typing_does_not_wait_for_a_load_within_a_request(start):
+    editor = start({"after": "ver", "loads_s": 3600}, ANSWER)
+    editor.open("a.py", "ver|").ask(INVOKED)
+    eventually(lambda: "verifier" in editor.status()["message"])
+    assert editor.open("b.py", "ret|").items() == []
+    assert editor.explain() == "Downloading the verifier"
+
+
+def test_a_failure_after_a_load_within_a_request_stays_in_the_status(start):
+    editor = start({"loads_s": 0, "fails": "The verifier broke"})
+    assert editor.open("a.py", "ver|").items(INVOKED) == []
+    status = editor.status()
+    assert (status["state"], status["message"]) == ("ready", "The verifier broke")
+
+
+def test_no_message_is_sent_twice(launch):
+    editor = launch([{**ANSWER, "notice": "`small` stands in"}])
+    editor.initialize({"midspan": {}})
+    for model in ("one", "two"):
+        editor.notify("workspace/didChangeConfiguration", {"settings": {"midspan": "on"}})
+        editor.configure(debounce_ms="soon")
+        editor.configure(model=model)
+        assert editor.open(f"{model}.py", "ret|").ghost(INVOKED) == "urn"
+    shown = [each["message"] for each in editor.received("window/showMessage")]
+    assert len(shown) == len(set(shown)) == 3
 
 
 def test_a_bare_client_gets_suggestions_and_nothing_that_it_did_not_ask_for(launch):
@@ -90,10 +135,12 @@ def test_no_model_is_loaded_while_off_and_switching_off_unloads_it(start):
     editor = start(ANSWER, enabled=False)
     buffers = [editor.open(f"{name}.py", "ret|") for name in "abc"]
     assert buffers[0].items(INVOKED) == []
-    assert editor.status()["state"] == "off"
+    assert (editor.status()["state"], editor.status()["enabled"]) == ("off", False)
     assert editor.calls() == []
     editor.configure(enabled=True)
     assert buffers[0].ghost(INVOKED) == "urn"
+    editor.open(".env", "|")
+    assert (editor.status()["state"], editor.status().get("enabled")) == ("off", None)
     editor.configure(enabled=False)
     eventually(lambda: editor.calls("unload"))
 

@@ -37,7 +37,7 @@ export function activate(context: vscode.ExtensionContext): void {
 
   const commands: Record<string, () => unknown> = {
     menu: () => vscode.commands.executeCommand("workbench.action.quickOpen", ">midspan: "),
-    toggle: () => setEnabled(!isEnabled()),
+    toggle: () => setEnabled(!isEnabled(statusBar.current.enabled)),
     trigger: () => vscode.commands.executeCommand("editor.action.inlineSuggest.trigger"),
     acceptWord: () => inActiveEditor((editor) => suggestions.acceptWord(editor)),
     acceptLine: () => inActiveEditor((editor) => suggestions.acceptLine(editor)),

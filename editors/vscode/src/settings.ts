@@ -46,6 +46,7 @@ export async function setEnabled(enabled: boolean): Promise<void> {
   await configuration().update("enabled", enabled, setByWorkspace ? Workspace : Global);
 }
 
-export function isEnabled(): boolean {
-  return configuration().get("enabled", true);
+/** Unless it is set here, a settings file decides it, and only the server reads those. */
+export function isEnabled(onServer = true): boolean {
+  return Boolean(serverSettings().enabled ?? onServer);
 }

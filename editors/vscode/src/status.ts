@@ -6,6 +6,8 @@ export interface Status {
   kind?: "Normal" | "Error" | "Warning" | "Inactive";
   message?: string;
   latencyMs?: number;
+  /** False while the `enabled` setting is. */
+  enabled?: boolean;
   /** The arena sends code to a server. */
   remote?: boolean;
 }

@@ -39,7 +39,12 @@ function SUBCOMMANDS.disable()
 end
 
 function SUBCOMMANDS.toggle()
-  set_enabled(options.current.settings.enabled == false)
+  local enabled = options.current.settings.enabled
+  if enabled == nil then
+    -- A settings file decides it, and only the server reads those.
+    enabled = status.current.enabled
+  end
+  set_enabled(enabled == false)
 end
 
 function SUBCOMMANDS.prompt()

@@ -6,6 +6,7 @@ local M = {}
 ---@field kind string?
 ---@field message string?
 ---@field latencyMs number?
+---@field enabled boolean? False while the `enabled` setting is.
 ---@field remote boolean? The arena sends code to a server.
 
 ---@type midspan.Status
