@@ -44,7 +44,7 @@ def transformers_forward(folder: Path) -> WholeSequence:
 def command(folder: Path, holes: int, seed: int, as_json: bool) -> None:
     """Time length search with the cache, and with whole-sequence transformers passes."""
     tasks = list(islice(sample_real_code(folder, seed), holes))
-    loader = Loader(Options(adapter="none", device="cpu", patches=False))
+    loader = Loader(Options(adapter="none", device="cpu", verify="off", patches=False))
     cached = loader.load().pipeline
     loaded_mb = psutil.Process().memory_info().rss / 1e6
     forward, head = (

@@ -1,5 +1,6 @@
 """From flags and settings to a completer, for every subcommand that needs one."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,17 +46,23 @@ def settings_from_flags(flags: Mapping[str, object]) -> Settings:
     return settings
 
 
-def options_of(settings: Settings, patches: bool) -> "Options":
+def options_of(settings: Settings, in_editor: bool) -> "Options":
     from midspan.engine.loading import Options
 
-    return Options(**settings.model_dump(include=set(ENGINE_KEYS)), patches=patches)
+    options = Options(**settings.model_dump(include=set(ENGINE_KEYS)), patches=in_editor)
+    return replace(options, agrees_to=lambda question: not in_editor and ask_in_terminal(question))
+
+
+def ask_in_terminal(question: str) -> bool:
+    return sys.stdin.isatty() and click.confirm(f"\n{question}", err=True)
 
 
 def build_completer(settings: Settings, progress: Progress) -> Completer:
     """For an editor, where each request follows on from the last, and some model beats none."""
-    from midspan.engine.loading import Loader, TooLargeError
+    from midspan.engine.download import TooLargeError
+    from midspan.engine.loading import Loader
 
-    options = options_of(settings, patches=True)
+    options = options_of(settings, in_editor=True)
     try:
         return Loader(options, progress).load()
     except TooLargeError as error:
@@ -69,7 +76,9 @@ def load_with_progress(settings: Settings, packs: bool = True) -> "Engine":
     with terminal_progress() as progress:
         from midspan.engine.loading import Loader
 
-        engine = Loader(replace(options_of(settings, patches=False), packs=packs), progress).load()
+        engine = Loader(
+            replace(options_of(settings, in_editor=False), packs=packs), progress
+        ).load()
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)
     return engine

@@ -3,12 +3,13 @@
 import platform
 import shutil
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from midspan.cli.completers import engine_options, options_of
 from midspan.cli.progress import terminal_progress
+from midspan.core.errors import MidspanError
 from midspan.core.settings import load_settings, user_config_path
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def command(**flags: object) -> None:
     import torch
 
     from midspan.engine.loading import Loader
+    from midspan.engine.routes import Hardware
     from midspan.engine.self_check import EASY_HOLES, fill_easy_holes
 
     settings, problems = load_settings(flags=flags)
@@ -37,15 +39,23 @@ def command(**flags: object) -> None:
     )
     show("Settings", f"{config}" if config.exists() else f"defaults ({config} does not exist)")
 
-    with terminal_progress() as progress:
-        loader = Loader(options_of(settings, patches=False), progress)
-        engine = loader.load()
-        trial = fill_easy_holes(engine.pipeline)
-    card = loader.hardware.card
+    hardware = Hardware.probe("cpu" if settings.device == "cpu" else "auto")
+    card = hardware.card
     show(
         "GPU",
         f"{card.name}, {card.free_bytes / 2**30:.1f} GiB free" if card else "no CUDA card in use",
     )
+    if settings.device != "cpu":
+        has_driver = shutil.which("nvidia-smi") is not None
+        problems += unused_card(hardware, has_driver, torch.version.cuda is not None)
+
+    try:
+        with terminal_progress() as progress:
+            loader = Loader(options_of(settings, in_editor=False), progress)
+            engine = loader.load()
+            trial = fill_easy_holes(engine.pipeline)
+    except MidspanError as error:
+        conclude([*problems, str(error)])
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
     show("Adapter", str(loader.assembly.adapter or "none"))
     show("Runs on", str(engine.route))
@@ -55,17 +65,17 @@ def command(**flags: object) -> None:
     quickest = f"the quickest in {trial.seconds * 1000:.0f} ms"
     show("Self-check", f"{trial.filled} of {len(EASY_HOLES)} easy holes, {quickest}")
 
-    if settings.device != "cpu":
-        has_driver = shutil.which("nvidia-smi") is not None
-        problems += unused_card(loader.hardware, has_driver, torch.version.cuda is not None)
     if not settings.enabled:
         problems.append("suggestions are switched off: set `enabled = true`")
-    problems += engine.problems
+    conclude(problems + engine.problems)
+
+
+def conclude(problems: list[str]) -> NoReturn:
     for problem in problems:
         show("Problem", problem)
-    if problems:
-        raise click.exceptions.Exit(1)
-    click.echo("No problems found.")
+    if not problems:
+        click.echo("No problems found.")
+    raise click.exceptions.Exit(1 if problems else 0)
 
 
 def unused_card(hardware: "Hardware", has_driver: bool, torch_has_cuda: bool) -> list[str]:

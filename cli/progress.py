@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import Progress as Bars
-from rich.progress import SpinnerColumn, TaskProgressColumn, TextColumn
+from rich.progress import TaskProgressColumn, TextColumn
 
 from midspan.core.completion import Progress
 
@@ -14,8 +14,14 @@ from midspan.core.completion import Progress
 def terminal_progress() -> Iterator[Progress]:
     """A line that vanishes when done. Without a terminal, only downloads are mentioned."""
     console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TaskProgressColumn()
-    with Bars(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+    columns = TextColumn("{task.description}", markup=False), TaskProgressColumn()
+    with Bars(
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
+    ) as bars:
         task = bars.add_task("Starting", total=None)
 
         def show(message: str, fraction: float | None) -> None:
@@ -28,6 +34,8 @@ def terminal_progress() -> Iterator[Progress]:
                 if not console.is_terminal and message not in mentioned:
                     mentioned.add(message)
                     console.print(message, markup=False, highlight=False)
+
+            bars.refresh()  # Only now: a timer would draw over a question to the user.
 
         mentioned: set[str] = set()
         yield show

@@ -13,17 +13,17 @@ OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbB
 class Balance(NamedTuple):
     awaited: str
     """The closers that the text still needs, innermost first."""
-    stray: int
+    stray: str
     """Closers that nothing in the text opened."""
 
     @property
     def faults(self) -> int:
-        return len(self.awaited) + self.stray
+        return len(self.awaited) + len(self.stray)
 
 
 def balance(text: str) -> Balance:
     awaited: list[str] = []
-    stray, in_string, escaped = 0, False, False
+    stray, in_string, escaped = "", False, False
     for index, char in enumerate(text):
         if escaped:
             escaped = False
@@ -37,8 +37,13 @@ def balance(text: str) -> Balance:
         elif awaited and char == awaited[-1]:
             awaited.pop()
         elif char in CLOSERS:
-            stray += 1
+            stray += char
         elif OPENING_QUOTE.match(text, index):
             awaited.append(char)
             in_string = True
     return Balance("".join(reversed(awaited)), stray)
+
+
+def openers_for(line: str) -> str:
+    """What earlier lines must have opened, for `line` to close it."""
+    return balance(line).stray[::-1].translate(str.maketrans(CLOSERS, OPENERS))

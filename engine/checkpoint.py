@@ -16,7 +16,7 @@ from torch import Tensor
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.download import fetch, missing_files, weight_files
+from midspan.engine.download import Consent, fetch, missing_files, weight_files
 from midspan.engine.families import markers_of, standard_config, standard_tensor_name
 from midspan.engine.llama import Llama
 from midspan.engine.model import Model
@@ -73,8 +73,10 @@ class Checkpoint:
         self.layout = Layout(vocabulary, markers, preset.prefix_tokens, preset.suffix_tokens)
 
     @classmethod
-    def fetch(cls, preset: Preset, progress: Progress) -> Self:
-        return cls(preset, fetch(preset.checkpoint, preset.revision, progress))
+    def fetch(
+        cls, preset: Preset, progress: Progress, agrees_to: Consent = lambda question: True
+    ) -> Self:
+        return cls(preset, fetch(preset.checkpoint, preset.revision, progress, agrees_to))
 
     def build(
         self, device: torch.device, pack: Packer = plain, dtype: torch.dtype = torch.float32

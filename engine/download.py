@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,20 @@ WEIGHT_INDEX = "model.safetensors.index.json"
 CONFIGS = ("config.json", "tokenizer_config.json")
 TOKENIZER = "tokenizer.json"
 TOKENIZER_PARTS = ("vocab.json", "merges.txt")
+WANTED = (*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHTS, WEIGHT_INDEX, "model-*.safetensors")
+UNASKED_BYTES = 10**9
+
+Consent = Callable[[str], bool]
+"""Puts a question to the user."""
 
 
-def fetch(model: str, revision: str, progress: Progress) -> Path:
+class TooLargeError(MidspanError):
+    """The model fits on none of this machine's devices, or its download was not agreed to."""
+
+
+def fetch(
+    model: str, revision: str, progress: Progress, agrees_to: Consent = lambda question: True
+) -> Path:
     """The folder that holds `model`. A whole cached copy is used without any network call."""
     if Path(model).is_dir():
         return Path(model)
@@ -28,7 +40,9 @@ def fetch(model: str, revision: str, progress: Progress) -> Path:
         config = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
         if isinstance(config, str) and not missing_files(Path(config).parent):
             return Path(config).parent
-        return download(model, revision, progress)
+        return download(model, revision, progress, agrees_to)
+    except TooLargeError:
+        raise
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise MidspanError(
             f"unknown model {model!r}: it is no folder, and Hugging Face has no such public model"
@@ -41,7 +55,7 @@ def fetch(model: str, revision: str, progress: Progress) -> Path:
         ) from error
 
 
-def download(model: str, revision: str, progress: Progress) -> Path:
+def download(model: str, revision: str, progress: Progress, agrees_to: Consent) -> Path:
     class Reporter(tqdm):  # type: ignore[type-arg]
         """The hub client reports progress only through tqdm."""
 
@@ -55,14 +69,22 @@ def download(model: str, revision: str, progress: Progress) -> Path:
                 progress(f"Downloading {model}", min(1.0, self.n / self.total))
             return True
 
-    progress(f"Downloading {model}", None)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    patterns = [*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHTS, WEIGHT_INDEX, "model-*.safetensors"]
-    return Path(
-        huggingface_hub.snapshot_download(
-            model, revision=revision, allow_patterns=patterns, tqdm_class=Reporter
+    wanted: dict[str, Any] = {
+        "revision": revision,
+        "allow_patterns": WANTED,
+        "tqdm_class": Reporter,
+    }
+    files = huggingface_hub.snapshot_download(model, dry_run=True, **wanted)
+    size_bytes = sum(file.file_size or 0 for file in files if file.will_download)
+    size = f"{size_bytes / 1e9:.1f} GB"
+    if size_bytes > UNASKED_BYTES and not agrees_to(f"Download {model}, which is {size}?"):
+        raise TooLargeError(
+            f"{model} is a {size} download: agree to it by running `midspan doctor` with that "
+            f"model in a terminal, or fetch it with `hf download {model}`"
         )
-    )
+    progress(f"Downloading {model}", None)
+    return Path(huggingface_hub.snapshot_download(model, dry_run=False, **wanted))
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from threading import Event
 
@@ -33,24 +34,27 @@ class Engine:
     ) -> Completion:
         try:
             completion = self.pipeline.complete(request, cancel, watch)
-        except torch.OutOfMemoryError:
-            if not (elsewhere := [r for r in self._untried if r.device != self.route.device]):
+        except RuntimeError as error:  # Out of memory, a late capture, or a fault of the device.
+            elsewhere = [route for route in self._untried if route.device != self.route.device]
+            if not elsewhere:
                 raise
+            ran_out = isinstance(error, torch.OutOfMemoryError)
+            what = "ran out of memory" if ran_out else f"failed ({cause_of(error)})"
+            failure = f"the {self.route.device} device {what}"
         else:
             return replace(completion, notice=self.problems[-1]) if self.problems else completion
-        self.problems.append(
-            f"the {self.route.device} device ran out of memory, so the CPU took over"
-        )
-        self._untried = elsewhere
-        del self.pipeline
-        self.route, self.pipeline = self._step_down()
+        self._untried = list(elsewhere)
+        try:
+            self.route, self.pipeline = self._step_down()
+        except MidspanError as error:  # The next request may find the memory free again.
+            self._untried = elsewhere
+            return Completion("", failure, notice=f"{failure}; {error}")
+        release_memory()
+        self.problems.append(f"{failure}, so the CPU took over")
         return self.complete(request, cancel, watch)
 
     def _step_down(self) -> tuple[Route, Pipeline]:
         while True:
-            gc.collect()
-            if torch.cuda.is_initialized():
-                torch.cuda.empty_cache()
             route = self._untried.pop(0)
             try:
                 return route, self._open_route(route)
@@ -59,5 +63,15 @@ class Engine:
             except Exception as error:  # Compilers, drivers and captures each raise their own.
                 if not self._untried:
                     raise
-                cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-                self.problems.append(f"{route} is not used: {cause}")
+                self.problems.append(f"{route} is not used: {cause_of(error)}")
+            release_memory()
+
+
+def cause_of(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def release_memory() -> None:
+    gc.collect()
+    with suppress(RuntimeError):  # After a fault, every CUDA call fails.
+        torch.cuda.empty_cache()

@@ -1,20 +1,22 @@
 """Making a model's raw text fit between what is already on each side of the cursor."""
 
 import re
+from functools import cache
 from itertools import pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from midspan.engine.brackets import balance
+from midspan.engine.brackets import balance, openers_for
 from midspan.engine.window import NEARBY_CHARS, TAB_WIDTH, Surroundings
 
 MIN_ECHO_CHARS = 3
 LONG_OVERLAP_CHARS = 8
+BALANCED_CHARS = 200
 OPENS_BLOCK = re.compile(
     r"(([:{(\[,\\=>|&+-]|\b(do|then|else|repeat))\s*((#|//|--).*)?$)"
     r"|\b(if|for|while|function|def)\b.*\)\s*$"
 )
-# ModernBERT was pretrained on text that had lost its spaces before `!`.
+# ModernBERT strongly prefers `a!= b` to `a != b`.
 LOPSIDED_NOT_EQUAL = re.compile(r"(?<=[\w)\]'\"])(?=!==? )")
 LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
 
@@ -57,11 +59,9 @@ def without_loop(answer: str) -> str:
 
 def without_echo(answer: str, head: str) -> str:
     typed = head.strip()
-    if (
-        len(typed) >= MIN_ECHO_CHARS
-        and re.search(r"\w", typed)
-        and answer.lstrip().startswith(typed)
-    ):
+    may_be_doubled = re.fullmatch(r"\s*\w+\s+", head)  # As in `long long`, or `Point Point`.
+    is_telling = len(typed) >= MIN_ECHO_CHARS and re.search(r"\w", typed) and not may_be_doubled
+    if is_telling and answer.lstrip().startswith(typed):
         answer = answer.lstrip().removeprefix(typed)
         return answer.lstrip() if head[-1].isspace() else answer
     return answer
@@ -107,8 +107,12 @@ def before_tail(answer: str, head: str, tail: str) -> str | None:
     Whether a closer is the answer's own or the tail's is settled by which reading balances.
     """
 
+    head, tail = head[-BALANCED_CHARS:], tail[:BALANCED_CHARS]
+    opened = openers_for(head + tail)
+
+    @cache
     def faults(inserted: str) -> int:
-        return balance(head + inserted + tail).faults
+        return balance(opened + head + inserted + tail).faults
 
     readings = []
     for end in range(len(answer)):

@@ -1,8 +1,9 @@
 """Loading an engine on a user's machine: tuned to it, checked on it, and sharing its cores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
+import torch
 from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress
@@ -11,6 +12,7 @@ from midspan.engine.assembly import Assembly
 from midspan.engine.checkpoint import Checkpoint
 from midspan.engine.contexts import FreshContexts
 from midspan.engine.cpu_tuning import Tuning, tuning_for
+from midspan.engine.download import Consent, TooLargeError
 from midspan.engine.fallback import Engine, RouteError
 from midspan.engine.findings import Findings
 from midspan.engine.pipeline import Pipeline
@@ -34,12 +36,10 @@ class Options:
     cache: bool = True
     verify: str = "auto"
     patches: bool = True
+    agrees_to: Consent = field(default=lambda question: True)
+    """Asked before a large download."""
     packs: bool = True
     """Packing the weights takes seconds, which a single answer never earns back."""
-
-
-class TooLargeError(MidspanError):
-    """The model fits on none of this machine's devices."""
 
 
 class Loader:
@@ -55,7 +55,7 @@ class Loader:
             raise MidspanError(f"verify = {options.verify} is not available for {self.preset.name}")
         self.hardware = Hardware.probe(options.device)
         self.governor = governor or ThreadGovernor(options.threads)
-        self.checkpoint = Checkpoint.fetch(self.preset, self._progress)
+        self.checkpoint = Checkpoint.fetch(self.preset, self._progress, options.agrees_to)
         self.assembly = Assembly(
             self.checkpoint,
             adapter_path(self.preset, options.adapter),
@@ -82,7 +82,7 @@ class Loader:
         return tuning_for(self.checkpoint, self._findings, self._progress)
 
     def open(self, route: Route) -> Pipeline:
-        """A pipeline that was checked on `route`. The CPU is the last resort, so it only warns."""
+        """A pipeline that was checked on `route`."""
         form = "plain"
         if route.device == "cpu":
             self._check_fits_in_memory()
@@ -100,10 +100,10 @@ class Loader:
             failure = f"{self.preset.name} filled {trial.filled} of {len(EASY_HOLES)} easy holes"
             if trial.has_passed:
                 self._findings.remember(topic, True)
-            elif route.device == "cpu":
-                self._problems.append(f"{failure}: check the preset and the adapter")
-            else:
+            elif route.device == "mps" or route.dtype == torch.float16:
                 raise RouteError(failure)
+            else:  # Nothing overflows in these types, so no other route would do better.
+                self._problems.append(f"{failure}: check the preset and the adapter")
         if self.preset.verifier and self._options.verify != "off":
             pipeline.verify = Ranker(self._load_verifier, pipeline.choose)
         return pipeline

@@ -1,5 +1,6 @@
 """Presets: a checkpoint, and whatever its files do not say, as data."""
 
+import os
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,7 +49,7 @@ class Preset:
 def find_preset(model: str) -> Preset:
     """The preset that `model` names: a built-in one, a preset file, a folder or a hub id."""
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
-    path = Path(model).expanduser()
+    path = user_path(model)
     if model in built_in:
         return read_preset(built_in[model])
     if model and path.is_dir():
@@ -78,10 +79,10 @@ def read_preset(path: Path) -> Preset:
         raise MidspanError(f"{path} names no checkpoint")
 
     preset = Preset(path.stem, **values)
-    if (folder := path.parent / Path(preset.checkpoint).expanduser()).is_dir():
+    if (folder := path.parent / user_path(preset.checkpoint)).is_dir():
         preset = replace(preset, checkpoint=str(folder))
     if preset.adapter:
-        preset = replace(preset, adapter=str(path.parent / Path(preset.adapter).expanduser()))
+        preset = replace(preset, adapter=str(path.parent / user_path(preset.adapter)))
     return preset
 
 
@@ -102,4 +103,9 @@ def problem_with(key: str, value: object) -> str:
 def adapter_path(preset: Preset, adapter: str) -> Path | None:
     """`adapter` is `auto` for the preset's own, `none`, or a file."""
     chosen = {"auto": preset.adapter, "none": ""}.get(adapter, adapter)
-    return Path(chosen).expanduser() if chosen else None
+    return user_path(chosen) if chosen else None
+
+
+def user_path(text: str) -> Path:
+    """pathlib's `expanduser` raises on `~typo`, where a missing file's message says more."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111

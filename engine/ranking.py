@@ -53,7 +53,8 @@ class Ranker:
         best, *others = (text for *_, text in ranked)
         cost = drafted.cost
         passes, rows = cost.passes + own.cost.passes + len(texts), cost.rows + own.cost.rows + rows
-        confidence = {own.text: own.confidence, drafted.text: drafted.confidence}.get(best, 0.0)
+        # The winner's share of the candidates' total probability.
+        confidence = 1 / sum(math.exp(min(ranked[0][1] + score, 50.0)) for score in scores)
         return Completion(
             best, "", confidence, tuple(others), replace(cost, passes=passes, rows=rows)
         )

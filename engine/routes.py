@@ -47,25 +47,26 @@ class Hardware:
     card: Card | None
     has_mps: bool
     has_triton: bool
+    problem: str = ""
 
     @classmethod
     def probe(cls, device: str) -> "Hardware":
         """Asking about a card takes some of its memory, so it is left alone unless wanted."""
-        card = None
+        card, problem = None, ""
         if device in ("auto", "cuda") and torch.cuda.is_available():
-            capability, (free_bytes, _) = (
-                torch.cuda.get_device_capability(),
-                torch.cuda.mem_get_info(),
-            )
-            card = Card(torch.cuda.get_device_name(), capability, free_bytes)
+            try:
+                name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+                card = Card(name, capability, torch.cuda.mem_get_info()[0])
+            except RuntimeError as error:  # It is full, or another program holds it exclusively.
+                problem = f"the CUDA card cannot be used: {str(error).splitlines()[0]}"
         has_mps = device in ("auto", "mps") and torch.backends.mps.is_available()
-        if (device == "cuda" and not card) or (device == "mps" and not has_mps):
+        if (device == "cuda" and not card and not problem) or (device == "mps" and not has_mps):
             raise MidspanError(
-                f"torch {torch.__version__} finds no {device} device; see midspan doctor"
+                f"torch {torch.__version__} finds no {device} device; try --device cpu"
             )
         if device not in ("auto", "cpu", "cuda", "mps"):
             raise MidspanError(f"unknown device {device!r}: give auto, cpu, cuda or mps")
-        return cls(card, has_mps, find_spec("triton") is not None)
+        return cls(card, has_mps, find_spec("triton") is not None, problem)
 
     @property
     def best_device(self) -> torch.device:
@@ -74,7 +75,7 @@ class Hardware:
 
 def plan_routes(hardware: Hardware, parameters: int, cache: bool) -> tuple[list[Route], list[str]]:
     """The routes to try in turn, and why any faster one is not among them."""
-    routes, problems = [], []
+    routes, problems = [], [hardware.problem] if hardware.problem else []
     if card := hardware.card:
         dtype = torch.bfloat16 if card.capability >= FIRST_AMPERE else torch.float16
         needed_bytes = parameters * dtype.itemsize + SPARE_BYTES

@@ -53,7 +53,9 @@ def fill_easy_holes(pipeline: Pipeline) -> Trial:
 @torch.inference_mode()
 def disagreement(pipeline: Pipeline, reference: Contexts) -> float:
     """The largest difference in probability over the passes of one completion."""
-    around = Surroundings.of(*EASY_HOLES[1][:2])
+    # A full window, since kernels take other paths over long runs of keys.
+    filler = "".join(prefix + answer + suffix for prefix, suffix, answer in EASY_HOLES) * 40
+    around = Surroundings.of(filler + EASY_HOLES[1][0], "\n" + filler)
     window = pipeline.layout.window(around)
     fast, plain = (contexts.get(window)[0] for contexts in (pipeline.contexts, reference))
     differences = [0.0]

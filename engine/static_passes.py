@@ -25,7 +25,7 @@ Capture = Callable[[Launch], Launch]
 """Gives a quicker way to launch the same work on the same buffers."""
 
 MAX_HOLE_ROWS = 1536
-WARMED_HOLE_ROWS = 512
+WARMED_HOLE_ROWS = 1024
 FEW_QUESTIONS = 16
 PADDING_ROW = Row(token=0, left=0, right=0, group=2**20)
 EXTENT_FIELDS = 3

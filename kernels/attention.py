@@ -19,7 +19,9 @@ def hole_attention(
     bias: [rows, before + after + own tokens], 0 or -inf
     returns: [heads, rows, head_dim]
     """
-    _, heads, rows, head_dim = queries.shape
+    (_, heads, rows, head_dim), dtype = queries.shape, queries.dtype
+    # Half precision is too coarse for the scores of models with large key biases.
+    queries, before, after, own = (part.float() for part in (queries, before, after, own))
     # Heads that share keys are stacked as more rows.
     for_before, for_after = (queries * head_dim**-0.5).reshape(2, own.shape[1], -1, head_dim)
     own_keys = own[0].mT
@@ -30,4 +32,4 @@ def hole_attention(
         [part.shape[2] for part in (before, after, own)], -1
     )
     attended = on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
-    return attended.view(heads, rows, head_dim)
+    return attended.view(heads, rows, head_dim).to(dtype)

@@ -6,7 +6,8 @@ from click.testing import CliRunner
 from midspan.cli import completers, demo, doctor, train
 from midspan.core.completion import Request
 from midspan.core.settings import Settings
-from midspan.engine.loading import Loader, TooLargeError
+from midspan.engine.download import TooLargeError
+from midspan.engine.loading import Loader
 from midspan.engine.routes import Hardware
 from tests.engine.tiny import CODE
 

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from midspan.core.errors import MidspanError
-from midspan.engine import load
+from midspan.engine import download, load
 from midspan.engine.predictors import whole_sequence
 from midspan.engine.presets import BUILT_IN, find_preset
 from midspan.engine.questions import EXPAND, STOP
@@ -133,6 +135,23 @@ def test_a_missing_or_damaged_adapter_is_named(tiny, tmp_path, content):
         (tmp_path / "mine").write_bytes(content)
     with pytest.raises(MidspanError, match="mine"):
         load(str(tiny("modernbert")), adapter=tmp_path / "mine", device="cpu")
+
+
+@pytest.mark.parametrize(("size_bytes", "questions"), [(6 * 10**8, 0), (15 * 10**9, 1)])
+def test_a_large_download_is_asked_for_first(monkeypatch, size_bytes, questions):
+    def snapshot_download(model, dry_run, **_):
+        return [SimpleNamespace(file_size=size_bytes, will_download=True)] if dry_run else "folder"
+
+    monkeypatch.setattr(download.huggingface_hub, "snapshot_download", snapshot_download)
+    asked = []
+    with pytest.raises(download.TooLargeError, match=r"15\.0 GB") if questions else nullcontext():
+        download.fetch("some/model", "main", lambda *_: None, asked.append)
+    assert len(asked) == questions
+
+
+def test_a_mistyped_home_folder_is_an_unknown_model():
+    with pytest.raises(MidspanError, match="unknown model"):
+        find_preset("~nobody-has-this-name/model")
 
 
 def test_the_built_in_presets_are_valid():

@@ -9,8 +9,9 @@ import torch
 from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
 from midspan.engine import assembly, loading
+from midspan.engine.download import TooLargeError
 from midspan.engine.fallback import Engine
-from midspan.engine.loading import Loader, Options, TooLargeError
+from midspan.engine.loading import Loader, Options
 from midspan.engine.routes import Card, Hardware, Route, plan_routes
 from midspan.engine.self_check import Trial
 from midspan.kernels.suite import TORCH
@@ -59,6 +60,34 @@ def test_running_out_of_memory_mid_request_moves_to_the_cpu_and_answers():
     completion = engine.complete(Request(""))
     assert (completion.text, engine.route) == ("answer", Route("cpu"))
     assert "ran out of memory" in completion.notice
+
+
+def test_a_model_that_cannot_move_to_the_cpu_loses_one_answer():
+    outcomes = iter([torch.OutOfMemoryError(), Completion("answer")])
+
+    def complete(*_):
+        if isinstance(outcome := next(outcomes), Exception):
+            raise outcome
+        return outcome
+
+    def open_route(route):
+        if route.device == "cpu":
+            raise TooLargeError("it needs 28 GiB")
+        return SimpleNamespace(complete=complete)
+
+    engine = Engine([Route("cuda"), Route("cpu")], open_route, [])
+    assert engine.complete(Request("")).reason == "the cuda device ran out of memory"
+    assert engine.complete(Request("")).text == "answer"
+
+
+def test_a_card_that_cannot_be_opened_leaves_the_cpu(monkeypatch):
+    def busy():
+        raise RuntimeError("CUDA error: all devices are busy")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", busy)
+    routes, [problem] = plan_routes(Hardware.probe("cuda"), HALF_BILLION, cache=True)
+    assert routes == [Route("cpu")] and "busy" in problem
 
 
 @pytest.fixture

@@ -23,7 +23,10 @@ CASES = {
     "completes to a repeat": ("w = 2\nar|\narea = w * h", "ea = w * h", ""),
     "closer above another": ("{\n  {\n    a\n  |\n}", "}", "}"),
     "echo": ("abs(|)", "abs(dx)", "dx"),
-    "echo with indentation": ("    return |", "    return x", "x"),
+    "echo with indentation": ("    x = |", "    x = 1", "1"),
+    "a doubled word": ("long |", "long total;", "long total;"),
+    "closer of an earlier line": ("f(a,\n  |)", "g(b))", "g(b)"),
+    "call before that closer": ("f(a,\n  |)", "g(b)", "g(b)"),
     "no echo in brackets": ("x = ((|", "(a", "(a"),
     "doubled indentation": ("for r in rows:\n    |", "    emit(r)", "emit(r)"),
     "doubled tab": ("for r in rows:\n\t|", "\temit(r)", "emit(r)"),
@@ -72,11 +75,11 @@ def test_a_loop_is_cut_unless_the_model_ended_the_line_itself():
 @pytest.mark.parametrize(
     ("text", "awaited", "stray"),
     [
-        ("f(a['", "'])", 0),
-        ('f("\\")', '")', 0),
-        ("fn f<'a>(x: &'a str", ")", 0),
-        ("g(f'{x}", "')", 0),
-        ("} else { // don't", "}", 1),
+        ("f(a['", "'])", ""),
+        ('f("\\")', '")', ""),
+        ("fn f<'a>(x: &'a str", ")", ""),
+        ("g(f'{x}", "')", ""),
+        ("} else { // don't", "}", "}"),
     ],
 )
 def test_balance(text, awaited, stray):

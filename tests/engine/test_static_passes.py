@@ -63,7 +63,7 @@ def test_warming_up_captures_all_that_a_request_needs(tiny, family):
     warmed = len(captured)
     request = request_at(SOURCES[1], deadline_s=600)
     assert static.complete(request).text == eager.complete(request).text
-    assert len(captured) == warmed < 30
+    assert len(captured) == warmed < 32
 
 
 def test_the_largest_search_fits_in_the_cache(tiny):
