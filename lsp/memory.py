@@ -41,10 +41,12 @@ class _Entry:
 class Memory:
     def __init__(self) -> None:
         self._entries: deque[_Entry] = deque(maxlen=MAX_ANSWERS)
+        self.answers_seen = 0
 
     def remember(self, place: Place, trigger: Trigger, answer: Answer) -> None:
         first_keys = "".join(each.text[0] for each in answer.suggestions).replace("\n", "\r\n")
         self._entries.appendleft(_Entry(place, trigger, answer, first_keys))
+        self.answers_seen += 1
 
     def forget(self, document: str) -> None:
         kept = (entry for entry in self._entries if entry.place.document != document)
@@ -54,8 +56,11 @@ class Memory:
         """What is left of the newest answer that still fits. Someone who asks is owed the best
         guess, so neither an automatic answer nor silence will do for an invoked request."""
         silence = None
+        offset, prefix = place.offset, place.prefix
         for entry in self._entries:
-            if not _may_fit(entry, place):
+            # A look at one character spares most entries the comparing of whole windows.
+            typed = offset - entry.place.offset
+            if typed and not (0 < typed <= len(prefix) and prefix[-typed] in entry.first_keys):
                 continue
             if trigger is Trigger.INVOKED and entry.trigger is not Trigger.INVOKED:
                 continue
@@ -64,14 +69,6 @@ class Memory:
             if not entry.answer.suggestions and place.is_same(entry.place):
                 silence = Answer(reason=entry.answer.reason, source="memory")
         return None if trigger is Trigger.INVOKED else silence
-
-
-def _may_fit(entry: _Entry, place: Place) -> bool:
-    """A look at one character, which spares most entries the comparing of whole windows."""
-    distance = place.offset - entry.place.offset
-    return distance == 0 or (
-        0 < distance <= len(place.prefix) and place.prefix[-distance] in entry.first_keys
-    )
 
 
 def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:

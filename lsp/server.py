@@ -6,8 +6,8 @@ import importlib.metadata
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from io import BufferedReader, BufferedWriter
 from pathlib import PurePath
 from typing import Any, NoReturn
@@ -25,11 +25,13 @@ from midspan.lsp.paths import path_of
 from midspan.lsp.rpc import Json, Protocol, dig
 from midspan.lsp.session import Session
 from midspan.lsp.status import State, Status
-from midspan.lsp.stdio import read_message
+from midspan.lsp.stdio import Oversized, read_message
 from midspan.lsp.sync import Sync
 from midspan.lsp.worker import CompleterFactory, Worker
 
 WATCHDOG_EXIT_CODE = 70
+# An edit and its request come together. Reading both at once saves a hand-over between threads.
+READ_AHEAD_MESSAGES = 3
 TICK_S = 1
 TICKS_PER_BATTERY_CHECK = 30
 MENU_OPTIONS = {"triggerCharacters": [".", "(", "[", ",", " ", "="]}
@@ -112,8 +114,19 @@ class Server(LanguageServer):
 
     async def _read(self, stream: BufferedReader) -> None:
         """Ends when the editor closes the stream."""
-        loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reader")
-        while (message := await loop.run_in_executor(reader, read_message, stream)) is not None:
+        loop, room = asyncio.get_running_loop(), threading.Semaphore(READ_AHEAD_MESSAGES)
+        inbox: asyncio.Queue[bytes | Oversized | None] = asyncio.Queue()
+
+        def read_all() -> None:
+            try:
+                while room.acquire() and (message := read_message(stream)) is not None:
+                    loop.call_soon_threadsafe(inbox.put_nowait, message)
+            finally:
+                loop.call_soon_threadsafe(inbox.put_nowait, None)
+
+        threading.Thread(target=read_all, name="reader", daemon=True).start()
+        while (message := await inbox.get()) is not None:
+            room.release()
             self.protocol.receive(message)
             # A request's handler must take its view of the text before the next edit is applied.
             await asyncio.sleep(0)

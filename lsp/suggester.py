@@ -22,6 +22,7 @@ from midspan.lsp.worker import Worker
 
 BATTERY_DEBOUNCE_MS = 150
 REST_S = 0.1
+BUSY_AFTER_S = 0.01
 # Editors often cancel a request and at once send the same again, as when their menu opens.
 RESEND_GRACE_S = 0.05
 
@@ -33,6 +34,8 @@ class _Job:
     place: Place
     trigger: Trigger
     memory: Memory
+    answers_seen: int
+    """By `memory`, when it was last searched for this job; -1 if it never was."""
     answer: asyncio.Future[Answer]
     cancel: Event = field(default_factory=Event)
 
@@ -126,7 +129,8 @@ class Suggester:
         waiter = self._waiters[channel] = _Waiter(job, self._loop.create_future())
         job.answer.add_done_callback(lambda answer: _resolve(waiter.reply, answer.result()))
         started = time.perf_counter()
-        self._status.update(busy=True)
+        # The status is sent while the model works and after the reply, so it delays neither.
+        busy = self._loop.call_later(BUSY_AFTER_S, self._show_busy, {})
         latency = {}
         try:
             answer = await waiter.reply
@@ -138,7 +142,11 @@ class Suggester:
         finally:
             if self._waiters.get(channel) is waiter:
                 del self._waiters[channel]
-            self._status.update(busy=bool(self._waiters), **latency)
+            busy.cancel()
+            self._loop.call_soon(self._loop.call_soon, self._show_busy, latency)
+
+    def _show_busy(self, latency: dict[str, int]) -> None:
+        self._status.update(busy=bool(self._waiters), **latency)
 
     def _cancel_unless_awaited(self, job: _Job) -> None:
         if not any(waiter.job is job for waiter in self._waiters.values()):
@@ -156,7 +164,8 @@ class Suggester:
             if job.trigger is trigger and place.is_same(job.place):
                 return job
             job.cancel.set()
-        job = self._job = _Job(place, trigger, self._memory, self._loop.create_future())
+        seen = self._memory.answers_seen if loading else -1
+        job = self._job = _Job(place, trigger, self._memory, seen, self._loop.create_future())
         task = asyncio.create_task(self._run(job, delay_s, loading))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
@@ -182,7 +191,8 @@ class Suggester:
             return Answer(reason="A newer request came")
         is_question = job.trigger is not Trigger.PREPARE
         # The job before this one may have finished with an answer that still fits.
-        if is_question and (recalled := job.memory.recall(job.place, job.trigger)):
+        has_news = job.memory.answers_seen != job.answers_seen
+        if is_question and has_news and (recalled := job.memory.recall(job.place, job.trigger)):
             return recalled
         completion = await self._worker.complete(
             job.place.request(job.trigger),

@@ -43,7 +43,7 @@ def test_the_schema_is_printed():
 @pytest.mark.weights
 def test_real_weights_fill_a_hole(launch):
     editor = launch(command=MIDSPAN_LSP)
-    editor.initialize({"verify": "off", "prefetch": False, "timeout_s": 600})
+    editor.initialize({"prefetch": False, "timeout_s": 600})
     text = "def total(values):\n    result = 0\n    for |\n        result += value\n"
     request = editor.open("a.py", text + "    return result\n").ask(INVOKED)
     [reply] = eventually(lambda: editor.replies(request), patience_s=900)
