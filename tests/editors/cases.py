@@ -66,19 +66,8 @@ SCRIPT = [
     {"after": "shipping_cost", "text": " * 2"},
 ]
 
-# Easy enough for any adapter.
+# Easy enough for the automatic decoder, which has no verifier.
+POINT = "class Point:\n    def __init__(self, x, y):\n        self.x = x\n"
 REAL_HOLE = Case(
-    "total.py",
-    "def total(values):\n    result = 0\n    for|\n        result += value\n    return result\n",
-    " ",
-    "value in values:",
-    "def total(values):\n    result = 0\n    for value in values:\n"
-    "        result += value\n    return result\n",
+    "point.py", POINT + "       |\n", " ", "self.y = y", POINT + "        self.y = y\n"
 )
-
-ARMS = {"ant": {"model": "m-ant"}, "bee": {"model": "m-bee"}}
-ARM_TEXTS = {"ant": "'ant' * 2", "bee": 'len("bee")'}
-SCRIPT += [
-    {"model": ARMS[arm]["model"], "after": "bug = ", "text": text}
-    for arm, text in ARM_TEXTS.items()
-]
