@@ -71,3 +71,10 @@ POINT = "class Point:\n    def __init__(self, x, y):\n        self.x = x\n"
 REAL_HOLE = Case(
     "point.py", POINT + "       |\n", " ", "self.y = y", POINT + "        self.y = y\n"
 )
+
+ARMS = {"ant": {"model": "m-ant"}, "bee": {"model": "m-bee"}}
+ARM_TEXTS = {"ant": "'ant' * 2", "bee": 'len("bee")'}
+SCRIPT += [
+    {"model": ARMS[arm]["model"], "after": "bug = ", "text": text}
+    for arm, text in ARM_TEXTS.items()
+]
