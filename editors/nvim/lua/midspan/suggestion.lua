@@ -22,7 +22,7 @@ local TOP, BOTTOM = 1, 2
 local offer
 
 ---The last request. It is kept once answered, so that one place is not asked about twice.
----@type { place: midspan.Place, cancel: fun()? }?
+---@type { place: midspan.Place, trigger_kind: integer, cancel: fun()? }?
 local asked
 
 local function may_show()
@@ -111,7 +111,7 @@ end
 ---@param on_items fun(items: table[], here: midspan.Place) Not called for a stale answer.
 local function ask(trigger_kind, on_items)
   cancel_request()
-  local request = { place = place.here() }
+  local request = { place = place.here(), trigger_kind = trigger_kind }
   asked = request
   request.cancel = server.complete(trigger_kind, function(items)
     request.cancel = nil
@@ -142,8 +142,9 @@ end
 
 ---Ask again where the server could not answer, as while its model was loading.
 function M.retry()
-  if asked and not asked.cancel then
-    asked = nil
+  -- An automatic request that is still out may yet get the empty answer of a loading server.
+  if asked and (not asked.cancel or asked.trigger_kind == AUTOMATIC) then
+    cancel_request()
   end
   M.update()
 end
@@ -243,7 +244,7 @@ end
 local function dismiss()
   local was_visible = M.visible()
   M.clear()
-  asked = { place = place.here() }
+  asked = { place = place.here(), trigger_kind = trigger_kind }
   return was_visible
 end
 
