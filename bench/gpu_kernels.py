@@ -192,7 +192,7 @@ def _graph_seconds(function: Callable[..., object], arguments: Arguments) -> flo
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
     with torch.cuda.device(device):
         graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             function(*copies[0])  # Compiling and loading may not happen during capture.

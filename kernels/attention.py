@@ -31,5 +31,5 @@ def hole_attention(
     on_before, on_after, on_own = weights.split(
         [part.shape[2] for part in (before, after, own)], -1
     )
-    attended = on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
+    attended: Tensor = on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
     return attended.view(heads, rows, head_dim).to(dtype)
