@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from midspan.engine.draft import Draft
     from midspan.engine.fallback import Engine
 
+RANKING_NOTE = (
+    "The denoiser writes a line, then branches where it was unsure. A small causal model adds its "
+    "own line and picks the best; the first hole's time includes loading it.\n"
+)
 HOLES = (
     (
         "python",
@@ -44,6 +48,8 @@ def command(**flags: object) -> None:
     """Fill a few holes, and show each pass."""
     engine = load_with_progress(settings_from_flags(flags))
     console = Console(highlight=False)
+    if engine.pipeline.verify:
+        console.print(RANKING_NOTE)
     for language, source in HOLES:
         console.rule(language, align="left", style="dim")
         prefix, suffix = source.expandtabs(4).split(CURSOR)
@@ -73,9 +79,7 @@ def show_hole(console: Console, engine: "Engine", request: Request) -> None:
     for line in below.splitlines():
         console.print(Text(margin + line))
     cost = completion.cost
-    summary = (
-        f"{cost.tokens} tokens in {cost.passes} passes, {cost.elapsed_ms:.0f} ms with the context"
-    )
+    summary = f"{cost.passes} passes and {cost.elapsed_ms:.0f} ms in all"
     console.print(Text(f"\n{margin}{completion.reason or summary}\n", "dim"))
 
 
