@@ -22,7 +22,7 @@ local TOP, BOTTOM = 1, 2
 local offer
 
 ---The last request. It is kept once answered, so that one place is not asked about twice.
----@type { place: midspan.Place, trigger_kind: integer, cancel: fun()? }?
+---@type { place: midspan.Place, trigger_kind: integer?, cancel: fun()? }?
 local asked
 
 local function may_show()
@@ -244,7 +244,7 @@ end
 local function dismiss()
   local was_visible = M.visible()
   M.clear()
-  asked = { place = place.here(), trigger_kind = trigger_kind }
+  asked = { place = place.here() }
   return was_visible
 end
 
