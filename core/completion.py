@@ -39,6 +39,8 @@ class Request:
     """Most useful first."""
     deadline_s: float | None = None
     """Seconds to spend at most. By default it follows the device's measured speed."""
+    eagerness: float = 0.5
+    """From 0 to 1: how unsure an automatic answer may be. At 1, nothing is held back."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""What a server needs from an engine that many clients share."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from threading import Event
+from typing import Protocol
+
+from midspan.core.completion import Completion, Request
+from midspan.core.errors import MidspanError
+
+
+class BusyError(MidspanError):
+    """The queue is full. The same request may succeed a moment later."""
+
+
+@dataclass(frozen=True)
+class Load:
+    waiting: int = 0
+    running: int = 0
+    cache_bytes: int = 0
+    passes: int = 0
+    """Since the start. A pass that several requests share counts once."""
+    rows: int = 0
+
+
+class Service(Protocol):
+    """Answers many requests at once. Any thread may call it."""
+
+    def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
+        """Queue `request`, or raise `BusyError`. Clients take turns, and share no cache."""
+        ...
+
+    def load(self) -> Load: ...
+
+    def close(self) -> None:
+        """End every request with an empty completion, and stop."""
+        ...
