@@ -2,9 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -37,13 +39,28 @@ class ContextCache(Contexts):
     ) -> None:
         self._network, self._model, self._line_break_ids = network, network.model, line_break_ids
         self._patches, self._max_bytes = patches, max_bytes
+        self.device = network.model.geometry.device
         self._entries: OrderedDict[Window, Entry] = OrderedDict()
+
+    def __contains__(self, window: Window) -> bool:
+        return window in self._entries
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    def empty_copy(self) -> Self:
+        other = copy(self)
+        other._entries = OrderedDict()
+        return other
 
     @property
     def bytes_held(self) -> int:
-        return sum(entry.predictor.context.cache.nbytes for entry in self._entries.values())
+        return sum(entry.predictor.bytes_held for entry in self._entries.values())
 
-    def get(self, window: Window) -> tuple[CachedPredictor, int]:
+    def get(
+        self, window: Window, between_layers: Callable[[], None] = lambda: None
+    ) -> tuple[CachedPredictor, int]:
         """The predictor for `window`, and how many rows had to be encoded for it."""
         if window in self._entries:
             self._entries.move_to_end(window)
@@ -55,27 +72,35 @@ class ContextCache(Contexts):
             default=({}, window),
         )
         if len(moves) <= MIN_REUSED_SHARE * len(window.ids):
-            return self._put(window, encode(self._model, window.ids), is_exact=True), len(
-                window.ids
-            )
+            return self._put(window, self._encode(window, between_layers), True), len(window.ids)
 
         cache = self._moved(self._entries[source].predictor.context.cache, moves, len(window.ids))
         fresh = [position for position in range(len(window.ids)) if position not in moves]
-        encode_rows(self._model, window.ids, fresh, cache)
-        return self._put(window, cache, is_exact=False), len(fresh)
+        encode_rows(self._model, window.ids, fresh, cache, between_layers)
+        predictor = CachedPredictor(self._network, Context(cache, window.blank))
+        return self._put(window, predictor, is_exact=False), len(fresh)
+
+    def needs_refresh(self, window: Window) -> bool:
+        return window in self._entries and not self._entries[window].is_exact
 
     def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:
         """Make a held context exact, unless `between_layers` raises. Returns the rows encoded."""
-        if self._entries[window].is_exact:
+        if not self.needs_refresh(window):
             return 0
-        self._put(window, encode(self._model, window.ids, between_layers), is_exact=True)
+        self._put(window, self._encode(window, between_layers), is_exact=True)
         return len(window.ids)
 
-    def _put(self, window: Window, cache: Tensor, is_exact: bool) -> CachedPredictor:
-        predictor = CachedPredictor(self._network, Context(cache, window.blank))
+    def drop_oldest(self) -> None:
+        self._entries.popitem(last=False)
+
+    def _encode(self, window: Window, between_layers: Callable[[], None]) -> CachedPredictor:
+        cache = encode(self._model, window.ids, between_layers)
+        return CachedPredictor(self._network, Context(cache, window.blank))
+
+    def _put(self, window: Window, predictor: CachedPredictor, is_exact: bool) -> CachedPredictor:
         self._entries[window] = Entry(predictor, is_exact)
         while self.bytes_held > self._max_bytes and len(self._entries) > 1:
-            self._entries.popitem(last=False)
+            self.drop_oldest()
         return predictor
 
     def _shared_tokens(self, old: Window, new: Window) -> dict[int, int]:

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from threading import Event
+from threading import Event, Lock
 
 import torch
 
@@ -27,31 +27,45 @@ class Engine:
         """`problems` says why the engine is slower than it could be. Each step down adds one."""
         self.problems = problems
         self._untried, self._open_route = list(routes), open_route
+        self._changing_route = Lock()
         self.route, self.pipeline = self._step_down()
 
     def complete(
         self, request: Request, cancel: Event | None = None, watch: Watch | None = None
     ) -> Completion:
+        return self.run(lambda pipeline: pipeline.complete(request, cancel, watch))
+
+    def run(self, work: Callable[[Pipeline], Completion]) -> Completion:
+        """Do `work`, again on the CPU if the device fails. Threads that share it move once."""
+        with self._changing_route:
+            route, pipeline = self.route, self.pipeline
         try:
-            completion = self.pipeline.complete(request, cancel, watch)
+            completion = work(pipeline)
         except RuntimeError as error:  # Out of memory, a late capture, or a fault of the device.
-            elsewhere = [route for route in self._untried if route.device != self.route.device]
-            if not elsewhere:
-                raise
+            with self._changing_route:
+                if route == self.route and not self._routes_elsewhere():
+                    raise
             ran_out = isinstance(error, torch.OutOfMemoryError)
             what = "ran out of memory" if ran_out else f"failed ({cause_of(error)})"
-            failure = f"the {self.route.device} device {what}"
+            failure = f"the {route.device} device {what}"
         else:
             return replace(completion, notice=self.problems[-1]) if self.problems else completion
-        self._untried = list(elsewhere)
-        try:
-            self.route, self.pipeline = self._step_down()
-        except MidspanError as error:  # The next request may find the memory free again.
-            self._untried = elsewhere
-            return Completion("", failure, notice=f"{failure}; {error}")
+        del pipeline
+        with self._changing_route:
+            if route == self.route:
+                elsewhere = self._routes_elsewhere()
+                self._untried = list(elsewhere)
+                try:
+                    self.route, self.pipeline = self._step_down()
+                except MidspanError as error:  # The next request may find the memory free again.
+                    self._untried = elsewhere
+                    return Completion("", failure, notice=f"{failure}; {error}")
+                self.problems.append(f"{failure}, so the CPU took over")
         release_memory()
-        self.problems.append(f"{failure}, so the CPU took over")
-        return self.complete(request, cancel, watch)
+        return self.run(work)
+
+    def _routes_elsewhere(self) -> list[Route]:
+        return [route for route in self._untried if route.device != self.route.device]
 
     def _step_down(self) -> tuple[Route, Pipeline]:
         while True:

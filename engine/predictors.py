@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby, takewhile
-from typing import Protocol
+from itertools import chain, groupby, takewhile
+from typing import NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -32,26 +32,64 @@ class Predictor(Protocol):
         ...
 
 
+class Asked(NamedTuple):
+    """One request's share of a pass."""
+
+    predictor: Predictor
+    rows: Sequence[Row]
+    questions: Sequence[Question]
+
+
+Answered = tuple[list[Choice], int]
+
+
 class CachedPredictor:
     """Computes only what is new. The line's settled rows are kept between passes and keystrokes."""
 
     def __init__(self, network: Network, context: Context, keeps_line: bool = True) -> None:
-        self._network, self.context, self._keeps_line = network, context, keeps_line
+        self.network, self.context, self._keeps_line = network, context, keeps_line
         self._kept_rows: Sequence[Row] = ()
         self._kept: Sequence[Tensor] = ()
 
-    def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> tuple[list[Choice], int]:
-        model, head, adapt = self._network.model, self._network.head, self._network.adapt
-        sources = head.sources(questions)
-        reused = reusable_rows(self._kept_rows, rows[: sources[0]])
+    @property
+    def bytes_held(self) -> int:
+        return self.context.cache.nbytes + sum(layer.nbytes for layer in self._kept)
+
+    def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> Answered:
+        return ask_packed([Asked(self, rows, questions)])[0]
+
+    def reused_rows(self, rows: Sequence[Row], questions: Sequence[Question]) -> int:
+        return reusable_rows(self._kept_rows, rows[: self.network.head.sources(questions)[0]])
+
+    def hole(self, rows: Sequence[Row], questions: Sequence[Question]) -> HoleAttention:
+        reused = self.reused_rows(rows, questions)
         known = [layer[:, :, :reused] for layer in self._kept] if reused else []
-        hole = HoleAttention(model.geometry, self.context, rows, known)
-        hidden = run_holes(model, [hole], adapt)
+        return HoleAttention(self.network.model.geometry, self.context, rows, known)
+
+    def keep(self, rows: Sequence[Row], hole: HoleAttention) -> None:
         if self._keeps_line:
             self._kept_rows = list(takewhile(lambda row: row.group < 0, rows))
             self._kept = hole.own if self._kept_rows else ()
-        logits = model.logits(hidden[[source - reused for source in sources]], adapt)
-        return head.choose(logits, questions), len(rows) - reused
+
+
+def ask_packed(asks: Sequence[Asked]) -> list[Answered]:
+    """One pass for `CachedPredictor`s of one network. They share weights, and no attention."""
+    predictors = [cast(CachedPredictor, asked.predictor) for asked in asks]
+    network = predictors[0].network
+    holes = [one.hole(*asked[1:]) for one, asked in zip(predictors, asks, strict=True)]
+    hidden = run_holes(network.model, holes, network.adapt)
+
+    sources, stop = [], 0
+    for predictor, hole, (_, rows, questions) in zip(predictors, holes, asks, strict=True):
+        predictor.keep(rows, hole)
+        stop += len(hole.ids)
+        sources.append([stop - len(rows) + row for row in network.head.sources(questions)])
+    logits = network.model.logits(hidden[list(chain(*sources))], network.adapt)
+    shares = logits.split([len(own) for own in sources])
+    return [
+        (network.head.choose(share, asked.questions), len(hole.ids))
+        for share, asked, hole in zip(shares, asks, holes, strict=True)
+    ]
 
 
 WholeSequence = Callable[[Sequence[int], Sequence[int]], Tensor]
