@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from threading import Event
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 class Trigger(StrEnum):
@@ -52,6 +52,19 @@ class Cost:
     rows: int = 0
     tokens: int = 0
     elapsed_ms: float = 0.0
+    cycles: int = 0
+    """Of speculative decoding: the passes in which a causal model checked a draft."""
+    drafted: int = 0
+    """The tokens that it was given to check."""
+    accepted: int = 0
+    """Those of them that it agreed with."""
+
+
+class Stop(NamedTuple):
+    """A start of an answer that may be shown alone."""
+
+    chars: int
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -62,11 +75,17 @@ class Completion:
     reason: str = ""
     """Why `text` is empty. It never quotes source text."""
     confidence: float = 0.0
-    """From 0 to 1."""
+    """The probability that the file goes on with exactly `text`."""
     alternatives: tuple[str, ...] = ()
     cost: Cost = Cost()
     notice: str = ""
     """Why the completer is slower or weaker than was asked for, if it is."""
+    source: str = ""
+    """Which of denoiser, branch, length, beam and lookup proposed `text`, joined by `+`."""
+    alternative_sources: tuple[str, ...] = ()
+    """The same for each of `alternatives`."""
+    stops: tuple[Stop, ...] = ()
+    """Where a less eager automatic request could have ended `text`, shortest first."""
 
 
 class Completer(Protocol):

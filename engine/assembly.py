@@ -8,7 +8,7 @@ import torch
 
 from midspan.core.errors import MidspanError
 from midspan.engine.adapter import Adapter
-from midspan.engine.answers import Chooser, CountErrors
+from midspan.engine.answers import Chooser
 from midspan.engine.causal import TokenByToken
 from midspan.engine.checkpoint import Checkpoint
 from midspan.engine.context_cache import ContextCache
@@ -19,6 +19,7 @@ from midspan.engine.graphs import GraphCapture
 from midspan.engine.model import unadapted
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.predictors import Network, whole_sequence
+from midspan.engine.regions import CountErrors
 from midspan.engine.routes import Route
 from midspan.engine.rows import MAX_BLOCK_TOKENS
 from midspan.engine.search import LengthSearch, calibrated

@@ -4,10 +4,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from midspan.engine.draft import MAX_ANSWER_TOKENS, Ask, Draft, has_rejoined
+from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Healing
 from midspan.engine.questions import Question
 from midspan.engine.rows import causal_rows
+from midspan.engine.scope import Scope
 from midspan.engine.window import MAX_CHARS_PER_TOKEN, MAX_HEAD_TOKENS, Layout, Surroundings
 
 CHARS_PER_TOKEN = 3.5
@@ -20,7 +21,7 @@ class TokenByToken:
 
     layout: Layout
 
-    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+    def __call__(self, ask: Ask, text: Surroundings, scope: Scope) -> Iterator[list[Draft]]:
         vocabulary, prompt = self.layout.vocabulary, self.prompt(text)
         healing = Healing(vocabulary, prompt)
         rows = causal_rows(prompt[: healing.starts[-1]])
@@ -30,16 +31,11 @@ class TokenByToken:
         ids, probabilities = [choice.token], [probability]
         while True:
             draft = Draft(tuple(ids), tuple(probabilities), cut.typed_bytes)
-            written = draft.text(vocabulary)
-            if (
-                "\n" in written
-                or not vocabulary.pieces[ids[-1]]
-                or has_rejoined(written, text.tail)
-            ):
+            if not vocabulary.pieces[ids[-1]] or scope.is_whole(draft.text(vocabulary)):
                 yield [draft.finished_at(len(ids))]
                 return
             yield [draft]
-            if len(ids) >= MAX_ANSWER_TOKENS:
+            if len(ids) >= scope.max_tokens:
                 return
             rows += causal_rows(ids[-1:], start=len(rows))
             [choice] = ask(rows, [Question(len(rows) - 1)])

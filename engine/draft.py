@@ -1,16 +1,16 @@
 """What decoders are given, and what they yield after each pass."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from midspan.engine.questions import Choice, Question
 from midspan.engine.rows import Row
+from midspan.engine.scope import Scope
 from midspan.engine.vocabulary import Vocabulary
 from midspan.engine.window import Surroundings
-
-MAX_ANSWER_TOKENS = 48
-REJOINED_CHARS = 12
 
 Ask = Callable[[Sequence[Row], Sequence[Question]], list[Choice]]
 """One pass through the model."""
@@ -38,15 +38,24 @@ class Draft:
     def finished_at(self, tokens: int) -> "Draft":
         return Draft(self.ids[:tokens], self.probabilities[:tokens], self.typed_bytes, True)
 
+    def finished_by(self, vocabulary: Vocabulary, is_whole: Callable[[str], bool]) -> "Draft":
+        """Finished at the first token that makes its text whole. Itself, if none does."""
+        if not is_whole(self.text(vocabulary)):
+            return self
+        counts = range(len(self.ids))
+        return self.finished_at(
+            bisect_left(counts, True, key=lambda count: is_whole(self.text(vocabulary, count)))
+        )
+
+    def pieces(self, vocabulary: Vocabulary) -> list[bytes]:
+        """The bytes of `text`, token by token."""
+        pieces = list(takewhile(bool, (vocabulary.pieces[token] for token in self.ids)))
+        return [pieces[0][self.typed_bytes :], *pieces[1:]] if pieces else []
+
     def text(self, vocabulary: Vocabulary, tokens: int | None = None) -> str:
         """The new text in the first `tokens`, up to a mask or any other control token."""
         return vocabulary.spell(self.ids[:tokens])[self.typed_bytes :].decode(errors="ignore")
 
 
-Decoder = Callable[[Ask, Surroundings], Iterator[list[Draft]]]
+Decoder = Callable[[Ask, Surroundings, Scope], Iterator[list[Draft]]]
 """Yields the candidates after each pass, best first. The caller may stop at any yield."""
-
-
-def has_rejoined(written: str, tail: str) -> bool:
-    """Whether a rewrite of the line has reached its long tail, whose rest it would only copy."""
-    return len(tail.strip()) > REJOINED_CHARS and tail[:REJOINED_CHARS] in written

@@ -7,6 +7,7 @@ from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import possible_cuts
 from midspan.engine.questions import EXPAND, Choice, Question
 from midspan.engine.rows import span_rows
+from midspan.engine.scope import Scope
 from midspan.engine.window import Layout, Surroundings
 
 MAX_TOKENS = 64
@@ -20,7 +21,8 @@ class ExpandAndDelete:
     """Growing takes a pass a token, while one pass deletes any surplus. So start long."""
     threshold: float = 0.9
 
-    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+    def __call__(self, ask: Ask, text: Surroundings, scope: Scope) -> Iterator[list[Draft]]:
+        """The model sizes the hole, line breaks and all. Fitting cuts it to the scope."""
         markers = self.layout.markers
         line, tail = self.layout.head_ids(text), self.layout.span_tail_ids(text.tail)
         cut = possible_cuts(self.layout.vocabulary, line)[0]

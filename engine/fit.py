@@ -18,6 +18,11 @@ OPENS_BLOCK = re.compile(
 )
 # ModernBERT strongly prefers `a!= b` to `a != b`.
 LOPSIDED_NOT_EQUAL = re.compile(r"(?<=[\w)\]'\"])(?=!==? )")
+CONTROL_TOKEN = re.compile(
+    r"<[|｜][^\s<>]+[|｜]>|(?<![\w\]])\[(MASK|SEP|CLS|PAD|UNK)\]"
+    r"|<(EOT|PRE|SUF|MID|fim_\w+|file_sep|eos|end_of_turn)>"
+)
+TAKES_TAB = "punctuation alone would take a Tab that was meant to indent"
 LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
 
 
@@ -29,7 +34,7 @@ class Fitted(NamedTuple):
 
 def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool = True) -> Fitted:
     """The part of the first line of `answer` to insert at the cursor."""
-    answer = re.split(r"[\r\n]", answer)[0]
+    answer = without_control_tokens(re.split(r"[\r\n]", answer)[0], around)
     if not is_finished:
         answer = without_loop(answer)
     answer = without_echo(answer, around.head)
@@ -38,8 +43,8 @@ def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool
         answer = mend_indentation(answer, around)
     if not answer.strip():
         return Fitted("", "the model has nothing to add here")
-    if is_automatic and not around.head.strip() and not re.search(r"\w", answer):
-        return Fitted("", "punctuation alone would take a Tab that was meant to indent")
+    if is_automatic and takes_indenting_tab(answer, around):
+        return Fitted("", TAKES_TAB)
     if repeats_next_line(around.head + answer, around.below):
         return Fitted("", "the answer repeats the next line")
     if not around.tail.strip():
@@ -49,6 +54,40 @@ def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool
     if inserted is None:
         return Fitted("", "the answer does not join up with the rest of the line")
     return Fitted(inserted) if inserted.strip() else Fitted("", "the line already has the answer")
+
+
+def fit_lines(answer: str, around: Surroundings, is_finished: bool) -> Fitted:
+    """`answer` for a blank line, all of it. Its later lines are indented to match its first."""
+    first, *later = (around.head + answer).rstrip().split("\n")
+    while later and not first.strip():
+        first, *later = later
+    written = first.removeprefix(around.head)
+    if written == first and around.head:  # After a blank line, in the spaces that a model sees.
+        written = " " * max(0, indent_width(first) - indent_width(around.head)) + first.lstrip()
+    fitted = fit(written, around, is_automatic=False, is_finished=is_finished)
+    if not fitted.text:
+        return fitted
+
+    removed = indent_width(first) - indent_width(around.head + fitted.text)
+    if next((indent_width(line) for line in later if line.strip()), 0) < indent_width(first):
+        removed = 0
+    lines, uses_tabs = [fitted.text], indents_with_tabs(around)
+    for line in later:
+        indent = indentation(max(0, indent_width(line) - removed), uses_tabs)
+        lines.append((indent + LOPSIDED_NOT_EQUAL.sub(" ", line.lstrip())).rstrip())
+    return Fitted("\n".join(lines))
+
+
+def takes_indenting_tab(line: str, around: Surroundings) -> bool:
+    return not around.head.strip() and not re.search(r"\w", line)
+
+
+def without_control_tokens(answer: str, around: Surroundings) -> str:
+    """A model can spell one out in plain tokens. It is text only in a file that has it too."""
+    for token in CONTROL_TOKEN.finditer(answer):
+        if token[0] not in around.nearby + around.head + around.tail:
+            return answer[: token.start()]
+    return answer
 
 
 def without_loop(answer: str) -> str:
@@ -75,9 +114,11 @@ def mend_indentation(answer: str, around: Surroundings) -> str:
     deepest = indent_width(previous) + (indent_step(around) if OPENS_BLOCK.search(previous) else 0)
     if typed and extra == typed and typed + extra > deepest:
         return code
-    if indents_with_tabs(around):
-        return "\t" * (extra // TAB_WIDTH) + " " * (extra % TAB_WIDTH) + code
-    return " " * extra + code
+    return indentation(extra, indents_with_tabs(around)) + code
+
+
+def indentation(width: int, uses_tabs: bool) -> str:
+    return "\t" * (width // TAB_WIDTH) + " " * (width % TAB_WIDTH) if uses_tabs else " " * width
 
 
 def indent_width(line: str) -> int:

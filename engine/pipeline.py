@@ -9,17 +9,18 @@ from threading import Event
 import torch
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
-from midspan.engine.answers import Chooser
+from midspan.engine.answers import IN_COMMENT, Chooser, holds_back
 from midspan.engine.contexts import Contexts
 from midspan.engine.draft import Decoder, Draft
 from midspan.engine.predictors import Predictor
 from midspan.engine.questions import Choice, Question
 from midspan.engine.rows import Row
-from midspan.engine.window import Layout, Surroundings
+from midspan.engine.scope import MAX_LINE_TOKENS
+from midspan.engine.window import Layout
 
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
-"""By default a request may take as long as this many of the last request's passes."""
+"""By default a line may take as long as this many of the last request's passes."""
 
 Watch = Callable[[list[Draft]], None]
 """Shown the candidates after each pass."""
@@ -92,8 +93,10 @@ class Pipeline:
         watch: Watch | None,
     ) -> Completion:
         stop_if_cancelled()
-        around = Surroundings.of(request.prefix, request.suffix, request.snippets)
-        window = self.layout.window(around)
+        gap = self.choose.gap(request)
+        if holds_back(request) and gap.is_in_comment:
+            return Completion("", IN_COMMENT)
+        window = self.layout.window(gap.around)
         self.before_pass()
         # Not cancellable: the next keystroke needs this context too.
         predictor, context_rows = self.contexts.get(window)
@@ -103,20 +106,22 @@ class Pipeline:
             return Completion("", "only the context was asked for", cost=Cost(context_rows))
 
         decoding_began = time.perf_counter()
-        deadline = decoding_began + max(MIN_DEADLINE_S, DEADLINE_IN_PASSES * self._pass_s)
+        allowed_passes = DEADLINE_IN_PASSES * gap.scope.max_tokens / MAX_LINE_TOKENS
+        deadline = decoding_began + max(MIN_DEADLINE_S, allowed_passes * self._pass_s)
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
         passes = Passes(predictor, self.before_pass)
         thorough = self.invoked_decoder if request.trigger is Trigger.INVOKED else None
-        for drafts in (thorough or self.decoder)(passes, around):
+        for drafts in (thorough or self.decoder)(passes, gap.around, gap.scope):
             stop_if_cancelled()
             if watch:
                 watch(drafts)
-            if is_late := time.perf_counter() > deadline:
+            is_late = time.perf_counter() > deadline
+            if is_late or self.choose.has_enough(drafts, request, gap):
                 break
         self._pass_s = (time.perf_counter() - decoding_began) / passes.count
 
-        completion = self.choose(drafts, request, around)
+        completion = self.choose(drafts, request, gap)
         if is_late and not completion.text and not drafts[0].is_finished:
             completion = Completion("", "the deadline passed before there was an answer")
         tokens = sum(token != self.layout.markers.mask for token in drafts[0].ids)

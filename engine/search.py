@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
 
 from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Cut, possible_cuts
-from midspan.engine.questions import LINE_BREAK, Question
+from midspan.engine.questions import ANY_RANK, LINE_BREAK, Question
 from midspan.engine.rows import line_rows, span_rows
+from midspan.engine.scope import Scope
 from midspan.engine.window import Layout, Surroundings
 
 OWN_HEAD_TOKENS = 6
@@ -17,6 +18,9 @@ OWN_HEAD_TOKENS = 6
 
 OWN_TAIL_TOKENS = 8
 """A longer tail is cut to this, since each candidate recomputes it too."""
+
+MIN_EXTRA_LINE_LOG_PROBABILITY = math.log(0.6)
+"""For each token. Such a model fills any masks, so only doubt shows that no line was missing."""
 
 Correction = Callable[[float, int], float]
 """(mean confidence with all masked, length) -> promise. Confidence falls as a hole grows."""
@@ -53,16 +57,49 @@ class LengthSearch:
     kept: int = 5
     threshold_permille: int = 800
 
-    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
+    def __call__(self, ask: Ask, text: Surroundings, scope: Scope) -> Iterator[list[Draft]]:
+        """Line after line, while the scope has room. Each follows the best of the line before."""
+        vocabulary = self.layout.vocabulary
         line, tail = self.layout.head_ids(text), self.layout.span_tail_ids(text.tail)
         del tail[OWN_TAIL_TOKENS:-1]
-        cuts = possible_cuts(self.layout.vocabulary, line)
+        cuts = possible_cuts(vocabulary, line)
         del cuts[1:-1]
+        for drafts in self._search(ask, line, tail, cuts, is_blank=not text.head.strip()):
+            yield drafts
+
+        done = self._ended(drafts[0])
+        if done.typed_bytes:
+            del line[next(cut.start for cut in cuts if cut.typed_bytes == done.typed_bytes) :]
+        while len(done.ids) < scope.max_tokens and not scope.is_whole(done.text(vocabulary)):
+            if not all(vocabulary.pieces[token] for token in done.ids):
+                return
+            lines = [*line, *done.ids]
+            uncut = [Cut(len(lines), 0, ANY_RANK)]
+            for found in self._search(ask, lines, tail, uncut, is_blank=True):
+                best = found[0]
+                yield drafts  # A line counts only once it is whole, but the caller may stop.
+            is_doubted = best.mean_log_probability < MIN_EXTRA_LINE_LOG_PROBABILITY
+            if is_doubted and scope.may_end(done.text(vocabulary)):
+                return
+            ids, probabilities = done.ids + best.ids, done.probabilities + best.probabilities
+            done = self._ended(replace(done, ids=ids, probabilities=probabilities))
+            yield (drafts := [done])
+
+    def _ended(self, draft: Draft) -> Draft:
+        vocabulary = self.layout.vocabulary
+        if draft.ids[-1] in vocabulary.line_break_ids:
+            return draft
+        ids, probabilities = (*draft.ids, vocabulary.newline_id), (*draft.probabilities, 1.0)
+        return replace(draft, ids=ids, probabilities=probabilities)
+
+    def _search(
+        self, ask: Ask, line: list[int], tail: list[int], cuts: Sequence[Cut], is_blank: bool
+    ) -> Iterator[list[Draft]]:
         candidates = [
             Candidate(cut, [self.layout.markers.mask] * length, [0.0] * length, list(range(length)))
             for cut in cuts
             # On an empty line, one token would be its indentation alone.
-            for length in range(1 if text.head.strip() else 2, self.max_tokens + 1)
+            for length in range(2 if is_blank else 1, self.max_tokens + 1)
         ]
         self._denoise(ask, line, tail, candidates)
         candidates.sort(key=lambda one: -self.correct(fmean(one.probabilities), len(one.ids)))

@@ -12,6 +12,7 @@ from midspan.engine.contexts import Contexts
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.questions import Choice, Question
 from midspan.engine.rows import Row
+from midspan.engine.scope import RestOfLine
 from midspan.engine.window import Surroundings
 
 EASY_HOLES = (
@@ -69,6 +70,6 @@ def disagreement(pipeline: Pipeline, reference: Contexts) -> float:
             differences.append(difference if math.isfinite(difference) else 1.0)
         return expected
 
-    for _ in pipeline.decoder(ask, around):
+    for _ in pipeline.decoder(ask, around, RestOfLine()):
         pass
     return max(differences)

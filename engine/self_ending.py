@@ -1,23 +1,28 @@
 """Denoising with a model that ends its own span: a block of masks slides along the line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from midspan.engine.draft import MAX_ANSWER_TOKENS, Ask, Draft, has_rejoined
+from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Cut, Healing
 from midspan.engine.questions import ANY_RANK, LINE_BREAK, Choice, Question
 from midspan.engine.rows import Row, line_rows
+from midspan.engine.scope import Scope
 from midspan.engine.window import Layout, Surroundings
 
 MIN_ANCHOR_PROBABILITY = 0.1
 """Later positions were predicted without knowing the first. After a surprise there, they wait."""
 PROBE_MASKS = 2
 SURE = 0.8
+EMPTY_LINE = re.compile(r"\n[ \t]*(?=\n)")
 
 
 @dataclass(frozen=True)
 class SelfEnding:
     """Writes the whole rest of the line, tail included, and stops at the line break.
+
+    Where the scope has room for more lines, it goes on, and an empty line ends the span.
 
     Each pass commits the leftmost mask and every other confident one. With `branches`, it then
     goes back to that many of its least sure tokens, and writes the line again from the runner-up.
@@ -28,11 +33,13 @@ class SelfEnding:
     threshold_permille: int = 700
     branches: int = 0
 
-    def __call__(self, ask: Ask, text: Surroundings) -> Iterator[list[Draft]]:
-        writer = LineWriter(self, ask, text)
+    def __call__(self, ask: Ask, text: Surroundings, scope: Scope) -> Iterator[list[Draft]]:
+        writer = LineWriter(self, ask, text, scope)
         for draft in writer.write(writer.first_pass()):
             yield [draft]
 
+        if "\n" in draft.text(self.layout.vocabulary).strip():
+            return  # A branch would cost as much again, and the shortest would be likeliest.
         drafts = [draft]
         doubts = sorted((p, slot) for slot, p in enumerate(draft.probabilities) if p < SURE)
         # From right to left, each branch finds the line before it still cached.
@@ -45,7 +52,8 @@ class SelfEnding:
 class LineWriter:
     """The passes of one request."""
 
-    def __init__(self, decoder: SelfEnding, ask: Ask, text: Surroundings) -> None:
+    def __init__(self, decoder: SelfEnding, ask: Ask, text: Surroundings, scope: Scope) -> None:
+        self._scope = scope
         self._decoder, self._layout, self._ask, self._text = decoder, decoder.layout, ask, text
         self._line, self._tail = self._layout.head_ids(text), self._layout.tail_ids(text.tail)
         self._mask = self._layout.markers.mask
@@ -71,23 +79,19 @@ class LineWriter:
         return Draft(draft.ids, (probability, *draft.probabilities[1:]), draft.typed_bytes)
 
     def write(self, draft: Draft) -> Iterator[Draft]:
-        """Denoise `draft` to the end of its line. Yields it, and then the result of each pass."""
+        """Denoise `draft` to the end of its scope. Yields it, and then the result of each pass."""
         vocabulary = self._layout.vocabulary
         while True:
-            settled = (*draft.ids, self._mask).index(self._mask)
-            ends = (i + 1 for i in range(settled) if draft.ids[i] in vocabulary.line_break_ids)
-            written = draft.text(vocabulary)
-            if (end := next(ends, 0)) or has_rejoined(written, self._text.tail):
-                yield draft.finished_at(end or settled)
-                return
+            draft = draft.finished_by(vocabulary, self._is_whole)
             yield draft
-            if settled >= MAX_ANSWER_TOKENS:
+            settled = (*draft.ids, self._mask).index(self._mask)
+            if draft.is_finished or settled >= self._scope.max_tokens:
                 return
 
             draft = self._masked(draft, settled + self._decoder.block_tokens)
             rows = self._rows(draft.ids[:settled], draft.ids[settled:])
             first, *others = self._questions(rows, len(draft.ids) - settled, group=0)
-            if not (self._text.head + written).strip():  # A blank line is no guess at all.
+            if self._needs_code(draft.text(vocabulary)):
                 first = first._replace(banned_kinds=LINE_BREAK)
             draft = self._commit(draft, self._ask(rows, [first, *others]))
 
@@ -104,6 +108,15 @@ class LineWriter:
             return draft
         probabilities = (*draft.probabilities[:slot], best.probability / whole.mass)
         return Draft((*draft.ids[:slot], best.token), probabilities, draft.typed_bytes)
+
+    def _is_whole(self, written: str) -> bool:
+        ends = (written[: empty.start()] for empty in EMPTY_LINE.finditer(written))
+        return self._scope.is_whole(written) or any(map(self._scope.may_end, ends))
+
+    def _needs_code(self, written: str) -> bool:
+        """A blank first line is no guess at all, and a later one may end the span too soon."""
+        is_blank = not (self._text.head + written).rpartition("\n")[2].strip()
+        return is_blank and not (written.strip() and self._scope.may_end(written))
 
     def _rows(self, settled: Sequence[int], block: Sequence[int]) -> list[Row]:
         line = [*self._line[: self._cut.start], *settled]

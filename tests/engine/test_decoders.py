@@ -4,8 +4,9 @@ import pytest
 
 from midspan.core.completion import Trigger
 from midspan.engine.causal import TokenByToken, stepped_tail
-from midspan.engine.draft import MAX_ANSWER_TOKENS, Draft
+from midspan.engine.draft import Draft
 from midspan.engine.expanding import MAX_TOKENS, ExpandAndDelete
+from midspan.engine.scope import MAX_LINE_TOKENS
 from midspan.engine.search import LengthSearch, calibrated, log_bonus
 from midspan.engine.self_ending import SelfEnding
 from midspan.engine.window import Surroundings
@@ -84,7 +85,7 @@ def test_a_model_that_never_ends_is_stopped(checkpoint):
         checkpoint, SelfEnding(checkpoint.layout, 4), lambda *_: {word: 0.9}
     )
     completion = pipeline.complete(request_at("x = |"))
-    assert (completion.text, completion.cost.tokens) == ("value", MAX_ANSWER_TOKENS)
+    assert (completion.text, completion.cost.tokens) == ("value", MAX_LINE_TOKENS)
 
 
 def test_an_automatic_answer_ends_where_confidence_does(checkpoint):
@@ -141,7 +142,7 @@ def test_a_candidate_that_parses_beats_a_likelier_one(checkpoint):
     layout, request = checkpoint.layout, request_at("x = |\n", language="python")
     drafts = [Draft(tuple(layout.encode(text)), (0.9,), 0, True) for text in ("f(a", "f(a)")]
     choose = scripted_pipeline(checkpoint, None, None).choose
-    completion = choose(drafts, request, Surroundings.of(request.prefix, request.suffix))
+    completion = choose(drafts, request, choose.gap(request))
     assert (completion.text, completion.alternatives) == ("f(a)", ("f(a",))
 
 

@@ -1,0 +1,98 @@
+"""Telling code from comments and strings, in text that is half typed and cut out of a file.
+
+A parser gives up on such text: to it, a string with no end yet is no string at all.
+"""
+
+import re
+from functools import cache
+
+STRING = "_"
+"""Stands for each character of a string. A string then reads as one word, on one line."""
+
+C_LIKE = "c cpp csharp dart go groovy java kotlin rust scala swift zig"
+JS_LIKE = "javascript javascriptreact typescript typescriptreact svelte vue"
+HASHED = "cmake dockerfile elixir julia makefile perl powershell r ruby shellscript toml yaml"
+PROSE = ("html", "latex", "markdown", "plaintext", "xml")
+
+# A pattern, and the languages that have it. "?" is any that is not named here. Earlier ones win.
+COMMENTS = (
+    (r"/\*(?s:.*?)(?:\*/|\Z)", f"{C_LIKE} {JS_LIKE} css php scss sql"),
+    (r"(?<!\S)/\*(?s:.*?)(?:\*/|\Z)|(?<!\S)(?://|#+ ).*", "?"),
+    (r"//.*", f"{C_LIKE} {JS_LIKE} fsharp php scss"),
+    (r"#.*", "python"),
+    (r"#(?!\[).*", "php"),
+    (r"(?<!\S)#.*", f"{HASHED} ini"),
+    (r"--\[(?P<level>=*)\[(?s:.*?)(?:\](?P=level)\]|\Z)", "lua"),
+    (r"--.*", "haskell lua sql"),
+    (r"(?<!\S);.*", "clojure ini"),
+    (r"(?<!\\)%.*", "erlang latex"),
+    (r"<!--(?s:.*?)(?:-->|\Z)", "html markdown plaintext svelte vue xml"),
+)
+STRINGS = (
+    (r'"""(?s:\\.|.)*?(?:"""|\Z)', "csharp dart elixir java julia kotlin python scala swift ?"),
+    (r"'''(?s:\\.|.)*?(?:'''|\Z)", "dart python ?"),
+    (r"`(?:\\(?s:.)|[^`])*`?", JS_LIKE),
+    (r"`[^`]*`?", "go"),
+    (r"(?:(?<=[=(,:] )|(?<=[(,]))/(?![/*>])(?:\\.|\[[^\]\n]*\]|[^/\n\\\[])+/", JS_LIKE),
+    (r'(?<=r)(?P<hashes>#+)"(?s:.*?)(?:"(?P=hashes)|\Z)', "rust"),
+    (r"\[(?P<equals>=*)\[(?s:.*?)(?:\](?P=equals)\]|\Z)", "lua"),
+    (
+        r"<<[<~-]?['\"]?(?P<tag>[A-Z_]+)\b(?s:.*?)(?:\n[ \t]*(?P=tag)\b|\Z)",
+        "php ruby shellscript",
+    ),
+    (r'"(?:\\(?s:.)|[^"\n])*"?', f"{C_LIKE} {JS_LIKE} {HASHED} css json lua php python sql ?"),
+    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby shellscript sql"),
+    (r"'(?:\\.[^'\n]{0,8}|[^'\\\n])'", C_LIKE),
+    (r"(?<![\w&<])'[^'\n]*'", "?"),
+)
+FIRST_CHARACTERS = r"""(?=[-/#;%<"'`\[])"""
+LONG_QUOTES = re.compile(r"\"\"\"|'''|`")
+
+
+def bare(text: str, language: str, is_cut: bool = False) -> str:
+    """`text` at the same length, with comments and docstrings blank, and strings as `STRING`.
+
+    `is_cut` says that it starts in the middle of a file, perhaps inside either.
+    """
+    start = leftover_chars(text) if is_cut else 0
+
+    def hide(match: re.Match[str]) -> str:
+        is_prose = match["comment"] is not None or is_docstring(match)
+        return blank(match[0]) if is_prose else STRING * len(match[0])
+
+    return blank(text[:start]) + pattern_for(language).sub(hide, text[start:])
+
+
+def blank(text: str) -> str:
+    return "\n".join(" " * len(line) for line in text.split("\n"))
+
+
+def is_docstring(match: re.Match[str]) -> bool:
+    if not match[0].startswith(('"""', "'''")):
+        return False
+    above, _, head = match.string[max(0, match.start() - 200) : match.start()].rpartition("\n")
+    return not head.strip() and not above.rstrip().endswith((*"(,=[+%\\",))
+
+
+def leftover_chars(text: str) -> int:
+    """How much of `text` is the rest of a comment or a string that began before it."""
+    if (end := re.search(r"(?m)\*/$", text)) and "/*" not in text[: end.start()]:
+        return end.end()
+    for quote in LONG_QUOTES.finditer(text):
+        before = text[max(0, quote.start() - 200) : quote.start()]
+        head, tail = before.rpartition("\n")[2], text[quote.end() :].partition("\n")[0]
+        if quote[0] in head + tail or re.match(r"\s*(#|//|\*)", head):
+            continue
+        is_awaited = re.search(r"([=(,\[{:+%]\s*|\breturn |\b[rbfuRBFU]{1,2})\Z", before)
+        return quote.end() if not is_awaited and re.match(r"\s*([;),.]|$)", tail) else 0
+    return 0
+
+
+@cache
+def pattern_for(language: str) -> re.Pattern[str]:
+    def either(table: tuple[tuple[str, str], ...], name: str) -> str:
+        return "|".join(pattern for pattern, names in table if name in names.split())
+
+    name = language if either(COMMENTS + STRINGS, language) else "?"
+    comments, strings = (either(table, name) or "(?!)" for table in (COMMENTS, STRINGS))
+    return re.compile(f"{FIRST_CHARACTERS}(?:(?P<comment>{comments})|{strings})")

@@ -1,0 +1,32 @@
+"""Finding where lines start to go round in a loop."""
+
+import re
+from collections.abc import Sequence
+
+from midspan.engine.fit import LOOP
+
+MAX_PERIOD_LINES = 4
+MAX_COUNTED_ROUNDS = 4
+"""Lines that differ only in a number are often meant, up to a point."""
+
+
+def lines_before_loop(lines: Sequence[str]) -> int:
+    """How many of `lines` to keep, so that what repeats is said once."""
+    places = [index for index, line in enumerate(lines) if line.strip()]
+    texts = [lines[index].strip() for index in places]
+    shapes = [text if text.startswith("case ") else re.sub(r"\d+", "0", text) for text in texts]
+    for second in range(1, len(texts)):
+        if (loop := LOOP.search(texts[second])) and re.search(r"[^\W\d]", loop[1]):
+            return places[second]
+        for period in range(1, min(second, MAX_PERIOD_LINES) + 1):
+            first = second - period
+            if re.search(r"\w", "".join(texts[first:second]).replace("end", "")) and (
+                repeats(texts[first:], period, 2)
+                or repeats(shapes[first:], period, MAX_COUNTED_ROUNDS + 1)
+            ):
+                return places[second]
+    return len(lines)
+
+
+def repeats(texts: list[str], period: int, rounds: int) -> bool:
+    return texts[: period * rounds] == texts[:period] * rounds
