@@ -134,8 +134,11 @@ class Admission:
         if ticket:
             self.waiting.remove(ticket)
             self.running.add(ticket)
-            self._turns.send_back(ticket.client)
         return ticket
+
+    def release(self, ticket: Ticket) -> None:
+        self.running.remove(ticket)
+        self._turns.send_back(ticket.client)
 
     def _displace(self, rivals: list[Ticket], ticket: Ticket) -> Ticket:
         """A prefetch gives way, or else the newest request of a client with far more waiting."""

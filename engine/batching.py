@@ -14,8 +14,8 @@ from midspan.engine.pipeline import Pipeline
 from midspan.engine.predictors import Answered, Asked, Predictor
 from midspan.engine.questions import Question
 from midspan.engine.rows import Row
-from midspan.engine.scheduler import ContextJob, DroppedError, HoleJob, Scheduler
-from midspan.engine.shared_contexts import SharedContexts
+from midspan.engine.scheduler import DroppedError, Pause, Scheduler
+from midspan.engine.shared_contexts import SharedContexts, is_long
 from midspan.engine.window import Window
 
 
@@ -32,7 +32,7 @@ class BatchingService:
         self._lock = Lock()
         self._admission = Admission(self._limits)
         self._is_closed = False
-        self._shared: tuple[Pipeline, SharedContexts] | None = None
+        self._shared: dict[str, SharedContexts] = {}
         self._threads = ThreadPoolExecutor(self._limits.running, "midspan-request")
         self._scheduler = Scheduler(between_passes=self._drop_stale)
 
@@ -55,7 +55,7 @@ class BatchingService:
             return Load(
                 len(self._admission.waiting),
                 len(self._admission.running),
-                self._shared[1].bytes_held if self._shared else 0,
+                sum(shared.bytes_held for shared in self._shared.values()),
                 self._scheduler.passes,
                 self._scheduler.rows,
             )
@@ -88,22 +88,28 @@ class BatchingService:
             outcome = Completion("", str(error))
         except Exception as error:
             outcome = error
-        self._scheduler.leave(ticket)
         with self._lock:
-            self._admission.running.remove(ticket)
+            self._admission.release(ticket)
             self._start_waiting()
         ticket.end(outcome)
+        self._scheduler.leave(ticket)
 
     def _complete(self, ticket: Ticket, pipeline: Pipeline) -> Completion:
-        with self._lock:
-            if self._shared is None or self._shared[0] is not pipeline:
-                self._shared = pipeline, SharedContexts(pipeline, self._limits.cache_bytes)
-            contexts = ScheduledContexts(self._scheduler, ticket, self._shared[1])
         request = ticket.request
         if request.deadline_s is not None:
             request = replace(request, deadline_s=max(0.0, request.deadline_s - ticket.age_s))
-        own = replace(pipeline, contexts=contexts, before_pass=lambda: None)
-        return own.complete(request, ticket.cancel)
+        return self._scheduled(ticket, "denoiser", pipeline).complete(request, ticket.cancel)
+
+    def _scheduled(self, ticket: Ticket, role: str, pipeline: Pipeline) -> Pipeline:
+        """A copy for one request, whose passes go through the scheduler."""
+        with self._lock:
+            shared = self._shared.get(role)
+            if shared is None or shared.source is not pipeline.contexts:  # The route has changed.
+                report, max_bytes = self._engine.problems.append, self._limits.cache_bytes
+                shared = SharedContexts(pipeline.contexts, pipeline.before_pass, report, max_bytes)
+                self._shared[role] = shared
+        contexts = ScheduledContexts(self._scheduler, ticket, shared)
+        return replace(pipeline, contexts=contexts, before_pass=lambda: None)
 
 
 @dataclass(frozen=True)
@@ -115,26 +121,34 @@ class ScheduledContexts:
     shared: SharedContexts
 
     def get(self, window: Window) -> tuple[Predictor, int]:
-        def run(pause: Callable[[], None]) -> tuple[tuple[Predictor, int], int]:
-            predictor, rows = self.shared.get(self.ticket.client, window, pause)
-            return (ScheduledPredictor(self, predictor), rows), rows
-
-        is_held = partial(self.shared.holds, self.ticket.client, window)
-        return self.scheduler.call(ContextJob(self.ticket, self.shared, run, is_held))
+        key = self.ticket.client, window
+        run, is_cached = partial(self.shared.get, *key), partial(self.shared.holds, *key)
+        predictor, rows = self.scheduler.run_long(self.ticket, self.shared, run, is_cached)
+        return ScheduledPredictor(self, predictor), rows
 
     def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:
-        def run(pause: Callable[[], None]) -> tuple[int, int]:
-            def both() -> None:
+        def run(pause: Pause) -> tuple[None, int]:
+            def stop_or_pause() -> None:
                 between_layers()
                 pause()
 
-            rows = self.shared.refresh(self.ticket.client, window, both)
-            return rows, rows
+            return None, self.shared.refresh(self.ticket.client, window, stop_or_pause)
 
         def is_exact() -> bool:
             return not self.shared.needs_refresh(self.ticket.client, window)
 
-        return self.scheduler.call(ContextJob(self.ticket, self.shared, run, is_exact))
+        return self.scheduler.run_long(self.ticket, self.shared, run, is_exact)[1]
+
+    def ask(self, asked: Asked) -> Answered:
+        if not is_long(asked):
+            return self.scheduler.run_short(self.ticket, self.shared, asked)
+        # Once decoding has begun, the deadline is the pipeline's, which gives the part done.
+        return self.scheduler.run_long(
+            self.ticket,
+            self.shared,
+            lambda pause: self.shared.ask([asked], pause)[0],
+            may_expire=False,
+        )
 
 
 @dataclass(frozen=True)
@@ -143,5 +157,4 @@ class ScheduledPredictor:
     predictor: Predictor
 
     def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> Answered:
-        own, asked = self.contexts, Asked(self.predictor, rows, questions)
-        return own.scheduler.call(HoleJob(own.ticket, own.shared, asked))
+        return self.contexts.ask(Asked(self.predictor, rows, questions))

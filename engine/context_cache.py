@@ -13,7 +13,7 @@ from torch import Tensor
 
 from midspan.engine.context import Context, encode, encode_rows
 from midspan.engine.contexts import Contexts
-from midspan.engine.predictors import CachedPredictor, Network
+from midspan.engine.predictors import CachedPredictor, HeldPredictor, Network
 from midspan.engine.window import Window
 
 MAX_BYTES = 160 * 2**20
@@ -22,7 +22,7 @@ MIN_REUSED_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Entry:
-    predictor: CachedPredictor
+    predictor: HeldPredictor
     is_exact: bool
     """False for a patched context, whose far lines have not seen the latest edits."""
 
@@ -60,7 +60,7 @@ class ContextCache(Contexts):
 
     def get(
         self, window: Window, between_layers: Callable[[], None] = lambda: None
-    ) -> tuple[CachedPredictor, int]:
+    ) -> tuple[HeldPredictor, int]:
         """The predictor for `window`, and how many rows had to be encoded for it."""
         if window in self._entries:
             self._entries.move_to_end(window)
@@ -93,11 +93,11 @@ class ContextCache(Contexts):
     def drop_oldest(self) -> None:
         self._entries.popitem(last=False)
 
-    def _encode(self, window: Window, between_layers: Callable[[], None]) -> CachedPredictor:
+    def _encode(self, window: Window, between_layers: Callable[[], None]) -> HeldPredictor:
         cache = encode(self._model, window.ids, between_layers)
         return CachedPredictor(self._network, Context(cache, window.blank))
 
-    def _put(self, window: Window, predictor: CachedPredictor, is_exact: bool) -> CachedPredictor:
+    def _put(self, window: Window, predictor: HeldPredictor, is_exact: bool) -> HeldPredictor:
         self._entries[window] = Entry(predictor, is_exact)
         while self.bytes_held > self._max_bytes and len(self._entries) > 1:
             self.drop_oldest()

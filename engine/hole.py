@@ -1,6 +1,6 @@
 """A pass over holes: only their rows go through the model, against cached contexts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -88,13 +88,19 @@ class HoleAttention:
         )
 
 
-def run_holes(model: Model, holes: Sequence[HoleAttention], adapt: Adapt) -> Tensor:
+def run_holes(
+    model: Model,
+    holes: Sequence[HoleAttention],
+    adapt: Adapt,
+    between_layers: Callable[[], None] = lambda: None,
+) -> Tensor:
     """One pass over the rows of all `holes`, packed. returns: [rows, width]"""
-    if len(holes) == 1:
-        return model.hidden(holes[0].ids, holes[0], adapt)
     sizes = [len(hole.ids) for hole in holes]
 
     def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        between_layers()
+        if len(holes) == 1:
+            return holes[0](layer, queries, keys_values)
         parts = zip(holes, queries.split(sizes, 1), keys_values.split(sizes, 2), strict=True)
         return torch.cat([hole(layer, *part) for hole, *part in parts], 1)
 

@@ -32,6 +32,15 @@ class Predictor(Protocol):
         ...
 
 
+class HeldPredictor(Predictor, Protocol):
+    """One that a cache can hold."""
+
+    @property
+    def context(self) -> Context: ...
+    @property
+    def bytes_held(self) -> int: ...
+
+
 class Asked(NamedTuple):
     """One request's share of a pass."""
 
@@ -58,11 +67,12 @@ class CachedPredictor:
     def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> Answered:
         return ask_packed([Asked(self, rows, questions)])[0]
 
-    def reused_rows(self, rows: Sequence[Row], questions: Sequence[Question]) -> int:
-        return reusable_rows(self._kept_rows, rows[: self.network.head.sources(questions)[0]])
+    def new_rows(self, rows: Sequence[Row], questions: Sequence[Question]) -> int:
+        first_needed = self.network.head.sources(questions)[0]
+        return len(rows) - reusable_rows(self._kept_rows, rows[:first_needed])
 
     def hole(self, rows: Sequence[Row], questions: Sequence[Question]) -> HoleAttention:
-        reused = self.reused_rows(rows, questions)
+        reused = len(rows) - self.new_rows(rows, questions)
         known = [layer[:, :, :reused] for layer in self._kept] if reused else []
         return HoleAttention(self.network.model.geometry, self.context, rows, known)
 
@@ -72,12 +82,14 @@ class CachedPredictor:
             self._kept = hole.own if self._kept_rows else ()
 
 
-def ask_packed(asks: Sequence[Asked]) -> list[Answered]:
+def ask_packed(
+    asks: Sequence[Asked], between_layers: Callable[[], None] = lambda: None
+) -> list[Answered]:
     """One pass for `CachedPredictor`s of one network. They share weights, and no attention."""
     predictors = [cast(CachedPredictor, asked.predictor) for asked in asks]
     network = predictors[0].network
     holes = [one.hole(*asked[1:]) for one, asked in zip(predictors, asks, strict=True)]
-    hidden = run_holes(network.model, holes, network.adapt)
+    hidden = run_holes(network.model, holes, network.adapt, between_layers)
 
     sources, stop = [], 0
     for predictor, hole, (_, rows, questions) in zip(predictors, holes, asks, strict=True):

@@ -5,21 +5,25 @@ would have used the model, and sleeps until the job is done.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from threading import Condition, Thread
-from typing import Any
+from typing import TypeVar, cast
 
 import torch
 
 from midspan.engine.admission import CANCELLED, STOPPED, Ticket, Turns
-from midspan.engine.predictors import Asked
+from midspan.engine.predictors import Answered, Asked
 from midspan.engine.shared_contexts import SharedContexts
 
 MIN_GRACE_S = 0.001
 GRACE_IN_PASSES = 0.1
 """How long a pass waits for the members of the last one, which are choosing their next rows."""
+
+Result = TypeVar("Result")
+Pause = Callable[[], None]
+"""Called between layers. Other requests' passes run inside it, and it raises to end this one."""
 
 
 class DroppedError(Exception):
@@ -30,24 +34,31 @@ class DroppedError(Exception):
 class Job:
     ticket: Ticket
     contexts: SharedContexts
-    outcome: SimpleQueue[Any] = field(default_factory=SimpleQueue, kw_only=True)
+    outcome: SimpleQueue[object] = field(default_factory=SimpleQueue, kw_only=True)
 
 
 @dataclass(eq=False)
-class HoleJob(Job):
+class ShortJob(Job):
+    """A few rows, to be packed with others."""
+
     asked: Asked
 
 
 @dataclass(eq=False)
-class ContextJob(Job):
-    run: Callable[[Callable[[], None]], tuple[Any, int]]
-    """(what to call between layers) -> the result, and the rows encoded"""
-    is_quick: Callable[[], bool]
-    """Whether the cache can answer it with no pass."""
+class LongJob(Job):
+    """A context pass, or another with too many rows to pack."""
+
+    run: Callable[[Pause], tuple[object, int]]
+    """Returns its result, and how many rows went through the model."""
+    is_cached: Callable[[], bool]
+    may_expire: bool
+
+
+Kind = TypeVar("Kind", bound=Job)
 
 
 class Scheduler:
-    """Hole passes are packed. Context passes run one at a time, and pause for them between layers.
+    """Short passes are packed. Long ones run one at a time, and pause for them between layers.
 
     When both kinds are waiting they get equal time, so neither starves. A prefetch gets only the
     time that nobody else wants.
@@ -60,33 +71,49 @@ class Scheduler:
         self._jobs: list[Job] = []
         self._expected: set[Ticket] = set()
         self._is_closed = False
-        self._hole_turns, self._context_turns = Turns(), Turns()
-        self._hole_pass_s = self._holes_resume_s = 0.0
+        self._short_turns, self._long_turns = Turns(), Turns()
+        self._short_pass_s = self._long_share_ends_s = 0.0
         self._thread = Thread(target=self._serve, name="midspan-model", daemon=True)
         self._thread.start()
 
-    def call(self, job: Job) -> Any:
-        with self._changed:
-            if self._is_closed:
-                raise DroppedError(STOPPED)
-            self._jobs.append(job)
-            self.leave(job.ticket)
-        if isinstance(outcome := job.outcome.get(), Exception):
-            raise outcome
-        return outcome
+    def run_short(self, ticket: Ticket, contexts: SharedContexts, asked: Asked) -> Answered:
+        return cast(Answered, self._wait_for(ShortJob(ticket, contexts, asked)))
+
+    def run_long(
+        self,
+        ticket: Ticket,
+        contexts: SharedContexts,
+        run: Callable[[Pause], tuple[Result, int]],
+        is_cached: Callable[[], bool] = lambda: False,
+        may_expire: bool = True,
+    ) -> tuple[Result, int]:
+        job = LongJob(ticket, contexts, run, is_cached, may_expire)
+        return cast(tuple[Result, int], self._wait_for(job))
 
     def leave(self, ticket: Ticket) -> None:
         """No pass should wait for `ticket` any longer."""
         with self._changed:
             self._expected.discard(ticket)
-            if self._jobs:
-                self._changed.notify()
+            self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
             self._changed.notify()
         self._thread.join()
+
+    def _wait_for(self, job: Job) -> object:
+        with self._changed:
+            if self._is_closed:
+                raise DroppedError(STOPPED)
+            self._jobs.append(job)
+            self.leave(job.ticket)
+        if isinstance(outcome := job.outcome.get(), Exception):
+            try:
+                raise outcome
+            finally:
+                del outcome  # Or the error and this frame keep each other, and a pass's tensors.
+        return outcome
 
     @torch.inference_mode()
     def _serve(self) -> None:
@@ -99,111 +126,119 @@ class Scheduler:
         for job in self._posted(Job):
             self._finish(job, DroppedError(STOPPED))
 
-    def _step(self, paused: ContextJob | None = None) -> bool:
+    def _step(self, paused: LongJob | None = None) -> bool:
         """Run a pass that outranks the `paused` one. Returns whether there was any."""
         self._gather()
-        holes, contexts = self._posted(HoleJob), self._posted(ContextJob)
-        is_paused_urgent = paused is not None and self._is_awaited(paused, contexts)
+        short, long = self._posted(ShortJob), self._posted(LongJob)
+        is_paused_awaited = paused is not None and is_awaited(paused, long)
         if paused:
-            contexts = [job for job in contexts if job.ticket.is_urgent and not is_paused_urgent]
-        is_contested = is_paused_urgent or any(job.ticket.is_urgent for job in contexts)
-        if holes and not (is_contested and time.perf_counter() < self._holes_resume_s):
-            self._run_holes(holes)
-        elif contexts:
-            turns = self._context_turns
-            self._run_context(
-                min(contexts, key=lambda j: (not j.ticket.is_urgent, turns.place(j.ticket.client)))
+            long = [job for job in long if job.ticket.is_urgent and not is_paused_awaited]
+        is_contested = is_paused_awaited or any(job.ticket.is_urgent for job in long)
+        if short and not (is_contested and time.perf_counter() < self._long_share_ends_s):
+            self._run_short(short)
+        elif long:
+            place = self._long_turns.place
+            self._run_long(
+                min(long, key=lambda j: (not j.ticket.is_urgent, place(j.ticket.client)))
             )
         else:
             return False
         self._drop_stale()
         return True
 
-    @staticmethod
-    def _is_awaited(job: ContextJob, others: list[ContextJob]) -> bool:
-        """A prefetch becomes urgent once its client waits for a context: likely this very one."""
-        client = job.ticket.client
-        return any(one.ticket.is_urgent for one in (job, *others) if one.ticket.client == client)
-
     def _gather(self) -> None:
         """Answer what needs no pass, and let those just answered post their next job."""
-        give_up_s = time.perf_counter() + max(MIN_GRACE_S, GRACE_IN_PASSES * self._hole_pass_s)
+        give_up_s = time.perf_counter() + max(MIN_GRACE_S, GRACE_IN_PASSES * self._short_pass_s)
+        seen: set[Job] = set()
         while True:
-            for job in self._posted(Job):
+            with self._changed:
+                while not (new := [job for job in self._jobs if job not in seen]):
+                    left_s = give_up_s - time.perf_counter()
+                    if not self._expected or left_s <= 0 or self._is_closed:
+                        self._expected.clear()
+                        return
+                    self._changed.wait(left_s)
+            seen.update(new)
+            for job in new:
                 if job.ticket.cancel.is_set():
                     self._finish(job, DroppedError(CANCELLED))
-                elif isinstance(job, ContextJob) and job.is_quick():
+                elif isinstance(job, LongJob) and job.is_cached():
                     self._finish(job, self._attempt(job, lambda: None))
-            with self._changed:
-                if not self._expected or (left_s := give_up_s - time.perf_counter()) <= 0:
-                    self._expected.clear()
-                    return
-                if not self._jobs:
-                    return
-                self._changed.wait(left_s)
+            if time.perf_counter() > give_up_s:  # A stream of cache hits must not put a pass off.
+                return
 
-    def _run_holes(self, jobs: list[HoleJob]) -> None:
-        jobs.sort(key=lambda job: self._hole_turns.place(job.ticket.client))
-        contexts = jobs[0].contexts
-        jobs = [job for job in jobs if job.contexts is contexts]
+    def _run_short(self, jobs: list[ShortJob]) -> None:
+        jobs.sort(key=lambda job: self._short_turns.place(job.ticket.client))
+        jobs = [job for job in jobs if job.contexts is jobs[0].contexts]
         began_s = time.perf_counter()
-        answered = self._ask(jobs)
+        outcomes = self._ask(jobs)
         ended_s = time.perf_counter()
-        self._hole_pass_s = ended_s - began_s
-        self._holes_resume_s = ended_s + self._hole_pass_s
-        for job, outcome in zip(jobs, answered, strict=False):
-            self._hole_turns.send_back(job.ticket.client)
+        self._short_pass_s = ended_s - began_s
+        self._long_share_ends_s = ended_s + self._short_pass_s
+        for job, outcome in zip(jobs, outcomes, strict=False):
+            self._short_turns.send_back(job.ticket.client)
             self._finish(job, outcome)
 
-    def _ask(self, jobs: list[HoleJob]) -> list[Any]:
-        contexts = jobs[0].contexts
+    def _ask(self, jobs: list[ShortJob]) -> Sequence[Answered | Exception]:
         try:
-            contexts.before_pass()
-            answers = contexts.ask([job.asked for job in jobs])
+            jobs[0].contexts.before_pass()
+            answers = jobs[0].contexts.ask([job.asked for job in jobs])
         except Exception as error:
-            # One request's fault, or the memory that packing takes, must not fail the others.
-            return [self._ask([job])[0] for job in jobs] if len(jobs) > 1 else [error]
-        self.passes += 1
-        self.rows += sum(rows for _, rows in answers)
-        return answers
+            if len(jobs) == 1:
+                return [error]
+        else:
+            self.passes, self.rows = self.passes + 1, self.rows + sum(rows for _, rows in answers)
+            return answers
+        # One request's fault, or the memory that packing takes, must not fail the others.
+        return [self._ask([job])[0] for job in jobs]
 
-    def _run_context(self, job: ContextJob) -> None:
-        def between_layers() -> None:
+    def _run_long(self, job: LongJob) -> None:
+        def pause() -> None:
             self._drop_stale()
             while not self._is_closed and self._step(paused=job):
-                if not job.ticket.is_urgent and (why := job.ticket.why_not_start()):
-                    if not self._is_awaited(job, self._posted(ContextJob)):
-                        raise DroppedError(why)
+                is_starved = not is_awaited(job, self._posted(LongJob))
+                if is_starved and (why := job.ticket.why_not_start()):
+                    raise DroppedError(why)
             if self._is_closed:
                 raise DroppedError(STOPPED)
             job.contexts.before_pass()
 
         with self._changed:
             self._jobs.remove(job)
-        self._context_turns.send_back(job.ticket.client)
-        self._finish(job, self._attempt(job, between_layers))
+        job.contexts.before_pass()
+        outcome = self._attempt(job, pause)
+        for waiting in self._posted(LongJob):  # Whoever came meanwhile is ahead of this client.
+            self._long_turns.place(waiting.ticket.client)
+        self._long_turns.send_back(job.ticket.client)
+        self._finish(job, outcome)
 
-    def _attempt(self, job: ContextJob, between_layers: Callable[[], None]) -> Any:
+    def _attempt(self, job: LongJob, pause: Pause) -> tuple[object, int] | Exception:
         try:
-            result, rows = job.run(between_layers)
+            result, rows = job.run(pause)
         except Exception as error:
             return error
         self.passes, self.rows = self.passes + bool(rows), self.rows + rows
-        return result
+        return result, rows
 
     def _drop_stale(self) -> None:
-        for job in self._posted(ContextJob):
-            if not job.is_quick() and (why := job.ticket.why_not_start()):
+        for job in self._posted(LongJob):
+            if job.may_expire and (why := job.ticket.why_not_start()) and not job.is_cached():
                 self._finish(job, DroppedError(why))
         self._between_passes()
 
-    def _posted(self, kind: type[Any]) -> list[Any]:
+    def _posted(self, kind: type[Kind]) -> list[Kind]:
         with self._changed:
             return [job for job in self._jobs if isinstance(job, kind)]
 
-    def _finish(self, job: Job, outcome: Any) -> None:
+    def _finish(self, job: Job, outcome: object) -> None:
         with self._changed:
             if job in self._jobs:
                 self._jobs.remove(job)
             self._expected.add(job.ticket)
         job.outcome.put(outcome)
+
+
+def is_awaited(job: LongJob, waiting: Sequence[LongJob]) -> bool:
+    """A prefetch turns urgent once its client waits for a context, which is likely this one."""
+    client = job.ticket.client
+    return any(one.ticket.is_urgent for one in (job, *waiting) if one.ticket.client == client)

@@ -3,28 +3,39 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import TypeVar
 
 import torch
 
 from midspan.engine.context_cache import ContextCache
-from midspan.engine.pipeline import Pipeline
+from midspan.engine.contexts import Contexts
 from midspan.engine.predictors import Answered, Asked, CachedPredictor, Predictor, ask_packed
+from midspan.engine.seats import ParkedContexts, Seats
+from midspan.engine.static_passes import StaticPasses
 from midspan.engine.window import Window
 
 HOST_CACHE_BYTES = 2**30
-MAX_PACKED_ROWS = 256
+MAX_PACKED_ROWS = 192
 """By then a pass is bound by arithmetic, so more rows would only make everyone in it wait."""
+
+Result = TypeVar("Result")
 
 
 class SharedContexts:
-    """Only the thread that runs the model may call it."""
+    """Only the thread that runs the model may call what runs a pass, or `holds`."""
 
-    def __init__(self, pipeline: Pipeline, max_bytes: int | None = None) -> None:
-        self.before_pass = pipeline.before_pass
-        self._contexts = pipeline.contexts
-        self._template: ContextCache | None = None
-        if isinstance(self._contexts, ContextCache):
-            self._template = self._contexts
+    def __init__(
+        self,
+        contexts: Contexts,
+        before_pass: Callable[[], None],
+        report: Callable[[str], None],
+        max_bytes: int | None = None,
+    ) -> None:
+        """`contexts` is the pipeline's own. `report` is told of anything that costs speed."""
+        self.source, self.before_pass = contexts, before_pass
+        self._seats = Seats(contexts, report) if isinstance(contexts, StaticPasses) else None
+        cache = ParkedContexts(self._seats) if self._seats else contexts
+        self._template = cache if isinstance(cache, ContextCache) else None
         self._caches: OrderedDict[str, ContextCache] = OrderedDict()
         self._max_bytes = default_budget_bytes(self._template) if max_bytes is None else max_bytes
         self.bytes_held = 0
@@ -39,9 +50,9 @@ class SharedContexts:
         self, client: str, window: Window, between_layers: Callable[[], None]
     ) -> tuple[Predictor, int]:
         if self._template is None:  # The references keep nothing, so there is nothing to part.
-            return self._contexts.get(window)
+            return self.source.get(window)
         cache = self._caches.get(client) or self._template.empty_copy()
-        found = cache.get(window, between_layers)
+        found = self._making_room(lambda: cache.get(window, between_layers))
         self._caches[client] = cache
         self._caches.move_to_end(client)
         self._trim()
@@ -50,21 +61,41 @@ class SharedContexts:
     def refresh(self, client: str, window: Window, between_layers: Callable[[], None]) -> int:
         return self._caches[client].refresh(window, between_layers) if client in self._caches else 0
 
-    def ask(self, asks: Sequence[Asked]) -> list[Answered]:
+    def ask(
+        self, asks: Sequence[Asked], between_layers: Callable[[], None] = lambda: None
+    ) -> list[Answered]:
         """One pass, for as many of the leading `asks` as fit in it: the first at least."""
-        if isinstance(asks[0].predictor, CachedPredictor):
-            answers = ask_packed(asks[: fitting(asks)])
-        else:
+
+        def run() -> list[Answered]:
             predictor, rows, questions = asks[0]
-            answers = [predictor.ask(rows, questions)]
+            if self._seats:
+                return self._seats.ask(asks)
+            if not isinstance(predictor, CachedPredictor):
+                return [predictor.ask(rows, questions)]
+            totals = accumulate(map(packed_rows, asks))
+            count = max(1, sum(total <= MAX_PACKED_ROWS for total in totals))
+            return ask_packed(asks[:count], between_layers)
+
+        answers = self._making_room(run)
         self._trim()  # The rows that a line keeps count too.
         return answers
 
-    def clear(self) -> None:
+    def _making_room(self, work: Callable[[], Result]) -> Result:
+        """Losing the caches costs far less than leaving the device."""
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            if not self._caches:
+                raise
+        for cache in self._caches.values():
+            while not cache.is_empty:
+                cache.drop_oldest()
         self._caches.clear()
         self.bytes_held = 0
+        return work()
 
     def _trim(self) -> None:
+        """The client that has been away longest loses its oldest context first."""
         held = sum(cache.bytes_held for cache in self._caches.values())
         while held > self._max_bytes:
             client, cache = next(iter(self._caches.items()))
@@ -76,15 +107,14 @@ class SharedContexts:
         self.bytes_held = held
 
 
-def fitting(asks: Sequence[Asked]) -> int:
-    if len(asks) == 1:
-        return 1
-    sizes = (
-        len(rows) - predictor.reused_rows(rows, questions)
-        for predictor, rows, questions in asks
-        if isinstance(predictor, CachedPredictor)
-    )
-    return max(1, sum(total <= MAX_PACKED_ROWS for total in accumulate(sizes)))
+def is_long(asked: Asked) -> bool:
+    return packed_rows(asked) > MAX_PACKED_ROWS
+
+
+def packed_rows(asked: Asked) -> int:
+    """How many rows it adds to an eager pass. A graph's passes can neither grow nor pause."""
+    predictor, rows, questions = asked
+    return predictor.new_rows(rows, questions) if isinstance(predictor, CachedPredictor) else 0
 
 
 def default_budget_bytes(cache: ContextCache | None) -> int:

@@ -37,6 +37,13 @@ class Bucket(NamedTuple):
     """0 for the context pass, which needs no output head and no adapter."""
 
 
+class Parked(NamedTuple):
+    window: Window
+    kept_rows: Sequence[Row]
+    cache: Tensor
+    """[layers, 2, kv heads, the window's tokens and the kept rows, head_dim]"""
+
+
 def round_up(count: int) -> int:
     """To 1, 16, 32, 48, 64, 96, 128, 192 ...: each size is a graph, and padding is wasted work."""
     if count <= 32:
@@ -64,8 +71,8 @@ class StaticPasses(Contexts):
         is_causal: bool = False,
         capture: Capture = lambda launch: launch,
     ) -> None:
-        self._network, self._kernels, self._capture = network, kernels, capture
-        self._max_window_tokens, self._is_causal = max_window_tokens, is_causal
+        self.network, self.kernels, self.capture = network, kernels, capture
+        self.max_window_tokens, self.is_causal = max_window_tokens, is_causal
         # Zeros, since the reference weighs unseen slots by 0, and 0 times a stray NaN is NaN.
         slots = round_up(max_window_tokens) + MAX_HOLE_ROWS
         self._cache = network.model.geometry.empty_cache(slots).zero_()
@@ -75,9 +82,9 @@ class StaticPasses(Contexts):
 
     def warm_up(self) -> None:
         """Capture the usual buckets now, largest first so that the rest fit in its memory."""
-        window_sizes = {round_up(count) for count in range(1, self._max_window_tokens + 1)}
-        buckets = {bucket_for(size, self._is_causal, self._is_causal) for size in window_sizes}
-        if not self._is_causal:
+        window_sizes = {round_up(count) for count in range(1, self.max_window_tokens + 1)}
+        buckets = {bucket_for(size, self.is_causal, self.is_causal) for size in window_sizes}
+        if not self.is_causal:
             buckets |= {bucket_for(count, 1, False) for count in range(2, WARMED_HOLE_ROWS)}
         for bucket in sorted(buckets, reverse=True):
             self._run(bucket, (0, 0, 0), [], [])
@@ -88,7 +95,7 @@ class StaticPasses(Contexts):
             return self, 0
         self._window = NO_WINDOW  # Until the pass is through, the cache holds neither.
         if window.ids:
-            bucket = bucket_for(len(window.ids), 0, self._is_causal)
+            bucket = bucket_for(len(window.ids), 0, self.is_causal)
             self._run(bucket, (0, 0, 0), span_rows(window.ids, 0, group=0), [])
         self._window = window
         return self, len(window.ids)
@@ -97,16 +104,26 @@ class StaticPasses(Contexts):
         window = self._window
         extent = (window.blank.start, window.blank.stop, len(window.ids))
         all_rows, kept_rows, self._kept_rows = list(rows), self._kept_rows, ()
-        if self._is_causal:
+        if self.is_causal:
             # Earlier rows lie in the cache where a prefix would, so they become the context.
             reused = reusable_rows(kept_rows, rows[: min(questions).target])
             extent = (reused, reused, reused)
             rows = [Row(row.token, i, 0, row.group, i + 1) for i, row in enumerate(rows[reused:])]
             questions = [asked._replace(target=asked.target - reused) for asked in questions]
-        bucket = bucket_for(len(rows), len(questions), self._is_causal)
+        bucket = bucket_for(len(rows), len(questions), self.is_causal)
         choices = read_choices(self._run(bucket, extent, rows, questions))
         self._kept_rows = all_rows
         return choices[: len(questions)], len(rows)
+
+    def park(self) -> Parked:
+        """A copy of what is held, so that the buffers can serve someone else."""
+        rows = self._kept_rows if self.is_causal else ()
+        tokens = len(self._window.ids) + len(rows)
+        return Parked(self._window, rows, self._cache[:, :, :, :tokens].clone())
+
+    def resume(self, parked: Parked) -> None:
+        self._cache[:, :, :, : parked.cache.shape[3]] = parked.cache
+        self._window, self._kept_rows = parked.window, parked.kept_rows
 
     def _run(
         self,
@@ -117,7 +134,7 @@ class StaticPasses(Contexts):
     ) -> Tensor:
         if extent[2] + bucket.rows > self._cache.shape[3]:
             raise ValueError(f"a pass of {len(rows)} rows does not fit in the cache")
-        padding_question = Question(target=self._network.head.shift)
+        padding_question = Question(target=self.network.head.shift)
         tables = (
             table(rows, bucket.rows, PADDING_ROW),
             table(questions, bucket.questions, padding_question),
@@ -125,7 +142,7 @@ class StaticPasses(Contexts):
         values = torch.from_numpy(np.concatenate([np.array(extent, np.int32), *tables]))
         if bucket not in self._launches:
             inputs = values.to(self._cache.device, copy=True)
-            self._launches[bucket] = inputs, self._capture(partial(self.step, bucket, inputs))
+            self._launches[bucket] = inputs, self.capture(partial(self.step, bucket, inputs))
         inputs, launch = self._launches[bucket]
         inputs.copy_(values, non_blocking=True)
         return launch()
@@ -135,7 +152,7 @@ class StaticPasses(Contexts):
 
         inputs: int32 [extent, rows and questions]. returns: choices [5, bucket.questions]
         """
-        model, head, kernels = self._network.model, self._network.head, self._kernels
+        model, head, kernels = self.network.model, self.network.head, self.kernels
         sizes = [
             EXTENT_FIELDS,
             len(Row._fields) * bucket.rows,
@@ -149,7 +166,7 @@ class StaticPasses(Contexts):
             queries = kernels.rotate_and_store(queries, keys_values, cache, rows, extent, theta)
             return kernels.packed_attention(queries, cache, rows, extent, max_distance)
 
-        adapt = self._network.adapt if bucket.questions else unadapted
+        adapt = self.network.adapt if bucket.questions else unadapted
         hidden = model.hidden(rows[0], attend, adapt, kernels)
         if not bucket.questions:
             return hidden[:0]

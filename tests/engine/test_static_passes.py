@@ -111,7 +111,7 @@ def test_a_pass_reads_back_once(tiny, monkeypatch):
 def test_the_self_check_notices_a_wrong_kernel(tiny):
     static, eager = pipelines(tiny("dcoder"))
     broken = replace(TORCH, gated=lambda fused, activation: TORCH.gated(fused.flip(-1), activation))
-    static.contexts._kernels = broken
+    static.contexts.kernels = broken
     assert disagreement(static, eager.contexts) > 0.15
 
 
@@ -122,7 +122,7 @@ def test_a_whole_completion_through_tritons_interpreter_equals_the_reference(tin
     static, eager = pipelines(tiny("dcoder"), capture=lambda launch: launch)
     decoder = replace(static.decoder, max_tokens=4, kept=2)
     request = request_at(SOURCES[1], deadline_s=600)
-    with interpreted_kernels() as static.contexts._kernels:
+    with interpreted_kernels() as static.contexts.kernels:
         found, expected = (
             replace(one, decoder=decoder).complete(request) for one in (static, eager)
         )
