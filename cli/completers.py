@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from midspan.cli.progress import terminal_progress
-from midspan.core.completion import Completer, Progress
+from midspan.core.completion import Progress
 from midspan.core.schema import ENGINE_KEYS
+from midspan.core.service import Service
 from midspan.core.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def ask_in_terminal(question: str) -> bool:
     return sys.stdin.isatty() and click.confirm(f"\n{question}", err=True)
 
 
-def build_completer(settings: Settings, progress: Progress) -> Completer:
+def build_completer(settings: Settings, progress: Progress) -> "Engine":
     """For an editor, where each request follows on from the last, and some model beats none."""
     from midspan.engine.download import TooLargeError
     from midspan.engine.loading import Loader
@@ -69,6 +70,21 @@ def build_completer(settings: Settings, progress: Progress) -> Completer:
         engine = Loader(replace(options, model="small", adapter="auto"), progress).load()
         engine.problems.append(f"`small` stands in for {settings.model}: {error}")
         return engine
+
+
+def build_service(
+    settings: Settings, progress: Progress, batches: bool = True, in_editor: bool = False
+) -> Service:
+    """For a server. Only one that an editor started may put `small` in a model's place."""
+    from midspan.engine.batching import BatchingService
+    from midspan.engine.loading import Loader
+
+    if in_editor:
+        return BatchingService(build_completer(settings, progress), batches)
+    engine = Loader(replace(options_of(settings, in_editor=False), patches=True), progress).load()
+    for problem in engine.problems:
+        click.echo(f"midspan: {problem}", err=True)
+    return BatchingService(engine, batches)
 
 
 def load_with_progress(settings: Settings, packs: bool = True) -> "Engine":

@@ -28,9 +28,10 @@ def command(print_schema: bool, **flags: object) -> None:
     streams = claim_standard_streams()
 
     from midspan.cli.arms import with_arena
+    from midspan.cli.engines import with_remote_engine
     from midspan.lsp.server import serve
 
-    serve(streams, with_arena(build_completer), flags, release_memory)
+    serve(streams, with_remote_engine(with_arena(build_completer)), flags, release_memory)
 
 
 def release_memory() -> None:

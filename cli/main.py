@@ -7,7 +7,7 @@ import click
 
 from midspan.core.errors import MidspanError
 
-SUBCOMMANDS = ("complete", "demo", "lsp", "eval", "bench", "train", "arena", "doctor")
+SUBCOMMANDS = ("complete", "demo", "lsp", "serve", "eval", "bench", "train", "arena", "doctor")
 
 
 class LazyGroup(click.Group):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,6 +18,17 @@ def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
     return value
+
+
+def _check_engine(engine: str) -> str:
+    if engine in ("in-process", "shared"):
+        return engine
+    url = urlsplit(engine)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("should be in-process, shared, or a URL that starts with http(s)://")
+    if "@" in url.netloc or url.query:
+        raise ValueError("should hold no password or query; put the key in MIDSPAN_API_KEY")
+    return engine
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -103,6 +115,9 @@ class Settings(BaseModel):
 
     model_config = STRICT_AND_DOCUMENTED
 
+    engine: Annotated[Name, AfterValidator(_check_engine)] = "in-process"
+    """Where the model runs: `in-process`, `shared` by all your editors, or the URL of a
+    `midspan serve`, which is sent the code around the cursor."""
     model: Name = "small"
     """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file."""
     adapter: Name = "auto"
@@ -147,6 +162,11 @@ class Settings(BaseModel):
     """The models, settings or servers that the arena compares, by a name of your choice."""
     arena_log_code: bool = False
     """Log the code around the cursor and both answers with each vote."""
+
+    @property
+    def engine_host(self) -> str:
+        """The server that answers, if one does. The arena runs its own arms."""
+        return urlsplit(self.engine).netloc if self.arena == "off" else ""
 
     def for_language(self, language: str) -> "Settings":
         """These settings with the overrides for `language`. Off in general is off everywhere."""

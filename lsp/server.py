@@ -142,6 +142,7 @@ class Server(LanguageServer):
             if self.protocol.initialized and not self.protocol.is_shut_down:
                 self._refresh()
                 self._session.unload_if_idle()
+                self._worker.stay_connected()
                 self._session.ledger.tick(self._session.text_around)
 
     def _initialize(self, params: Json) -> Json:

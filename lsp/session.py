@@ -157,7 +157,7 @@ class Session:
         self._worker.configure(settings)
         self.ledger.logs_code = settings.arena_log_code
         hosts = {arm.host for arm in settings.arms.values() if arm.url and settings.arena != "off"}
-        self._status.update(remote_hosts=tuple(sorted(hosts)))
+        self._status.update(remote_hosts=tuple(sorted(hosts)), engine_host=settings.engine_host)
 
     def _verdict(self, file: OpenFile | None, root: PurePath | None) -> tuple[Settings, str]:
         general = self.configuration.for_root(root)

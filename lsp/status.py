@@ -40,6 +40,8 @@ class Facts:
     latency_ms: int | None = None
     remote_hosts: tuple[str, ...] = ()
     """Where the arena sends code."""
+    engine_host: str = ""
+    """The server that the `engine` setting names."""
 
     @property
     def is_loading(self) -> bool:
@@ -122,4 +124,6 @@ def _describe(facts: Facts) -> dict[str, Any]:
     if facts.remote_hosts and not facts.off_reason:
         notice = f"{message}. The arena sends code to {', '.join(facts.remote_hosts)}"
         params |= {"message": notice, "remote": True}
+    elif facts.engine_host and not facts.off_reason:
+        params["remote"] = True
     return params

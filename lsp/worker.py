@@ -14,9 +14,12 @@ from lsprotocol.types import MessageType
 from midspan.arena.contest import Contest
 from midspan.core.completion import Completer, Completion, Progress, Request
 from midspan.core.errors import MidspanError
+from midspan.core.remote import Remote, UnreachableError
 from midspan.core.schema import ENGINE_KEYS, Settings
+from midspan.core.service import BusyError
 from midspan.lsp.crashes import CrashRecord
 from midspan.lsp.logs import log, log_failure
+from midspan.lsp.retries import Retries
 from midspan.lsp.status import State, Status
 
 CompleterFactory = Callable[[Settings, Progress], Completer]
@@ -55,6 +58,7 @@ class Worker:
         self._lasting_warning = ""
         self._failed_at = 0.0
         self._progress_reports = 0
+        self._retries = Retries()
 
     @property
     def is_ready(self) -> bool:
@@ -73,7 +77,8 @@ class Worker:
     def configure(self, settings: Settings) -> None:
         old, self._settings = self._settings, settings
         arena_keys = ("arena",) if settings.arena == "off" else ("arena", "arms", "timeout_s")
-        if any(getattr(old, key) != getattr(settings, key) for key in (*ENGINE_KEYS, *arena_keys)):
+        keys = ("engine", *ENGINE_KEYS, *arena_keys)
+        if any(getattr(old, key) != getattr(settings, key) for key in keys):
             self.unload("The model loads again when it is next needed")
 
     def load(self, insist: bool = False) -> asyncio.Task[bool]:
@@ -86,7 +91,29 @@ class Worker:
             self._loading = asyncio.create_task(self._load())
         return self._loading
 
+    def stay_connected(self) -> None:
+        """Notice that a remote engine has gone, and connect again when it is time to."""
+        remote = self._completer
+        if self.is_ready and isinstance(remote, Remote) and not remote.is_connected:
+            self._lose_engine(f"Lost {remote.description}")
+        limit_s = self._settings.unload_after_s
+        is_wanted = not limit_s or time.monotonic() - self.used_at < limit_s
+        if (
+            self._loading is not None
+            and self._loading.done()
+            and is_wanted
+            and self._retries.is_due
+        ):
+            self._loading = asyncio.create_task(self._load())
+
+    def _lose_engine(self, reason: str) -> None:
+        self._loading = self._loop.create_task(_failed())
+        self._unloading = asyncio.create_task(self._unload())
+        self._show_unreachable(reason)
+        self._loading.add_done_callback(lambda _: self.stay_connected())
+
     def unload(self, message: str) -> None:
+        self._retries.reset()
         if self._loading is not None:
             self._loading = None
             self._unloading = asyncio.create_task(self._unload())
@@ -113,6 +140,10 @@ class Worker:
             work = partial(self._completer.complete, request, cancel)
             try:
                 completion = await self._watch(work, self._settings.timeout_s, time_out)
+            except UnreachableError as error:
+                if self.is_ready:
+                    self._lose_engine(str(error))
+                raise
             except Exception as error:
                 reason = self._describe_failure(error)
                 self._status.update(engine_warning=reason)
@@ -122,6 +153,7 @@ class Worker:
                 # A completer may load a further part, such as its verifier, in mid-request.
                 if self.is_ready and self._status.facts.is_loading:
                     self._show_ready(self._status.facts.engine_warning)
+            self._retries.reset()
             if completion.notice and completion.notice != self._lasting_warning:
                 self._lasting_warning = completion.notice
                 self._status.alert(completion.notice)
@@ -134,7 +166,8 @@ class Worker:
         return (contest.warning if isinstance(contest, Contest) else "") or self._lasting_warning
 
     def _describe_failure(self, error: Exception) -> str:
-        log_failure("The engine", error)
+        if not isinstance(error, BusyError):
+            log_failure("The engine", error)
         if STICKY_ERROR.search(str(error)):
             self._on_fatal("A CUDA error has left the GPU unusable for this process")
         if isinstance(error, MidspanError):
@@ -146,9 +179,14 @@ class Worker:
             if self._loading is not asyncio.current_task():
                 return False
             failure, wanted = "", self._settings
+            self._retries.call_off()
             try:
                 chosen = self.crashes.choose(wanted)
                 await self._watch(partial(self._build, chosen), LOAD_SILENCE_S)
+            except UnreachableError as error:
+                if self._loading is asyncio.current_task():
+                    self._show_unreachable(str(error))
+                return False
             except MidspanError as error:
                 failure = str(error)
             except Exception as error:
@@ -178,7 +216,7 @@ class Worker:
         self._completer = self._factory(settings, progress)
 
     def _drop(self) -> None:
-        if isinstance(self._completer, Contest):
+        if isinstance(self._completer, Contest | Remote):
             self._completer.close()
         self._completer = None
         self._release_memory()
@@ -220,14 +258,27 @@ class Worker:
             self._status.update(state=state, message=message, fraction=fraction)
 
     def _show_ready(self, warning: str) -> None:
-        contest = self._completer
-        name = contest.description if isinstance(contest, Contest) else self._settings.model
+        named = self._completer
+        name = named.description if isinstance(named, Contest | Remote) else self._settings.model
         message = f"Ready: {name}"
         self._status.update(
             state=State.READY, message=message, fraction=None, engine_warning=warning
         )
 
+    def _show_unreachable(self, reason: str) -> None:
+        """No alert: it mends itself, and a laptop loses its network every day."""
+        self._failed_at = time.monotonic()
+        self._retries.schedule()
+        message = f"{reason}; connecting again"
+        if message != self._status.facts.message:
+            log.warning("%s", message)
+        self._status.update(state=State.ERROR, message=message, fraction=None, engine_warning="")
+
     def _show_failure(self, failure: str) -> None:
         self._status.alert(failure, MessageType.Error)
         self._failed_at = time.monotonic()
         self._status.update(state=State.ERROR, message=failure, fraction=None)
+
+
+async def _failed() -> bool:
+    return False

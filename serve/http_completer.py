@@ -1,9 +1,7 @@
 """Someone else's completion server as a completer."""
 
 import asyncio
-import ipaddress
 import json
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import httpx2
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.core.errors import MidspanError
+from midspan.serve.access import is_loopback, key_in
 from midspan.serve.dialects import Api, endpoint_url, reply_text, request_body
 
 MAX_REPLY_BYTES = 1 << 20
@@ -65,7 +64,8 @@ class HttpCompleter:
         self._client = httpx2.AsyncClient(
             headers=_authorisation(endpoint.key_env),
             timeout=None,
-            trust_env=not _is_loopback(self._url.host),
+            # Code for a server on this machine must not take a detour through $HTTP_PROXY.
+            trust_env=not is_loopback(self._url.host),
         )
         # Only an asynchronous request can be broken off at any point, or held to one deadline.
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -146,17 +146,7 @@ class HttpCompleter:
 def _authorisation(key_env: str) -> dict[str, str]:
     if not key_env:
         return {}
-    key = os.environ.get(key_env, "").strip()
+    key = key_in(key_env)
     if not key:
         raise MidspanError(f"the environment variable {key_env} is not set")
-    if not (key.isascii() and key.isprintable()):
-        raise MidspanError(f"the environment variable {key_env} holds characters that no key has")
     return {"Authorization": f"Bearer {key}"}
-
-
-def _is_loopback(host: str) -> bool:
-    """Code for a server on this machine must not take a detour through $HTTP_PROXY."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -7,7 +7,7 @@ local M = {}
 ---@field message string?
 ---@field latencyMs number?
 ---@field enabled boolean? False while the `enabled` setting is.
----@field remote boolean? The arena sends code to a server.
+---@field remote boolean? Code is sent to a server.
 
 ---@type midspan.Status
 M.current = { state = "idle" }

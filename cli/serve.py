@@ -1,0 +1,134 @@
+"""`midspan serve`: one engine for many editors."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from midspan.cli.completers import build_service, engine_options, settings_from_flags
+from midspan.core.completion import Progress
+from midspan.core.errors import MidspanError
+from midspan.core.schema import Settings
+from midspan.core.service import Service
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from midspan.serve.server import Options
+
+DEFAULT_PORT = 8012  # Where llama.vim and llama.vscode look.
+SHARED_IDLE_EXIT_S = 60
+PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+Factory = Callable[[Progress], Service]
+
+
+@click.command("serve")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Any but a loopback address needs a key in MIDSPAN_API_KEY.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="0 takes any free one.",
+)
+@click.option("--tls-cert", type=PEM_FILE, help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", type=PEM_FILE, help="Its private key, if that is in another file.")
+@click.option("--batching/--no-batching", default=True, help="Off answers one request at a time.")
+@click.option("--shared", metavar="NAME", hidden=True)  # How the language server starts its engine.
+@engine_options
+def command(
+    host: str,
+    port: int,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    batching: bool,
+    shared: str | None,
+    **flags: object,
+) -> None:
+    """Serve one model to many editors, and to plugins made for llama.cpp, OpenAI or Mistral."""
+    from midspan.serve.access import is_loopback, key_in
+    from midspan.serve.server import listen, tls_context
+    from midspan.serve.shared import SharedEngine
+
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    settings = settings_from_flags(flags)
+    factory = partial(build_service, settings, batches=batching, in_editor=bool(shared))
+    if shared:
+        with SharedEngine(shared).claim() as claimed:
+            if claimed is None:
+                return
+            listener, key = claimed
+            options = replace(server_options(settings, key), idle_exit_s=SHARED_IDLE_EXIT_S)
+            failure = run(listener, factory, options)
+        leave(failure)
+
+    tls = tls_context(tls_cert, tls_key) if tls_cert else None
+    options = replace(server_options(settings, key_in()), tls=tls)
+    listener = listen(host, port, has_key=bool(options.key))
+    address, port = listener.getsockname()[:2]
+    shown = f"[{address}]" if ":" in address else address
+    say(f"Listening on {'https' if tls_cert else 'http'}://{shown}:{port}")
+    if not tls_cert and not is_loopback(address):
+        say("Without --tls-cert, code and the key cross the network unencrypted")
+    leave(run(listener, factory, options))
+
+
+def server_options(settings: Settings, key: str) -> "Options":
+    from midspan.serve.server import UNGATED, Options
+
+    # Plugins expect an answer every time, so only a user's own setting holds one back.
+    chosen = settings.model_dump(include={"eagerness"}, exclude_unset=True)
+    return Options(settings.model, key, replace(UNGATED, **chosen), settings.timeout_s)
+
+
+def run(listener: "socket", factory: Factory, options: "Options") -> str:
+    """Why the engine failed, or nothing if it was stopped."""
+    from midspan.serve.server import Server
+
+    def load_aloud(report: Progress) -> Service:
+        said = set()
+
+        def progress(message: str, fraction: float | None) -> None:
+            report(message, fraction)
+            if message not in said:
+                said.add(message)
+                say(message)
+
+        service = factory(progress)
+        say("Ready")
+        return service
+
+    logging.basicConfig(format="%(asctime)s midspan %(levelname)s: %(message)s")
+    # By default a busy engine thread may keep the GIL from an answer for 5 ms at a time.
+    sys.setswitchinterval(0.0005)
+    try:
+        Server(load_aloud, options).serve_on(listener)
+    except MidspanError as error:
+        return " ".join(str(error).split())
+    except KeyboardInterrupt:
+        pass
+    return ""
+
+
+def leave(failure: str) -> NoReturn:
+    """An orderly exit would wait for the threads that are loading, decoding or stuck."""
+    if failure:
+        say(f"midspan: {failure}")
+    os._exit(1 if failure else 0)
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)

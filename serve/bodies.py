@@ -1,0 +1,174 @@
+"""What plugins send over HTTP, and the request that each body means."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from midspan.core.completion import Completion, Request, Snippet, Trigger
+from midspan.core.languages import canonical_language
+from midspan.serve.templates import Sides, sides_of
+
+Item = TypeVar("Item")
+Few = Annotated[list[Item], Field(max_length=256, fail_fast=True)]
+Text = Annotated[
+    str, BeforeValidator(lambda it: it[0] if isinstance(it, list) and len(it) == 1 else it)
+]
+Stops = Annotated[Few[str], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
+
+# Ignoring one of these would give a reply of the wrong shape or meaning, so they are refused.
+HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
+    "n": (1,),
+    "best_of": (1,),
+    "echo": (False,),
+    "logprobs": (False,),
+    "n_probs": (0,),
+    "logit_bias": ({}, []),
+    "grammar": ("",),
+    "json_schema": (),
+    "lora": ([],),
+    "mode": ("standard",),
+}
+BLANK_SUFFIX = "<|endoftext|>"  # Continue's Inception provider sends it for an empty one.
+LANGUAGE_COMMENT = re.compile(r"\S{1,4} language: ([\w+#]{1,30})")  # minuet's first line
+
+
+class Cut(NamedTuple):
+    text: str
+    stop_word: str = ""
+    hit_limit: bool = False
+
+
+class Body(BaseModel):
+    """What all the APIs have in common. Unknown fields are ignored, and null means absent."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    stream: bool = False
+    stop: Stops = []
+    max_tokens: Annotated[int, Field(ge=-1)] = -1
+    n_predict: Annotated[int, Field(ge=-2)] = -1
+    n_indent: int = 0
+    user: str = ""
+    id_slot: int = -1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_cannot_be_honoured(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            raise ValueError("should be a JSON object")
+        given = {name: value for name, value in body.items() if value is not None}
+        for name, harmless in HARMLESS_VALUES.items():
+            if name in given and given[name] not in harmless:
+                raise ValueError(f"midspan cannot honour this `{name}`; leave it out")
+        return given
+
+    @property
+    def token_limit(self) -> int:
+        """Negative for none. 0 is a warm-up, which is answered without the engine."""
+        return self.n_predict if self.n_predict >= 0 else self.max_tokens
+
+    @property
+    def sender(self) -> str:
+        return self.user or (f"slot {self.id_slot}" if self.id_slot >= 0 else "")
+
+    def sides(self) -> Sides:
+        raise NotImplementedError
+
+    def request(self, defaults: Request) -> Request:
+        prefix, suffix, snippets = self.sides()
+        named = LANGUAGE_COMMENT.match(prefix)
+        return replace(
+            defaults,
+            prefix=prefix,
+            suffix=suffix,
+            snippets=snippets,
+            language=canonical_language(named[1]) if named else "",
+            trigger=Trigger.AUTOMATIC,
+        )
+
+    def cut(self, completion: Completion) -> Cut:
+        """The engine ends its own answers, so the client's limits are applied afterwards."""
+        text, tokens = completion.text, completion.cost.tokens
+        hit_limit = 0 <= self.token_limit < max(tokens, 1)
+        if hit_limit:
+            text = text[: len(text) * self.token_limit // max(tokens, 1)]
+        first, *later = text.split("\n")
+        indented = takewhile(
+            lambda line: not line.strip() or len(line) - len(line.lstrip()) >= self.n_indent, later
+        )
+        kept = "\n".join([first, *indented])
+        if kept != text:
+            text, hit_limit = kept.rstrip(), False
+        if stops := [(text.index(word), word) for word in self.stop if word and word in text]:
+            start, word = min(stops)
+            return Cut(text[:start], stop_word=word)
+        return Cut(text, hit_limit=hit_limit)
+
+
+class PromptBody(Body):
+    """OpenAI's and Mistral's routes."""
+
+    prompt: Text
+    suffix: str = ""
+
+    def sides(self) -> Sides:
+        if not self.suffix:
+            return sides_of(self.prompt)
+        return Sides(self.prompt, "" if self.suffix == BLANK_SUFFIX else self.suffix)
+
+
+class LlamaPromptBody(PromptBody):
+    response_fields: Few[str] = []
+
+
+class ExtraFile(BaseModel):
+    filename: str = ""
+    text: str
+
+
+class InfillBody(Body):
+    input_prefix: str
+    input_suffix: str
+    prompt: Text = ""
+    """The cursor's line up to the cursor."""
+    input_extra: Few[ExtraFile] = []
+    """Oldest first."""
+    response_fields: Few[str] = []
+
+    def sides(self) -> Sides:
+        snippets = tuple(Snippet(each.filename, each.text) for each in reversed(self.input_extra))
+        return Sides(self.input_prefix + self.prompt, self.input_suffix, snippets)
+
+
+class TabbySnippet(BaseModel):
+    filepath: str = ""
+    body: str
+
+
+class Segments(BaseModel):
+    prefix: str
+    suffix: str | None = None
+    declarations: Few[TabbySnippet] | None = None
+    relevant_snippets_from_changed_files: Few[TabbySnippet] | None = None
+    relevant_snippets_from_recently_opened_files: Few[TabbySnippet] | None = None
+
+
+class TabbyBody(Body):
+    segments: Segments
+    language: Annotated[str, Field(max_length=100)] = ""
+
+    def sides(self) -> Sides:
+        segments = self.segments
+        groups = (
+            segments.declarations,
+            segments.relevant_snippets_from_changed_files,
+            segments.relevant_snippets_from_recently_opened_files,
+        )
+        snippets = (Snippet(each.filepath, each.body) for group in groups for each in group or ())
+        return Sides(segments.prefix, segments.suffix or "", tuple(snippets))
+
+    def request(self, defaults: Request) -> Request:
+        return replace(super().request(defaults), language=canonical_language(self.language))

@@ -1,0 +1,175 @@
+"""The client's end of the msgpack protocol: a midspan server as a completer."""
+
+import itertools
+import logging
+import secrets
+import socket
+import ssl
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from threading import Event
+from urllib.parse import urlsplit
+
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.protocol import State
+from websockets.sync.client import ClientConnection, connect
+
+from midspan.core.completion import Completion, Progress, Request
+from midspan.core.errors import MidspanError
+from midspan.core.remote import UnreachableError
+from midspan.core.service import BusyError
+from midspan.serve import wire
+from midspan.serve.access import KEY_VARIABLE
+from midspan.serve.limits import Cause, RefusedError
+
+CONNECT_TIMEOUT_S = 5
+CANCEL_POLL_S = 0.005
+# At four bytes a character, both sides and the snippets still fit in one message.
+MAX_PART_CHARS = 64_000
+MAX_SNIPPETS = 256
+
+# At the debug level, websockets would log the start of each message.
+SILENT = logging.Logger("midspan.websocket", logging.CRITICAL)
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    """http:// or https://"""
+    key: str = field(default="", repr=False)
+    socket_path: str = ""
+    """A Unix socket to use in place of the URL's host and port."""
+
+
+class RemoteEngine:
+    """A `Remote`. Making one connects, and waits until the server's model is loaded."""
+
+    def __init__(self, address: Address, progress: Progress | None = None, name: str = "") -> None:
+        self._name = name or f"the engine at {urlsplit(address.url).netloc}"
+        self._progress = progress or (lambda message, fraction: None)
+        self._ids = itertools.count(1)
+        self._closing = ExitStack()
+        try:
+            self._connection = self._connect(address)
+            self._model = self._wait_until_ready().model
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def description(self) -> str:
+        return f"{self._model}, on {self._name}"
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection.state is State.OPEN
+
+    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        """Raises `BusyError`, `UnreachableError`, or MidspanError with the server's reason."""
+        request_id = next(self._ids)
+        self._send(wire.Complete(id=request_id, request=_trimmed(request)))
+        while cancel is None or not cancel.is_set():
+            match self._receive(None if cancel is None else CANCEL_POLL_S):
+                case wire.Answer() as answer if answer.id == request_id:
+                    return answer.completion
+                case wire.Refusal() as refusal if refusal.id in (request_id, None):
+                    kind = BusyError if refusal.cause == Cause.BUSY else MidspanError
+                    raise kind(refusal.message)
+                case wire.Status(state="ready") as status if status.message:
+                    self._progress(status.message, status.fraction)
+        # Its reply is skipped when it comes, so the next request does not wait a round trip.
+        self._send(wire.Cancel(id=request_id))
+        return Completion("", "the request was cancelled")
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _connect(self, address: Address) -> ClientConnection:
+        url = urlsplit(address.url)
+        is_secure = url.scheme == "https"
+        headers = {wire.SESSION_HEADER: secrets.token_hex(16)}
+        if address.key:
+            headers["Authorization"] = f"Bearer {address.key}"
+        try:
+            # Our own socket, so that neither a proxy nor a redirect takes the code elsewhere.
+            if address.socket_path:
+                stream = self._closing.enter_context(socket.socket(socket.AF_UNIX))
+                stream.settimeout(CONNECT_TIMEOUT_S)
+                stream.connect(address.socket_path)
+            else:
+                peer = url.hostname, url.port or (443 if is_secure else 80)
+                stream = socket.create_connection(peer, CONNECT_TIMEOUT_S)
+                self._closing.enter_context(stream)
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            stream.settimeout(None)
+            base = url.path.rstrip("/").removesuffix("/v1")
+            opened = connect(
+                f"{'wss' if is_secure else 'ws'}://{url.netloc}{base}{wire.ROUTE}",
+                sock=stream,
+                additional_headers=headers,
+                compression=None,
+                open_timeout=CONNECT_TIMEOUT_S,
+                close_timeout=1,
+                logger=SILENT,
+            )
+            return self._closing.enter_context(opened)
+        except InvalidStatus as error:
+            raise self._turned_away(error.response.status_code) from None
+        except ssl.SSLCertVerificationError as error:
+            raise MidspanError(
+                f"The certificate of {self._name} is not trusted: {error.verify_message}"
+            ) from None
+        except (OSError, EOFError, ValueError, WebSocketException) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+            raise UnreachableError(f"Cannot reach {self._name}: {reason}") from None
+
+    def _turned_away(self, status: int) -> MidspanError:
+        if status == 429 or status >= 500:
+            return UnreachableError(f"Cannot reach {self._name}: it answers with status {status}")
+        hint = "check the `engine` setting"
+        if status == 401:
+            hint = f"set {KEY_VARIABLE} to its key"
+        elif status == 403:
+            hint += f", and that the server has {KEY_VARIABLE} set"
+        return MidspanError(f"Cannot use {self._name}: it answers with status {status}; {hint}")
+
+    def _wait_until_ready(self) -> wire.Status:
+        status = self._receive(CONNECT_TIMEOUT_S)
+        while isinstance(status, wire.Status) and status.state == "loading":
+            self._progress(status.message, status.fraction)
+            status = self._receive(None)
+        if not isinstance(status, wire.Status):
+            raise UnreachableError(f"Cannot reach {self._name}: it sent no status")
+        if status.state == "failed":
+            raise MidspanError(status.message)
+        return status
+
+    def _send(self, message: wire.Message) -> None:
+        try:
+            self._connection.send(wire.encode(message))
+        except ConnectionClosed:
+            raise self._lost() from None
+
+    def _receive(self, timeout_s: float | None) -> wire.Status | wire.Answer | wire.Refusal | None:
+        try:
+            return wire.validate(wire.unpack(self._connection.recv(timeout_s)), wire.FROM_SERVER)
+        except TimeoutError:
+            return None
+        except ConnectionClosed:
+            raise self._lost() from None
+        except RefusedError as error:
+            raise MidspanError(f"Cannot understand {self._name}. {error}") from None
+
+    def _lost(self) -> UnreachableError:
+        return UnreachableError(f"Lost {self._name}")
+
+
+def _trimmed(request: Request) -> Request:
+    snippets = request.snippets[:MAX_SNIPPETS]
+    sizes = itertools.accumulate(len(each.name) + len(each.text) for each in snippets)
+    kept = []
+    for snippet, size in zip(snippets, sizes, strict=True):
+        if (excess := size - MAX_PART_CHARS) < len(snippet.text):
+            kept.append(replace(snippet, text=snippet.text[max(excess, 0) :]))
+    prefix, suffix = request.prefix[-MAX_PART_CHARS:], request.suffix[:MAX_PART_CHARS]
+    return replace(request, prefix=prefix, suffix=suffix, snippets=tuple(kept))

@@ -1,0 +1,157 @@
+"""The server as a Ray Serve application: stateless fronts, and one engine replica per GPU.
+
+A front runs the same ASGI application as a single server does. Ray's consistent-hash router sends
+each client to one replica, which therefore holds the caches of that client's documents.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import astuple
+from threading import Event
+from typing import Any
+
+from ray import serve
+from ray.exceptions import RayActorError
+from ray.serve.config import RequestRouterConfig
+from ray.serve.exceptions import BackPressureError, RayServeException
+from starlette.types import ASGIApp
+
+from midspan.core.completion import Completion, Request
+from midspan.core.errors import MidspanError
+from midspan.core.service import BusyError, Load
+from midspan.serve.app import build_app
+from midspan.serve.gateway import Gateway
+from midspan.serve.limits import MAX_CHANNELS, MAX_HTTP_IN_FLIGHT, RefusedError
+from midspan.serve.server import Options, ServiceFactory
+
+ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
+# Below an engine's own queue, so that a full replica's work spills to the next before it refuses.
+REQUESTS_PER_REPLICA = 48
+QUEUED_PER_FRONT = 64
+CANCEL_POLL_S = 0.01
+POLL_S = 1
+LOAD_EVERY_S = 10
+
+
+def application(
+    factory: ServiceFactory,
+    options_here: Callable[[], Options],
+    replicas: int,
+    gpus_per_replica: float,
+    fronts: int = 1,
+) -> Any:
+    """Both callables run in the replicas, so the key is read there and is in no Ray config."""
+    engines = serve.deployment(
+        Replica,
+        name="engine",
+        num_replicas=replicas,
+        ray_actor_options={"num_gpus": gpus_per_replica},
+        max_ongoing_requests=REQUESTS_PER_REPLICA,
+        max_queued_requests=QUEUED_PER_FRONT,
+        health_check_period_s=POLL_S,
+        request_router_config=RequestRouterConfig(request_router_class=ROUTER),
+        logging_config={"enable_access_log": False},
+    )
+    front = serve.deployment(
+        serve.ingress()(Front),
+        name="front",
+        num_replicas=fronts,
+        # Above our own limits, so that we refuse before Ray queues.
+        max_ongoing_requests=2 * (MAX_CHANNELS + MAX_HTTP_IN_FLIGHT),
+        logging_config={"enable_access_log": False},
+    )
+    return front.bind(engines.bind(factory, options_here), options_here)
+
+
+class Replica:
+    """Ray sends it nothing until it is built, and replaces it once it is unhealthy."""
+
+    async def __init__(self, factory: ServiceFactory, options_here: Callable[[], Options]) -> None:  # type: ignore[misc]
+        options = options_here()
+        self._gateway = Gateway(options.model, options.timeout_s)
+        self._gateway.open(await asyncio.to_thread(factory, self._gateway.report))
+
+    async def complete(self, request: Request, client: str) -> Completion | RefusedError:
+        """A refusal is returned, since Ray would log a raised one with its stack."""
+        try:
+            return await self._gateway.complete(request, client, abandoned=asyncio.Future())
+        except RefusedError as error:
+            return error
+
+    async def load(self) -> Load:
+        return self._gateway.load()
+
+    async def check_health(self) -> None:
+        self._gateway.check_not_stuck()
+        self._gateway.ready_service()
+
+    def __del__(self) -> None:
+        self._gateway.close()
+
+
+class Front:
+    async def __init__(self, engines: Any, options_here: Callable[[], Options]) -> None:  # type: ignore[misc]
+        self._options = options_here()
+        self._gateway = Gateway(self._options.model, self._options.timeout_s)
+        self._watching = asyncio.create_task(Replicas(engines).watch(self._gateway))
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return build_app(self._gateway, self._options.key, self._options.http_defaults)
+
+
+class Replicas:
+    """All the engine replicas as one `Service`, for a front's event loop."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle, self._loop = handle, asyncio.get_running_loop()
+        self._load = Load()
+
+    def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
+        return asyncio.run_coroutine_threadsafe(self._ask(request, client, cancel), self._loop)
+
+    def load(self) -> Load:
+        return self._load
+
+    def close(self) -> None:
+        """The replicas are Ray's to stop."""
+
+    async def watch(self, gateway: Gateway) -> None:
+        """Open `gateway` once any replica answers, and keep the sum of their loads."""
+        while True:
+            try:
+                replies = await self._handle.broadcast("load").results_async(
+                    timeout_s=LOAD_EVERY_S, return_exceptions=True
+                )
+            except (RayServeException, RuntimeError, TimeoutError):
+                replies = []
+            loads = [astuple(reply) for reply in replies if isinstance(reply, Load)]
+            self._load = Load(*map(sum, zip(*loads, strict=True)))
+            if loads and gateway.status.state == "loading":
+                gateway.open(self)
+            await asyncio.sleep(LOAD_EVERY_S if loads else POLL_S)
+
+    async def _ask(self, request: Request, client: str, cancel: Event) -> Completion:
+        """A completion has no side effect, so one that died with its replica is asked again."""
+        for _ in range(2):
+            try:
+                return await self._ask_once(request, client, cancel)
+            except BackPressureError:
+                raise BusyError("Every replica is busy: try again in a moment") from None
+            except RayActorError:
+                continue
+        raise MidspanError("Two replicas in a row went away under this request")
+
+    async def _ask_once(self, request: Request, client: str, cancel: Event) -> Completion:
+        response = self._handle.options(session_id=client).complete.remote(request, client)
+        reply = asyncio.ensure_future(response)
+        while not reply.done() and not cancel.is_set():
+            await asyncio.wait([reply], timeout=CANCEL_POLL_S)
+        if not reply.done():
+            response.cancel()
+            reply.cancel()
+            return Completion("", "the request was cancelled")
+        outcome: Completion | RefusedError = reply.result()
+        if isinstance(outcome, RefusedError):
+            raise outcome
+        return outcome

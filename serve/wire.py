@@ -1,0 +1,117 @@
+"""The msgpack protocol's messages, for both ends. docs/wire.md describes them.
+
+A request and a completion travel as the fields of their dataclasses. Unknown fields are skipped and
+missing ones take their defaults, so adding a field with a default needs no new version.
+"""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgpack
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+
+from midspan.core.completion import Completion, Request
+from midspan.serve.limits import Cause, RefusedError, check_nesting, invalid, too_deep
+
+VERSION = 1
+ROUTE = "/msgpack"
+SESSION_HEADER = "x-session-id"
+# msgpack allocates an array before it reads the items, so a few bytes could claim gigabytes.
+MAX_ITEMS = 1024
+
+Id = Annotated[int, Field(ge=0, lt=1 << 53)]
+Incoming = TypeVar("Incoming")
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    v: int = VERSION
+
+
+class Complete(Message):
+    """It supersedes the connection's earlier request, as if that had been cancelled."""
+
+    type: Literal["complete"] = "complete"
+    id: Id
+    request: Request
+
+    @field_validator("request")
+    @classmethod
+    def _check_ranges(cls, request: Request) -> Request:
+        if not 0 <= request.eagerness <= 1 or (request.deadline_s or 0) < 0:
+            raise ValueError("eagerness goes from 0 to 1, and deadline_s from 0 up")
+        return request
+
+
+class Cancel(Message):
+    type: Literal["cancel"] = "cancel"
+    id: Id
+
+
+class Status(Message):
+    type: Literal["status"] = "status"
+    state: Literal["loading", "ready", "failed"]
+    model: str = ""
+    message: str = ""
+    """The slow step under way, or why the engine failed."""
+    fraction: float | None = None
+
+
+class Answer(Message):
+    type: Literal["answer"] = "answer"
+    id: Id
+    completion: Completion
+
+
+class Refusal(Message):
+    type: Literal["refusal"] = "refusal"
+    id: Id | None = None
+    """None if the message was too broken to have one."""
+    cause: str
+    message: str
+
+
+FROM_CLIENT: TypeAdapter[Complete | Cancel] = TypeAdapter(
+    Annotated[Complete | Cancel, Field(discriminator="type")]
+)
+FROM_SERVER: TypeAdapter[Status | Answer | Refusal] = TypeAdapter(
+    Annotated[Status | Answer | Refusal, Field(discriminator="type")]
+)
+
+
+def encode(message: Message) -> bytes:
+    # Editors can send lone surrogates. The engine would replace them too.
+    packed: bytes = msgpack.packb(message.model_dump(), unicode_errors="replace")
+    return packed
+
+
+def unpack(data: bytes | str | None) -> dict[str, Any]:
+    """The fields of a message of our version. Raises `RefusedError` for anything else."""
+    fields = None
+    if isinstance(data, bytes):
+        try:
+            fields = msgpack.unpackb(data, max_array_len=MAX_ITEMS, max_map_len=MAX_ITEMS)
+        except msgpack.StackError:
+            raise too_deep() from None
+        except (ValueError, TypeError, OverflowError):
+            pass
+    if not isinstance(fields, dict):
+        raise RefusedError(
+            Cause.INVALID,
+            f"A message is a binary frame of one msgpack map, with up to {MAX_ITEMS} items a list",
+        )
+    check_nesting(fields)
+    if fields.get("v") != VERSION:
+        raise RefusedError(
+            Cause.VERSION,
+            f"One end speaks version {VERSION} of the protocol and the other does not; "
+            "upgrade the older midspan",
+        )
+    return fields
+
+
+def validate(fields: dict[str, Any], expected: TypeAdapter[Incoming]) -> Incoming:
+    try:
+        return expected.validate_python(fields)
+    except ValidationError as error:
+        raise invalid(error) from None

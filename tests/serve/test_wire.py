@@ -1,0 +1,174 @@
+"""The msgpack protocol: its messages, then both ends over a real socket."""
+
+import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import msgpack
+import pytest
+
+from midspan.core.completion import Completion, Cost, Request, Snippet, Trigger
+from midspan.core.errors import MidspanError
+from midspan.core.remote import UnreachableError
+from midspan.core.service import BusyError
+from midspan.serve import wire
+from midspan.serve.client import MAX_PART_CHARS, Address, RemoteEngine
+from tests.lsp.editor import eventually
+from tests.serve.running import reply, send
+from tests.serve.scripted import TEXT
+
+
+@pytest.fixture
+def engine(server):
+    with closing(server.engine()) as engine:
+        yield engine
+
+
+def test_every_field_of_the_dataclasses_is_on_the_wire():
+    asked = msgpack.unpackb(wire.encode(wire.Complete(id=1, request=Request("x"))))
+    answer = msgpack.unpackb(wire.encode(wire.Answer(id=1, completion=Completion("y"))))
+    sent = asked["request"], answer["completion"], answer["completion"]["cost"]
+    for fields, kind in zip(sent, (Request, Completion, Cost), strict=True):
+        assert list(fields) == [field.name for field in dataclasses.fields(kind)]
+
+
+def test_an_answer_from_an_older_or_newer_server_is_understood():
+    completion = {"text": "y", "cost": {"rows": 3, "joules": 9}, "mood": "calm"}
+    data = msgpack.packb({"v": 1, "type": "answer", "id": 4, "completion": completion, "x": []})
+    message = wire.validate(wire.unpack(data), wire.FROM_SERVER)
+    assert message.completion == Completion("y", cost=Cost(rows=3))
+
+
+def test_a_request_from_an_older_or_newer_client_is_understood(server):
+    with server.socket() as socket:
+        send(socket, type="complete", id=7, request={"prefix": "x", "mood": "calm"}, x=1)
+        answer = reply(socket)
+    assert (answer["v"], answer["id"], answer["completion"]["text"]) == (1, 7, TEXT)
+    assert server.service.asked[0][0] == Request("x")
+
+
+def test_a_request_and_its_answer_cross_unchanged(server, engine):
+    snippets = (Snippet("a.py", "é🚀\0"),)
+    request = Request("a\r\n", "b", "python", Trigger.AUTOMATIC, snippets, 1.5, eagerness=0.25)
+    server.service.answer = Completion("x", "", 0.3, ("y", "z"), Cost(1, 2, 3, 4, 5.5), "slow")
+    assert engine.complete(request) == server.service.answer
+    assert server.service.asked[0][0] == request
+    assert engine.description == f"scripted, on the engine at 127.0.0.1:{server.port}"
+
+
+def test_text_of_any_length_or_state_can_be_sent(server, engine):
+    huge = "🚀" * 1_000_000
+    request = Request(huge + "\ud83d", "s" + huge, snippets=(Snippet("big", huge),) * 2000)
+    assert engine.complete(request).text == TEXT
+    [(arrived, _)] = server.service.asked
+    assert (arrived.prefix[-2:], arrived.suffix[0], len(arrived.prefix)) == ("🚀?", "s", 64_000)
+    assert [len(each.name + each.text) for each in arrived.snippets] == [MAX_PART_CHARS]
+
+
+def test_cancelling_reaches_the_engine_and_the_late_reply_is_skipped(server, engine):
+    cancel = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(engine.complete, Request("@wait"), cancel)
+        eventually(lambda: server.service.asked)
+        cancel.set()
+        assert first.result().text == ""
+    eventually(lambda: server.service.cancelled)
+    assert engine.complete(Request("next@echo")).text == "next@echo"
+
+
+def test_the_newest_request_wins_and_each_gets_one_reply(server):
+    with server.socket() as socket:
+        send(socket, type="complete", id=0, request={"prefix": "@stuck"})
+        eventually(lambda: server.service.asked)
+        for number in range(1, 50):
+            send(socket, type="complete", id=number, request={"prefix": f"{number}@echo"})
+        superseded = [reply(socket) for _ in range(48)]
+        server.service.release.set()
+        assert [reply(socket)["id"], reply(socket)["completion"]["text"]] == [0, "49@echo"]
+    assert [(m["id"], m["completion"]["text"]) for m in superseded] == [
+        (number, "") for number in range(1, 49)
+    ]
+    assert len(server.service.asked) == 2
+
+
+def test_hanging_up_cancels(server):
+    with server.socket() as socket:
+        send(socket, type="complete", id=1, request={"prefix": "@wait"})
+        eventually(lambda: server.service.asked)
+    eventually(lambda: server.service.cancelled)
+
+
+def test_clients_asking_the_same_share_nothing(server):
+    with closing(server.engine()) as one, closing(server.engine()) as other:
+        with ThreadPoolExecutor(2) as pool:
+            pool.map(lambda engine: engine.complete(Request("@wait")), [one, other])
+            eventually(lambda: len(server.service.asked) == 2)
+            server.service.release.set()
+        assert len({client for _, client in server.service.asked}) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "named"),
+    [
+        ({"v": 2}, "version", "upgrade"),
+        ({"type": "shout"}, "invalid", "type"),
+        ({"request": {}}, "invalid", "prefix"),
+        ({"request": {"prefix": "", "trigger": "idle"}}, "invalid", "trigger"),
+        ({"request": {"prefix": "", "deadline_s": float("nan")}}, "invalid", "deadline_s"),
+        ({"request": {"prefix": "", "eagerness": 7}}, "invalid", "eagerness"),
+        ({"x": [[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]}, "invalid", "nests"),
+    ],
+)
+def test_a_wrong_message_is_refused_and_the_connection_lives_on(server, fields, cause, named):
+    good = {"type": "complete", "id": 3, "request": {"prefix": ""}}
+    with server.socket() as socket:
+        send(socket, **good | fields)
+        refusal = reply(socket)
+        assert refusal["cause"] == cause and named in refusal["message"]
+        send(socket, **good)
+        assert reply(socket)["completion"]["text"] == TEXT
+
+
+def test_a_failure_costs_one_answer_and_quotes_no_code(engine, caplog):
+    with pytest.raises(MidspanError, match="failed with RuntimeError") as raised:
+        engine.complete(Request("canary-91@raise"))
+    assert "canary" not in str(raised.value) + caplog.text and "RuntimeError" in caplog.text
+    assert engine.complete(Request("x")).text == TEXT
+
+
+def test_a_full_queue_is_a_busy_error(start):
+    with closing(start(room=0).engine()) as engine, pytest.raises(BusyError):
+        engine.complete(Request("x"))
+
+
+def test_connecting_waits_for_the_model_and_tells_of_every_load(start):
+    server, told = start(is_loaded=False, timeout_s=0.05), []
+
+    def progress(message, fraction):
+        told.append((message, fraction))
+        if message == "Downloading the script":
+            server.may_load.set()
+        if message == "Downloading the verifier":  # After the time-out, which a load suspends.
+            server.service.release.set()
+
+    with closing(server.engine(progress)) as engine:
+        assert engine.complete(Request("@loads")).text == TEXT
+    assert told[-2:] == [("Downloading the script", 0.5), ("Downloading the verifier", 0.25)]
+
+
+def test_a_server_that_has_gone_is_unreachable(start):
+    server = start()
+    with closing(server.engine()) as engine:
+        server.stop()
+        eventually(lambda: not engine.is_connected)
+        with pytest.raises(UnreachableError, match="Lost the engine at"):
+            engine.complete(Request("x"))
+    with pytest.raises(UnreachableError, match="Cannot reach"):
+        server.engine()
+
+
+def test_a_url_may_be_the_openai_base_but_not_any_path(server):
+    RemoteEngine(Address(f"{server.url}/v1/")).close()
+    with pytest.raises(MidspanError, match="check the `engine` setting"):
+        RemoteEngine(Address(f"{server.url}/elsewhere"))
