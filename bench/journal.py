@@ -11,12 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from midspan.bench.quality import Outcome, ask, judge
+from midspan.bench.quality import Outcome, Shown, ask, judge
 from midspan.bench.tasks import Task, TaskSet
 from midspan.core.completion import Completer, Completion, Cost, Trigger
 from midspan.core.errors import MidspanError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PACKAGES_THAT_DECIDE = ("midspan.bench", "midspan.core", "midspan.engine", "midspan.kernels")
 LIBRARIES_THAT_DECIDE = ("torch", "transformers", "tokenizers")
 CONFIDENCE_TOLERANCE = 1e-3
@@ -39,7 +39,12 @@ def fingerprint(settings: Mapping[str, object]) -> str:
 
 
 def evaluate(
-    completer: Completer, task_set: TaskSet, trigger: Trigger, journal: Path, fresh: bool = False
+    completer: Completer,
+    task_set: TaskSet,
+    trigger: Trigger,
+    journal: Path,
+    fresh: bool = False,
+    eagerness: float = 1.0,
 ) -> Iterator[Outcome]:
     """One outcome for each task, in order, taken from `journal` where it has one."""
     journal.parent.mkdir(parents=True, exist_ok=True)
@@ -48,12 +53,12 @@ def evaluate(
     except Timeout:
         raise MidspanError("the same evaluation is already running; wait for it to end") from None
     with lock, journal.open("a", encoding="utf-8") as file:
-        keys = [_key(task, task_set.first_line_only, trigger) for task in task_set.tasks]
+        keys = [_key(task, task_set.first_line_only, trigger, eagerness) for task in task_set.tasks]
         saved = {} if fresh else _read(journal)
         # Weights on the hub and the choice of back end can change under an equal fingerprint.
         for key, task in zip(keys, task_set.tasks, strict=True):
             if key in saved and saved[key].answer:
-                if not _repeats(saved[key], ask(completer, task, trigger), task_set):
+                if not _repeats(saved[key], ask(completer, task, trigger, eagerness), task_set):
                     saved = {}
                 break
         if saved:
@@ -62,7 +67,8 @@ def evaluate(
             file.truncate(0)
         for key, task in zip(keys, task_set.tasks, strict=True):
             if key not in saved:
-                saved[key] = judge(task, ask(completer, task, trigger), task_set.first_line_only)
+                completion = ask(completer, task, trigger, eagerness)
+                saved[key] = judge(task, completion, task_set.first_line_only)
                 record = {"version": FORMAT_VERSION, "key": key, "outcome": asdict(saved[key])}
                 print(json.dumps(record), file=file, flush=True)
             yield saved[key]
@@ -74,8 +80,8 @@ def _repeats(saved: Outcome, again: Completion, task_set: TaskSet) -> bool:
     return answer == saved.answer and as_sure
 
 
-def _key(task: Task, first_line_only: bool, trigger: Trigger) -> str:
-    asked = json.dumps([astuple(task), first_line_only, trigger])
+def _key(task: Task, first_line_only: bool, trigger: Trigger, eagerness: float) -> str:
+    asked = json.dumps([astuple(task), first_line_only, trigger, eagerness])
     return hashlib.sha256(asked.encode()).hexdigest()[:32]
 
 
@@ -85,8 +91,11 @@ def _read(journal: Path) -> dict[str, Outcome]:
         with suppress(ValueError, TypeError, KeyError):
             record = json.loads(line)
             if record["version"] == FORMAT_VERSION:
-                cost = Cost(**record["outcome"].pop("cost"))
-                outcomes[record["key"]] = Outcome(**record["outcome"], cost=cost)
+                saved = record["outcome"]
+                saved["cost"] = Cost(**saved["cost"])
+                saved["whole"] = saved["whole"] and Shown(*saved["whole"])
+                saved["stops"] = tuple(Shown(*stop) for stop in saved["stops"])
+                outcomes[record["key"]] = Outcome(**saved)
     return outcomes
 
 

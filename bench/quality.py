@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
@@ -10,9 +11,20 @@ from midspan.bench.estimates import Estimate, mean_score, proportion
 from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completer, Completion, Cost, Request, Trigger
+from midspan.engine.confidence import visible_chars
 
 DEADLINE_S = 120.0
 """Far above any real answer's time, so that quality does not depend on the machine's load."""
+CAUSAL_SOURCE = "beam"
+
+
+class Shown(NamedTuple):
+    """An answer, or a start of one."""
+
+    visible_chars: int
+    confidence: float
+    is_right: bool
+    """Whether the file goes on with exactly this."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,13 @@ class Outcome:
     exact: bool
     similarity: float
     cost: Cost
+    whole: Shown | None
+    """None if there was no answer."""
+    stops: tuple[Shown, ...]
+    source: str
+    passed_without_causal: bool | None
+    """Of the best answer that not only the causal model proposed."""
+    exact_without_causal: bool
 
 
 @dataclass(frozen=True)
@@ -44,15 +63,32 @@ class Summary:
     median_ms: float
 
 
-def ask(completer: Completer, task: Task, trigger: Trigger = Trigger.INVOKED) -> Completion:
-    request = Request(task.prompt, task.suffix, task.language, trigger, deadline_s=DEADLINE_S)
+def ask(
+    completer: Completer, task: Task, trigger: Trigger = Trigger.INVOKED, eagerness: float = 1.0
+) -> Completion:
+    request = Request(
+        task.prompt, task.suffix, task.language, trigger, deadline_s=DEADLINE_S, eagerness=eagerness
+    )
     return completer.complete(request)
 
 
 def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
-    answer = completion.text.partition("\n")[0] if first_line_only else completion.text
-    expected = task.canonical_solution
-    program = task.prompt + answer + task.suffix
+    text, expected = completion.text, task.canonical_solution
+    others = zip(completion.alternatives, completion.alternative_sources, strict=False)
+    ranked = [(text, completion.source), *others]
+    not_causal = next((each for each, source in ranked if source != CAUSAL_SOURCE), "")
+    answer, not_causal = (
+        each.partition("\n")[0] if first_line_only else each for each in (text, not_causal)
+    )
+    passed = {
+        each: passes_test(task.prompt + each + task.suffix, task.test, task.entry_point)
+        for each in {answer, not_causal}
+        if task.test
+    }
+
+    def shown(part: str, confidence: float) -> Shown:
+        return Shown(visible_chars(part), confidence, (expected + task.suffix).startswith(part))
+
     return Outcome(
         task_id=task.task_id,
         language=task.language,
@@ -60,10 +96,15 @@ def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
         answer=answer,
         reason=completion.reason,
         confidence=completion.confidence,
-        passed=passes_test(program, task.test, task.entry_point) if task.test else None,
+        passed=passed.get(answer),
         exact=_whole_lines(task, answer) == _whole_lines(task, expected),
         similarity=Levenshtein.normalized_similarity(answer.strip(), expected.strip()),
         cost=completion.cost,
+        whole=shown(text, completion.confidence) if text else None,
+        stops=tuple(shown(text[:chars], confidence) for chars, confidence in completion.stops),
+        source=completion.source,
+        passed_without_causal=passed.get(not_causal),
+        exact_without_causal=_whole_lines(task, not_causal) == _whole_lines(task, expected),
     )
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +24,25 @@ MIN_TYPED_CHARS = 2
 LEXER_NAMES = {"shellscript": "bash", "javascriptreact": "jsx", "typescriptreact": "tsx"}
 
 
+SampleLanguage = Callable[[Path, Sequence[Path], str, random.Random], Iterator[Task]]
+"""(the folder, its files in one language, that language, randomness) -> tasks"""
+
+
 def sample_real_code(folder: Path, seed: int = 0) -> Iterator[Task]:
-    """Every suitable line once, in a seeded order. Languages take turns, so any start is fair."""
+    """Every suitable line once, in a seeded order."""
+    lack = f"no source file with over {MIN_LINES_ABOVE} lines of code"
+    return sample_by_language(folder, seed, _sample_language, lack)
+
+
+def sample_by_language(
+    folder: Path, seed: int, sample: SampleLanguage, lack: str
+) -> Iterator[Task]:
+    """Languages take turns, so any start is fair. `lack` is what a folder with no task has."""
     paths_by_language = defaultdict(list)
     for path in find_sources([folder]):
         paths_by_language[language_of(path)].append(path)
     turns = deque(
-        _sample_language(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
+        sample(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
         for language, paths in sorted(paths_by_language.items())
     )
     found = False
@@ -41,7 +53,7 @@ def sample_real_code(folder: Path, seed: int = 0) -> Iterator[Task]:
             turns.append(tasks)
             yield task
     if not found:
-        raise MidspanError(f"{folder} has no source file with over {MIN_LINES_ABOVE} lines of code")
+        raise MidspanError(f"{folder} has {lack}")
 
 
 def _sample_language(
@@ -50,19 +62,19 @@ def _sample_language(
     candidates = [
         (path, index)
         for path in paths
-        for index, line in enumerate(_read_lines(path))
+        for index, line in enumerate(read_lines(path))
         if index >= MIN_LINES_ABOVE and len(line.strip()) in LINE_CHARS
     ]
     rng.shuffle(candidates)
 
     @cache
     def lines_of_code(path: Path) -> set[int]:
-        return _lines_of_code("\n".join(_read_lines(path)), language)
+        return _lines_of_code("\n".join(read_lines(path)), language)
 
     for path, index in candidates:
         if index not in lines_of_code(path):
             continue
-        lines = _read_lines(path)
+        lines = read_lines(path)
         line = lines[index].rstrip()
         code = line.lstrip()
         column = len(line) - len(code) + rng.randint(MIN_TYPED_CHARS, len(code) // 2)
@@ -75,7 +87,7 @@ def _sample_language(
         )
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     return with_lf(read_source(path)).split("\n")
 
 

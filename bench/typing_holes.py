@@ -39,7 +39,6 @@ def choose_holes(folder: Path, count: int, seed: int = 0) -> list[TypingHole]:
             continue
         if any(abs(int(line_number) - other) < MIN_LINES_APART for other in taken[path]):
             continue
-        taken[path].append(int(line_number))
         hole = TypingHole(
             file_name=PurePosixPath(path).name,
             language=task.language,
@@ -49,9 +48,24 @@ def choose_holes(folder: Path, count: int, seed: int = 0) -> list[TypingHole]:
             next_line=next_line,
             suffix=newline + further,
         )
+        if _enters_empty_block(hole):
+            continue
+        taken[path].append(int(line_number))
         holes.append(hole)
         if len(holes) == count:
             break
     if len(holes) < 2:
         raise MidspanError(f"{folder} has too little source code to measure on; name a larger one")
     return holes
+
+
+def _enters_empty_block(hole: TypingHole) -> bool:
+    """There midspan writes several lines, and a baseline one, so their times do not compare."""
+    # Imported here, since they bring torch, which `midspan --help` should not wait for.
+    from midspan.engine.gap import Gap
+    from midspan.engine.scope import EmptyBlock
+    from midspan.engine.syntax import count_errors
+    from midspan.engine.window import Surroundings
+
+    around = Surroundings.of(hole.prefix + hole.rest + hole.enter, hole.suffix)
+    return isinstance(Gap(around, hole.language, count_errors).scope, EmptyBlock)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
-from midspan.core.completion import Request
+from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.languages import canonical_language, language_of
 from midspan.core.secrets import is_secret
@@ -18,12 +18,20 @@ from midspan.core.source_text import MAX_SOURCE_BYTES, decode_source, read_sourc
 CURSOR = "<|cursor|>"
 LINE_END = re.compile(r"\r\n?|\n")
 
+eagerness_option = click.option(
+    "--eagerness",
+    type=click.FloatRange(0, 1),
+    help="With --automatic: how unsure an answer may be. 1 holds nothing back.  [default: 0.5]",
+)
+
 
 @click.command("complete")
 @click.argument("file", metavar="FILE|-")
 @click.option("--line", type=int, help="The cursor's line, from 1.")
 @click.option("--column", type=int, help="Its column in characters, from 1.  [default: line's end]")
 @click.option("--language", metavar="ID", help="Such as python.  [default: by the file's name]")
+@click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
+@eagerness_option
 @click.option("--json", "as_json", is_flag=True, help="Also print confidence, cost and more.")
 @engine_options
 def command(
@@ -31,6 +39,7 @@ def command(
     line: int | None,
     column: int | None,
     language: str | None,
+    automatic: bool,
     as_json: bool,
     **flags: object,
 ) -> None:
@@ -49,8 +58,11 @@ def command(
     prefix, suffix = split_at_marker(text) if line is None else split_at(text, line, column)
     language = canonical_language(language) if language else language_of(Path(file))
 
-    completer = load_with_progress(settings_from_flags(flags), packs=False)
-    completion = completer.complete(Request(prefix, suffix, language))
+    settings = settings_from_flags(flags)
+    trigger = Trigger.AUTOMATIC if automatic else Trigger.INVOKED
+    eagerness = settings.for_language(language).eagerness
+    completer = load_with_progress(settings, packs=False)
+    completion = completer.complete(Request(prefix, suffix, language, trigger, eagerness=eagerness))
     if as_json:
         click.echo(json.dumps(asdict(completion)))
         return

@@ -1,30 +1,32 @@
 """`midspan eval`: how good are the answers?"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
 import click
 import platformdirs
-from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
-from rich.text import Text
 
-from midspan.bench.estimates import Estimate
+from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.journal import evaluate, fingerprint
-from midspan.bench.quality import Outcome, Summary, summarise, summarise_by_language
+from midspan.bench.quality import Outcome, summarise, summarise_by_language
 from midspan.bench.real_code import sample_real_code
+from midspan.bench.report import Report
+from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
+from midspan.bench.sources import speculation, winners
 from midspan.bench.tasks import TaskSet, as_an_editor_asks, read_tasks
+from midspan.cli.complete import eagerness_option
 from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
 from midspan.core.completion import Trigger
-from midspan.core.schema import ENGINE_KEYS
+from midspan.core.schema import ENGINE_KEYS, Settings
 
 REPORT_VERSION = 1
 FOLDER_TASKS = 350
+FOLDER_BODIES = 200
 
 
 @click.command("eval")
@@ -37,6 +39,13 @@ FOLDER_TASKS = 350
 )
 @click.option("--seed", default=0, show_default=True, help="Picks a folder's tasks.")
 @click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
+@eagerness_option
+@click.option(
+    "--bodies", is_flag=True, help=f"Cut whole function bodies from the folder: {FOLDER_BODIES}."
+)
+@click.option(
+    "--calibrate", is_flag=True, help="Hold nothing back, and fit the preset's calibration."
+)
 @click.option("--fresh", is_flag=True, help="Start again instead of resuming.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures and every answer as JSON.")
 @engine_options
@@ -45,6 +54,8 @@ def command(
     limit: int | None,
     seed: int,
     automatic: bool,
+    bodies: bool,
+    calibrate: bool,
     fresh: bool,
     as_json: bool,
     **flags: object,
@@ -55,10 +66,12 @@ def command(
     FOLDER of source code, lines are cut short at random. An interrupted run resumes by itself.
     """
     settings = settings_from_flags(flags)
-    task_set = _choose_tasks(path, limit, seed)
+    task_set = _choose_tasks(path, limit, seed, bodies)
     trigger = Trigger.AUTOMATIC if automatic else Trigger.INVOKED
+    eagerness = settings.eagerness if automatic and not calibrate else 1.0
     setup = settings.model_dump(include=set(ENGINE_KEYS))
     setup |= {"tasks": str(path.resolve()), "seed": seed, "trigger": trigger}
+    setup |= {"eagerness": eagerness, "bodies": bodies}
     cache = platformdirs.user_cache_path("midspan", appauthor=False)
     journal = cache / "eval" / f"{fingerprint(setup)}.jsonl"
 
@@ -68,27 +81,41 @@ def command(
     console = Console(stderr=True)
     with Progress(*columns, console=console, refresh_per_second=1) as progress:
         bar = progress.add_task("Evaluating", total=len(task_set.tasks))
-        for outcome in evaluate(completer, task_set, trigger, journal, fresh):
+        for outcome in evaluate(completer, task_set, trigger, journal, fresh, eagerness):
             outcomes.append(outcome)
             progress.update(bar, advance=1, description=_score_so_far(outcomes))
             if not console.is_terminal and len(outcomes) % 25 == 0:
                 console.print(f"{len(outcomes)}/{len(task_set.tasks)}: {_score_so_far(outcomes)}")
 
-    overall, by_language = summarise(outcomes), summarise_by_language(outcomes)
+    # Only the decoder of automatic requests says what typing would show.
+    is_as_typing = automatic or settings.verify == "off"
+    report = Report(
+        summarise(outcomes),
+        summarise_by_language(outcomes),
+        showing_by_eagerness(outcomes, eagerness) if is_as_typing else [],
+        reliability(outcomes),
+        winners(outcomes),
+        speculation(outcomes),
+        summarise_bodies(task_set.tasks, outcomes) if bodies else None,
+    )
     if as_json:
-        report = {
-            "version": REPORT_VERSION,
-            "setup": setup,
-            "overall": asdict(overall),
-            "languages": {language: asdict(summary) for language, summary in by_language.items()},
-            "outcomes": [asdict(outcome) for outcome in outcomes],
-        }
-        click.echo(json.dumps(report, indent=2))
+        answers = {"outcomes": [asdict(outcome) for outcome in outcomes]}
+        figures = {"version": REPORT_VERSION, "setup": setup, **asdict(report), **answers}
+        click.echo(json.dumps(figures, indent=2))
     else:
-        _print_report(overall, by_language)
+        for paragraph in report.paragraphs():
+            Console(highlight=False).print(paragraph, soft_wrap=isinstance(paragraph, str))
+            click.echo()
+    if calibrate:
+        line = _calibration_line(outcomes, settings, is_as_typing)
+        click.echo(f"For the preset file: {line}", err=as_json)
 
 
-def _choose_tasks(path: Path, limit: int | None, seed: int) -> TaskSet:
+def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> TaskSet:
+    if bodies and not path.is_dir():
+        raise click.UsageError("--bodies needs a folder of source code")
+    if bodies:
+        return TaskSet(list(islice(sample_bodies(path, seed), limit or FOLDER_BODIES)), False)
     if path.is_dir():
         return as_an_editor_asks(list(islice(sample_real_code(path, seed), limit or FOLDER_TASKS)))
     whole = as_an_editor_asks(read_tasks(path))
@@ -101,26 +128,10 @@ def _score_so_far(outcomes: Sequence[Outcome]) -> str:
     return f"{sum(outcome.exact for outcome in outcomes) / len(outcomes):4.0%} exact"
 
 
-def _print_report(overall: Summary, by_language: Mapping[str, Summary]) -> None:
-    table = Table("Language", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    tested = overall.pass_at_1 is not None
-    for title in ["Tasks", *(["pass@1"] if tested else []), "Exact match", "Edit similarity"]:
-        table.add_column(title, justify="right")
-    rows = [*by_language.items(), *([("all", overall)] if len(by_language) > 1 else [])]
-    for name, summary in rows:
-        estimates = [summary.pass_at_1] if tested else []
-        estimates += [summary.exact_match, summary.edit_similarity]
-        table.add_row(Text(name), str(summary.tasks), *map(_with_interval, estimates))
-    Console().print(table)
-    click.echo(
-        f"\nBrackets hold 95% intervals. {overall.answered.value:.0%} of tasks got an answer.\n"
-        f"Per answer: {overall.passes_per_answer:.1f} passes, {overall.rows_per_answer:.0f} rows "
-        f"and {overall.context_rows_per_answer:.0f} context rows; "
-        f"{overall.tokens_per_pass:.2f} tokens a pass; median {overall.median_ms:.0f} ms."
-    )
+def _calibration_line(outcomes: Sequence[Outcome], settings: Settings, is_as_typing: bool) -> str:
+    from midspan.engine.presets import CALIBRATION_KEYS, find_preset
 
-
-def _with_interval(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "-"
-    return f"{estimate.value:.1%} ({estimate.low * 100:.0f}-{estimate.high * 100:.0f})"
+    preset = find_preset(settings.model)
+    is_verified = bool(preset.verifier) and not is_as_typing
+    used = preset.calibrations(settings.adapter)[is_verified]
+    return f"{CALIBRATION_KEYS[is_verified]} = {list(fit_calibration(outcomes, used))}"

@@ -34,6 +34,7 @@ def _check_engine(engine: str) -> str:
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 NotBool = BeforeValidator(_refuse_bool)
 DebounceMs = Annotated[int, Field(ge=0, le=5000), NotBool]
+Eagerness = Annotated[float, Field(ge=0, le=1), NotBool]
 ContextTokens = Annotated[int, Field(ge=0, le=8192), NotBool]
 TimeoutS = Annotated[float, Field(gt=0, le=3600), NotBool]
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -52,6 +53,8 @@ class LanguageSettings(BaseModel):
     """Set to false to offer no suggestions in this language."""
     auto_trigger: bool | None = None
     """Suggest while typing in this language."""
+    eagerness: Eagerness | None = None
+    """How unsure a suggestion may be while typing in this language."""
     debounce_ms: DebounceMs | None = None
     """Wait this long after a keystroke in this language."""
     context_tokens: ContextTokens | None = None
@@ -135,6 +138,9 @@ class Settings(BaseModel):
     """Offer suggestions. While off, no model is loaded."""
     auto_trigger: bool = True
     """Suggest while typing. While off, suggestions come only when asked for."""
+    eagerness: Eagerness = 0.5
+    """How unsure a suggestion may be while typing. Lower shows less, and is right more often.
+    1 holds nothing back, and suggests in comments too."""
     debounce_ms: DebounceMs = 0
     """Wait this long after a keystroke before asking the model."""
     prefetch: bool = True
@@ -182,7 +188,16 @@ ENGINE_KEYS = frozenset({"model", "adapter", "device", "threads", "verify", "cac
 """Changing one of these means building the completer again."""
 
 WORKSPACE_TUNABLE_KEYS = frozenset(
-    {"threads", "verify", "cache", "debounce_ms", "context_tokens", "exclude", "languages"}
+    {
+        "threads",
+        "verify",
+        "cache",
+        "eagerness",
+        "debounce_ms",
+        "context_tokens",
+        "exclude",
+        "languages",
+    }
 )
 WORKSPACE_OFF_ONLY_KEYS = frozenset({"enabled", "auto_trigger", "prefetch"})
 """A workspace file comes with someone else's repository. It may use only these two groups."""

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from midspan.core.completion import Completion, Request, Stop, Trigger
 from midspan.engine.brackets import balance
 from midspan.engine.confidence import (
+    NEUTRAL,
     Calibration,
     Odds,
     least_confidence,
@@ -37,8 +38,8 @@ def holds_back(request: Request) -> bool:
 class Chooser:
     vocabulary: Vocabulary
     count_errors: CountErrors
-    calibration: Calibration = field(default_factory=Calibration)
-    verified_calibration: Calibration = field(default_factory=Calibration)
+    calibration: Calibration = NEUTRAL
+    verified_calibration: Calibration = NEUTRAL
     """For the confidence of an answer that a causal model chose or wrote."""
 
     def gap(self, request: Request) -> Gap:

@@ -11,6 +11,7 @@ from midspan.engine.adapter import Adapter
 from midspan.engine.answers import Chooser
 from midspan.engine.causal import TokenByToken
 from midspan.engine.checkpoint import Checkpoint
+from midspan.engine.confidence import NEUTRAL, Calibration
 from midspan.engine.context_cache import ContextCache
 from midspan.engine.contexts import Contexts, FreshContexts, WholeSequences
 from midspan.engine.draft import Decoder
@@ -39,6 +40,7 @@ class Assembly:
     """How many other lines an adapter tries for an invoked request."""
     count_errors: CountErrors = field(default=lambda text, language: 0)
     before_pass: Callable[[], None] = field(default=lambda: None)
+    calibrations: tuple[Calibration, Calibration] = (NEUTRAL, NEUTRAL)
 
     def network(self, route: Route, pack: Packer = plain) -> Network:
         checkpoint, device = self.checkpoint, torch.device(route.device)
@@ -52,7 +54,7 @@ class Assembly:
 
     def pipeline(self, route: Route, network: Network) -> Pipeline:
         layout = self.checkpoint.layout
-        choose = Chooser(layout.vocabulary, self.count_errors)
+        choose = Chooser(layout.vocabulary, self.count_errors, *self.calibrations)
         contexts = self._contexts(route, network)
         decoder, thorough = self._decoder(route), None
         if isinstance(decoder, SelfEnding):

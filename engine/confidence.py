@@ -28,6 +28,9 @@ class Calibration(NamedTuple):
         return (1 + math.tanh((self.slope * log_odds(probability) + self.bias) / 2)) / 2
 
 
+NEUTRAL = Calibration()
+
+
 def log_odds(probability: float) -> float:
     probability = min(max(probability, LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
     return math.log(probability / (1 - probability))

@@ -46,15 +46,17 @@ STRINGS = (
     (r"(?<![\w&<])'[^'\n]*'", "?"),
 )
 FIRST_CHARACTERS = r"""(?=[-/#;%<"'`\[])"""
-LONG_QUOTES = re.compile(r"\"\"\"|'''|`")
+NOT_A_LONG_QUOTE = re.compile(r"^\s*(#|//|\*)|['\\]$")
+AWAITS_STRING = re.compile(r"([=(,\[{:+%]\s*|\breturn |\b[rbfuRBFU]{1,2}|[=(]\s*[\w.]+)$")
+AWAITS_DOCSTRING = re.compile(r"(^|\n)\s*(def|class) .*:$|[)\]]:$|->.*:$|[(,=]$")
 
 
-def bare(text: str, language: str, is_cut: bool = False) -> str:
+def bare(text: str, language: str, may_be_cut: bool = False) -> str:
     """`text` at the same length, with comments and docstrings blank, and strings as `STRING`.
 
-    `is_cut` says that it starts in the middle of a file, perhaps inside either.
+    With `may_be_cut`, it may start in the middle of a file, perhaps inside either.
     """
-    start = leftover_chars(text) if is_cut else 0
+    start = leftover_chars(text, language) if may_be_cut else 0
 
     def hide(match: re.Match[str]) -> str:
         is_prose = match["comment"] is not None or is_docstring(match)
@@ -74,18 +76,31 @@ def is_docstring(match: re.Match[str]) -> bool:
     return not head.strip() and not above.rstrip().endswith((*"(,=[+%\\",))
 
 
-def leftover_chars(text: str) -> int:
-    """How much of `text` is the rest of a comment or a string that began before it."""
-    if (end := re.search(r"(?m)\*/$", text)) and "/*" not in text[: end.start()]:
+def leftover_chars(text: str, language: str) -> int:
+    """How much of `text` is the rest of a comment or a string that began before it.
+
+    Long strings open and close with the same quote, so each one that looks like either votes.
+    """
+    end = re.search(r"(?m)\*/$", text) if language in f"{C_LIKE} {JS_LIKE} php".split() else None
+    if end and "/*" not in text[: end.start()]:
         return end.end()
-    for quote in LONG_QUOTES.finditer(text):
+    mark = "`" if language in (*JS_LIKE.split(), "go") else '"""'
+    ends: list[int] = []
+    votes = 0
+    for quote in re.finditer(mark, text):
         before = text[max(0, quote.start() - 200) : quote.start()]
-        head, tail = before.rpartition("\n")[2], text[quote.end() :].partition("\n")[0]
-        if quote[0] in head + tail or re.match(r"\s*(#|//|\*)", head):
+        above, _, head = before.rpartition("\n")
+        tail = text[quote.end() : quote.end() + 200].partition("\n")[0]
+        if mark in head + tail or NOT_A_LONG_QUOTE.search(head):
             continue
-        is_awaited = re.search(r"([=(,\[{:+%]\s*|\breturn |\b[rbfuRBFU]{1,2})\Z", before)
-        return quote.end() if not is_awaited and re.match(r"\s*([;),.]|$)", tail) else 0
-    return 0
+        if head.strip():
+            opens = bool(AWAITS_STRING.search(head))
+        else:
+            is_first = not re.search(r"(?m)^\s*[^#\s]", above)
+            opens = is_first or bool(re.match(r"\s*\w", tail) or AWAITS_DOCSTRING.search(above))
+        votes += 1 if opens == (len(ends) % 2 == 0) else -1
+        ends.append(quote.end())
+    return ends[0] if votes < 0 else 0
 
 
 @cache

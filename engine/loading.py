@@ -64,6 +64,7 @@ class Loader:
             0 if options.verify == "off" else BRANCHES,
             count_errors,
             self.governor.adjust,
+            self.preset.calibrations(options.adapter),
         )
         folder = user_cache_path("midspan", appauthor=False) / "findings"
         self._findings = Findings(folder, self.checkpoint.fingerprint)

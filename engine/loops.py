@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from midspan.engine.fit import LOOP
+from midspan.engine.fit import LOOP, indent_width
 
 MAX_PERIOD_LINES = 4
 MAX_COUNTED_ROUNDS = 4
@@ -20,7 +20,9 @@ def lines_before_loop(lines: Sequence[str]) -> int:
             return places[second]
         for period in range(1, min(second, MAX_PERIOD_LINES) + 1):
             first = second - period
-            if re.search(r"\w", "".join(texts[first:second]).replace("end", "")) and (
+            # Nested blocks may well close alike, each further out.
+            is_closing = indent_width(lines[places[second]]) < indent_width(lines[places[first]])
+            if not is_closing and (
                 repeats(texts[first:], period, 2)
                 or repeats(shapes[first:], period, MAX_COUNTED_ROUNDS + 1)
             ):

@@ -57,7 +57,7 @@ class Outline:
         above = above.partition("\n")[2] if is_cut_above else above
         below = below.rpartition("\n")[0] if is_cut_below else below
         before = above + around.head
-        code = bare(f"{before}x{around.tail}{below}", language, is_cut_above)
+        code = bare(f"{before}x{around.tail}{below}", language, may_be_cut=True)
         lines_above = list(lines_of(code[: len(above)], language))
         lines_below = list(lines_of(code[len(code) - len(below) :], language))
         kind = code[len(before)]

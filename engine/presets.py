@@ -1,5 +1,6 @@
 """Presets: a checkpoint, and whatever its files do not say, as data."""
 
+import math
 import os
 import tomllib
 from dataclasses import dataclass, replace
@@ -8,12 +9,14 @@ from typing import Any, get_args
 
 from midspan.core.config_files import read_config_text
 from midspan.core.errors import MidspanError
+from midspan.engine.confidence import NEUTRAL, Calibration
 from midspan.engine.families import Length
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("data")
 MAX_WINDOW_TOKENS = 4096
 TEXT_KEYS = ("checkpoint", "revision", "adapter", "verifier")
+CALIBRATION_KEYS = ("calibration", "verified_calibration")
 CHOICE_KEYS = (
     ("prefix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
     ("suffix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
@@ -38,6 +41,15 @@ class Preset:
     mask_id: int | None = None
     logit_shift: int | None = None
     length: Length | None = None
+    calibration: Calibration = NEUTRAL
+    """Of the decoder's own answers. `midspan eval --calibrate` fits both."""
+    verified_calibration: Calibration = NEUTRAL
+
+    def calibrations(self, adapter: str) -> tuple[Calibration, Calibration]:
+        """Another adapter learns the same way, so it inherits them. Another decoder does not."""
+        if bool(adapter_path(self, adapter)) != bool(self.adapter):
+            return NEUTRAL, NEUTRAL
+        return self.calibration, self.verified_calibration
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -78,6 +90,7 @@ def read_preset(path: Path) -> Preset:
     if not values.get("checkpoint"):
         raise MidspanError(f"{path} names no checkpoint")
 
+    values |= {key: Calibration(*values[key]) for key in CALIBRATION_KEYS if key in values}
     preset = Preset(path.stem, **values)
     if (folder := path.parent / user_path(preset.checkpoint)).is_dir():
         preset = replace(preset, checkpoint=str(folder))
@@ -90,8 +103,15 @@ def problem_with(key: str, value: object) -> str:
     choices = dict(CHOICE_KEYS)
     if key in TEXT_KEYS:
         return "" if isinstance(value, str) else "should be a string"
+    if key in CALIBRATION_KEYS:
+        match value:
+            case [int() | float() as slope, int() | float() as bias]:
+                if 0 < slope < math.inf and abs(bias) < math.inf:
+                    return ""
+        return "should be [slope, bias], with a slope above 0"
     if key not in choices:
-        return f"is not a key of a preset; the keys are {', '.join([*TEXT_KEYS, *choices])}"
+        keys = ", ".join([*TEXT_KEYS, *choices, *CALIBRATION_KEYS])
+        return f"is not a key of a preset; the keys are {keys}"
     allowed = choices[key]
     if type(value) is type(allowed[0]) and value in allowed:
         return ""

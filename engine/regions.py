@@ -4,6 +4,7 @@ A region is whole statements, so cutting it out of the file invents no error. On
 class or a function is put in a frame that stands for those.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -115,7 +116,7 @@ class Regions:
         frames = FRAMES.get(self.language.removesuffix("react"), ()) if region.indent else ()
         if self.language == "php":
             earlier = self.outline.above.removesuffix(region.above)
-            is_cut_from_code = self.outline.is_cut_above and "?>" not in earlier
+            is_cut_from_code = not re.search(r"\A\s*<|<\?|\?>", self.outline.above)
             if is_cut_from_code or earlier.rfind("<?") > earlier.rfind("?>"):
                 return tuple(f"<?php\n{frame}" for frame in frames or (BARE,))
         return frames or (BARE,)

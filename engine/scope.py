@@ -86,9 +86,10 @@ class EmptyBlock:
                 if line_end >= 0 and (is_outside or balance(line.code).stray):
                     return line_end
                 continue
+            if not is_outside and line.code[0] not in ")]}":
+                continue
             awaited = balance(code[: line.offset]).awaited
-            closes = line.code[0] in ")]}" and not awaited
-            if not closes and not (is_outside and not awaited.startswith((")", "]"))):
+            if awaited and not (is_outside and awaited[0] == "}"):
                 continue
             if self.is_closed_below or line.indent < self.header_indent:
                 return line.offset - 1

@@ -25,9 +25,17 @@ class Place:
     suffix: str
     language: str = ""
     snippets: tuple[Snippet, ...] = ()
+    eagerness: float = Request.eagerness
 
     def request(self, trigger: Trigger) -> Request:
-        return Request(self.prefix, self.suffix, self.language, trigger, self.snippets)
+        return Request(
+            self.prefix,
+            self.suffix,
+            self.language,
+            trigger,
+            self.snippets,
+            eagerness=self.eagerness,
+        )
 
     def typed_since(self, earlier: "Place") -> str | None:
         """What was typed at `earlier` to get here. None if anything but the suffix differs too."""

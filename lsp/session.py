@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -182,7 +183,7 @@ class Session:
     def _place(
         self, file: OpenFile, replaced: types.Range, typed: str, settings: Settings
     ) -> Place:
-        place = self.workspace.place(file, replaced, typed)
+        place = replace(self.workspace.place(file, replaced, typed), eagerness=settings.eagerness)
         if not settings.context_tokens:
             return place
         return self._gatherer.with_snippets(place, file, replaced.start.line, settings)

@@ -62,6 +62,14 @@ def test_lines_and_columns_count_from_one(run, content, arguments, sides):
     assert (request.prefix, request.suffix) == sides
 
 
+def test_an_automatic_request_follows_the_eagerness(run, monkeypatch):
+    monkeypatch.setenv("MIDSPAN_EAGERNESS", "0.2")
+    for flags, eagerness in (([], 0.2), (["--eagerness", "1"], 1)):
+        [request] = run(SOURCE, "--automatic", *flags).requests
+        assert (request.trigger, request.eagerness) == ("automatic", eagerness)
+    assert run(SOURCE, "--eagerness", "2").code == 2
+
+
 def test_json_has_the_text_and_its_cost(run):
     answer = json.loads(run(SOURCE, "--json").out)
     assert (answer["text"], answer["cost"]["passes"]) == ("n", 0)

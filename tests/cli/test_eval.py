@@ -4,7 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
-from midspan.core.completion import Completion, Trigger
+from midspan.core.completion import Completion, Stop, Trigger
+from midspan.engine.confidence import Calibration
+from midspan.engine.presets import find_preset
 from tests.bench.rigs import LINE, write_code
 
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n"
@@ -74,3 +76,37 @@ def test_only_the_same_settings_resume(completer, task_file, flags, asked):
     completer.requests.clear()
     run(task_file, *flags)
     assert len(completer.requests) == asked
+
+
+class Doubting(Knowing):
+    """Right every other time, and always 90% sure."""
+
+    def complete(self, request, cancel=None):
+        text = super().complete(request).text if request.prefix.count("\n") % 2 else "wrong"
+        self.eagerness = request.eagerness
+        return Completion(text, confidence=0.9, stops=(Stop(len(text), 0.9),))
+
+
+def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp_path):
+    doubting, folder = Doubting(), write_code(tmp_path / "code")
+    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings: doubting)
+    report = json.loads(run(folder, "--automatic", "--eagerness", 0.3, "--json"))
+    assert [row["eagerness"] for row in report["showing"]] == [0, 0.2, doubting.eagerness]
+    assert report["reliability"]["calibration_error"] == pytest.approx(0.4, abs=0.05)
+
+    printed = run(folder, "--automatic", "--calibrate")
+    assert doubting.eagerness == 1 and "Eagerness" in printed
+    assert run(folder, "--automatic", "--calibrate") == printed  # From the journal.
+    (tmp_path / "mine.toml").write_text(f"checkpoint = 'a/b'\n{printed.rpartition(': ')[2]}")
+    used, fitted = (find_preset(name).calibration for name in ("small", f"{tmp_path}/mine.toml"))
+    raw = Calibration(1 / used.slope, -used.bias / used.slope)(0.9)
+    assert fitted(raw) == pytest.approx(0.5, abs=0.05)
+
+
+def test_bodies_are_judged_whole(completer, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/a.py").write_text("def f():\n    a = 1\n    return a\n")
+    report = json.loads(run(tmp_path / "code", "--bodies", "--json"))
+    assert report["outcomes"][0]["expected"] == "a = 1\n    return a"
+    assert (report["bodies"]["parse"]["value"], report["showing"]) == (1, [])
+    assert "two lines or more" in run(tmp_path / "code", "--bodies")

@@ -130,6 +130,13 @@ def test_settings_change_live_and_by_language(editor):
     assert script.ghost(INVOKED) == "urn"
 
 
+def test_eagerness_reaches_the_engine_by_language(editor):
+    editor.configure(eagerness=0.8, languages={"go": {"eagerness": 0.1}})
+    for name, language in (("a.py", "python"), ("a.go", "go")):
+        assert editor.open(name, "ret|", language).ghost(INVOKED) == "urn"
+    assert [call["eagerness"] for call in editor.calls("invoked")] == [0.8, 0.1]
+
+
 def test_a_wrong_setting_is_named_once_and_the_default_stays(editor):
     editor.configure(debounce_ms="soon")
     assert is_served(editor, "untitled:1")

@@ -1,0 +1,124 @@
+"""Whole function bodies cut from real code, and whether the answers to them are well formed.
+
+The checks here are apart from the engine's guards, and parse the whole file.
+"""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tree_sitter import Node
+
+from midspan.bench.estimates import Estimate, proportion
+from midspan.bench.quality import Outcome
+from midspan.bench.real_code import read_lines, sample_by_language
+from midspan.bench.tasks import Task
+from midspan.core.grammars import GRAMMARS, parse
+from midspan.engine.syntax import count_errors
+
+BODY_LINES = range(2, 21)
+FUNCTION = re.compile(
+    r"(function|method|constructor)_(definition|declaration|item)|(singleton_)?method"
+)
+CONTROL_TOKEN = re.compile(r"<[|｜].{1,30}?[|｜]>|\[(?:MASK|SEP|CLS|PAD|UNK)\]|<fim_\w+>")
+PHRASE_LOOP = re.compile(r"([^\W\d].{1,40}?)\1{5,}")
+MAX_SAME_LINES = 3
+
+
+@dataclass(frozen=True)
+class Bodies:
+    several_lines: Estimate
+    parse: Estimate
+    """The file has no more syntax errors than with its own body."""
+    control_token: Estimate
+    loop: Estimate
+
+
+def sample_bodies(folder: Path, seed: int = 0) -> Iterator[Task]:
+    """The cursor is at the body's indentation, on the one empty line that is left of it."""
+    lack = f"no function of {BODY_LINES[0]} to {BODY_LINES[-1]} lines in a language with a grammar"
+    return sample_by_language(folder, seed, _sample_language, lack)
+
+
+def summarise_bodies(tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Bodies:
+    pairs = [(task, outcome.answer) for task, outcome in zip(tasks, outcomes, strict=True)]
+    return Bodies(
+        proportion([len(_code_lines(answer)) > 1 for _, answer in pairs]),
+        proportion([_errors(t, answer) <= _errors(t, t.canonical_solution) for t, answer in pairs]),
+        proportion([_leaks(task, answer) for task, answer in pairs]),
+        proportion([_loops(answer) for _, answer in pairs]),
+    )
+
+
+def _sample_language(
+    root: Path, paths: Sequence[Path], language: str, rng: random.Random
+) -> Iterator[Task]:
+    """One from each file in turn, so that only the files that are used get parsed."""
+    if language not in GRAMMARS:
+        return
+    files = [_sample_file(root, path, language, rng) for path in rng.sample(paths, len(paths))]
+    while files:
+        for tasks in list(files):
+            if task := next(tasks, None):
+                yield task
+            else:
+                files.remove(tasks)
+
+
+def _sample_file(root: Path, path: Path, language: str, rng: random.Random) -> Iterator[Task]:
+    lines = read_lines(path)
+    source = "\n".join(lines)
+    if language == "python" and count_errors(source, language):
+        return  # Python reports one error at most, which would hide the answer's.
+    bodies = list(_bodies(parse(source.encode(), language), lines, language))
+    for rows in rng.sample(bodies, len(bodies)):
+        body = "\n".join(lines[rows.start : rows.stop])
+        yield Task(
+            task_id=f"{path.relative_to(root).as_posix()}:{rows.start + 1}",
+            prompt="\n".join([*lines[: rows.start], body.removesuffix(body.lstrip())]),
+            suffix="\n".join(["", *lines[rows.stop :]]),
+            canonical_solution=body.lstrip(),
+            language=language,
+        )
+
+
+def _bodies(root: Node, lines: Sequence[str], language: str) -> Iterator[range]:
+    """Those that have their lines to themselves. A docstring stays in the file."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        pending += node.named_children
+        body = node.child_by_field_name("body") if FUNCTION.fullmatch(node.type) else None
+        if body is None or node.has_error or not (statements := body.named_children):
+            continue
+        if language == "python" and statements[0].child_count == 1:
+            statements = statements[statements[0].children[0].type == "string" :]
+        if not statements:
+            continue
+        (first, column), last = statements[0].start_point, statements[-1].end_point
+        last_row = last.row - (last.column == 0)  # Go's statements hold their line break.
+        is_closer_apart = language == "python" or node.end_point.row > last_row
+        rows = range(first, last_row + 1)
+        if len(rows) in BODY_LINES and is_closer_apart and not lines[first][:column].strip():
+            yield rows
+
+
+def _code_lines(answer: str) -> list[str]:
+    return [line.strip() for line in answer.split("\n") if line.strip()]
+
+
+def _errors(task: Task, body: str) -> int:
+    return count_errors(task.prompt + body + task.suffix, task.language)
+
+
+def _leaks(task: Task, answer: str) -> bool:
+    return any(token not in task.prompt + task.suffix for token in CONTROL_TOKEN.findall(answer))
+
+
+def _loops(answer: str) -> bool:
+    lines = _code_lines(answer)
+    counts = Counter(line for line in lines if len(re.findall(r"\w+", line)) > 1)
+    return max(counts.values(), default=0) > MAX_SAME_LINES or any(map(PHRASE_LOOP.search, lines))

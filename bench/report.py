@@ -1,0 +1,104 @@
+"""An evaluation's figures, and how they are printed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from midspan.bench.bodies import Bodies
+from midspan.bench.estimates import Estimate
+from midspan.bench.quality import Summary
+from midspan.bench.showing import Reliability, Showing
+from midspan.bench.sources import Speculation, Winners
+
+
+@dataclass(frozen=True)
+class Report:
+    """A part is empty where the run says nothing about it."""
+
+    overall: Summary
+    languages: dict[str, Summary]
+    showing: list[Showing]
+    reliability: Reliability | None
+    winners: Winners | None
+    speculation: Speculation | None
+    bodies: Bodies | None
+
+    def paragraphs(self) -> Iterator[RenderableType]:
+        overall = self.overall
+        yield self._quality_table()
+        yield (
+            f"Brackets hold 95% intervals. {overall.answered.value:.0%} of tasks got an answer.\n"
+            f"Per answer: {overall.passes_per_answer:.1f} passes, "
+            f"{overall.rows_per_answer:.0f} rows and {overall.context_rows_per_answer:.0f} context "
+            f"rows; {overall.tokens_per_pass:.2f} tokens a pass; median {overall.median_ms:.0f} ms."
+        )
+        if bodies := self.bodies:
+            yield _table(
+                ["Bodies that", "Share"],
+                [
+                    ["span two lines or more", _interval(bodies.several_lines)],
+                    ["leave the file parsing", _interval(bodies.parse)],
+                    ["hold a control token", _interval(bodies.control_token)],
+                    ["loop", _interval(bodies.loop)],
+                ],
+            )
+        if self.showing:
+            yield _table(
+                ["Eagerness", "Shown", "Right", "Confidence", "Characters"],
+                [_showing_row(row) for row in self.showing],
+            )
+        if self.reliability:
+            yield (
+                f"Calibration error: {100 * self.reliability.calibration_error:.1f} points between "
+                "the answers' confidence and how often they were right."
+            )
+        if winners := self.winners:
+            counts = [[source, str(count)] for source, count in winners.by_source.items()]
+            yield _table(["Winner's source", "Answers"], counts)
+            passed = winners.pass_at_1_without_causal
+            yield (
+                "Without the causal model's candidates: "
+                + (f"pass@1 {_interval(passed)}, " if passed else "")
+                + f"exact match {_interval(winners.exact_match_without_causal)}."
+            )
+        if speculation := self.speculation:
+            yield (
+                f"Speculation: {speculation.accepted_per_cycle:.2f} drafted tokens accepted a "
+                f"cycle, {speculation.acceptance:.0%} of those drafted; "
+                f"{speculation.drafted_share:.0%} of all tokens came from drafts."
+            )
+
+    def _quality_table(self) -> Table:
+        is_tested = self.overall.pass_at_1 is not None
+        rows = []
+        overall = [("all", self.overall)] if len(self.languages) > 1 else []
+        for name, summary in [*self.languages.items(), *overall]:
+            estimates = [summary.pass_at_1] if is_tested else []
+            estimates += [summary.exact_match, summary.edit_similarity]
+            rows.append([name, str(summary.tasks), *map(_interval, estimates)])
+        titles = ["Language", "Tasks", *["pass@1"] * is_tested, "Exact match", "Edit similarity"]
+        return _table(titles, rows)
+
+
+def _showing_row(row: Showing) -> list[str]:
+    means = [f"{row.confidence:.0%}", f"{row.visible_chars:.1f}"] if row.right else ["-", "-"]
+    return [f"{row.eagerness:g}", _interval(row.shown), _interval(row.right), *means]
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(titles[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in titles[1:]:
+        table.add_column(title, justify="right")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _interval(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    return f"{estimate.value:.1%} ({estimate.low * 100:.0f}-{estimate.high * 100:.0f})"
