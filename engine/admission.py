@@ -40,6 +40,8 @@ class Ticket:
     cancel: Event
     max_wait_s: float = math.inf
     arrived_s: float = field(default_factory=time.perf_counter)
+    waited_s: float = 0.0
+    """Since it began to run, for passes to start and for threads to wake."""
     future: Future[Completion] = field(default_factory=Future)
 
     @property

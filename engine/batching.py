@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event, Lock
 
-from midspan.core.completion import Completion, Request
+from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.service import Load
 from midspan.engine.admission import GAVE_WAY, STOPPED, Admission, Limits, Ticket
 from midspan.engine.fallback import Engine
@@ -72,7 +72,11 @@ class BatchingService:
 
     def _start_waiting(self) -> None:
         while ticket := self._admission.admit():
-            self._threads.submit(self._answer, ticket)
+            # An invoked request may stop to load its verifier, and a prefetch must give way.
+            if len(self._admission.running) == 1 and ticket.request.trigger is Trigger.AUTOMATIC:
+                self._scheduler.host(partial(self._answer, ticket))
+            else:
+                self._threads.submit(self._answer, ticket)
 
     def _drop_stale(self) -> None:
         with self._lock:
@@ -98,7 +102,10 @@ class BatchingService:
         request = ticket.request
         if request.deadline_s is not None:
             request = replace(request, deadline_s=max(0.0, request.deadline_s - ticket.age_s))
-        return self._scheduled(ticket, "denoiser", pipeline).complete(request, ticket.cancel)
+        ticket.waited_s = 0.0
+        completion = self._scheduled(ticket, "denoiser", pipeline).complete(request, ticket.cancel)
+        worked_ms = completion.cost.elapsed_ms - 1000 * ticket.waited_s
+        return replace(completion, cost=replace(completion.cost, elapsed_ms=worked_ms))
 
     def _scheduled(self, ticket: Ticket, role: str, pipeline: Pipeline) -> Pipeline:
         """A copy for one request, whose passes go through the scheduler."""

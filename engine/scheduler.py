@@ -1,14 +1,15 @@
 """The one thread that runs the model, and the order in which it serves requests.
 
 Each request runs the ordinary pipeline on a thread of its own, which posts a job here wherever it
-would have used the model, and sleeps until the job is done.
+would have used the model, and sleeps until the job is done. Waking two threads for every pass is a
+waste when a request is alone, so one *guest* may run on the model's thread itself.
 """
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from threading import Condition, Thread
+from threading import Condition, Thread, current_thread
 from typing import TypeVar, cast
 
 import torch
@@ -35,6 +36,8 @@ class Job:
     ticket: Ticket
     contexts: SharedContexts
     outcome: SimpleQueue[object] = field(default_factory=SimpleQueue, kw_only=True)
+    worked_s: float = field(default=0.0, kw_only=True)
+    thread: Thread = field(default_factory=current_thread, kw_only=True)
 
 
 @dataclass(eq=False)
@@ -70,11 +73,18 @@ class Scheduler:
         self._changed = Condition()
         self._jobs: list[Job] = []
         self._expected: set[Ticket] = set()
+        self._guest: Callable[[], None] | None = None
         self._is_closed = False
         self._short_turns, self._long_turns = Turns(), Turns()
         self._short_pass_s = self._long_share_ends_s = 0.0
         self._thread = Thread(target=self._serve, name="midspan-model", daemon=True)
         self._thread.start()
+
+    def host(self, answer: Callable[[], None]) -> None:
+        """Call `answer` on the model's thread. No other request may be running."""
+        with self._changed:
+            self._guest = answer
+            self._changed.notify()
 
     def run_short(self, ticket: Ticket, contexts: SharedContexts, asked: Asked) -> Answered:
         return cast(Answered, self._wait_for(ShortJob(ticket, contexts, asked)))
@@ -103,12 +113,20 @@ class Scheduler:
         self._thread.join()
 
     def _wait_for(self, job: Job) -> object:
+        posted_s = time.perf_counter()
         with self._changed:
             if self._is_closed:
                 raise DroppedError(STOPPED)
             self._jobs.append(job)
             self.leave(job.ticket)
-        if isinstance(outcome := job.outcome.get(), Exception):
+        while job.thread is self._thread and job.outcome.empty():
+            if self._is_closed:
+                self._finish(job, DroppedError(STOPPED))
+            else:
+                self._step(guest=job)
+        outcome = job.outcome.get()
+        job.ticket.waited_s += time.perf_counter() - posted_s - job.worked_s
+        if isinstance(outcome, Exception):
             try:
                 raise outcome
             finally:
@@ -119,17 +137,25 @@ class Scheduler:
     def _serve(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._is_closed)
-                if self._is_closed:
-                    break
-            self._step()
+                self._changed.wait_for(lambda: self._guest or self._jobs or self._is_closed)
+                guest, self._guest = self._guest, None
+            if guest:
+                guest()
+            elif self._is_closed:
+                break
+            else:
+                self._step()
         for job in self._posted(Job):
             self._finish(job, DroppedError(STOPPED))
 
-    def _step(self, paused: LongJob | None = None) -> bool:
+    def _step(self, paused: LongJob | None = None, guest: Job | None = None) -> bool:
         """Run a pass that outranks the `paused` one. Returns whether there was any."""
         self._gather()
         short, long = self._posted(ShortJob), self._posted(LongJob)
+        if (self._guest and not paused) or (guest and not guest.outcome.empty()):
+            return False
+        if guest:  # It is further up this stack, so it could not go on while another's pass paused.
+            long = [job for job in long if job is guest]
         is_paused_awaited = paused is not None and is_awaited(paused, long)
         if paused:
             long = [job for job in long if job.ticket.is_urgent and not is_paused_awaited]
@@ -168,8 +194,9 @@ class Scheduler:
                 return
 
     def _run_short(self, jobs: list[ShortJob]) -> None:
-        jobs.sort(key=lambda job: self._short_turns.place(job.ticket.client))
-        jobs = [job for job in jobs if job.contexts is jobs[0].contexts]
+        first, *others = sorted(jobs, key=lambda job: self._short_turns.place(job.ticket.client))
+        contexts = first.contexts
+        jobs = [first, *(j for j in others if j.contexts is contexts and contexts.packs(j.asked))]
         began_s = time.perf_counter()
         outcomes = self._ask(jobs)
         ended_s = time.perf_counter()
@@ -177,6 +204,7 @@ class Scheduler:
         self._long_share_ends_s = ended_s + self._short_pass_s
         for job, outcome in zip(jobs, outcomes, strict=False):
             self._short_turns.send_back(job.ticket.client)
+            job.worked_s = self._short_pass_s
             self._finish(job, outcome)
 
     def _ask(self, jobs: list[ShortJob]) -> Sequence[Answered | Exception]:
@@ -213,10 +241,12 @@ class Scheduler:
         self._finish(job, outcome)
 
     def _attempt(self, job: LongJob, pause: Pause) -> tuple[object, int] | Exception:
+        began_s = time.perf_counter()
         try:
             result, rows = job.run(pause)
         except Exception as error:
             return error
+        job.worked_s = time.perf_counter() - began_s
         self.passes, self.rows = self.passes + bool(rows), self.rows + rows
         return result, rows
 
@@ -234,7 +264,8 @@ class Scheduler:
         with self._changed:
             if job in self._jobs:
                 self._jobs.remove(job)
-            self._expected.add(job.ticket)
+            if job.thread is not self._thread:
+                self._expected.add(job.ticket)
         job.outcome.put(outcome)
 
 

@@ -10,7 +10,7 @@ import torch
 from midspan.engine.context_cache import ContextCache
 from midspan.engine.contexts import Contexts
 from midspan.engine.predictors import Answered, Asked, CachedPredictor, Predictor, ask_packed
-from midspan.engine.seats import ParkedContexts, Seats
+from midspan.engine.seats import ParkedContexts, Seats, seating_for
 from midspan.engine.static_passes import StaticPasses
 from midspan.engine.window import Window
 
@@ -60,6 +60,10 @@ class SharedContexts:
 
     def refresh(self, client: str, window: Window, between_layers: Callable[[], None]) -> int:
         return self._caches[client].refresh(window, between_layers) if client in self._caches else 0
+
+    def packs(self, asked: Asked) -> bool:
+        """Whether it may join another's pass. If not, it should not keep out those behind it."""
+        return not self._seats or seating_for([asked]) is not None
 
     def ask(
         self, asks: Sequence[Asked], between_layers: Callable[[], None] = lambda: None

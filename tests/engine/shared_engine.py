@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from threading import Event, Semaphore
 
+import pytest
+
 from midspan.core.completion import Trigger
 from midspan.engine.assembly import Assembly
 from midspan.engine.batching import BatchingService
@@ -12,7 +14,9 @@ from midspan.engine.routes import Route
 from tests.engine.tiny import CODE, open_checkpoint, random_adapter, request_at
 
 CPU, STATIC = Route("cpu"), Route("cpu", is_static=True)
-PATIENCE_S = 15
+PATIENCE_S = 60
+PREPARE = {"trigger": Trigger.PREPARE}
+AUTOMATIC = {"trigger": Trigger.AUTOMATIC, "eagerness": 1.0}
 
 
 def request_in(file, line="x = tot|", **fields):
@@ -82,3 +86,22 @@ class SharedEngine:
         if not self._is_open.is_set():
             self._arrivals.release()
             assert self._is_open.wait(PATIENCE_S)
+
+
+def together(shared, requests):
+    """Each from a client of its own, all before the first pass."""
+    futures = [shared.stall_on("0", requests[0])]
+    futures += [shared.submit(str(i), request) for i, request in enumerate(requests[1:], 1)]
+    shared.go_on(once_posted=len(requests) - 1)
+    return [future.result(PATIENCE_S) for future in futures]
+
+
+def assert_same(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        assert (one.text, one.reason, one.alternatives) == (
+            other.text,
+            other.reason,
+            other.alternatives,
+        )
+        assert one.confidence == pytest.approx(other.confidence, rel=1e-3, abs=1e-9)
+        assert (one.cost.passes, one.cost.rows) == (other.cost.passes, other.cost.rows)

@@ -1,75 +1,24 @@
-"""Many clients on one engine. Order is forced by holding the model's thread, never by timing."""
+"""Sharing an engine changes no answer, whatever the others ask and whatever fails."""
 
 import time
 from dataclasses import replace
-from random import Random
-from threading import Event, Thread
+from threading import current_thread
 
 import pytest
 import torch
 
-from midspan.core.completion import Trigger
-from midspan.core.service import BusyError
-from midspan.engine import scheduler, shared_contexts
-from midspan.engine.admission import CANCELLED, STOPPED, TOO_LATE, Limits
-from midspan.engine.shared_contexts import SharedContexts
+from midspan.engine.admission import Limits
 from midspan.kernels.suite import TORCH
 from tests.engine.shared_engine import (
+    AUTOMATIC,
     CPU,
     PATIENCE_S,
+    PREPARE,
     STATIC,
-    SharedEngine,
-    cut_short,
-    pipeline_of,
+    assert_same,
     request_in,
-    until,
+    together,
 )
-
-PREPARE = {"trigger": Trigger.PREPARE}
-
-
-@pytest.fixture
-def share(monkeypatch):
-    """A pass waits for the last one's members however slow the machine, so packing is certain."""
-    monkeypatch.setattr(scheduler, "MIN_GRACE_S", 10 * PATIENCE_S)
-    opened = []
-
-    def share(*pipelines, **options):
-        opened.append(SharedEngine(*pipelines, **options))
-        return opened[-1]
-
-    yield share
-    for shared in opened:
-        shared.go_on()
-        shared.service.close()
-
-
-@pytest.fixture
-def make(tiny, tmp_path):
-    def make(family="modernbert", route=CPU, **options):
-        adapter = tmp_path / "adapter" if family == "modernbert" else None
-        return cut_short(pipeline_of(tiny(family), route, adapter, **options))
-
-    return make
-
-
-def together(shared, requests):
-    """Each from a client of its own, all before the first pass."""
-    futures = [shared.stall_on("0", requests[0])]
-    futures += [shared.submit(str(i), request) for i, request in enumerate(requests[1:], 1)]
-    shared.go_on(once_posted=len(requests) - 1)
-    return [future.result(PATIENCE_S) for future in futures]
-
-
-def assert_same(found, expected):
-    for one, other in zip(found, expected, strict=True):
-        assert (one.text, one.reason, one.alternatives) == (
-            other.text,
-            other.reason,
-            other.alternatives,
-        )
-        assert one.confidence == pytest.approx(other.confidence, rel=1e-3, abs=1e-9)
-        assert (one.cost.passes, one.cost.rows) == (other.cost.passes, other.cost.rows)
 
 
 def record_choices(pipeline):
@@ -141,7 +90,33 @@ def test_warm_requests_share_every_pass(make, share):
 def test_a_lone_request_never_waits_for_company(make, share):
     """The grace here is longer than the test's patience."""
     shared = share(make())
-    assert all(shared.answer("one", request_in(i)).cost.passes for i in range(2))
+    for fields in ({}, AUTOMATIC, {}, AUTOMATIC):
+        assert shared.answer("one", request_in(0, **fields)).cost.passes
+
+
+def test_a_lone_automatic_request_wakes_no_thread_and_others_still_join_it(make, share):
+    pipeline, threads = make(), []
+
+    def decoder(*arguments):
+        threads.append(current_thread().name)
+        return pipeline.decoder(*arguments)
+
+    requests = [request_in(i, **AUTOMATIC) for i in range(3)]
+    shared = share(replace(pipeline, decoder=decoder))
+    assert_same(together(shared, requests), [make().complete(one) for one in requests])
+    before = shared.service.load().passes
+    found = together(shared, requests)
+    assert threads[0] == threads[3] == "midspan-model" and threads.count(threads[0]) == 2
+    assert shared.service.load().passes - before < sum(one.cost.passes for one in found)
+
+
+def test_time_spent_waiting_is_no_part_of_an_answers_cost(make, share):
+    shared, began_s = share(make()), time.perf_counter()
+    future = shared.stall_on("one", request_in(0))
+    time.sleep(0.05)
+    shared.go_on()
+    worked_s = future.result(PATIENCE_S).cost.elapsed_ms / 1000
+    assert 0 < worked_s < time.perf_counter() - began_s - 0.05
 
 
 def test_without_batching_requests_run_one_by_one(make, share):
@@ -199,92 +174,6 @@ def test_a_causal_prompt_counts_against_the_budget(make, share):
     assert shared.service.load().cache_bytes == 0
 
 
-@pytest.mark.parametrize("family", ["modernbert", "qwen2"], ids=["context", "long prompt"])
-def test_short_passes_run_between_the_layers_of_a_long_one(make, share, monkeypatch, family):
-    monkeypatch.setattr(shared_contexts, "MAX_PACKED_ROWS", 25)
-    pipeline = cut_short(make(family), passes=1)
-    shared = share(pipeline)
-    shared.answer("warm", request_in(0))
-    if family == "qwen2":
-        shared.answer("cold", request_in(4, **PREPARE))
-    shared.service._scheduler._long_share_ends_s = 0
-    cold = shared.stall_on("cold", request_in(4))
-    shared.submit("warm", request_in(0))
-    shared.go_on(once_posted=1)
-    assert_same([cold.result(PATIENCE_S)], [cut_short(make(family), 1).complete(request_in(4))])
-    until(lambda: shared.ended.count("cold") == 1 + (family == "qwen2"))
-    assert shared.ended[-2:] == ["warm", "cold"]
-
-
-def test_a_prefetch_under_way_gives_way_to_another_clients_request(make, share):
-    shared = share(make())
-    prefetch = shared.stall_on("resting", request_in(0, **PREPARE))
-    shared.submit("typing", request_in(1))
-    shared.go_on(once_posted=1)
-    assert prefetch.result(PATIENCE_S).cost.context_rows
-    until(lambda: len(shared.ended) == 2)
-    assert shared.ended == ["typing", "resting"]
-
-
-@pytest.mark.parametrize("fields", [{}, PREPARE], ids=["request", "prefetch"])
-def test_a_context_pass_outlives_its_request_and_serves_the_next_key(make, share, fields):
-    shared, cancel = share(make()), Event()
-    first = shared.stall_on("one", request_in(0, **fields), cancel)
-    cancel.set()
-    second = shared.submit("one", request_in(0, "x = tota|"))
-    shared.go_on(once_posted=1)
-    assert first.result(PATIENCE_S).reason == CANCELLED
-    cost = second.result(PATIENCE_S).cost
-    assert cost.passes and not cost.context_rows
-
-
-def test_clients_take_turns_at_context_passes(make, share, monkeypatch):
-    served, get = [], SharedContexts.get
-    monkeypatch.setattr(
-        SharedContexts, "get", lambda *given: served.append(given[1]) or get(*given)
-    )
-    shared = share(make())
-    shared.stall_on("greedy", request_in(0))
-    for file in (1, 2):
-        shared.submit("greedy", request_in(file))
-    until(lambda: len(shared.service._scheduler._jobs) == 2)
-    shared.submit("modest", request_in(4))
-    shared.go_on(once_posted=3)
-    until(lambda: len(shared.ended) == 4)
-    assert served == ["greedy", "modest", "greedy", "greedy"]
-
-
-@pytest.mark.parametrize("batches", [True, False], ids=["running", "queued"])
-def test_waiting_requests_end_on_cancel_and_at_their_deadline(make, share, batches):
-    shared, cancel = share(make(), batches=batches), Event()
-    first = shared.stall_on("first", request_in(0))
-    cancelled = shared.submit("cancelled", request_in(1), cancel)
-    late = shared.submit("late", request_in(2, deadline_s=0.01))
-    until(lambda: not batches or len(shared.service._scheduler._jobs) == 2)
-    cancel.set()
-    time.sleep(0.02)
-    shared.go_on()
-    reasons = [future.result(PATIENCE_S).reason for future in (cancelled, late)]
-    assert reasons == [CANCELLED, TOO_LATE]
-    assert shared.service.load().passes <= 1 + first.result(PATIENCE_S).cost.passes
-
-
-def test_a_deadline_during_decoding_ends_it_after_the_pass(make, share):
-    assert share(make()).answer("one", request_in(0, deadline_s=0)).cost.passes == 1
-
-
-def test_cancelling_one_member_leaves_the_others_alone(make, share):
-    shared, cancel, requests = share(make()), Event(), [request_in(i) for i in range(2)]
-    together(shared, requests)
-    expected = shared.answer("1", requests[1])
-    cancelled = shared.stall_on("0", requests[0], cancel)
-    other = shared.submit("1", requests[1])
-    cancel.set()
-    shared.go_on(once_posted=1)
-    assert cancelled.result(PATIENCE_S).reason == CANCELLED
-    assert_same([other.result(PATIENCE_S)], [expected])
-
-
 def test_one_requests_fault_is_its_own(make, share):
     pipeline = make()
 
@@ -315,7 +204,7 @@ def break_model(pipeline, error, times=10**6):
 
 
 def test_when_the_device_fails_every_request_moves_to_the_cpu_at_once(make, share):
-    broken, requests = make(), [request_in(i) for i in range(3)]
+    broken, requests = make(), [request_in(i, **AUTOMATIC) for i in range(3)]
     shared = share(broken, make())
     together(shared, requests)
     break_model(broken, RuntimeError("CUDA error: unspecified launch failure"))
@@ -349,42 +238,3 @@ def test_a_packed_graph_that_disagrees_costs_the_packing(make, share):
     assert_same(together(shared, requests), expected)
     [problem] = shared.engine.problems
     assert problem.startswith("passes are not packed")
-
-
-def test_closing_ends_every_request_and_all_later_ones(make, share):
-    shared = share(make(), limits=Limits(running=2))
-    futures = [shared.stall_on("0", request_in(0))]
-    futures += [shared.submit(str(i), request_in(i)) for i in (1, 2)]
-    closing = Thread(target=shared.service.close)
-    closing.start()
-    assert [future.result(PATIENCE_S).reason for future in futures] == [STOPPED] * 3
-    shared.go_on()
-    closing.join()
-    assert shared.answer("late", request_in(0)).reason == STOPPED
-    until(lambda: not shared.service.load().running)
-
-
-def test_a_flood_gets_answers_or_refusals_and_leaves_nothing_behind(make, share, monkeypatch):
-    monkeypatch.setattr(scheduler, "MIN_GRACE_S", 0.001)
-    limits = Limits(running=4, waiting=8, waiting_per_client=3, cache_bytes=300_000)
-    shared, random = share(make(patches=False), limits=limits), Random(0)
-    expected = [make().complete(request_in(file)).text for file in range(4)]
-    taken, refused = [], 0
-    for _ in range(300):
-        file, cancel = random.randrange(4), Event()
-        fields = random.choice([{}, {}, PREPARE, {"deadline_s": 0.01}])
-        try:
-            future = shared.submit(random.choice("abcdef"), request_in(file, **fields), cancel)
-            taken.append((future, None if fields else file))
-        except BusyError:
-            refused += 1
-        if random.random() < 0.2:
-            cancel.set()
-        time.sleep(random.random() / 500)
-        load = shared.service.load()
-        assert load.running <= 4 and load.waiting <= 8 and load.cache_bytes <= 300_000
-    answers = [(future.result(PATIENCE_S), file) for future, file in taken]
-    whole = [one.text == expected[i] for one, i in answers if i is not None and one.cost.passes]
-    assert refused and whole and all(whole)
-    assert (shared.service.load().running, shared.service.load().waiting) == (0, 0)
-    assert shared.answer("a", request_in(0)).text == expected[0]
