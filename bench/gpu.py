@@ -16,6 +16,8 @@ from midspan.bench import gpu_replay as replay
 from midspan.bench.gpu_kernels import measure_kernels
 from midspan.bench.gpu_models import SHAPES, Shape, Subject, build_subject
 from midspan.bench.gpu_report import describe
+from midspan.bench.gpu_serve import sweep_clients
+from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
 from midspan.engine.contexts import Contexts
 from midspan.engine.questions import Question
@@ -145,6 +147,7 @@ def measure(
     presets: tuple[str, str] = ("", ""),
     tokens: int = CONTEXT_TOKENS,
     repeats: int = REPEATS,
+    clients: Sequence[int] = CLIENTS,
 ) -> dict[str, Any]:
     """shapes and presets: of the denoiser and the causal model. No preset means random weights."""
     peaks, shape = measure_peaks(route), shapes[0]
@@ -162,15 +165,19 @@ def measure(
     distance = distance_from_transformers(
         denoiser, replay.Text.made_up(tokens, shape.vocab_size, Random(1))
     )
-    timings = time_completions(denoiser, causal, route, peaks, tokens, repeats)
+    timings = list(time_completions(denoiser, causal, route, peaks, tokens, repeats))
+    cells, problems = sweep_clients(denoiser, route, tokens, clients, keys=repeats)
+    is_close = distance <= MAX_DISTANCE and all(kernel["agrees"] for kernel in kernels)
     return {
         "version": REPORT_VERSION,
         "route": str(route),
         "peaks": asdict(peaks),
         "kernels": kernels,
         "distance_from_transformers": distance,
-        "agrees": distance <= MAX_DISTANCE and all(kernel["agrees"] for kernel in kernels),
+        "agrees": is_close and not problems,
         "completions": [asdict(timing) for timing in timings],
+        "clients": [asdict(cell) for cell in cells],
+        "problems": problems,
     }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from midspan.bench.serve_sweep import Cell, describe_sweep
+
 
 def describe(report: dict[str, Any]) -> Iterator[str]:
     peaks = report["peaks"]
@@ -25,6 +27,9 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
         ms, floor_ms = timing["p50_ms"], timing["floor_ms"]
         times = (f"{value:.1f}" for value in (ms, floor_ms, ms / floor_ms))
         yield row(timing["name"], *times, str(timing["passes"]), f"{timing['tokens_per_s']:.0f}")
+    yield "\nClients that share the engine, each asking for a line with its length searched"
+    yield from describe_sweep([Cell(**cell) for cell in report["clients"]])
+    yield from report["problems"]
     yield "\nThe tokens are made up, so this says nothing of quality."
 
 

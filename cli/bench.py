@@ -31,6 +31,7 @@ SERVER_COMMAND = (sys.executable, "-P", "-c", "from midspan.cli.main import main
 SUBCOMMAND_MODULES = {
     "cache": "midspan.bench.cache_speedup",
     "gpu": "midspan.cli.bench_gpu",
+    "serve": "midspan.cli.bench_serve",
     "server": "midspan.bench.server_overhead",
 }
 

@@ -55,6 +55,11 @@ def llama_stand_in(answer=None):
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
+        def do_GET(self):
+            self.send_response(200 if self.path == "/props" else 404)
+            self.end_headers()
+            self.wfile.write(b'{"total_slots": 2}')
+
         def log_message(self, *_):
             pass
 

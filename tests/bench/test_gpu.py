@@ -6,6 +6,7 @@ import torch
 from midspan.bench import gpu, gpu_models
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
+from midspan.engine import static_passes
 from midspan.engine.presets import Preset
 from midspan.engine.routes import Route
 from tests.engine.tiny import VOCAB_SIZE
@@ -17,8 +18,10 @@ STATIC = Route("cpu", is_static=True)
 @pytest.mark.parametrize("presets", [("", ""), ("dream", "qwen2")], ids=["random", "stored"])
 def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, monkeypatch, presets):
     monkeypatch.setattr(gpu_models, "find_preset", lambda name: Preset(name, str(tiny(name))))
+    monkeypatch.setattr(static_passes, "MAX_HOLE_ROWS", 512)  # The reference reads every slot.
     shapes = SHAPE._replace(tie_word_embeddings=False), SHAPE
-    report = json.loads(json.dumps(gpu.measure(STATIC, shapes, presets, tokens=64, repeats=1)))
+    measured = gpu.measure(STATIC, shapes, presets, tokens=64, repeats=1, clients=(1,))
+    report = json.loads(json.dumps(measured))
     assert report["agrees"] and report["distance_from_transformers"] < 1e-4
     passes = {timing["name"]: timing["passes"] for timing in report["completions"]}
     assert passes["line, length searched, cold"] == 1 + 1 + 8
@@ -26,7 +29,11 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, monkeypatch, p
     assert passes["line, causal model, warm"] == 12
     assert passes["line, drafted and verified, warm"] == 2 * 4
     assert passes["64 tokens, length given, warm"] == 43
-    assert "packed_attention" in "\n".join(gpu.describe(report))
+    shared = {(cell["side"], cell["clients"], cell["is_cold"]): cell for cell in report["clients"]}
+    assert shared["batching on", 1, False]["rows_per_pass"] == pytest.approx((396 + 8 * 70) / 9)
+    assert shared["batching off", 1, False]["rows_per_pass"] == pytest.approx((396 + 8 * 70) / 9)
+    text = "\n".join(gpu.describe(report))
+    assert "packed_attention" in text and "next key,  1, batching on" in text
 
 
 def test_the_floor_is_bandwidth_for_few_rows_and_arithmetic_for_many():

@@ -1,0 +1,119 @@
+"""Throughput and latency as more clients type at once. Every side and level gets the same work."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from midspan.bench.estimates import percentile
+from midspan.core.completion import Completion, Cost
+
+BATCHED, UNBATCHED = "batching on", "batching off"
+CLIENTS = (1, 4, 16)
+COLD_CLIENTS = 4
+"""More would measure little but the queue."""
+
+Typist = Callable[[int], Completion]
+"""A client with a file of its own. Given how many keys it has typed, it waits for the answer."""
+
+
+@dataclass(frozen=True)
+class Side:
+    typists: Sequence[Typist]
+    count_passes: Callable[[], int] = field(default=lambda: 0)
+    """All that the engine has run so far, if it tells."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    side: str
+    clients: int
+    is_cold: bool
+    requests: int
+    requests_per_s: float
+    tokens_per_s: float
+    p50_ms: float
+    p95_ms: float
+    ms_per_row: float
+    rows_per_pass: float | None
+    waited_p50_ms: float | None
+    """The client's time less the engine's work on that request. Alone, it is all overhead."""
+    waited_p95_ms: float | None
+
+
+def sweep(
+    sides: Mapping[str, Side],
+    levels: Sequence[int],
+    keys: int,
+    on_cell_done: Callable[[], None] = lambda: None,
+) -> list[Cell]:
+    """First each typist opens its file. Then, at each level, each types the same `keys` keys."""
+    stages = [(min(COLD_CLIENTS, max(levels)), range(1))]
+    stages += [(clients, range(1, 1 + keys)) for clients in levels]
+    cells = []
+    for index, (clients, typed) in enumerate(stages):
+        for name in list(sides)[:: -1 if index % 2 else 1]:  # So that drift favours no side.
+            cells.append(measure(name, sides[name], clients, typed))
+            on_cell_done()
+    return cells
+
+
+def measure(name: str, side: Side, clients: int, keys: range) -> Cell:
+    """`clients` of the typists are at work at any time, and each asks again as soon as it can."""
+
+    def type_keys(typist: Typist) -> list[tuple[float, Cost]]:
+        samples = []
+        for typed in keys:
+            asked_s = time.perf_counter()
+            cost = typist(typed).cost
+            samples.append((1000 * (time.perf_counter() - asked_s), cost))
+        return samples
+
+    passes_before, began_s = side.count_passes(), time.perf_counter()
+    with ThreadPoolExecutor(clients) as threads:
+        samples = [sample for own in threads.map(type_keys, side.typists) for sample in own]
+    wall_s = time.perf_counter() - began_s
+    passes = side.count_passes() - passes_before
+
+    times_ms = [elapsed_ms for elapsed_ms, _ in samples]
+    waits_ms = [elapsed_ms - cost.elapsed_ms for elapsed_ms, cost in samples if cost.elapsed_ms]
+    rows = sum(cost.context_rows + cost.rows for _, cost in samples)
+    return Cell(
+        side=name,
+        clients=clients,
+        is_cold=0 in keys,
+        requests=len(samples),
+        requests_per_s=len(samples) / wall_s,
+        tokens_per_s=sum(cost.tokens for _, cost in samples) / wall_s,
+        p50_ms=percentile(times_ms, 50),
+        p95_ms=percentile(times_ms, 95),
+        ms_per_row=1000 * wall_s / max(rows, 1),
+        rows_per_pass=rows / passes if passes else None,
+        waited_p50_ms=percentile(waits_ms, 50) if waits_ms else None,
+        waited_p95_ms=percentile(waits_ms, 95) if waits_ms else None,
+    )
+
+
+def describe_sweep(cells: Sequence[Cell]) -> Iterator[str]:
+    def line(title: str, *values: str) -> str:
+        return f"{title:32}{''.join(value.rjust(10) for value in values)}".rstrip()
+
+    yield line("", "answers/s", "x off", "tokens/s", "p50 ms", "p95 ms", "rows/pass", "ms/row")
+    unbatched = {(cell.is_cold, cell.clients): cell for cell in cells if cell.side == UNBATCHED}
+    sides = list(dict.fromkeys(cell.side for cell in cells))
+    for cell in sorted(cells, key=lambda one: (one.is_cold, one.clients, sides.index(one.side))):
+        situation = "new file" if cell.is_cold else "next key"
+        yield line(
+            f"{situation}, {cell.clients:2}, {cell.side}",
+            f"{cell.requests_per_s:.2f}",
+            f"{cell.requests_per_s / unbatched[cell.is_cold, cell.clients].requests_per_s:.2f}",
+            *(f"{value:.1f}" for value in (cell.tokens_per_s, cell.p50_ms, cell.p95_ms)),
+            f"{cell.rows_per_pass:.1f}" if cell.rows_per_pass else "",
+            f"{cell.ms_per_row:.3f}",
+        )
+    for cell in cells:
+        if (cell.side, cell.clients, cell.is_cold) == (BATCHED, 1, False) and cell.waited_p50_ms:
+            yield (
+                f"\nA lone client pays {cell.waited_p50_ms:.2f} ms over in-process "
+                f"(p95 {cell.waited_p95_ms:.2f} ms, {cell.requests} requests)."
+            )

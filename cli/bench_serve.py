@@ -1,0 +1,93 @@
+"""`midspan bench serve`: what batching gains, and what the wire costs."""
+
+import json
+import os
+import platform
+from contextlib import ExitStack
+from dataclasses import asdict
+from itertools import cycle, islice
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from midspan.bench.latency import BASELINE
+from midspan.bench.serve_sides import llama_side, midspan_side
+from midspan.bench.serve_sweep import BATCHED, CLIENTS, UNBATCHED, describe_sweep, sweep
+from midspan.bench.typing_holes import choose_holes
+from midspan.cli.completers import engine_options, settings_from_flags
+from midspan.cli.engines import MIDSPAN, engine_flags
+from midspan.core.remote import Remote
+from midspan.core.schema import ENGINE_KEYS
+
+REPORT_VERSION = 1
+MAX_KEYS = 7
+"""A hole's line has at least this many characters left."""
+
+
+@click.command()
+@click.argument(
+    "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default="."
+)
+@click.option("--against", metavar="URL", help="A llama.cpp server, with a slot for each client.")
+@click.option(
+    "--clients",
+    "levels",
+    type=click.IntRange(1, 64),
+    multiple=True,
+    default=CLIENTS,
+    show_default=True,
+    metavar="N",
+    help="How many type at once. May be repeated.",
+)
+@click.option(
+    "--keys",
+    type=click.IntRange(1, MAX_KEYS),
+    default=2,
+    show_default=True,
+    metavar="N",
+    help="Keys to type in each file, for each number of clients.",
+)
+@click.option("--seed", default=0, show_default=True, help="Picks the holes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@engine_options
+def command(
+    folder: Path,
+    against: str | None,
+    levels: tuple[int, ...],
+    keys: int,
+    seed: int,
+    as_json: bool,
+    **flags: object,
+) -> None:
+    """Measure `midspan serve` as clients type the code in FOLDER, with batching on and off."""
+    settings, levels = settings_from_flags(flags), tuple(sorted(set(levels)))
+    holes = list(islice(cycle(choose_holes(folder, max(2, *levels), seed)), max(levels)))
+    baseline = {BASELINE: llama_side(against, holes)} if against else {}
+    serve = [*MIDSPAN, "serve", *engine_flags(settings)]
+    with ExitStack() as stack:
+        sides = {
+            name: stack.enter_context(midspan_side([*serve, flag], connect, holes))
+            for name, flag in ((BATCHED, "--batching"), (UNBATCHED, "--no-batching"))
+        } | baseline
+        # Drawing on a timer would take CPU time in the middle of a measurement.
+        progress = stack.enter_context(Progress(console=Console(stderr=True), auto_refresh=False))
+        task = progress.add_task("serve", total=len(sides) * (1 + len(levels)))
+        cells = sweep(sides, levels, keys, lambda: progress.update(task, advance=1, refresh=True))
+
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
+    if as_json:
+        setup = settings.model_dump(include=set(ENGINE_KEYS))
+        setup |= {"holes": len(holes), "keys": keys, "seed": seed, "machine": machine}
+        report = {"version": REPORT_VERSION, "setup": setup, "cells": [*map(asdict, cells)]}
+        click.echo(json.dumps(report, indent=2))
+        return
+    click.echo(f"{settings.model} on {machine}; files: {len(holes)}, keys in each: {keys}")
+    click.echo("\n".join(describe_sweep(cells)))
+
+
+def connect(url: str) -> Remote:
+    from midspan.serve.client import Address, RemoteEngine
+
+    return RemoteEngine(Address(url))

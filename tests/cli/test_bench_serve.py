@@ -1,0 +1,79 @@
+"""The benchmark, through the real `midspan serve` around an engine that answers at once."""
+
+import json
+import sys
+from threading import Barrier
+
+import pytest
+from click.testing import CliRunner
+
+from midspan.bench.serve_sides import llama_side, running
+from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Cell, Side, describe_sweep, sweep
+from midspan.cli import bench, bench_serve
+from midspan.core.completion import Completion, Cost
+from midspan.core.errors import MidspanError
+from tests.bench.rigs import llama_stand_in, write_code
+
+SERVER = """
+from concurrent.futures import Future
+from midspan.cli import main, serve
+from midspan.core.completion import Completion, Cost
+from midspan.core.service import Load
+
+class Instant:
+    def __init__(self, settings, progress, batches, **_):
+        self.passes, self.passes_each = [], 1 if batches else 4
+
+    def submit(self, request, client, cancel):
+        self.passes.append(self.passes_each)
+        future = Future()
+        future.set_result(Completion("x", cost=Cost(0, 4, 40, 6, elapsed_ms=1e-3)))
+        return future
+
+    def load(self):
+        return Load(passes=sum(self.passes))
+
+serve.build_service = Instant
+main.main()
+"""
+
+
+def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(bench_serve, "MIDSPAN", (sys.executable, "-P", "-c", SERVER))
+    monkeypatch.setenv("MIDSPAN_API_KEY", "for the user's own server, not for ours")
+    with llama_stand_in() as (url, bodies):
+        arguments = [str(write_code(tmp_path / "code")), "--clients=2", "--clients=1", "--json"]
+        result = CliRunner().invoke(bench.command, ["serve", *arguments, "--against", url])
+    assert result.exit_code == 0, result.output
+
+    cells = [Cell(**cell) for cell in json.loads(result.stdout)["cells"]]
+    warm = {(cell.side, cell.clients): cell for cell in cells if not cell.is_cold}
+    assert len(warm) == 6 and {cell.requests for cell in warm.values()} == {4}
+    assert [warm[side, 2].rows_per_pass for side in (BATCHED, UNBATCHED)] == [40, 10]
+    assert [body["cache_prompt"] for body in bodies] == [False] * 2 + [True] * 8
+    assert len({(body["id_slot"], body["prompt"]) for body in bodies}) == 2 * 3
+    assert "A lone client pays" in "\n".join(describe_sweep(cells))
+
+
+def test_as_many_clients_as_asked_for_are_in_flight_on_the_same_work():
+    meeting, typed = Barrier(3, timeout=30), []
+
+    def typist(keys):
+        meeting.wait()
+        typed.append(keys)
+        return Completion("x", cost=Cost(rows=1, elapsed_ms=1e6))
+
+    _, cell = sweep({UNBATCHED: Side([typist] * 3)}, levels=[3], keys=2)
+    assert typed == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert cell.waited_p50_ms == pytest.approx(cell.p50_ms - 1e6)
+
+
+def test_a_baseline_with_too_few_slots_is_refused():
+    with llama_stand_in() as (url, _), pytest.raises(MidspanError, match="-np 3"):
+        llama_side(url, [None] * 3)
+
+
+def test_a_server_that_does_not_start_is_quoted():
+    command = [sys.executable, "-c", "raise SystemExit('no such model')"]
+    with pytest.raises(MidspanError, match="no such model"), running(command):
+        pass
