@@ -3,12 +3,14 @@
 import re
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from midspan.core.completion import Completion, Request, Snippet, Trigger
 from midspan.core.languages import canonical_language
+from midspan.core.secrets import is_secret
 from midspan.serve.templates import Sides, sides_of
 
 Item = TypeVar("Item")
@@ -79,6 +81,8 @@ class Body(BaseModel):
 
     def request(self, defaults: Request) -> Request:
         prefix, suffix, snippets = self.sides()
+        # Plugins gather from any open file. A Windows path takes either kind of slash.
+        snippets = tuple(each for each in snippets if not is_secret(PureWindowsPath(each.name)))
         named = LANGUAGE_COMMENT.match(prefix)
         return replace(
             defaults,

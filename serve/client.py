@@ -110,6 +110,7 @@ class RemoteEngine:
                 compression=None,
                 open_timeout=CONNECT_TIMEOUT_S,
                 close_timeout=1,
+                max_queue=None,  # A full queue would stop it answering pings between requests.
                 logger=SILENT,
             )
             return self._closing.enter_context(opened)

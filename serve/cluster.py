@@ -117,19 +117,26 @@ class Replicas:
         """The replicas are Ray's to stop."""
 
     async def watch(self, gateway: Gateway) -> None:
-        """Open `gateway` once any replica answers, and keep the sum of their loads."""
         while True:
-            try:
-                replies = await self._handle.broadcast("load").results_async(
-                    timeout_s=LOAD_EVERY_S, return_exceptions=True
-                )
-            except (RayServeException, RuntimeError, TimeoutError):
-                replies = []
-            loads = [astuple(reply) for reply in replies if isinstance(reply, Load)]
-            self._load = Load(*map(sum, zip(*loads, strict=True)))
-            if loads and gateway.status.state == "loading":
-                gateway.open(self)
-            await asyncio.sleep(LOAD_EVERY_S if loads else POLL_S)
+            await self.poll(gateway)
+            await asyncio.sleep(LOAD_EVERY_S if gateway.status.state == "ready" else POLL_S)
+
+    async def poll(self, gateway: Gateway) -> None:
+        """Sum the replicas' loads, and keep `gateway` open just while there are any."""
+        try:
+            replies = await self._handle.broadcast("load").results_async(
+                timeout_s=LOAD_EVERY_S, return_exceptions=True
+            )
+        except TimeoutError:  # One slow replica says nothing of the others.
+            return
+        except (RayServeException, RuntimeError):
+            replies = []
+        loads = [astuple(reply) for reply in replies if isinstance(reply, Load)]
+        self._load = Load(*map(sum, zip(*loads, strict=True)))
+        if loads:
+            gateway.open(self)
+        else:
+            gateway.close("No replica has loaded the model yet")
 
     async def _ask(self, request: Request, client: str, cancel: Event) -> Completion:
         """A completion has no side effect, so one that died with its replica is asked again."""
@@ -150,6 +157,7 @@ class Replicas:
         if not reply.done():
             response.cancel()
             reply.cancel()
+            await asyncio.gather(reply, return_exceptions=True)
             return Completion("", "the request was cancelled")
         outcome: Completion | RefusedError = reply.result()
         if isinstance(outcome, RefusedError):

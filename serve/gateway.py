@@ -52,7 +52,9 @@ class Gateway:
     def fail(self, reason: str) -> None:
         self._show(state="failed", message=reason, fraction=None)
 
-    def close(self) -> None:
+    def close(self, reason: str = "The server is stopping") -> None:
+        if self.status.state != "failed":
+            self._show(state="loading", message=reason, fraction=None)
         if service := self._service:
             self._service = None
             service.close()
@@ -72,7 +74,7 @@ class Gateway:
         if self.status.state == "failed":
             raise RefusedError(Cause.FAILED, self.status.message)
         if self._service is None:
-            raise RefusedError(Cause.LOADING, self.status.message or "The server is stopping")
+            raise RefusedError(Cause.LOADING, self.status.message)
         return self._service
 
     async def complete(

@@ -53,8 +53,10 @@ class SharedEngine:
                 if progress:
                     progress("Starting the shared engine", None)
             elif child.returncode is not None:
-                raise MidspanError(self._why_it_ended(child.returncode))
+                break
             time.sleep(POLL_S)
+        if child and child.returncode:
+            raise MidspanError(self._why_it_ended(child.returncode))
         raise UnreachableError(f"The shared engine does not answer; see {self._file('log')}")
 
     @contextmanager

@@ -99,6 +99,8 @@ def test_what_stops_it_is_said_in_one_line(flags, said):
 
 def test_http_requests_are_gated_only_if_the_user_says_so():
     assert server_options(load_settings()[0], "").http_defaults.eagerness == 1
+    settings, _ = load_settings(flags={"eagerness": Settings().eagerness})
+    assert server_options(settings, "").http_defaults.eagerness == Settings().eagerness
 
 
 def test_a_workspace_cannot_name_an_engine(tmp_path):
@@ -126,6 +128,11 @@ def test_the_shared_engine_is_given_the_editors_settings(tmp_path, monkeypatch):
     assert settings.model_dump() == anchored.model_dump()
 
 
+def count_own_engines():
+    found = [process.info for process in psutil.process_iter(["ppid", "cmdline"])]
+    return sum(it["ppid"] == os.getpid() and "--shared=e" in (it["cmdline"] or ()) for it in found)
+
+
 def connect_shared(*flags):
     return shared.SharedEngine("e").connect([*COMMAND, "serve", "--shared=e", *flags])
 
@@ -133,12 +140,12 @@ def connect_shared(*flags):
 def test_windows_that_start_at_once_get_one_private_engine_which_exits_after_them(
     home, monkeypatch
 ):
-    monkeypatch.setenv("SCRIPTED_IDLE_S", "1")
+    monkeypatch.setenv("SCRIPTED_IDLE_S", "2")
     with ThreadPoolExecutor(3) as pool:
         engines = list(pool.map(lambda _: connect_shared(), range(3)))
     # An engine that lost the race must have given up before the winner leaves.
-    eventually(lambda: sum("--shared=e" in c.cmdline() for c in psutil.Process().children()) == 1)
-    time.sleep(1.5)  # Idle but connected, for longer than it would stay alone.
+    eventually(lambda: count_own_engines() == 1)
+    time.sleep(2.5)  # Idle but connected, for longer than it would stay alone.
     [pid] = {int(engine.complete(Request("@pid")).text) for engine in engines}
     assert noted(home / "notes", "load") == [pid]
 

@@ -174,11 +174,11 @@ def test_while_loading_everything_says_503(start):
 
 
 def test_a_slow_request_times_out_and_a_stuck_engine_ends_the_server(start):
-    server = start(timeout_s=0.3)
+    server = start(timeout_s=0.5)
     assert server.ask("@wait").status_code == 504
     eventually(lambda: server.service.cancelled)
     assert server.ask("@stuck").status_code == 504
-    assert eventually(lambda: server.failure) == "The engine has been stuck for 0.6 s"
+    assert eventually(lambda: server.failure) == "The engine has been stuck for 1 s"
 
 
 def test_metrics_count_outcomes_and_show_the_engines_load(start):

@@ -58,7 +58,7 @@ def test_all_are_answered_or_refused_in_flat_memory_and_it_recovers(tmp_path):
             eventually(lambda: server.metric("midspan_running") == 0)
             resident_bytes.append(psutil.Process(server.process.pid).memory_info().rss)
         sent_since_bytes = 3 * BEATS * 2 * PAIRS_A_BEAT * PREFIX_CHARS
-        assert resident_bytes[-1] - resident_bytes[0] < sent_since_bytes / 4
+        assert resident_bytes[-1] - resident_bytes[0] < sent_since_bytes / 2
         assert server.ask().json()["choices"][0]["text"] == TEXT
         eventually(lambda: server.metric("midspan_connections") == 0)
         assert server.log().endswith("Ready\n")

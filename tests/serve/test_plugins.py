@@ -52,8 +52,9 @@ def test_llama_vim(server):
     assert asked(server) == [ASKED]
 
 
-def test_llama_vims_ring_comes_newest_first(server):
-    ring = [{"filename": name, "text": f"# {name}\n", "time": [1, 2]} for name in ("old", "new")]
+def test_llama_vims_ring_comes_newest_first_and_without_secret_files(server):
+    names = "old", "app/.env", "new", r"C:\Users\me\.ssh\config"
+    ring = [{"filename": name, "text": f"# {name}\n", "time": [1, 2]} for name in names]
     server.post("/infill", LLAMA_VIM | {"input_extra": ring})
     assert asked(server)[0].snippets == (Snippet("new", "# new\n"), Snippet("old", "# old\n"))
 

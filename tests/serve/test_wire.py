@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -143,13 +144,14 @@ def test_a_full_queue_is_a_busy_error(start):
 
 
 def test_connecting_waits_for_the_model_and_tells_of_every_load(start):
-    server, told = start(is_loaded=False, timeout_s=0.05), []
+    server, told = start(is_loaded=False, timeout_s=0.5), []
 
     def progress(message, fraction):
         told.append((message, fraction))
         if message == "Downloading the script":
             server.may_load.set()
-        if message == "Downloading the verifier":  # After the time-out, which a load suspends.
+        if message == "Downloading the verifier":
+            time.sleep(0.6)  # Past the time-out, which a load suspends.
             server.service.release.set()
 
     with closing(server.engine(progress)) as engine:
