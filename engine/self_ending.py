@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Cut, Healing
 from midspan.engine.questions import ANY_RANK, LINE_BREAK, Choice, Question
-from midspan.engine.rows import Row, line_rows
+from midspan.engine.rows import Row, block_rows, closed_part, line_rows
 from midspan.engine.scope import Scope
 from midspan.engine.window import Layout, Surroundings
 
@@ -62,12 +62,13 @@ class LineWriter:
     def first_pass(self) -> Draft:
         """A block at each place where the cursor may have cut a token. The likeliest goes on."""
         healing = Healing(self._layout.vocabulary, self._line)
-        rows, targets, spans = line_rows(self._line[: healing.starts[-1]], self._tail), {}, {}
+        rows = line_rows(closed_part(self._line[: healing.starts[-1]]), self._tail)
+        targets, spans = {}, {}
         questions: list[Question] = []
         for start in healing.starts:
             size = self._decoder.block_tokens if start == healing.starts[-1] else PROBE_MASKS
             block = [self._mask] * size
-            rows += self._layout.block_rows(self._line[:start], block, self._tail, group=start)
+            rows += block_rows(self._line[:start], block, self._tail, group=start)
             targets[start] = len(rows) - size
             spans[start] = slice(len(questions), len(questions) + size)
             questions += self._questions(rows, size, group=start)
@@ -120,7 +121,7 @@ class LineWriter:
 
     def _rows(self, settled: Sequence[int], block: Sequence[int]) -> list[Row]:
         line = [*self._line[: self._cut.start], *settled]
-        return line_rows(line, self._tail) + self._layout.block_rows(line, block, self._tail, 0)
+        return line_rows(closed_part(line), self._tail) + block_rows(line, block, self._tail, 0)
 
     def _questions(self, rows: Sequence[Row], block_tokens: int, group: int) -> list[Question]:
         """One for each mask of the block that ends `rows`."""

@@ -8,7 +8,6 @@ from typing import Self
 
 from midspan.core.completion import Snippet
 from midspan.engine.families import Markers
-from midspan.engine.rows import Row, block_rows
 from midspan.engine.vocabulary import Vocabulary
 
 MAX_SIDE_CHARS = 16_000
@@ -120,13 +119,6 @@ class Layout:
     def span_tail_ids(self, tail: str) -> list[int]:
         """What follows a hole of known length: nothing, if the hole must end the line itself."""
         return [] if self.line_breaks_join_code and not tail.strip() else self.tail_ids(tail)
-
-    def block_rows(
-        self, line: Sequence[int], block: Sequence[int], tail: Sequence[int], group: int
-    ) -> list[Row]:
-        """A block after `line`. If logits are shifted, it starts with the line's last token."""
-        start = len(line) - self.markers.shift
-        return block_rows([*line[start:], *block], start, tail, group)
 
     def ended(self, lines: str) -> list[int]:
         """`lines` and a line break after them."""

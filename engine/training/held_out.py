@@ -20,7 +20,7 @@ from midspan.engine.training.objective import (
 )
 from midspan.engine.window import Layout
 
-BLOCK = (False,) * 3
+BLOCK = (False,) * 4
 
 
 @dataclass(frozen=True)

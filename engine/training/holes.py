@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
 from random import Random
 
 from midspan.engine.brackets import balance
@@ -11,17 +12,22 @@ EXCERPT_TOKENS = 420
 TOKENS_PER_HOLE = 46
 MIN_LEAD_TOKENS = 55
 MIN_LINES_BETWEEN = 2
+AT_DEFINITION_END_SHARE = 0.5
+"""So many excerpts stop where a function does, as files do. Their last line is usually a hole."""
 MAX_LINE_CHARS = 110
 COMMENT = re.compile(r"\s*(#(\s|$|#|!/)|//|/\*|\*(\s|/|$)|--)")
 TOKEN_LIKE = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,3}|\d{1,2}|[!-/:-@[-`{-~]{1,2}|\S")
 MAX_LINE_TOKENS = 36
+MAX_BODY_TOKENS = 80
+WHOLE_BODY_SHARE = 0.6
+"""Of the holes that start a short body, these take all of it."""
 
 KIND_WEIGHTS = (
     ("line start", 52),
     ("mid-line", 16),  # At any character, so mostly within a word.
     ("auto-closed", 16),
     ("before text", 6),
-    ("several lines", 8),
+    ("several lines", 3),
     ("empty", 2),
 )
 
@@ -57,9 +63,13 @@ def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
     all_lines = [line.rstrip()[: 4 * MAX_LINE_CHARS] for line in text.split("\n")]
     is_code = code_flags(all_lines)
     first = last = random.randrange(len(all_lines))
+    ends = definition_ends(all_lines, is_code)
+    if ends_file := bool(ends) and random.random() < AT_DEFINITION_END_SHARE:
+        first = last = random.choice(ends)
     tokens = estimate_tokens(all_lines[first])
-    while tokens < EXCERPT_TOKENS and (first > 0 or last + 1 < len(all_lines)):
-        if last + 1 < len(all_lines) and (first == 0 or random.random() < 0.5):
+    stop = last + 1 if ends_file else len(all_lines)
+    while tokens < EXCERPT_TOKENS and (first > 0 or last + 1 < stop):
+        if last + 1 < stop and (first == 0 or random.random() < 0.5):
             last += 1
             tokens += estimate_tokens(all_lines[last])
         else:
@@ -75,20 +85,44 @@ def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
             candidates.append(index)
         lead_tokens -= estimate_tokens(line)
     random.shuffle(candidates)
+    cut = [cut_hole(lines, is_code, index, random) for index in candidates]
+    # Placed later, a long hole would seldom find room.
+    favoured = [hole for hole in cut if hole.lines == body_at(lines, hole.lines.start)]
+    favoured = [hole for hole in favoured if len(hole.lines) > 1][:1]
+    if ends_file and len(lines[-1].strip()) > 4 and random.random() < 0.8:
+        favoured += [hole for hole in cut if hole.lines.start == len(lines) - 1]
 
     holes: list[Hole] = []
-    for index in candidates:
-        hole = cut_hole(lines, is_code, index, random)
-        if len(holes) <= tokens // TOKENS_PER_HOLE and all(
-            are_apart(hole, other) for other in holes
-        ):
-            holes.append(replace(hole, line_above=lines[index - 1] if index else ""))
+    for hole in [*favoured, *(hole for hole in cut if hole not in favoured)]:
+        has_room = all(are_apart(hole, other) for other in holes)
+        if has_room and len(holes) <= tokens // TOKENS_PER_HOLE:
+            above = lines[hole.lines.start - 1] if hole.lines.start else ""
+            holes.append(replace(hole, line_above=above))
     return Excerpt(lines, sorted(holes, key=lambda hole: hole.lines.start), language)
+
+
+def definition_ends(lines: Sequence[str], is_code: Sequence[bool]) -> list[int]:
+    """The lines of code before a blank one, after which the file goes on at its outermost level."""
+    filled = [index for index, line in enumerate(lines) if line]
+    return [
+        index
+        for index, following in pairwise(filled)
+        if is_code[index]
+        and following > index + 1
+        and not lines[following][0].isspace()
+        and (lines[index][0].isspace() or len(lines[index]) <= len("end"))
+    ]
 
 
 def cut_hole(lines: Sequence[str], is_code: Sequence[bool], index: int, random: Random) -> Hole:
     line, one_line = lines[index], range(index, index + 1)
-    indent = len(line) - len(line.lstrip())
+    indent = indent_of(line)
+    body = body_at(lines, index)
+    code = [lines[i] for i in body if is_code[i]]
+    is_short = sum(map(estimate_tokens, code)) <= MAX_BODY_TOKENS
+    is_plain = all(is_code[i] or not lines[i] or COMMENT.match(lines[i]) for i in body)
+    if len(code) > 1 and is_short and is_plain and random.random() < WHOLE_BODY_SHARE:
+        return Hole(body, "", "\n".join(code))  # With no empty line, which would end the span.
     [kind] = random.choices(*zip(*KIND_WEIGHTS, strict=True))
     cursor = random.randrange(indent, len(line))
     match kind:
@@ -108,6 +142,22 @@ def cut_hole(lines: Sequence[str], is_code: Sequence[bool], index: int, random: 
         case "empty":
             return Hole(range(index, index), "", "")
     return Hole(one_line, "", line)
+
+
+def body_at(lines: Sequence[str], index: int) -> range:
+    """The indented lines that start at `index`, after a header or its docstring. Or none."""
+    above, indent = lines[index - 1] if index else "", indent_of(lines[index])
+    is_after_header = above.strip() and indent_of(above) < indent and above[-1] not in "([,"
+    if not lines[index] or not (is_after_header or (indent and above.endswith('"""'))):
+        return range(0)
+    inside = takewhile(
+        lambda i: not lines[i] or indent_of(lines[i]) >= indent, range(index, len(lines))
+    )
+    return range(index, max(i for i in inside if lines[i]) + 1)
+
+
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def are_apart(one: Hole, other: Hole) -> bool:

@@ -13,15 +13,16 @@ from torch.nn import functional
 from midspan.engine.context import Context, encode
 from midspan.engine.hole import HoleAttention, run_holes
 from midspan.engine.model import Adapt, Model
-from midspan.engine.rows import MAX_BLOCK_TOKENS, Row, line_rows
+from midspan.engine.rows import MAX_BLOCK_TOKENS, Row, block_rows, closed_part, line_rows
 from midspan.engine.training.holes import Excerpt, Hole
 from midspan.engine.window import Layout
 
-BLOCK_SIZES = (2, 3, 3, 4, 4, 4, 5, 6, MAX_BLOCK_TOKENS)
+BLOCK_SIZES = (2, 3, 4, 4, 5, 5, MAX_BLOCK_TOKENS, MAX_BLOCK_TOKENS)
 MAX_BLOCKS = 5
 TOKENS_PER_BLOCK = 2.5
-PARTLY_REVEALED_SHARE = 0.15
-WEIGHT_DECAY_PER_MASK = 0.6
+LINE_START_SHARE = 0.5
+PARTLY_REVEALED_SHARE = 0.25
+WEIGHT_DECAY_PER_MASK = 0.7
 """A mask counts less the further it is from a known token: it is decided later, with more help."""
 
 
@@ -64,8 +65,11 @@ def training_example(layout: Layout, context: Context, hole: Hole, random: Rando
     asks_for_more = len(hole.lines) > 1 or random.random() < 0.2
     starts = range(cursor, max(cursor + 1, len(ids) - (not asks_for_more)))
     count = min(MAX_BLOCKS, int(len(starts) / TOKENS_PER_BLOCK + random.random()) or 1)
+    # Whether more lines follow is decided where a line starts, which a sample would seldom hit.
+    line_starts = [s for s in starts if s > 1 and ids[s - 1] in layout.vocabulary.line_break_ids]
+    extra = [start for start in line_starts if random.random() < LINE_START_SHARE]
     blocks = []
-    for start in sorted(random.sample(starts, count)):
+    for start in sorted({*random.sample(starts, count), *extra}):
         reveal_rate = random.random() if random.random() < PARTLY_REVEALED_SHARE else 0.0
         size = random.choice(BLOCK_SIZES)
         blocks.append((start, [i > 0 and random.random() < reveal_rate for i in range(size)]))
@@ -81,17 +85,18 @@ def build_example(
 ) -> Example:
     """blocks: where each starts in `ids`, in rising order, and which of its tokens are revealed."""
     tail = layout.tail_ids(tail_text)
-    rows = line_rows(ids[: blocks[-1][0]], tail)
+    rows = line_rows(closed_part(ids[: blocks[-1][0]]), tail)
     targets = []
     for group, (start, revealed) in enumerate(blocks):
         block, weight = [layout.markers.mask] * len(revealed), 1.0
+        first_row = len(rows) + start - len(closed_part(ids[:start])) - layout.markers.shift
         for offset, token in enumerate(ids[start : start + len(block)]):
             if revealed[offset]:
                 block[offset] = token
             else:
-                targets.append(Target(len(rows) + offset, token, weight))
+                targets.append(Target(first_row + offset, token, weight))
                 weight *= WEIGHT_DECAY_PER_MASK
-        rows += layout.block_rows(ids[:start], block, tail, group)
+        rows += block_rows(ids[:start], block, tail, group)
     return Example(context, rows, targets)
 
 

@@ -9,7 +9,7 @@ from midspan.core.completion import Completion
 from midspan.engine.assembly import Assembly
 from midspan.engine.questions import Question
 from midspan.engine.routes import Route
-from midspan.engine.rows import line_rows
+from midspan.engine.rows import block_rows, closed_part, line_rows
 from midspan.engine.training.corpus import split_files
 from midspan.engine.training.holes import Excerpt, Hole, cut_excerpt
 from midspan.engine.training.objective import (
@@ -76,7 +76,7 @@ def test_training_sees_exactly_what_inference_does(assembly):
     text = Surroundings.of("\n".join([*lines[:index], head]), "\n".join([")", *lines[index + 1 :]]))
     predictor, _ = assembly.pipeline(CPU, network).contexts.get(layout.window(text))
     line, tail = layout.head_ids(text)[:cursor], layout.tail_ids(text.tail)
-    rows = line_rows(line, tail) + layout.block_rows(line, [layout.markers.mask] * 3, tail, 0)
+    rows = line_rows(closed_part(line), tail) + block_rows(line, [layout.markers.mask] * 3, tail, 0)
     questions = [Question(target) for target in range(len(rows) - 3, len(rows))]
     choices, _ = predictor.ask(rows, questions)
     for found, expected in zip(choices, network.head.choose(trained, questions), strict=True):
