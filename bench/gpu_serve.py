@@ -27,7 +27,8 @@ class ReplayPipeline:
     contexts: Contexts
     before_pass: Callable[[], None]
     texts: Sequence[replay.Text]
-    verifier: None = None
+    rank: None = None
+    drafter: None = None
 
     def complete(self, request: Request, cancel: Event) -> Completion:
         began_s = time.perf_counter()

@@ -23,11 +23,14 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 def engine_options(command: Command) -> Command:
     """Add the flags that override the engine's settings."""
     options = (
-        click.option("--model", help="A preset, hub id, folder or preset file.  [default: small]"),
+        click.option("--model", help="A preset, hub id, folder or preset file.  [default: auto]"),
         click.option(
             "--adapter", help="A file from `midspan train`, `auto` (the preset's) or `none`."
         ),
         click.option("--verify", type=click.Choice(["auto", "off", "rank", "exact"])),
+        click.option(
+            "--temperature", type=click.FloatRange(0, 2), help="For a causal model.  [default: 0]"
+        ),
         click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"])),
         click.option(
             "--threads", type=click.IntRange(0, 1024), help="0 follows the machine's load."
@@ -60,14 +63,14 @@ def ask_in_terminal(question: str) -> bool:
 
 def build_completer(settings: Settings, progress: Progress) -> "Engine":
     """For an editor, where each request follows on from the last, and some model beats none."""
+    from midspan.engine.automatic_model import load_engine
     from midspan.engine.download import TooLargeError
-    from midspan.engine.loading import Loader
 
     options = options_of(settings, in_editor=True)
     try:
-        return Loader(options, progress).load()
+        return load_engine(options, progress)
     except TooLargeError as error:
-        engine = Loader(replace(options, model="small", adapter="auto"), progress).load()
+        engine = load_engine(replace(options, model="small", adapter="auto"), progress)
         engine.problems.append(f"`small` stands in for {settings.model}: {error}")
         return engine
 
@@ -76,12 +79,12 @@ def build_service(
     settings: Settings, progress: Progress, batches: bool = True, in_editor: bool = False
 ) -> Service:
     """For a server. Only one that an editor started may put `small` in a model's place."""
+    from midspan.engine.automatic_model import load_engine
     from midspan.engine.batching import BatchingService
-    from midspan.engine.loading import Loader
 
     if in_editor:
         return BatchingService(build_completer(settings, progress), batches)
-    engine = Loader(replace(options_of(settings, in_editor=False), patches=True), progress).load()
+    engine = load_engine(replace(options_of(settings, in_editor=False), patches=True), progress)
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)
     return BatchingService(engine, batches)
@@ -90,11 +93,9 @@ def build_service(
 def load_with_progress(settings: Settings, packs: bool = True) -> "Engine":
     """For a command, whose answers must not depend on the requests before them."""
     with terminal_progress() as progress:
-        from midspan.engine.loading import Loader
+        from midspan.engine.automatic_model import load_engine
 
-        engine = Loader(
-            replace(options_of(settings, in_editor=False), packs=packs), progress
-        ).load()
+        engine = load_engine(replace(options_of(settings, in_editor=False), packs=packs), progress)
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)
     return engine

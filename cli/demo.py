@@ -48,7 +48,7 @@ def command(**flags: object) -> None:
     """Fill a few holes, and show each pass."""
     engine = load_with_progress(settings_from_flags(flags))
     console = Console(highlight=False)
-    if engine.pipeline.verify:
+    if engine.pipeline.rank:
         console.print(RANKING_NOTE)
     for language, source in HOLES:
         console.rule(language, align="left", style="dim")

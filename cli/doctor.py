@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, NoReturn
 
@@ -23,6 +24,7 @@ def command(**flags: object) -> None:
     """Load the model, check it, and say what could be better. Exits with 1 if anything could."""
     import torch
 
+    from midspan.engine.automatic_model import preset_for
     from midspan.engine.loading import Loader
     from midspan.engine.routes import Hardware
     from midspan.engine.self_check import EASY_HOLES, fill_easy_holes
@@ -51,7 +53,8 @@ def command(**flags: object) -> None:
 
     try:
         with terminal_progress() as progress:
-            loader = Loader(options_of(settings, in_editor=False), progress)
+            options = options_of(settings, in_editor=False)
+            loader = Loader(replace(options, model=preset_for(options)), progress)
             engine = loader.load()
             trial = fill_easy_holes(engine.pipeline)
     except MidspanError as error:

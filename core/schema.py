@@ -121,8 +121,9 @@ class Settings(BaseModel):
     engine: Annotated[Name, AfterValidator(_check_engine)] = "in-process"
     """Where the model runs: `in-process`, `shared` by all your editors, or the URL of a
     `midspan serve`, which is sent the code around the cursor."""
-    model: Name = "small"
-    """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file."""
+    model: Name = "auto"
+    """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file. `auto` is
+    `dcoder-verified` on a CUDA GPU with room for it, and `small` elsewhere."""
     adapter: Name = "auto"
     """`auto` for the preset's own adapter, `none`, or the path of an adapter."""
     device: Device = "auto"
@@ -131,6 +132,8 @@ class Settings(BaseModel):
     """CPU threads for the model. 0 chooses for you."""
     verify: Verify = "auto"
     """How a causal model checks the answer. `auto` follows the preset."""
+    temperature: Annotated[float, Field(ge=0, le=2), NotBool] = 0.0
+    """Above 0, a causal model samples its tokens. It needs one as `model`, or `verify = exact`."""
     cache: bool = True
     """Keep the encoded context between keystrokes. Off is the slow reference path."""
 
@@ -184,7 +187,7 @@ class Settings(BaseModel):
         return self.model_copy(update=update)
 
 
-ENGINE_KEYS = frozenset({"model", "adapter", "device", "threads", "verify", "cache"})
+ENGINE_KEYS = frozenset({"model", "adapter", "device", "threads", "verify", "temperature", "cache"})
 """Changing one of these means building the completer again."""
 
 WORKSPACE_TUNABLE_KEYS = frozenset(

@@ -18,6 +18,7 @@ def load(
     *,
     adapter: str | Path = "auto",
     verify: str = "auto",
+    temperature: float = 0.0,
     device: str = "auto",
     threads: int = 0,
     cache: bool = True,
@@ -28,6 +29,8 @@ def load(
     The arguments mean what the settings of the same names do.
     """
     # Imported here, so that the parts of this package that need no torch load without it.
-    from midspan.engine.loading import Loader, Options
+    from midspan.engine.automatic_model import load_engine
+    from midspan.engine.loading import Options
 
-    return Loader(Options(model, str(adapter), device, threads, cache, verify), progress).load()
+    options = Options(model, str(adapter), device, threads, cache, verify, temperature)
+    return load_engine(options, progress)

@@ -46,9 +46,6 @@ class Chooser:
         around = Surroundings.of(request.prefix, request.suffix, request.snippets)
         return Gap(around, request.language, self.count_errors)
 
-    def errors_with(self, text: str, request: Request, around: Surroundings) -> int:
-        return Gap(around, request.language, self.count_errors).errors_added(text)
-
     def __call__(self, drafts: Sequence[Draft], request: Request, gap: Gap) -> Completion:
         """The first draft that fits, preferring those that parse. The others are alternatives."""
         answers = [self._answer(draft, gap) for draft in drafts]
@@ -61,10 +58,14 @@ class Chooser:
             usable.sort(key=lambda answer: gap.errors_added(answer.text))
         if holds_back(request):
             usable = [likely_part(answer, request.eagerness) for answer in usable]
-        best, *others = dict.fromkeys(answer.text for answer in usable)
-        alternatives = tuple(filter(None, others)) if best else ()
+        best, *others = usable
+        sources = {
+            other.text: other.source for other in others if other.text not in ("", best.text)
+        }
+        if not best.text:
+            return best
         return replace(
-            usable[0], alternatives=alternatives, reason="" if best else usable[0].reason
+            best, reason="", alternatives=tuple(sources), alternative_sources=(*sources.values(),)
         )
 
     def has_enough(self, drafts: Sequence[Draft], request: Request, gap: Gap) -> bool:
@@ -100,7 +101,8 @@ class Chooser:
         odds = self._odds(draft)
         ends, reason = ends_to_offer(text, written, draft.is_finished, gap)
         stops = tuple(Stop(end, self.calibration(odds.of(text[:end]))) for end in ends)
-        return Completion(text, reason, self.calibration(odds.of(text)), stops=stops)
+        confidence = self.calibration(odds.of(text))
+        return Completion(text, reason, confidence, source=draft.source, stops=stops)
 
     def _odds(self, draft: Draft) -> Odds:
         return Odds(draft.pieces(self.vocabulary), draft.probabilities)
@@ -148,4 +150,5 @@ def likely_part(answer: Completion, eagerness: float) -> Completion:
     if stop is None:
         return Completion("", UNSURE if answer.stops else answer.reason)
     stops = tuple(other for other in answer.stops if other <= stop)
-    return Completion(answer.text[: stop.chars], confidence=stop.confidence, stops=stops)
+    text = answer.text[: stop.chars]
+    return replace(answer, text=text, reason="", confidence=stop.confidence, stops=stops)

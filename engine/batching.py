@@ -10,12 +10,15 @@ from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.service import Load
 from midspan.engine.admission import GAVE_WAY, STOPPED, Admission, Limits, Ticket
 from midspan.engine.fallback import Engine
+from midspan.engine.gap import Gap
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.predictors import Answered, Asked, Predictor
 from midspan.engine.questions import Question
+from midspan.engine.ranking import Ranker
 from midspan.engine.rows import Row
 from midspan.engine.scheduler import DroppedError, Pause, Scheduler
 from midspan.engine.shared_contexts import SharedContexts, is_long
+from midspan.engine.speculation import Drafter
 from midspan.engine.window import Window
 
 
@@ -32,7 +35,7 @@ class BatchingService:
         self._lock = Lock()
         self._admission = Admission(self._limits)
         self._is_closed = False
-        self._shared: dict[str, SharedContexts] = {}
+        self._shared: dict[type, SharedContexts] = {}
         self._threads = ThreadPoolExecutor(self._limits.running, "midspan-request")
         self._scheduler = Scheduler(between_passes=self._drop_stale)
 
@@ -103,20 +106,33 @@ class BatchingService:
         if request.deadline_s is not None:
             request = replace(request, deadline_s=max(0.0, request.deadline_s - ticket.age_s))
         ticket.waited_s = 0.0
-        completion = self._scheduled(ticket, "denoiser", pipeline).complete(request, ticket.cancel)
+        completion = self._scheduled(ticket, pipeline).complete(request, ticket.cancel)
         worked_ms = completion.cost.elapsed_ms - 1000 * ticket.waited_s
         return replace(completion, cost=replace(completion.cost, elapsed_ms=worked_ms))
 
-    def _scheduled(self, ticket: Ticket, role: str, pipeline: Pipeline) -> Pipeline:
+    def _scheduled(self, ticket: Ticket, pipeline: Pipeline) -> Pipeline:
         """A copy for one request, whose passes go through the scheduler."""
+        drafter, rank = pipeline.drafter, pipeline.rank
+        contexts = self._contexts(ticket, pipeline, models=2 if drafter else 1)
+        if drafter:
+            for_drafts = self._contexts(ticket, drafter, models=2)
+            drafter = replace(drafter, contexts=for_drafts, before_pass=lambda: None)
+        if isinstance(rank, Ranker):
+            rank = partial(contexts.rank, rank)
+        return replace(
+            pipeline, contexts=contexts, before_pass=lambda: None, drafter=drafter, rank=rank
+        )
+
+    def _contexts(
+        self, ticket: Ticket, user: Pipeline | Drafter, models: int
+    ) -> "ScheduledContexts":
         with self._lock:
-            shared = self._shared.get(role)
-            if shared is None or shared.source is not pipeline.contexts:  # The route has changed.
+            shared = self._shared.get(type(user))
+            if shared is None or shared.source is not user.contexts:  # The route has changed.
                 report, max_bytes = self._engine.problems.append, self._limits.cache_bytes
-                shared = SharedContexts(pipeline.contexts, pipeline.before_pass, report, max_bytes)
-                self._shared[role] = shared
-        contexts = ScheduledContexts(self._scheduler, ticket, shared)
-        return replace(pipeline, contexts=contexts, before_pass=lambda: None)
+                shared = SharedContexts(user.contexts, user.before_pass, report, max_bytes, models)
+                self._shared[type(user)] = shared
+        return ScheduledContexts(self._scheduler, ticket, shared)
 
 
 @dataclass(frozen=True)
@@ -145,6 +161,25 @@ class ScheduledContexts:
             return not self.shared.needs_refresh(self.ticket.client, window)
 
         return self.scheduler.run_long(self.ticket, self.shared, run, is_exact)[1]
+
+    def rank(
+        self, ranker: Ranker, drafted: Completion, gap: Gap, between_layers: Callable[[], None]
+    ) -> Completion:
+        """As one long job. No prompt is kept, since the next request may be another client's."""
+
+        def run(pause: Pause) -> tuple[Completion, int]:
+            def stop_or_pause() -> None:
+                between_layers()
+                pause()
+
+            try:
+                ranked = ranker(drafted, gap, stop_or_pause)
+            finally:
+                ranker.forget()
+            return ranked, ranked.cost.rows - drafted.cost.rows
+
+        ranker.load()  # Not on the model's thread, where everyone would wait for it.
+        return self.scheduler.run_long(self.ticket, self.shared, run, may_expire=False)[0]
 
     def ask(self, asked: Asked) -> Answered:
         if not is_long(asked):

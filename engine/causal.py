@@ -45,16 +45,9 @@ class TokenByToken:
     def prompt(self, text: Surroundings) -> Sequence[int]:
         """The line so far comes last, so that typing only appends to what is cached."""
         layout, encode = self.layout, self.layout.vocabulary.encode
-        above = stepped_tail(text.above, int(layout.prefix_tokens * CHARS_PER_TOKEN))
-        head = text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :]
-        elsewhere = layout.snippet_ids(text)
         if not layout.markers.fill_in:
-            own = layout.vocabulary.encode_typed(above + head)[
-                -layout.prefix_tokens - MAX_HEAD_TOKENS :
-            ]
-            # The first token is never generated again, so it must not be on the cursor's line.
-            start = layout.markers.start or (() if above else (layout.vocabulary.newline_id,))
-            return [*start, *elsewhere, *own]
+            return prefix_prompt(layout, text)
+        (above, head), elsewhere = before_cursor(layout, text), layout.snippet_ids(text)
         prefix_marker, suffix_marker, middle_marker = layout.markers.fill_in
         suffix = (text.tail + text.below)[: layout.suffix_tokens * MAX_CHARS_PER_TOKEN]
         return [
@@ -62,6 +55,19 @@ class TokenByToken:
             *(suffix_marker, *encode(suffix)[: layout.suffix_tokens]),
             *(middle_marker, *layout.vocabulary.encode_typed(head)[-MAX_HEAD_TOKENS:]),
         ]
+
+
+def prefix_prompt(layout: Layout, text: Surroundings) -> list[int]:
+    above, head = before_cursor(layout, text)
+    own = layout.vocabulary.encode_typed(above + head)[-layout.prefix_tokens - MAX_HEAD_TOKENS :]
+    # The first token is never generated again, so it must not be on the cursor's line.
+    start = layout.markers.start or (() if above else (layout.vocabulary.newline_id,))
+    return [*start, *layout.snippet_ids(text), *own]
+
+
+def before_cursor(layout: Layout, text: Surroundings) -> tuple[str, str]:
+    above = stepped_tail(text.above, int(layout.prefix_tokens * CHARS_PER_TOKEN))
+    return above, text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :]
 
 
 def stepped_tail(text: str, max_chars: int) -> str:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from midspan.engine.questions import Choice, Question
@@ -26,6 +26,8 @@ class Draft:
     typed_bytes: int = 0
     """How much of the start was typed already, and generated again."""
     is_finished: bool = False
+    source: str = ""
+    """As in `Completion.source`. Empty for the decoder's own first choice."""
 
     @property
     def probability(self) -> float:
@@ -36,7 +38,8 @@ class Draft:
         return sum(math.log(max(p, 1e-12)) for p in self.probabilities) / len(self.probabilities)
 
     def finished_at(self, tokens: int) -> "Draft":
-        return Draft(self.ids[:tokens], self.probabilities[:tokens], self.typed_bytes, True)
+        ids, probabilities = self.ids[:tokens], self.probabilities[:tokens]
+        return replace(self, ids=ids, probabilities=probabilities, is_finished=True)
 
     def finished_by(self, vocabulary: Vocabulary, is_whole: Callable[[str], bool]) -> "Draft":
         """Finished at the first token that makes its text whole. Itself, if none does."""

@@ -1,6 +1,7 @@
 """Loading an engine on a user's machine: tuned to it, checked on it, and sharing its cores."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import psutil
 import torch
@@ -15,13 +16,18 @@ from midspan.engine.cpu_tuning import Tuning, tuning_for
 from midspan.engine.download import Consent, TooLargeError
 from midspan.engine.fallback import Engine, RouteError
 from midspan.engine.findings import Findings
+from midspan.engine.model import Model
 from midspan.engine.pipeline import Pipeline
-from midspan.engine.presets import adapter_path, find_preset
+from midspan.engine.predictors import Network
+from midspan.engine.presets import Preset, adapter_path, find_preset
 from midspan.engine.ranking import Ranker
 from midspan.engine.routes import Hardware, Route, plan_routes
+from midspan.engine.sampling import SamplingHead
 from midspan.engine.self_check import EASY_HOLES, TOLERANCE, disagreement, fill_easy_holes
+from midspan.engine.speculation import Drafter
 from midspan.engine.syntax import count_errors
 from midspan.engine.threads import ThreadGovernor
+from midspan.engine.window import Layout
 from midspan.kernels.linear import PACKERS
 
 BRANCHES = 3
@@ -35,11 +41,14 @@ class Options:
     threads: int = 0
     cache: bool = True
     verify: str = "auto"
+    temperature: float = 0.0
     patches: bool = True
     agrees_to: Consent = field(default=lambda question: True)
     """Asked before a large download."""
     packs: bool = True
     """Packing the weights takes seconds, which a single answer never earns back."""
+    must_pass: bool = False
+    """Whether a model that fails the easy holes is refused, and not just reported."""
 
 
 class Loader:
@@ -51,8 +60,7 @@ class Loader:
     ) -> None:
         self._options, self._progress = options, progress or (lambda message, fraction: None)
         self.preset = find_preset(options.model)
-        if options.verify not in ("auto", "off", *["rank"] * bool(self.preset.verifier)):
-            raise MidspanError(f"verify = {options.verify} is not available for {self.preset.name}")
+        self.verify = verify_mode(self.preset, options.verify)
         self.hardware = Hardware.probe(options.device)
         self.governor = governor or ThreadGovernor(options.threads)
         self.checkpoint = Checkpoint.fetch(self.preset, self._progress, options.agrees_to)
@@ -61,7 +69,7 @@ class Loader:
             adapter_path(self.preset, options.adapter),
             options.cache,
             options.patches,
-            0 if options.verify == "off" else BRANCHES,
+            0 if options.verify == "off" or self.verify == "exact" else BRANCHES,
             count_errors,
             self.governor.adjust,
             self.preset.calibrations(options.adapter),
@@ -69,12 +77,16 @@ class Loader:
         folder = user_cache_path("midspan", appauthor=False) / "findings"
         self._findings = Findings(folder, self.checkpoint.fingerprint)
         self._problems: list[str] = []
+        self._target = self._verifier_loader() if self.verify == "exact" else None
+        if options.temperature and not (self._target or self.checkpoint.layout.is_causal):
+            raise MidspanError("a temperature needs a causal model, or verify = exact")
 
     def load(self) -> Engine:
         self.governor.adjust()
-        routes, self._problems = plan_routes(
-            self.hardware, self.checkpoint.parameters, self._options.cache
-        )
+        parameters = sum(one.checkpoint.parameters for one in (self, self._target) if one)
+        routes, self._problems = plan_routes(self.hardware, parameters, self._options.cache)
+        if self._options.temperature:  # The fixed passes and their kernels only take the likeliest.
+            routes = [route for route in routes if not route.is_static]
         if self._options.device == "auto" and routes[0].device == "mps":
             routes = routes if self._is_mps_faster(*routes) else routes[1:]
         return Engine(routes, self.open, self._problems)
@@ -84,12 +96,28 @@ class Loader:
 
     def open(self, route: Route) -> Pipeline:
         """A pipeline that was checked on `route`."""
+        pipeline = self._checked_pipeline(route)
+        if self._target:
+            self._target._problems = self._problems
+            drafter = Drafter(
+                pipeline.layout, pipeline.contexts, pipeline.decoder, pipeline.before_pass
+            )
+            return replace(self._target.open(route), drafter=drafter)
+        if self.verify == "rank":
+            return replace(pipeline, rank=Ranker(partial(self._ranking_model, route)))
+        return pipeline
+
+    def _network(self, route: Route) -> tuple[Network, str]:
+        """And the form of its weights."""
         form = "plain"
         if route.device == "cpu":
             self._check_fits_in_memory()
             form = self.cpu_tuning().form if self._options.packs else form
         self._progress(f"Loading {self.preset.name}", None)
-        network = self.assembly.network(route, PACKERS[form])
+        return self.assembly.network(route, PACKERS[form]), form
+
+    def _checked_pipeline(self, route: Route) -> Pipeline:
+        network, form = self._network(route)
         pipeline = self.assembly.pipeline(route, network)
         if route.is_static and (gap := disagreement(pipeline, FreshContexts(network))) > TOLERANCE:
             raise RouteError(f"its probabilities differ from the reference's by {gap:.2f}")
@@ -103,18 +131,25 @@ class Loader:
                 self._findings.remember(topic, True)
             elif route.device == "mps" or route.dtype == torch.float16:
                 raise RouteError(failure)
+            elif self._options.must_pass:
+                raise MidspanError(failure)
             else:  # Nothing overflows in these types, so no other route would do better.
                 self._problems.append(f"{failure}: check the preset and the adapter")
-        if self.preset.verifier and self._options.verify != "off":
-            pipeline.verify = Ranker(self._load_verifier, pipeline.choose)
+        if self._options.temperature and pipeline.layout.is_causal:
+            head = SamplingHead(network.head, self._options.temperature)
+            return self.assembly.pipeline(route, replace(network, head=head))
         return pipeline
 
-    def _load_verifier(self) -> Engine:
+    def _verifier_loader(self) -> "Loader":
         options = replace(self._options, model=self.preset.verifier, adapter="none", verify="off")
         loader = Loader(options, self._progress, self.governor)
         if not loader.checkpoint.layout.is_causal:
             raise MidspanError(f"the verifier {self.preset.verifier} is not a causal model")
-        return loader.load()
+        return loader
+
+    def _ranking_model(self, route: Route) -> tuple[Model, Layout]:
+        loader = self._verifier_loader()
+        return loader._network(route)[0].model, loader.checkpoint.layout
 
     def _check_fits_in_memory(self) -> None:
         needed_bytes, total_bytes = self.checkpoint.parameters * 4, psutil.virtual_memory().total
@@ -137,3 +172,14 @@ class Loader:
             is_faster = on_mps.seconds < on_cpu.seconds
             self._findings.remember(topic, is_faster)
         return bool(is_faster)
+
+
+def verify_mode(preset: Preset, setting: str) -> str:
+    """`off`, `rank` or `exact`."""
+    if setting == "auto":
+        return preset.verify if preset.verifier else "off"
+    if setting not in ("off", "rank", "exact"):
+        raise MidspanError(f"unknown verify {setting!r}: give auto, off, rank or exact")
+    if setting != "off" and not preset.verifier:
+        raise MidspanError(f"verify = {setting} needs a verifier, and {preset.name} names none")
+    return setting

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from threading import Event
 
@@ -10,12 +10,13 @@ import torch
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.answers import IN_COMMENT, Chooser, holds_back
+from midspan.engine.causal import TokenByToken
 from midspan.engine.contexts import Contexts
 from midspan.engine.draft import Decoder, Draft
-from midspan.engine.predictors import Predictor
-from midspan.engine.questions import Choice, Question
-from midspan.engine.rows import Row
+from midspan.engine.gap import Gap
+from midspan.engine.predictors import Passes
 from midspan.engine.scope import MAX_LINE_TOKENS
+from midspan.engine.speculation import Drafter, Speculation
 from midspan.engine.window import Layout
 
 MIN_DEADLINE_S = 2.0
@@ -25,28 +26,12 @@ DEADLINE_IN_PASSES = 64
 Watch = Callable[[list[Draft]], None]
 """Shown the candidates after each pass."""
 
-
-Verify = Callable[[Completion, Request, Event | None], Completion]
+Rank = Callable[[Completion, Gap, Callable[[], None]], Completion]
+"""(the denoiser's answers, the gap, what to call between layers) -> the answers in a new order"""
 
 
 class CancelledError(Exception):
     pass
-
-
-@dataclass
-class Passes:
-    """Runs a request's passes, and counts them."""
-
-    predictor: Predictor
-    before_pass: Callable[[], None]
-    count: int = 0
-    rows: int = 0
-
-    def __call__(self, rows: Sequence[Row], questions: Sequence[Question]) -> list[Choice]:
-        self.before_pass()
-        choices, computed = self.predictor.ask(rows, questions)
-        self.count, self.rows = self.count + 1, self.rows + computed
-        return choices
 
 
 @dataclass
@@ -60,8 +45,10 @@ class Pipeline:
     before_pass: Callable[[], None]
     invoked_decoder: Decoder | None = None
     """A more thorough decoder, for when the user has asked and is waiting."""
-    verify: Verify | None = None
+    rank: Rank | None = None
     """A second opinion on invoked requests."""
+    drafter: Drafter | None = None
+    """For a causal model: what guesses its next tokens."""
     _pass_s: float = field(default=float("inf"), init=False)
 
     @torch.inference_mode()
@@ -74,12 +61,20 @@ class Pipeline:
             if cancel is not None and cancel.is_set():
                 raise CancelledError
 
+        def between_layers() -> None:
+            stop_if_cancelled()
+            self.before_pass()
+
         try:
-            completion = self._complete(request, began, stop_if_cancelled, watch)
+            gap = self.choose.gap(request)
+            completion = self._complete(request, gap, began, stop_if_cancelled, watch)
             allowed_s = math.inf if request.deadline_s is None else request.deadline_s
             is_late = time.perf_counter() - began > allowed_s
-            if self.verify and request.trigger is Trigger.INVOKED and not is_late:
-                completion = self.verify(completion, request, cancel)
+            if self.rank and request.trigger is Trigger.INVOKED and not is_late:
+                completion = self.rank(completion, gap, between_layers)
+                if completion.text and not completion.notice:
+                    confidence = self.choose.verified_calibration(completion.confidence)
+                    completion = replace(completion, confidence=confidence)
         except CancelledError:
             completion = Completion("", "the request was cancelled")
         elapsed_ms = (time.perf_counter() - began) * 1000
@@ -88,12 +83,12 @@ class Pipeline:
     def _complete(
         self,
         request: Request,
+        gap: Gap,
         began: float,
         stop_if_cancelled: Callable[[], None],
         watch: Watch | None,
     ) -> Completion:
         stop_if_cancelled()
-        gap = self.choose.gap(request)
         if holds_back(request) and gap.is_in_comment:
             return Completion("", IN_COMMENT)
         window = self.layout.window(gap.around)
@@ -111,8 +106,9 @@ class Pipeline:
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
         passes = Passes(predictor, self.before_pass)
+        speculation = self._speculation(passes, gap)
         thorough = self.invoked_decoder if request.trigger is Trigger.INVOKED else None
-        for drafts in (thorough or self.decoder)(passes, gap.around, gap.scope):
+        for drafts in (thorough or self.decoder)(speculation or passes, gap.around, gap.scope):
             stop_if_cancelled()
             if watch:
                 watch(drafts)
@@ -125,4 +121,11 @@ class Pipeline:
         if is_late and not completion.text and not drafts[0].is_finished:
             completion = Completion("", "the deadline passed before there was an answer")
         tokens = sum(token != self.layout.markers.mask for token in drafts[0].ids)
-        return replace(completion, cost=Cost(context_rows, passes.count, passes.rows, tokens))
+        cost = Cost(context_rows, passes.count, passes.rows, tokens)
+        return replace(completion, cost=speculation.added_to(cost) if speculation else cost)
+
+    def _speculation(self, passes: Passes, gap: Gap) -> Speculation | None:
+        if self.drafter is None:
+            return None
+        prompt = TokenByToken(self.layout).prompt(gap.around)
+        return Speculation(passes, self.layout.vocabulary, prompt, self.drafter, gap.around)

@@ -32,6 +32,22 @@ class Predictor(Protocol):
         ...
 
 
+@dataclass
+class Passes:
+    """Runs a request's passes, and counts them."""
+
+    predictor: Predictor
+    before_pass: Callable[[], None]
+    count: int = 0
+    rows: int = 0
+
+    def __call__(self, rows: Sequence[Row], questions: Sequence[Question]) -> list[Choice]:
+        self.before_pass()
+        choices, computed = self.predictor.ask(rows, questions)
+        self.count, self.rows = self.count + 1, self.rows + computed
+        return choices
+
+
 class HeldPredictor(Predictor, Protocol):
     """One that a cache can hold."""
 

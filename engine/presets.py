@@ -14,6 +14,7 @@ from midspan.engine.families import Length
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("data")
+AUTOMATIC = "auto"
 MAX_WINDOW_TOKENS = 4096
 TEXT_KEYS = ("checkpoint", "revision", "adapter", "verifier")
 CALIBRATION_KEYS = ("calibration", "verified_calibration")
@@ -23,6 +24,7 @@ CHOICE_KEYS = (
     ("mask_id", range(2**24)),
     ("logit_shift", range(2)),
     ("length", get_args(Length)),
+    ("verify", ("rank", "exact")),
 )
 
 
@@ -35,7 +37,9 @@ class Preset:
     adapter: str = ""
     """An adapter file. With one, the model ends its own span, whatever `length` says."""
     verifier: str = ""
-    """A causal model that ranks the answers to invoked requests, named as `--model` would."""
+    """A causal model, named as `--model` would."""
+    verify: str = "rank"
+    """What the verifier does unless the settings say otherwise."""
     prefix_tokens: int = 256
     suffix_tokens: int = 80
     mask_id: int | None = None
@@ -61,6 +65,7 @@ class Preset:
 def find_preset(model: str) -> Preset:
     """The preset that `model` names: a built-in one, a preset file, a folder or a hub id."""
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
+    model = "small" if model == AUTOMATIC else model  # Loading may choose better, given a GPU.
     path = user_path(model)
     if model in built_in:
         return read_preset(built_in[model])

@@ -1,88 +1,123 @@
-"""Ranking a denoiser's answers with a causal model, which reads each one into the suffix."""
+"""Ranking candidate answers with a causal model, which reads each one on into the suffix."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from threading import Event
+from itertools import accumulate
+from threading import Lock
 
-from midspan.core.completion import Completion, Request
+from midspan.core.completion import Completion
 from midspan.core.errors import MidspanError
-from midspan.engine.answers import Chooser
-from midspan.engine.causal import CHARS_PER_TOKEN, stepped_tail
-from midspan.engine.fallback import Engine
-from midspan.engine.questions import Question
-from midspan.engine.rows import causal_rows
-from midspan.engine.window import MAX_HEAD_TOKENS, NO_WINDOW, Surroundings
+from midspan.engine.beam import Beam
+from midspan.engine.causal import prefix_prompt
+from midspan.engine.gap import Gap
+from midspan.engine.healing import possible_cuts
+from midspan.engine.lookup import look_up
+from midspan.engine.model import Model
+from midspan.engine.token_tree import TokenTree
+from midspan.engine.window import Layout
 
-SCORED_SUFFIX_CHARS = 80
-"""About 20 tokens. Without them the shortest answer wins, and the suffix has no say."""
+SCORED_SUFFIX_TOKENS = 20
+"""Without them the shortest answer wins, and the suffix has no say."""
+LOOKUPS = 2
+MIN_LOOKUP_MATCH_CHARS = 5
+MAX_ALTERNATIVES = 7
 
 
 class Ranker:
-    """The causal model is loaded when first needed. Its own answer joins the candidates."""
+    """The causal model is loaded when first needed. Its beam and lookups join the candidates."""
 
-    def __init__(self, load_causal: Callable[[], Engine], choose: Chooser) -> None:
-        self._load_causal, self._choose = load_causal, choose
-        self._causal: Engine | None = None
+    def __init__(self, load_causal: Callable[[], tuple[Model, Layout]]) -> None:
+        self._load_causal, self._loading = load_causal, Lock()
+        self._causal: tuple[TokenTree, Layout] | None = None
         self._problem = ""
 
-    def __call__(self, drafted: Completion, request: Request, cancel: Event | None) -> Completion:
-        if self._causal is None and not self._problem:
-            try:
-                self._causal = self._load_causal()
-            except MidspanError as error:
-                self._problem = f"answers are not ranked: {error}"
+    def load(self) -> None:
+        # On a thread that ends: an idle second team of OpenMP threads would slow the first.
+        with self._loading, ThreadPoolExecutor(1) as thread:
+            if self._causal is None and not self._problem:
+                try:
+                    model, layout = thread.submit(self._load_causal).result()
+                    self._causal = TokenTree(model), layout
+                except MidspanError as error:
+                    self._problem = f"answers are not ranked: {error}"
+
+    def __call__(
+        self, drafted: Completion, gap: Gap, between_layers: Callable[[], None]
+    ) -> Completion:
+        """The confidence is the winner's share of the candidates' probability, uncalibrated."""
+        self.load()
         if self._causal is None:
             return replace(drafted, notice=self._problem)
-
-        own = self._causal.complete(request, cancel)
-        texts = list(dict.fromkeys(filter(None, (drafted.text, *drafted.alternatives, own.text))))
-        around = Surroundings.of(request.prefix, request.suffix, request.snippets)
-        scores, rows = [], 0
-        for ids, first in sequences(self._causal, around, texts):
-            if cancel is not None and cancel.is_set():
-                return Completion("", "the request was cancelled")
-            score, computed = log_probability(self._causal, ids, first)
-            scores.append(score)
-            rows += computed
-        if not texts:
+        tree, layout = self._causal
+        prompt = prefix_prompt(layout, gap.around)
+        tree.restart(prompt, between_layers)
+        sources: dict[str, dict[str, None]] = {}
+        for text, source in proposals(drafted, Beam(tree, layout.vocabulary, prompt, gap), gap):
+            if text:
+                sources.setdefault(text, {})[source] = None
+        if not sources:
             return drafted
 
-        errors = [self._choose.errors_with(text, request, around) for text in texts]
-        ranked = sorted(zip(errors, (-score for score in scores), texts, strict=True))
-        best, *others = (text for *_, text in ranked)
+        faults = {text: syntax_faults(text, gap) for text in sources}
+        texts = [text for text in sources if faults[text] == min(faults.values())]
+        scores = dict(zip(texts, rank_scores(tree, layout, prompt, texts, gap), strict=True))
+        ranked = sorted(sources, key=lambda text: (faults[text], -scores.get(text, 0.0)))
+        best, *others = ranked[: 1 + MAX_ALTERNATIVES]
         cost = drafted.cost
-        passes, rows = cost.passes + own.cost.passes + len(texts), cost.rows + own.cost.rows + rows
-        # The winner's share of the candidates' total probability.
-        confidence = 1 / sum(math.exp(min(ranked[0][1] + score, 50.0)) for score in scores)
         return Completion(
-            best, "", confidence, tuple(others), replace(cost, passes=passes, rows=rows)
+            best,
+            confidence=1 / sum(math.exp(score - scores[best]) for score in scores.values()),
+            alternatives=tuple(others),
+            cost=replace(cost, passes=cost.passes + tree.passes, rows=cost.rows + tree.rows),
+            source="+".join(sources[best]),
+            alternative_sources=tuple("+".join(sources[text]) for text in others),
         )
 
-
-def sequences(
-    causal: Engine, around: Surroundings, texts: Sequence[str]
-) -> list[tuple[list[int], int]]:
-    """The file with each text in it, and the first token in which they may differ."""
-    layout = causal.pipeline.layout
-    above = stepped_tail(around.above, int(layout.prefix_tokens * CHARS_PER_TOKEN)) or "\n"
-    after = (around.tail + around.below)[:SCORED_SUFFIX_CHARS].rstrip() or "\n"
-    start = [*layout.markers.start, *layout.snippet_ids(around)]
-    versions = [layout.vocabulary.encode(above + around.head + text + after) for text in texts]
-    columns = enumerate(zip(*versions, strict=False))
-    shortest = min(map(len, versions), default=0)
-    first = max(1, next((i for i, column in columns if len(set(column)) > 1), shortest - 1))
-    dropped = max(0, first - layout.prefix_tokens - MAX_HEAD_TOKENS)
-    return [([*start, *ids[dropped:]], len(start) + first - dropped) for ids in versions]
+    def forget(self) -> None:
+        """Drop the prompt that is kept for the next request."""
+        if self._causal:
+            self._causal[0].restart((), lambda: None)
 
 
-def log_probability(causal: Engine, ids: Sequence[int], first: int) -> tuple[float, int]:
-    """Of `ids[first:]` after the rest, and the rows computed. The shared start stays cached."""
-    pipeline = causal.pipeline
-    ranks = [pipeline.layout.vocabulary.ranks[token] for token in ids[first:]]
-    questions = [
-        Question(i).among(range(rank, rank + 1)) for i, rank in enumerate(ranks, first - 1)
-    ]
-    pipeline.before_pass()
-    choices, rows = pipeline.contexts.get(NO_WINDOW)[0].ask(causal_rows(ids[:-1]), questions)
-    return sum(math.log(max(choice.probability, 1e-30)) for choice in choices), rows
+def proposals(drafted: Completion, beam: Beam, gap: Gap) -> Iterator[tuple[str, str]]:
+    """Fitted texts, and where each is from."""
+    texts = drafted.text, *drafted.alternatives
+    for text, source in zip(texts, (drafted.source, *drafted.alternative_sources), strict=True):
+        yield text, source or "denoiser"
+    for written in beam.answers():
+        yield gap.fit(written).text, "beam"
+    for matched_chars, written in look_up(gap.around)[:LOOKUPS]:
+        if matched_chars >= MIN_LOOKUP_MATCH_CHARS:
+            yield gap.fit(written).text, "lookup"
+
+
+def syntax_faults(text: str, gap: Gap) -> int:
+    """Negative if `text` mends the file. A line that only awaits its body has none."""
+    added = gap.errors_added(text)
+    return min(added, 0) if "\n" not in text and gap.is_sound(text) else added
+
+
+def rank_scores(
+    tree: TokenTree, layout: Layout, prompt: Sequence[int], texts: Sequence[str], gap: Gap
+) -> list[float]:
+    """log p(first line | prefix) + log p(start of suffix | prefix, text), from one pass.
+
+    A text's later lines are read but not counted, or no body could beat a single line.
+    """
+    vocabulary, around = layout.vocabulary, gap.around
+    suffix = vocabulary.encode((around.tail + around.below)[: 16 * SCORED_SUFFIX_TOKENS].rstrip())
+    after = vocabulary.spell(suffix[:SCORED_SUFFIX_TOKENS]).decode(errors="ignore").rstrip() or "\n"
+    first = possible_cuts(vocabulary, prompt)[0].start
+    typed = vocabulary.spell(prompt[first:]).decode(errors="ignore")
+    endings = [vocabulary.encode(typed + text + after) for text in texts]
+    table = tree.log_probabilities([[*prompt[:first], *ids] for ids in endings], first)
+
+    scores = []
+    for text, ids, by_token in zip(texts, endings, table, strict=True):
+        line_end, end = (len((typed + part).encode()) for part in (text.partition("\n")[0], text))
+        starts = accumulate((len(vocabulary.pieces[token]) for token in ids), initial=0)
+        counted = zip(starts, by_token, strict=False)
+        scores.append(sum(score for start, score in counted if not line_end < start < end))
+    return scores

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from midspan.kernels.packed import LINE, TAIL
 
 GAP_TOKENS = 8
-"""How far past the settled tokens the tail seems to start. It is fixed, since the length is unknown."""
+"""How far past the settled tokens the tail seems to start: fixed, as the length is unknown."""
 MAX_BLOCK_TOKENS = 6
 OPEN_TOKENS = 12
 

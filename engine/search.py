@@ -106,7 +106,8 @@ class LengthSearch:
         del candidates[self.kept :]
         while True:
             drafts = [candidate.draft() for candidate in candidates]
-            yield sorted(drafts, key=lambda d: (not d.is_finished, -d.mean_log_probability))
+            best, *rest = sorted(drafts, key=lambda d: (not d.is_finished, -d.mean_log_probability))
+            yield [best, *(replace(draft, source="length") for draft in rest)]
             if not (unfinished := [candidate for candidate in candidates if candidate.open_slots]):
                 return
             self._denoise(ask, line, tail, unfinished)

@@ -41,7 +41,7 @@ class Trial:
 
 def fill_easy_holes(pipeline: Pipeline) -> Trial:
     """The time is the quickest hole's, since the first pays for warming up."""
-    pipeline = replace(pipeline, invoked_decoder=None, verify=None)
+    pipeline = replace(pipeline, invoked_decoder=None, rank=None, drafter=None)
     filled, seconds = 0, math.inf
     for prefix, suffix, expected in EASY_HOLES:
         began = time.perf_counter()

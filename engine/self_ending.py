@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from midspan.engine.draft import Ask, Draft
 from midspan.engine.healing import Cut, Healing
@@ -44,7 +44,11 @@ class SelfEnding:
         doubts = sorted((p, slot) for slot, p in enumerate(draft.probabilities) if p < SURE)
         # From right to left, each branch finds the line before it still cached.
         for slot in sorted((slot for _, slot in doubts[: self.branches]), reverse=True):
-            for branch in writer.write(writer.runner_up(draft, slot)):
+            start = writer.runner_up(draft, slot)
+            swapped = {draft.ids[slot], start.ids[slot]}
+            source = "length" if swapped & self.layout.vocabulary.line_break_ids else "branch"
+            for written in writer.write(start):
+                branch = replace(written, source=source)
                 yield sorted([*drafts, branch], key=lambda d: (not d.is_finished, -d.probability))
             drafts.append(branch)
 

@@ -30,14 +30,19 @@ class SharedContexts:
         before_pass: Callable[[], None],
         report: Callable[[str], None],
         max_bytes: int | None = None,
+        models: int = 1,
     ) -> None:
-        """`contexts` is the pipeline's own. `report` is told of anything that costs speed."""
+        """`contexts` is the pipeline's own. `report` is told of anything that costs speed.
+
+        `max_bytes` is split evenly among so many `models`.
+        """
         self.source, self.before_pass = contexts, before_pass
         self._seats = Seats(contexts, report) if isinstance(contexts, StaticPasses) else None
         cache = ParkedContexts(self._seats) if self._seats else contexts
         self._template = cache if isinstance(cache, ContextCache) else None
         self._caches: OrderedDict[str, ContextCache] = OrderedDict()
-        self._max_bytes = default_budget_bytes(self._template) if max_bytes is None else max_bytes
+        max_bytes = default_budget_bytes(self._template) if max_bytes is None else max_bytes
+        self._max_bytes = max_bytes // models
         self.bytes_held = 0
 
     def holds(self, client: str, window: Window) -> bool:

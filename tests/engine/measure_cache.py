@@ -16,7 +16,7 @@ from midspan.core.completion import Completion
 from midspan.engine.assembly import Assembly
 from midspan.engine.checkpoint import Checkpoint
 from midspan.engine.healing import possible_cuts
-from midspan.engine.pipeline import Passes
+from midspan.engine.predictors import Passes
 from midspan.engine.presets import find_preset
 from midspan.engine.routes import Route
 from midspan.engine.search import Candidate

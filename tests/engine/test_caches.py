@@ -14,7 +14,7 @@ from midspan.engine.contexts import FreshContexts
 from midspan.engine.hole import HoleAttention, run_holes
 from midspan.engine.model import unadapted
 from midspan.engine.routes import Route
-from midspan.engine.rows import span_rows
+from midspan.engine.rows import OPEN_TOKENS, span_rows
 from midspan.engine.self_check import disagreement
 from midspan.engine.window import Surroundings
 from tests.engine.tiny import CODE, open_checkpoint, random_adapter, request_at
@@ -85,7 +85,8 @@ def test_finished_tokens_are_not_computed_again(tiny, tmp_path):
     pipeline, _ = build(tiny("modernbert"), tmp_path / "adapter")
     cost = pipeline.complete(request_at("|")).cost
     assert cost.passes > 10
-    assert cost.rows <= cost.passes * pipeline.decoder.block_tokens + cost.tokens + 2
+    block_rows = OPEN_TOKENS + pipeline.decoder.block_tokens
+    assert cost.rows <= cost.passes * block_rows + cost.tokens + 2
 
 
 def test_without_a_cache_search_runs_whole_sequences(tiny):

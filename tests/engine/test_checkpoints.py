@@ -156,7 +156,7 @@ def test_a_mistyped_home_folder_is_an_unknown_model():
 
 def test_the_built_in_presets_are_valid():
     names = {find_preset(path.stem).name for path in BUILT_IN.glob("*.toml")}
-    assert names == {"small", "causal-small", "dcoder", "causal", "dreamon"}
+    assert names == {"small", "causal-small", "dcoder", "dcoder-verified", "causal", "dreamon"}
 
 
 def test_a_preset_file_overrides_what_the_checkpoint_implies(copy_of, tmp_path):

@@ -1,3 +1,4 @@
+from contextlib import closing
 from threading import Event
 
 import pytest
@@ -6,54 +7,137 @@ import torch
 from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine import load
-from midspan.engine.ranking import Ranker, log_probability, sequences
+from midspan.engine.batching import BatchingService
+from midspan.engine.beam import WIDTH, Beam
+from midspan.engine.causal import prefix_prompt
+from midspan.engine.gap import Gap
+from midspan.engine.ranking import Ranker, rank_scores
+from midspan.engine.syntax import count_errors
+from midspan.engine.token_tree import TokenTree
 from midspan.engine.window import Surroundings
-from tests.engine.tiny import CODE, reference_model, request_at
-
-TEXTS = ["total(values)", "len(values)", "total(v)"]
+from tests.engine.tiny import CODE, VOCAB_SIZE, open_checkpoint, reference_model, request_at
 
 
 @pytest.fixture(scope="module")
 def causal(tiny):
-    return load(str(tiny("llama")), device="cpu")
+    checkpoint = open_checkpoint(tiny("llama"))
+    return checkpoint.build(torch.device("cpu")), checkpoint.layout
+
+
+def gap_at(source):
+    return Gap(Surroundings.of(*source.split("|")), "python", count_errors)
+
+
+def paired(tiny, folder, verifier):
+    preset = folder / "mine.toml"
+    preset.write_text(f"checkpoint = '{tiny('modernbert')}'\nverifier = '{verifier}'")
+    return str(preset)
+
+
+class ScriptedTree:
+    """A model that has read only `texts`, each as often as its weight says."""
+
+    def __init__(self, vocabulary, texts):
+        self.texts = {tuple(vocabulary.encode(text)): weight for text, weight in texts.items()}
+
+    def read(self, sequences):
+        return [[tuple(ids[: i + 1]) for i in range(len(ids))] for ids in sequences]
+
+    def logits(self, slots):
+        counts = torch.full([len(slots), VOCAB_SIZE], 1e-9)
+        counts[:, 0] = 1e-6  # The end of the text.
+        for row, start in enumerate(slots):
+            for ids, weight in self.texts.items():
+                if ids[: len(start)] == start and len(ids) > len(start):
+                    counts[row, ids[len(start)]] += weight
+        return counts.log()
+
+
+def beam_answers(layout, source, lines):
+    gap, above = gap_at(source), source.split("|")[0].rpartition("\n")[0] + "\n"
+    tree = ScriptedTree(layout.vocabulary, {above + line: w for line, w in lines.items()})
+    written = Beam(tree, layout.vocabulary, prefix_prompt(layout, gap.around), gap).answers()
+    return [gap.fit(one).text for one in written]
+
+
+def test_the_beam_finishes_a_cut_token_and_keeps_long_lines(causal):
+    lines = {"x = total\n": 4, "x = total(values) / len(values)\n": 1, "x = top\n": 2, "x = 1\n": 9}
+    answers = beam_answers(causal[1], "import os\nx = to|\n", lines)
+    assert answers[:3] == ["tal", "p", "tal(values) / len(values)"]
+    assert len(answers) <= WIDTH
+
+
+def test_the_beam_passes_over_comments_and_blank_lines(causal):
+    lines = {"# note\n": 9, "\nx\n": 9, "y = 2\n": 1}
+    assert beam_answers(causal[1], "x = 1\n|\n", lines)[0] == "y = 2"
+
+
+def test_the_beam_fills_an_empty_block(causal):
+    lines = {"    result = 0\n    return result\nprint(mean)\n": 1}
+    answers = beam_answers(causal[1], "def total(values):\n|\n", lines)
+    assert "    result = 0\n    return result" in answers
 
 
 @torch.no_grad()
-def test_scores_equal_transformers_and_share_the_prefix(causal):
-    around, reference = Surroundings.of(CODE + "x = ", "\n" + CODE), reference_model("llama")
-    size = max(i for i, piece in enumerate(causal.pipeline.layout.vocabulary.pieces) if piece) + 2
-    for number, (ids, first) in enumerate(sequences(causal, around, TEXTS)):
-        assert causal.pipeline.layout.vocabulary.spell(ids[:first]).endswith(b"\nx =")
-        logits = reference(torch.tensor([ids])).logits[0, first - 1 : -1, :size]
-        expected = logits.log_softmax(-1)[range(len(logits)), ids[first:]].sum()
-        score, rows = log_probability(causal, ids, first)
-        assert score == pytest.approx(float(expected), rel=1e-2)
-        assert number == 0 or rows == len(ids) - first
+def test_the_score_is_the_first_line_and_the_suffix_in_one_pass(causal):
+    (model, layout), reference = causal, reference_model("llama")
+    encode, tree = layout.vocabulary.encode, TokenTree(model)
+    gap = gap_at(CODE + "x =|\nprint(x)\n")
+
+    def log_probability(text):
+        ids = encode(CODE + "x =" + text)
+        table = reference(torch.tensor([ids])).logits[0].log_softmax(-1)
+        return float(table[range(len(ids) - 1), ids[1:]].sum())
+
+    texts = [" total(values)", " len(values)", " 1\ny = 2"]
+    scores = rank_scores(tree, layout, prefix_prompt(layout, gap.around), texts, gap)
+    expected = [log_probability(text + "\nprint(x)") for text in texts]
+    expected[2] -= log_probability(texts[2]) - log_probability(" 1\n")
+    differences = [score - whole for score, whole in zip(scores, expected, strict=True)]
+    assert differences == pytest.approx(differences[:1] * 3, abs=1e-2)
+    assert tree.passes == 1
 
 
-def test_an_answer_that_parses_comes_first_and_none_is_lost(causal):
-    rank = Ranker(lambda: causal, causal.pipeline.choose)
-    request = request_at("x = |\n", language="python")
-    ranked = rank(Completion("(", alternatives=("total(values) + len(values)",)), request, None)
-    assert ranked.text == "total(values) + len(values)"
-    assert "(" in ranked.alternatives
+@torch.no_grad()
+def test_answers_that_parse_come_first_with_their_sources(causal):
+    drafted = Completion("(", alternatives=("len(values)",), alternative_sources=("branch",))
+    gap = gap_at("y = total(len(values))\nmean = len(values)\nmean = |\n")
+    ranked = Ranker(lambda: causal)(drafted, gap, lambda: None)
+    texts = [ranked.text, *ranked.alternatives]
+    sources = dict(zip(texts, (ranked.source, *ranked.alternative_sources), strict=True))
+    assert texts.index("len(values)") < texts.index("(")
+    assert (sources["("], sources["len(values)"]) == ("denoiser", "branch+lookup")
+    assert 0 < ranked.confidence <= 1
 
-    cancel = Event()
-    cancel.set()
-    assert rank(Completion("1"), request, cancel).reason == "the request was cancelled"
+
+def test_cancelling_stops_the_ranking(tiny, tmp_path):
+    pipeline = load(paired(tiny, tmp_path, tiny("llama")), device="cpu").pipeline
+    rank, cancel = pipeline.rank, Event()
+    pipeline.rank = lambda *arguments: cancel.set() or rank(*arguments)
+    assert pipeline.complete(request_at("x = |"), cancel).reason == "the request was cancelled"
+
+
+def test_a_shared_engine_ranks_alike_and_keeps_no_prompt_for_the_next_client(tiny, tmp_path):
+    engine = load(paired(tiny, tmp_path, tiny("llama")), device="cpu")
+    request = request_at(CODE + "x = |\n", deadline_s=600)
+    alone = engine.complete(request)
+    engine.pipeline.rank.forget()
+    with closing(BatchingService(engine)) as service:
+        futures = [service.submit(request, client, Event()) for client in "ab"]
+        for shared in (future.result(60) for future in futures):
+            assert (shared.text, shared.cost.rows) == (alone.text, alone.cost.rows)
 
 
 def test_the_verifier_is_loaded_only_for_invoked_requests_and_may_be_missing(tiny, tmp_path):
-    preset = tmp_path / "mine.toml"
-    preset.write_text(f"checkpoint = '{tiny('modernbert')}'\nverifier = 'gone'")
-    pipeline = load(str(preset), device="cpu").pipeline
+    preset = paired(tiny, tmp_path, "gone")
+    pipeline = load(preset, device="cpu").pipeline
     assert not pipeline.complete(request_at("x|", trigger=Trigger.AUTOMATIC)).notice
     completion = pipeline.complete(request_at("x = |"))
     assert completion.text and "not ranked: unknown model 'gone'" in completion.notice
-    assert load(str(preset), device="cpu", verify="off").pipeline.verify is None
+    assert load(preset, device="cpu", verify="off").pipeline.rank is None
 
 
-@pytest.mark.parametrize("verify", ["rank", "exact"])
+@pytest.mark.parametrize("verify", ["rank", "exact", "other"])
 def test_a_verifier_that_is_not_there_is_refused(tiny, verify):
     with pytest.raises(MidspanError, match=verify):
         load(str(tiny("modernbert")), device="cpu", verify=verify)

@@ -90,7 +90,7 @@ def test_holes_are_of_every_kind_and_each_is_learnable(tiny):
         excerpt = cut_excerpt(source, "python", Random(seed))
         for hole in excerpt.holes:
             text = hole.head + hole.rest
-            assert text == "\n".join(excerpt.lines[i] for i in hole.lines)
+            assert text == "\n".join(excerpt.lines[i] for i in hole.lines if excerpt.lines[i])
             assert "comment" not in text and "Prose" not in text
             assert training_example(layout, None, hole, Random(seed)).targets
             kinds["empty"] += not text

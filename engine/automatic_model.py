@@ -1,0 +1,39 @@
+"""`model = "auto"`: the best preset that this machine has room for, and that works on it."""
+
+from dataclasses import replace
+
+from midspan.core.completion import Progress
+from midspan.core.errors import MidspanError
+from midspan.engine.fallback import Engine, release_memory
+from midspan.engine.loading import Loader, Options
+from midspan.engine.presets import AUTOMATIC
+from midspan.engine.routes import Hardware
+
+GPU_PRESET = "dcoder-verified"
+GPU_PRESET_BYTES = 7 * 2**30
+"""Two billion parameters in half precision, and each model's caches and graphs."""
+
+
+def preset_for(options: Options) -> str:
+    """Asking for an adapter or for ranking is asking for `small`, whose they are."""
+    if options.model != AUTOMATIC:
+        return options.model
+    if options.adapter != "auto" or options.verify == "rank":
+        return "small"
+    card = Hardware.probe(options.device).card
+    return GPU_PRESET if card and card.free_bytes >= GPU_PRESET_BYTES else "small"
+
+
+def load_engine(options: Options, progress: Progress | None = None) -> Engine:
+    """A model that was named is loaded or refused. One that was chosen here may be replaced."""
+    chosen = preset_for(options)
+    if chosen in (options.model, "small"):
+        return Loader(replace(options, model=chosen), progress).load()
+    try:
+        return Loader(replace(options, model=chosen, must_pass=True), progress).load()
+    except MidspanError as error:
+        problem = f"`small` stands in for {chosen}: {error}"
+    release_memory()
+    engine = Loader(replace(options, model="small"), progress).load()
+    engine.problems.append(problem)
+    return engine
