@@ -76,7 +76,10 @@ class BatchingService:
     def _start_waiting(self) -> None:
         while ticket := self._admission.admit():
             # An invoked request may stop to load its verifier, and a prefetch must give way.
-            if len(self._admission.running) == 1 and ticket.request.trigger is Trigger.AUTOMATIC:
+            is_alone = len(self._admission.running) == 1
+            # On Python 3.11 drafting takes a lock, whose holder may be waiting for the model.
+            takes_no_lock = self._engine.pipeline.drafter is None
+            if is_alone and takes_no_lock and ticket.request.trigger is Trigger.AUTOMATIC:
                 self._scheduler.host(partial(self._answer, ticket))
             else:
                 self._threads.submit(self._answer, ticket)
@@ -115,7 +118,7 @@ class BatchingService:
         drafter, rank = pipeline.drafter, pipeline.rank
         contexts = self._contexts(ticket, pipeline, models=2 if drafter else 1)
         if drafter:
-            for_drafts = self._contexts(ticket, drafter, models=2)
+            for_drafts = replace(self._contexts(ticket, drafter, models=2), may_expire=False)
             drafter = replace(drafter, contexts=for_drafts, before_pass=lambda: None)
         if isinstance(rank, Ranker):
             rank = partial(contexts.rank, rank)
@@ -142,11 +145,15 @@ class ScheduledContexts:
     scheduler: Scheduler
     ticket: Ticket
     shared: SharedContexts
+    may_expire: bool = True
+    """Not a drafter's context pass, which comes once decoding has begun."""
 
     def get(self, window: Window) -> tuple[Predictor, int]:
         key = self.ticket.client, window
         run, is_cached = partial(self.shared.get, *key), partial(self.shared.holds, *key)
-        predictor, rows = self.scheduler.run_long(self.ticket, self.shared, run, is_cached)
+        predictor, rows = self.scheduler.run_long(
+            self.ticket, self.shared, run, is_cached, self.may_expire
+        )
         return ScheduledPredictor(self, predictor), rows
 
     def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:

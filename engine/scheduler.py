@@ -21,6 +21,7 @@ from midspan.engine.shared_contexts import SharedContexts
 MIN_GRACE_S = 0.001
 GRACE_IN_PASSES = 0.1
 """How long a pass waits for the members of the last one, which are choosing their next rows."""
+CLOSE_PATIENCE_S = 2.0
 
 Result = TypeVar("Result")
 Pause = Callable[[], None]
@@ -49,7 +50,7 @@ class ShortJob(Job):
 
 @dataclass(eq=False)
 class LongJob(Job):
-    """A context pass, or another with too many rows to pack."""
+    """A context pass, a ranking, or a pass with too many rows to pack."""
 
     run: Callable[[Pause], tuple[object, int]]
     """Returns its result, and how many rows went through the model."""
@@ -107,10 +108,11 @@ class Scheduler:
             self._changed.notify()
 
     def close(self) -> None:
+        """It does not wait out a pass that hangs, since that is why a server closes."""
         with self._changed:
             self._is_closed = True
             self._changed.notify()
-        self._thread.join()
+        self._thread.join(CLOSE_PATIENCE_S)
 
     def _wait_for(self, job: Job) -> object:
         posted_s = time.perf_counter()
@@ -222,6 +224,7 @@ class Scheduler:
 
     def _run_long(self, job: LongJob) -> None:
         def pause() -> None:
+            paused_s = time.perf_counter()
             self._drop_stale()
             while not self._is_closed and self._step(paused=job):
                 is_starved = not is_awaited(job, self._posted(LongJob))
@@ -229,6 +232,7 @@ class Scheduler:
                     raise DroppedError(why)
             if self._is_closed:
                 raise DroppedError(STOPPED)
+            job.worked_s -= time.perf_counter() - paused_s
             job.contexts.before_pass()
 
         with self._changed:
@@ -246,7 +250,7 @@ class Scheduler:
             result, rows = job.run(pause)
         except Exception as error:
             return error
-        job.worked_s = time.perf_counter() - began_s
+        job.worked_s += time.perf_counter() - began_s
         self.passes, self.rows = self.passes + bool(rows), self.rows + rows
         return result, rows
 

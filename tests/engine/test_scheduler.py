@@ -1,15 +1,22 @@
 """Who is served when. Order is forced by holding the model's thread, never by timing."""
 
 import time
+from dataclasses import replace
+from functools import partial
 from random import Random
 from threading import Event, Thread
+from types import SimpleNamespace
 
 import pytest
 
 from midspan.core.service import BusyError
 from midspan.engine import scheduler, shared_contexts
-from midspan.engine.admission import CANCELLED, STOPPED, TOO_LATE, Limits
+from midspan.engine.admission import CANCELLED, STOPPED, TOO_LATE, Limits, Ticket
+from midspan.engine.questions import Question
+from midspan.engine.ranking import Ranker
+from midspan.engine.rows import causal_rows
 from midspan.engine.shared_contexts import SharedContexts
+from midspan.engine.speculation import Drafter
 from tests.engine.shared_engine import (
     AUTOMATIC,
     PATIENCE_S,
@@ -120,6 +127,110 @@ def test_closing_ends_every_request_and_all_later_ones(make, share, fields):
     closing.join()
     assert shared.answer("late", request_in(0)).reason == STOPPED
     until(lambda: not shared.service.load().running)
+
+
+def test_closing_does_not_wait_out_a_pass_that_hangs(make, share, monkeypatch):
+    monkeypatch.setattr(scheduler, "CLOSE_PATIENCE_S", 0.01)
+    shared = share(make())
+    stuck = shared.stall_on("one", request_in(0))
+    shared.service.close()
+    assert stuck.result(0).reason == STOPPED and shared.service._scheduler._thread.is_alive()
+
+
+def test_the_time_that_a_long_pass_stands_paused_counts_as_waiting():
+    def ask(asks):
+        time.sleep(0.05)
+        return [([], 1)]
+
+    def run(pause):
+        Thread(target=model.run_short, args=[other, contexts, None]).start()
+        until(lambda: model._jobs)
+        pause()
+        return None, 1
+
+    model = scheduler.Scheduler(between_passes=lambda: None)
+    contexts = SimpleNamespace(ask=ask, before_pass=lambda: None)
+    long, other = (Ticket(request_in(0), client, Event()) for client in "ab")
+    model.run_long(long, contexts, run)
+    model.close()
+    assert model.passes == 2 and long.waited_s >= 0.05
+
+
+def drafter_from(denoiser, **fields):
+    return Drafter(denoiser.layout, denoiser.contexts, denoiser.decoder, lambda: None, **fields)
+
+
+def test_a_lone_request_may_draft_while_another_waits_for_its_drafter(make, share, monkeypatch):
+    monkeypatch.setattr(scheduler, "MIN_GRACE_S", 0.001)
+    causal, others = make("qwen2"), []
+
+    def let_the_other_draft_first(ask, text, scope):
+        if "first" in text.head:
+            others.append(shared.submit("other", request_in(1)))
+            posted = partial(shared.service._scheduler._posted, scheduler.LongJob)
+            while not others[0].done() and all(job.may_expire for job in posted()):
+                ask._target(causal_rows([5, 6]), [Question(1)])
+            ask._target.count = 0
+        return causal.decoder(ask, text, scope)
+
+    shared = share(replace(causal, decoder=let_the_other_draft_first, drafter=drafter_from(make())))
+    shared.answer("other", request_in(1, **PREPARE))
+    assert shared.answer("one", request_in(0, "first = |", **AUTOMATIC)).cost.context_rows
+    assert others[0].result(PATIENCE_S).cost.context_rows
+
+
+def test_a_request_that_is_decoding_does_not_expire_behind_its_drafter(make, share, monkeypatch):
+    others = [None]
+
+    def grow_old_as_drafting_begins():
+        if not others:
+            others.append(None)
+            [ticket] = shared.service._admission.running
+            ticket.max_wait_s = 0
+            model, others[0] = shared.service._scheduler, shared.submit("other", request_in(1))
+            until(lambda: model._posted(scheduler.ShortJob))
+            model._long_share_ends_s = 0
+            monkeypatch.setattr(scheduler, "MIN_GRACE_S", 0.001)
+        return 0.0
+
+    drafter = drafter_from(make(), clock_s=grow_old_as_drafting_begins)
+    shared = share(replace(make("qwen2"), drafter=drafter))
+    shared.answer("other", request_in(1))
+    others.clear()
+    found = shared.answer("one", request_in(0))
+    for one, file in ((found, 0), (others[0].result(PATIENCE_S), 1)):
+        alone = make("qwen2").complete(request_in(file))
+        assert (one.text, one.reason, one.cost.tokens) == (
+            alone.text,
+            alone.reason,
+            alone.cost.tokens,
+        )
+    assert found.cost.drafted
+
+
+def test_a_ranking_pauses_for_short_passes_stops_on_cancel_and_leaves_no_prompt(make, share):
+    causal, cancel, seen = make("llama"), Event(), []
+
+    class Interrupted(Ranker):
+        def __call__(self, drafted, gap, between_layers):
+            def interrupt():
+                if self._causal[0].passes and not seen:
+                    seen.append(shared.submit("typing", request_in(1, **AUTOMATIC)))
+                    while not seen[0].done():
+                        shared.service._scheduler._long_share_ends_s = 0
+                        between_layers()
+                        time.sleep(0.001)
+                    cancel.set()
+                between_layers()
+
+            return super().__call__(drafted, gap, interrupt)
+
+    ranker = Interrupted(lambda: (causal.contexts._network.model, causal.layout))
+    shared = share(replace(make(), rank=ranker))
+    expected = shared.answer("typing", request_in(1, **AUTOMATIC))
+    assert shared.submit("one", request_in(0), cancel).result(PATIENCE_S).reason == CANCELLED
+    assert seen[0].result(0).text == expected.text and seen[0].result(0).cost.passes
+    assert not ranker._causal[0]._slots
 
 
 def test_a_flood_gets_answers_or_refusals_and_leaves_nothing_behind(make, share, monkeypatch):
