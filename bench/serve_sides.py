@@ -1,5 +1,6 @@
 """The servers that `midspan bench serve` compares, each with a client for every hole."""
 
+import json
 import os
 import re
 import subprocess
@@ -19,7 +20,7 @@ from midspan.core.errors import MidspanError
 from midspan.core.remote import Remote
 from midspan.engine.admission import TOO_LATE
 
-METRICS_TIMEOUT_S = 10
+READ_TIMEOUT_S = 10
 
 
 @contextmanager
@@ -41,7 +42,8 @@ def midspan_side(
         url = stack.enter_context(running(command))
         remotes = [stack.enter_context(closing(connect(url))) for _ in holes]
         typists = [partial(type_into, *pair) for pair in zip(remotes, holes, strict=True)]
-        yield Side(typists, partial(count_passes, url))
+        [model] = json.loads(read(f"{url}/v1/models"))["data"]
+        yield Side(typists, partial(count_passes, url), model["id"])
 
 
 def llama_side(url: str, holes: Sequence[TypingHole]) -> Side:
@@ -85,7 +87,11 @@ def running(command: Sequence[str]) -> Iterator[str]:
 
 
 def count_passes(url: str) -> int:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/metrics", timeout=METRICS_TIMEOUT_S) as response:
-        [count] = re.findall(r"(?m)^midspan_passes_total (\S+)", response.read().decode())
+    [count] = re.findall(r"(?m)^midspan_passes_total (\S+)", read(f"{url}/metrics"))
     return int(float(count))
+
+
+def read(url: str) -> str:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, timeout=READ_TIMEOUT_S) as response:
+        return str(response.read(), "utf-8")

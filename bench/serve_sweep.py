@@ -22,6 +22,7 @@ class Side:
     typists: Sequence[Typist]
     count_passes: Callable[[], int] = field(default=lambda: 0)
     """All that the engine has run so far, if it tells."""
+    model: str = ""
 
 
 @dataclass(frozen=True)

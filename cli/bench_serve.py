@@ -65,12 +65,14 @@ def command(
     settings, levels = settings_from_flags(flags), tuple(sorted(set(levels)))
     holes = list(islice(cycle(choose_holes(folder, max(2, *levels), seed)), max(levels)))
     baseline = {BASELINE: llama_side(against, holes)} if against else {}
-    serve = [*MIDSPAN, "serve", *engine_flags(settings)]
     with ExitStack() as stack:
-        sides = {
-            name: stack.enter_context(midspan_side([*serve, flag], connect, holes))
-            for name, flag in ((BATCHED, "--batching"), (UNBATCHED, "--no-batching"))
-        } | baseline
+        sides = {}
+        for name, flag in ((BATCHED, "--batching"), (UNBATCHED, "--no-batching")):
+            serve = [*MIDSPAN, "serve", *engine_flags(settings), flag]
+            sides[name] = stack.enter_context(midspan_side(serve, connect, holes))
+            if settings.model == "auto":  # The second server finds less of the card free.
+                settings = settings.model_copy(update={"model": sides[name].model})
+        sides |= baseline
         # Drawing on a timer would take CPU time in the middle of a measurement.
         progress = stack.enter_context(Progress(console=Console(stderr=True), auto_refresh=False))
         task = progress.add_task("serve", total=len(sides) * (1 + len(levels)))

@@ -258,9 +258,8 @@ class Worker:
             self._status.update(state=state, message=message, fraction=fraction)
 
     def _show_ready(self, warning: str) -> None:
-        named = self._completer
-        name = named.description if isinstance(named, Contest | Remote) else self._settings.model
-        message = f"Ready: {name}"
+        # Only the completer knows what `auto` became, or what stands in for a model.
+        message = f"Ready: {getattr(self._completer, 'description', '') or self._settings.model}"
         self._status.update(
             state=State.READY, message=message, fraction=None, engine_warning=warning
         )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
@@ -64,7 +65,10 @@ def build_app(gateway: Gateway, key: str, http_defaults: Request) -> Guard:
         Route("/v1/health", handlers.tabby_health, methods=["GET", "POST"]),
         Route("/v1/events", handlers.tabby_event, methods=["POST"]),
     ]
-    app = Starlette(routes=routes, exception_handlers={404: _not_found, 405: _wrong_method})
+    app = Starlette(
+        routes=routes,
+        exception_handlers={404: _not_found, 405: _wrong_method, RefusedError: _refused},
+    )
     return Guard(app, key, metrics)
 
 
@@ -132,6 +136,7 @@ class _Handlers:
         return Response(self.metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     async def models(self, _: HttpRequest) -> Response:
+        self.gateway.ready_service()  # Until then, nobody knows what `auto` will be.
         model = {
             "id": self.gateway.status.model,
             "object": "model",
@@ -141,10 +146,9 @@ class _Handlers:
         return json_response({"object": "list", "data": [model]})
 
     async def tabby_health(self, _: HttpRequest) -> Response:
-        status = self.gateway.status
+        self.gateway.ready_service()
         version = {"git_describe": f"midspan {importlib.metadata.version('midspan')}"}
-        health = {"model": status.model, "version": version}
-        return json_response(health, 200 if status.state == "ready" else 503)
+        return json_response({"model": self.gateway.status.model, "version": version})
 
     async def tabby_event(self, _: HttpRequest) -> Response:
         """What was shown and accepted. It is not kept."""
@@ -175,6 +179,10 @@ async def _read_json(http: HttpRequest) -> object:
         raise RefusedError(Cause.INVALID, "The body is not valid JSON") from None
     limits.check_nesting(fields)
     return fields
+
+
+async def _refused(http: HttpRequest, error: Exception) -> Response:
+    return refusal_response(cast(RefusedError, error))
 
 
 async def _not_found(http: HttpRequest, error: Exception) -> Response:

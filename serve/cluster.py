@@ -79,8 +79,8 @@ class Replica:
         except RefusedError as error:
             return error
 
-    async def load(self) -> Load:
-        return self._gateway.load()
+    async def model_and_load(self) -> tuple[str, Load]:
+        return self._gateway.status.model, self._gateway.load()
 
     async def check_health(self) -> None:
         self._gateway.check_not_stuck()
@@ -106,6 +106,7 @@ class Replicas:
     def __init__(self, handle: Any) -> None:
         self._handle, self._loop = handle, asyncio.get_running_loop()
         self._load = Load()
+        self.description = ""
 
     def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
         return asyncio.run_coroutine_threadsafe(self._ask(request, client, cancel), self._loop)
@@ -124,14 +125,17 @@ class Replicas:
     async def poll(self, gateway: Gateway) -> None:
         """Sum the replicas' loads, and keep `gateway` open just while there are any."""
         try:
-            replies = await self._handle.broadcast("load").results_async(
+            replies = await self._handle.broadcast("model_and_load").results_async(
                 timeout_s=LOAD_EVERY_S, return_exceptions=True
             )
         except TimeoutError:  # One slow replica says nothing of the others.
             return
         except (RayServeException, RuntimeError):
             replies = []
-        loads = [astuple(reply) for reply in replies if isinstance(reply, Load)]
+        answered = [reply for reply in replies if isinstance(reply, tuple)]
+        loads = [astuple(load) for _, load in answered]
+        # Each replica decides for itself what `auto` is.
+        self.description = " or ".join(sorted({model for model, _ in answered}))
         self._load = Load(*map(sum, zip(*loads, strict=True)))
         if loads:
             gateway.open(self)

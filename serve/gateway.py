@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import math
 import time
 import traceback
 from dataclasses import dataclass
 from functools import partial
-from threading import Event
+from threading import Event, Lock
 
 from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
@@ -28,14 +29,17 @@ class _Job:
 
 
 class Gateway:
-    """It lives on the event loop. Only `report` may be called from another thread."""
+    """It lives on the event loop. Only `report` and `fail` may be called from another thread."""
 
     def __init__(self, model: str, timeout_s: float) -> None:
+        """`model` is the setting, which stands until a service says what it has loaded."""
         self.status = Status(state="loading", model=model, message="Loading the model")
         self._timeout_s = timeout_s
         self._service: Service | None = None
         self._jobs: dict[tuple[str, Request], _Job] = {}
-        self._unfinished = 0
+        self._unfinished: dict[asyncio.Future[Completion], float] = {}
+        """When each began, oldest first."""
+        self._showing = Lock()
         self._passes = 0
         self._moved_at = time.monotonic()
         self._loading_until = 0.0
@@ -47,7 +51,8 @@ class Gateway:
 
     def open(self, service: Service) -> None:
         self._service, self._loading_until = service, 0.0
-        self._show(state="ready", message="", fraction=None)
+        model = getattr(service, "description", "") or self.status.model
+        self._show(state="ready", model=model, message="", fraction=None)
 
     def fail(self, reason: str) -> None:
         self._show(state="failed", message=reason, fraction=None)
@@ -104,24 +109,24 @@ class Gateway:
         service, key = self.ready_service(), (client, request)
         job = self._jobs.get(key)
         if job is None or job.cancel.is_set():
-            cancel = Event()
+            cancel, began_at = Event(), time.monotonic()
             try:
                 future = service.submit(request, client, cancel)
             except BusyError as error:
                 raise _refusal_for(error) from None
             if not self._unfinished:
                 self._moved_at = time.monotonic()
-            self._unfinished += 1
             job = self._jobs[key] = _Job(asyncio.wrap_future(future), cancel)
+            self._unfinished[job.answer] = began_at
             job.answer.add_done_callback(partial(self._finish, key))
         return job
 
     def _finish(self, key: tuple[str, Request], answer: asyncio.Future[Completion]) -> None:
-        self._unfinished -= 1
+        del self._unfinished[answer]
         self._moved_at = time.monotonic()
         if key in self._jobs and self._jobs[key].answer is answer:
             del self._jobs[key]
-        if self._loading_until and not self._unfinished and self.status.state == "ready":
+        if self._loading_until and not self._may_be_loading() and self.status.state == "ready":
             self._loading_until = 0.0
             self._show(message="", fraction=None)
         error = None if answer.cancelled() else answer.exception()
@@ -129,6 +134,11 @@ class Gateway:
             # Its message may quote someone's code.
             stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
             log.error("The engine failed with %s\n%s", type(error).__name__, stack)
+
+    def _may_be_loading(self) -> bool:
+        """A late load is part of some request. A busy server is never without later ones."""
+        oldest_at = next(iter(self._unfinished.values()), math.inf)
+        return oldest_at + LOAD_SILENCE_S <= self._loading_until
 
     async def _wait(
         self, any_of: set[asyncio.Future[Completion] | asyncio.Future[None]], deadline: float
@@ -141,7 +151,8 @@ class Gateway:
             await asyncio.wait(any_of, timeout=left_s, return_when=asyncio.FIRST_COMPLETED)
 
     def _show(self, **changes: object) -> None:
-        self.status = self.status.model_copy(update=changes)
+        with self._showing:
+            self.status = self.status.model_copy(update=changes)
 
 
 def _refusal_for(error: BaseException) -> RefusedError:

@@ -23,6 +23,8 @@ from midspan.core.service import Load
 class Instant:
     def __init__(self, settings, progress, batches, **_):
         self.passes, self.passes_each = [], 1 if batches else 4
+        assert settings.model == ("auto" if batches else "chosen")
+        self.description = "chosen"
 
     def submit(self, request, client, cancel):
         self.passes.append(self.passes_each)
@@ -46,6 +48,7 @@ def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatc
         result = CliRunner().invoke(bench.command, ["serve", *arguments, "--against", url])
     assert result.exit_code == 0, result.output
 
+    assert json.loads(result.stdout)["setup"]["model"] == "chosen"
     cells = [Cell(**cell) for cell in json.loads(result.stdout)["cells"]]
     warm = {(cell.side, cell.clients): cell for cell in cells if not cell.is_cold}
     assert len(warm) == 6 and {cell.requests for cell in warm.values()} == {4}

@@ -42,7 +42,7 @@ def test_in_an_editor_small_stands_in_for_a_model_that_does_not_fit(tiny, monkey
             raise TooLargeError("it needs 28 GiB")
         return Loader(type(options)(str(tiny("modernbert")), device="cpu"))
 
-    monkeypatch.setattr("midspan.engine.loading.Loader", loader)
+    monkeypatch.setattr("midspan.engine.automatic_model.Loader", loader)
     engine = completers.build_completer(Settings(model="dreamon"), None)
     assert engine.complete(Request("x")).notice == "`small` stands in for dreamon: it needs 28 GiB"
 

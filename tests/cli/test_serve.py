@@ -97,6 +97,20 @@ def test_what_stops_it_is_said_in_one_line(flags, said):
     assert result.returncode == 1 and line.startswith(f"midspan: {said.format(**names)}")
 
 
+def test_the_model_goes_by_the_name_of_what_was_loaded(tmp_path):
+    server = InProcess(tmp_path, "--model=auto")
+    try:
+        replies = server.ask(), server.post("/completion", {"prompt": "x"})
+        assert {each.json()["model"] for each in (*replies, server.http.get("/v1/health"))} == {
+            "small"
+        }
+        assert [each["id"] for each in server.http.get("/v1/models").json()["data"]] == ["small"]
+        with closing(server.engine()) as engine:
+            assert engine.description.startswith("small, on ")
+    finally:
+        server.stop()
+
+
 def test_http_requests_are_gated_only_if_the_user_says_so():
     assert server_options(load_settings()[0], "").http_defaults.eagerness == 1
     settings, _ = load_settings(flags={"eagerness": Settings().eagerness})
@@ -119,9 +133,10 @@ def test_a_wrong_engine_is_named(engine):
 
 def test_the_shared_engine_is_given_the_editors_settings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "small").mkdir()
+    (tmp_path / "auto").mkdir()
     (tmp_path / "mine.safetensors").touch()
     wanted = Settings(adapter="mine.safetensors", verify="off", cache=False, threads=3)
+    wanted = wanted.model_copy(update={"temperature": 0.7})
     given = command.make_context("serve", engine_flags(wanted)).params
     settings, _ = load_settings(flags={key: given.get(key) for key in Settings.model_fields})
     anchored = wanted.model_copy(update={"adapter": str(tmp_path / "mine.safetensors")})

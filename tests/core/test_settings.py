@@ -66,7 +66,7 @@ def test_a_workspace_may_only_tune_and_restrict(user_file, tmp_path):
         'exclude = ["b"]\ndebounce_ms = 9\n[languages.go]\nenabled = true'
     )
     settings, problems = load_settings(tmp_path)
-    assert (settings.model, settings.adapter, len(problems)) == ("small", "auto", 2)
+    assert (settings.model, settings.adapter, len(problems)) == ("auto", "auto", 2)
     assert (settings.prefetch, settings.auto_trigger, settings.debounce_ms) == (False, False, 9)
     assert settings.exclude == ("a", "b")
     assert not settings.for_language("go").enabled

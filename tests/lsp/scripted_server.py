@@ -49,6 +49,8 @@ def misbehave(rule):
 
 
 class ScriptedCompleter:
+    description = "scripted"
+
     def __init__(self, rules, progress):
         self.rules, self.progress = rules, progress
 

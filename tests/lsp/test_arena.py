@@ -45,7 +45,7 @@ def accept(editor, item):
 def test_it_is_off_by_default_even_with_arms(start):
     editor = start({"text": "1"}, arms=ARMS)
     accept(editor, editor.open("t.py", "x = |").items(INVOKED)[0])
-    assert [call["model"] for call in editor.calls("load")] == ["small"]
+    assert [call["model"] for call in editor.calls("load")] == ["auto"]
     assert not (editor.home / "state/midspan/arena").exists()
 
 

@@ -33,10 +33,16 @@ def test_the_real_command_answers_initialize_without_torch_and_exits_cleanly(lau
     assert "torch" not in editor.log()
 
 
+def test_the_status_names_what_was_loaded_and_not_the_setting(start):
+    editor = start()
+    editor.open("a.py", "x = |")
+    assert editor.wait_until("ready")["message"] == "Ready: scripted"
+
+
 def test_the_schema_is_printed():
     printed = subprocess.run([*MIDSPAN_LSP, "--print-schema"], capture_output=True, check=True)
     properties = json.loads(printed.stdout)["properties"]
-    assert properties["model"]["default"] == "small"
+    assert properties["model"]["default"] == "auto"
     assert all(each["description"] for each in properties.values())
 
 
@@ -163,7 +169,7 @@ def test_another_model_replaces_the_first_and_its_answers(start):
     events = [
         call.get("model", call["event"]) for call in editor.calls("load", "unload", "invoked")
     ]
-    assert events == ["small", "invoked", "unload", "other", "invoked"]
+    assert events == ["auto", "invoked", "unload", "other", "invoked"]
 
 
 def test_an_engine_that_has_stepped_down_says_so_once_and_in_the_status(start):

@@ -117,7 +117,7 @@ def test_a_workspace_cannot_undo_the_users_exclusions(start, tmp_path):
     (editor.root / ".midspan.toml").write_text('exclude = ["!*.sql"]\nmodel = "theirs"')
     assert not is_served(editor, editor.root / "a.sql")
     assert is_served(editor, editor.root / "a.py")
-    assert [call["model"] for call in editor.calls("load")] == ["small"]
+    assert [call["model"] for call in editor.calls("load")] == ["auto"]
 
 
 def test_settings_change_live_and_by_language(editor):

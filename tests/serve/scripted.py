@@ -102,6 +102,7 @@ def build_service(settings, progress, batches=True, in_editor=False):
     progress("Loading the script", 0.5)
     service = ScriptedService(progress, threads=int(os.environ.get("SCRIPTED_THREADS", "1")))
     service.keeps_requests = False
+    service.description = "small" if settings.model == "auto" else settings.model
     return service
 
 

@@ -80,21 +80,21 @@ def test_a_front_is_ready_while_any_replica_is():
 
         broadcast = SimpleNamespace(results_async=results_async)
         engines = Replicas(SimpleNamespace(broadcast=lambda _: broadcast))
-        gateway, states = Gateway("scripted", 60), []
+        gateway, states = Gateway("auto", 60), []
         for replies in rounds:  # noqa: B007
             await engines.poll(gateway)
-            states.append((gateway.status.state, gateway.load().passes))
+            states.append((gateway.status.state, gateway.status.model, gateway.load().passes))
         return states
 
-    dead, alive = OSError(), Load(passes=2)
-    rounds = [], [alive, alive], TimeoutError(), [dead, alive], [dead, dead], [alive]
+    dead, alive, other = OSError(), ("small", Load(passes=2)), ("dcoder", Load(passes=1))
+    rounds = [], [alive, alive], TimeoutError(), [dead, alive], [dead, dead], [alive, other]
     assert asyncio.run(states_after(*rounds)) == [
-        ("loading", 0),
-        ("ready", 4),
-        ("ready", 4),
-        ("ready", 2),
-        ("loading", 0),
-        ("ready", 2),
+        ("loading", "auto", 0),
+        ("ready", "small", 4),
+        ("ready", "small", 4),
+        ("ready", "small", 2),
+        ("loading", "small", 0),
+        ("ready", "dcoder or small", 3),
     ]
 
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,7 +18,7 @@ from midspan.serve import limits
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.server import tls_context
 from tests.lsp.editor import PATIENCE_S, eventually
-from tests.serve.running import reply
+from tests.serve.running import reply, send
 from tests.serve.scripted import TEXT
 
 BODY = {"prompt": "x"}
@@ -165,7 +166,8 @@ def test_while_loading_everything_says_503(start):
     server = start(is_loaded=False)
     health = server.http.get("/health")
     assert (health.status_code, health.json()) == (503, {"status": "loading"})
-    for response in (server.ask(), server.ask(stream=True), server.ask(max_tokens=0)):
+    named = server.http.get("/v1/models"), server.http.get("/v1/health")
+    for response in (server.ask(), server.ask(stream=True), server.ask(max_tokens=0), *named):
         assert (response.status_code, response.json()["error"]["type"]) == (503, "loading")
     assert server.metric("midspan_ready") == 0
     server.may_load.set()
@@ -179,6 +181,21 @@ def test_a_slow_request_times_out_and_a_stuck_engine_ends_the_server(start):
     eventually(lambda: server.service.cancelled)
     assert server.ask("@stuck").status_code == 504
     assert eventually(lambda: server.failure) == "The engine has been stuck for 1 s"
+
+
+def test_a_late_load_ends_with_its_request_though_the_server_is_never_idle(start):
+    server = start(threads=2)
+    with server.socket() as loading, server.socket() as later:
+        send(loading, type="complete", id=1, request={"prefix": "@loads"})
+        eventually(lambda: server.server.gateway.status.message)
+        time.sleep(0.02)  # The clock may be that coarse.
+        assert server.ask().status_code == 200
+        assert server.server.gateway.status.message == "Downloading the verifier"
+        send(later, type="complete", id=1, request={"prefix": "@wait"})
+        eventually(lambda: len(server.service.asked) == 3)
+        send(loading, type="cancel", id=1)
+        reply(loading)
+        assert server.server.gateway.status.message == ""
 
 
 def test_metrics_count_outcomes_and_show_the_engines_load(start):
