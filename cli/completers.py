@@ -70,7 +70,9 @@ def build_completer(settings: Settings, progress: Progress) -> "Engine":
     try:
         return load_engine(options, progress)
     except TooLargeError as error:
-        engine = load_engine(replace(options, model="small", adapter="auto"), progress)
+        engine = load_engine(
+            replace(options, model="small", adapter="auto", temperature=0.0), progress
+        )
         engine.problems.append(f"`small` stands in for {settings.model}: {error}")
         return engine
 

@@ -22,11 +22,12 @@ from midspan.engine.pipeline import Pipeline
 from midspan.engine.predictors import Network, whole_sequence
 from midspan.engine.regions import CountErrors
 from midspan.engine.routes import Route
-from midspan.engine.rows import MAX_BLOCK_TOKENS
 from midspan.engine.search import LengthSearch, calibrated
 from midspan.engine.self_ending import SelfEnding
 from midspan.engine.static_passes import StaticPasses
 from midspan.kernels.linear import Packer, plain
+
+CPU_BLOCK_TOKENS = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Assembly:
         """On a CPU, time goes by rows. On a GPU it goes by passes, so more rows are free."""
         layout, has_free_rows = self.checkpoint.layout, route.device == "cuda"
         if self.adapter:
-            return SelfEnding(layout, MAX_BLOCK_TOKENS) if has_free_rows else SelfEnding(layout)
+            return SelfEnding(layout) if has_free_rows else SelfEnding(layout, CPU_BLOCK_TOKENS)
         match layout.markers.length:
             case "causal":
                 return TokenByToken(layout)

@@ -34,6 +34,6 @@ def load_engine(options: Options, progress: Progress | None = None) -> Engine:
     except MidspanError as error:
         problem = f"`small` stands in for {chosen}: {error}"
     release_memory()
-    engine = Loader(replace(options, model="small"), progress).load()
+    engine = Loader(replace(options, model="small", temperature=0.0), progress).load()
     engine.problems.append(problem)
     return engine

@@ -29,6 +29,7 @@ class BatchingService:
     """
 
     def __init__(self, engine: Engine, batches: bool = True, limits: Limits | None = None) -> None:
+        self.description = engine.description
         self._engine, self._limits = engine, limits or Limits()
         if not batches:
             self._limits = replace(self._limits, running=1)
@@ -76,10 +77,7 @@ class BatchingService:
     def _start_waiting(self) -> None:
         while ticket := self._admission.admit():
             # An invoked request may stop to load its verifier, and a prefetch must give way.
-            is_alone = len(self._admission.running) == 1
-            # On Python 3.11 drafting takes a lock, whose holder may be waiting for the model.
-            takes_no_lock = self._engine.pipeline.drafter is None
-            if is_alone and takes_no_lock and ticket.request.trigger is Trigger.AUTOMATIC:
+            if len(self._admission.running) == 1 and ticket.request.trigger is Trigger.AUTOMATIC:
                 self._scheduler.host(partial(self._answer, ticket))
             else:
                 self._threads.submit(self._answer, ticket)

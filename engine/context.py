@@ -1,6 +1,7 @@
 """The context pass: the keys and values of everything outside the cursor's line."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -22,8 +23,9 @@ class SequenceAttention:
     """Ordinary attention for some rows of a sequence, whose other rows are already in `cache`."""
 
     def __init__(self, geometry: Geometry, cache: Tensor, positions: Tensor) -> None:
-        """cache: [layers, 2, kv heads, tokens, head_dim], written in place. positions: [rows]."""
+        """cache: [layers, 2, kv heads, tokens, head_dim], written in place. positions: rising."""
         self._reaches, self._cache, self._positions = geometry.reaches, cache, positions
+        self._is_whole = len(positions) == cache.shape[3]
         distances = (positions[:, None] - torch.arange(cache.shape[3], device=cache.device)).abs()
         self._plans = {
             reach: (
@@ -33,11 +35,17 @@ class SequenceAttention:
             for reach in set(geometry.reaches)
         }
 
+    def store(self, layer: int, keys_values: Tensor) -> None:
+        rotate, _ = self._plans[self._reaches[layer]]
+        keys, values = self._cache[layer]
+        # A slice copies several times faster than the indexes that spell it.
+        places = slice(None) if self._is_whole else self._positions
+        keys[:, places], values[:, places] = rotate(keys_values[0]), keys_values[1]
+
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        self.store(layer, keys_values)
         rotate, visible = self._plans[self._reaches[layer]]
         keys, values = self._cache[layer]
-        keys.index_copy_(1, self._positions, rotate(keys_values[0]))
-        values.index_copy_(1, self._positions, keys_values[1])
         return functional.scaled_dot_product_attention(
             rotate(queries)[None], keys[None], values[None], visible, enable_gqa=True
         )[0]
@@ -53,6 +61,10 @@ def encode(
     return cache
 
 
+class CacheIsFull(Exception):  # noqa: N818
+    """Ends a pass at the last layer's keys and values, after which nothing is kept."""
+
+
 @torch.no_grad()
 def encode_rows(
     model: Model,
@@ -60,13 +72,17 @@ def encode_rows(
     positions: Sequence[int],
     cache: Tensor,
     between_layers: Callable[[], None] = lambda: None,
-) -> Tensor:
-    """Fill in `cache` at `positions`, trusting what it holds elsewhere. returns: [rows, width]"""
+) -> None:
+    """Fill in `cache` at `positions`, trusting what it holds elsewhere."""
     device = model.geometry.device
     attention = SequenceAttention(model.geometry, cache, torch.tensor(positions, device=device))
 
     def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         between_layers()
+        if layer == len(cache) - 1:
+            attention.store(layer, keys_values)
+            raise CacheIsFull
         return attention(layer, queries, keys_values)
 
-    return model.hidden(torch.tensor([ids[i] for i in positions], device=device), attend)
+    with suppress(CacheIsFull):
+        model.hidden(torch.tensor([ids[i] for i in positions], device=device), attend)

@@ -22,10 +22,14 @@ class Engine:
     """The completer that `load` returns."""
 
     def __init__(
-        self, routes: Sequence[Route], open_route: Callable[[Route], Pipeline], problems: list[str]
+        self,
+        routes: Sequence[Route],
+        open_route: Callable[[Route], Pipeline],
+        problems: list[str],
+        description: str = "",
     ) -> None:
         """`problems` says why the engine is slower than it could be. Each step down adds one."""
-        self.problems = problems
+        self.problems, self.description = problems, description
         self._untried, self._open_route = list(routes), open_route
         self._changing_route = Lock()
         self.route, self.pipeline = self._step_down()

@@ -40,8 +40,8 @@ class Healing:
 
     def __init__(self, vocabulary: Vocabulary, line: Sequence[int]) -> None:
         self._vocabulary, self._line = vocabulary, line
-        self._cuts = possible_cuts(vocabulary, line)
-        self.starts = range(self._cuts[0].start, self._cuts[-1].start + 1)
+        self.cuts = possible_cuts(vocabulary, line)
+        self.starts = range(self.cuts[0].start, self.cuts[-1].start + 1)
         """The places in the line whose token the pass must predict."""
 
     def questions(self, targets: Mapping[int, int]) -> list[Question]:
@@ -50,7 +50,7 @@ class Healing:
             Question(targets[cut.start], banned_kinds=0 if cut.typed_bytes else LINE_BREAK).among(
                 cut.ranks
             )
-            for cut in self._cuts
+            for cut in self.cuts
         ]
         for start in self.starts[:-1]:
             rank = self._vocabulary.ranks[self._line[start]]
@@ -60,11 +60,11 @@ class Healing:
     def resolve(self, choices: Sequence[Choice]) -> tuple[Cut, Choice, float]:
         """The best cut, its token, and that token's probability given what was typed."""
         reached = [1.0]
-        for typed in choices[len(self._cuts) :]:
+        for typed in choices[len(self.cuts) :]:
             reached.append(reached[-1] * typed.probability)
         options = [
             (reached[cut.start - self.starts[0]], cut, choice)
-            for cut, choice in zip(self._cuts, choices, strict=False)
+            for cut, choice in zip(self.cuts, choices, strict=False)
         ]
         prior, cut, choice = max(options, key=lambda option: option[0] * option[2].probability)
         total = sum(prior * choice.mass for prior, _, choice in options) if cut.typed_bytes else 1.0

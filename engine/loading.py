@@ -89,7 +89,7 @@ class Loader:
             routes = [route for route in routes if not route.is_static]
         if self._options.device == "auto" and routes[0].device == "mps":
             routes = routes if self._is_mps_faster(*routes) else routes[1:]
-        return Engine(routes, self.open, self._problems)
+        return Engine(routes, self.open, self._problems, self.preset.name)
 
     def cpu_tuning(self) -> Tuning:
         return tuning_for(self.checkpoint, self._findings, self._progress)

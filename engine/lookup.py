@@ -9,7 +9,7 @@ from midspan.engine.window import Surroundings
 
 MIN_MATCH_CHARS = 3
 MAX_MATCH_CHARS = 48
-MAX_OCCURRENCES = 200
+MAX_OCCURRENCES = 64
 MAX_DRAFT_CHARS = 160
 
 
@@ -29,6 +29,8 @@ def look_up(around: Surroundings, written: str = "") -> list[Found]:
     if anchor is None:
         return []
     ends = (match.end() for match in re.finditer(re.escape(anchor[0]), source))
+    own = range(cursor - len(around.head + written) + 1, cursor + 1)  # To copy it is to loop.
+    ends = (end for end in ends if end not in own)
     nearest = sorted(ends, key=lambda end: abs(end - cursor))[:MAX_OCCURRENCES]
 
     best: dict[str, int] = {}

@@ -98,6 +98,8 @@ class Pipeline:
         stop_if_cancelled()
         if request.trigger is Trigger.PREPARE:
             context_rows += self.contexts.refresh(window, stop_if_cancelled)
+            if (drafter := self.drafter) and drafter.record.gain_s >= 0:
+                context_rows += drafter.contexts.get(drafter.layout.window(gap.around))[1]
             return Completion("", "only the context was asked for", cost=Cost(context_rows))
 
         decoding_began = time.perf_counter()

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, cast
 import torch
 from torch import Tensor
 
-from midspan.engine.context import Context, encode_rows
+from midspan.engine.context import Context, SequenceAttention
 from midspan.engine.hole import HoleAttention, run_holes
 from midspan.engine.model import Adapt, Model, unadapted
 from midspan.engine.questions import Choice, Head, Question
@@ -149,7 +149,10 @@ class WholeSequencePredictor:
 
 def whole_sequence(model: Model) -> WholeSequence:
     def forward(ids: Sequence[int], wanted: Sequence[int]) -> Tensor:
-        hidden = encode_rows(model, ids, range(len(ids)), model.geometry.empty_cache(len(ids)))
+        geometry = model.geometry
+        positions = torch.arange(len(ids), device=geometry.device)
+        attend = SequenceAttention(geometry, geometry.empty_cache(len(ids)), positions)
+        hidden = model.hidden(torch.tensor(ids, device=geometry.device), attend)
         return model.logits(hidden[list(wanted)])
 
     return forward

@@ -36,6 +36,9 @@ class Choice(NamedTuple):
     entropy: float
     is_committed: bool
 
+    def divided(self, total: float) -> "Choice":
+        return self._replace(probability=self.probability / total, mass=self.mass / total)
+
 
 class Head:
     """What each token is to a decoder, as tensors beside the model."""

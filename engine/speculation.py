@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from midspan.core.completion import Cost
 from midspan.engine.contexts import Contexts
@@ -96,6 +95,7 @@ class Speculation:
         """The denoiser's, from the cursor on. What is left of it after a cycle is free."""
         self._plain_pass_s = math.inf
         self._cost = Cost()
+        self._drafting: Passes | None = None
 
     def __call__(self, rows: Sequence[Row], questions: Sequence[Question]) -> list[Choice]:
         if not self._target.count:  # The prompt, and the token that the cursor cut.
@@ -148,7 +148,7 @@ class Speculation:
         return None, ""
 
     def _denoise(self, written: str) -> str:
-        drafter, passes = self._drafter, self._denoiser_passes
+        drafter, passes = self._drafter, self._denoiser_passes()
         around = replace(self._around, head=self._around.head + written)
         count, rows = passes.count, passes.rows
         for best, *_ in drafter.decoder(passes, around, RestOfLine(around.tail)):
@@ -157,12 +157,14 @@ class Speculation:
         self._count(passes=passes.count - count, rows=passes.rows - rows)
         return best.text(drafter.layout.vocabulary)
 
-    @cached_property
     def _denoiser_passes(self) -> Passes:
-        drafter = self._drafter
-        predictor, rows = drafter.contexts.get(drafter.layout.window(self._around))
-        self._count(context_rows=rows)
-        return Passes(predictor, drafter.before_pass)
+        """No `cached_property`: on Python 3.11 all requests would share its lock, and deadlock."""
+        if self._drafting is None:
+            drafter = self._drafter
+            predictor, rows = drafter.contexts.get(drafter.layout.window(self._around))
+            self._count(context_rows=rows)
+            self._drafting = Passes(predictor, drafter.before_pass)
+        return self._drafting
 
     def _count(self, **more: int) -> None:
         sums = {name: getattr(self._cost, name) + count for name, count in more.items()}

@@ -143,9 +143,8 @@ class Run:
     def _is_score_due(self) -> bool:
         position = self._trainer.position
         scored_at = position.curve[-1]["holes"]
-        interval = min(
-            max(scored_at - self._start["holes"], FIRST_SCORE_HOLES), MAX_HOLES_BETWEEN_SCORES
-        )
+        ever_longer = max(3 * (scored_at - self._start["holes"]), FIRST_SCORE_HOLES)
+        interval = min(ever_longer, MAX_HOLES_BETWEEN_SCORES)
         return bool(position.holes >= scored_at + interval)
 
     def _score(self) -> Score:

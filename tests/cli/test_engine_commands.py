@@ -45,6 +45,9 @@ def test_in_an_editor_small_stands_in_for_a_model_that_does_not_fit(tiny, monkey
     monkeypatch.setattr("midspan.engine.automatic_model.Loader", loader)
     engine = completers.build_completer(Settings(model="dreamon"), None)
     assert engine.complete(Request("x")).notice == "`small` stands in for dreamon: it needs 28 GiB"
+    service = completers.build_service(Settings(model="dreamon"), None, in_editor=True)
+    service.close()
+    assert engine.description == service.description == str(tiny("modernbert"))
 
 
 def test_train_with_a_teacher_ends_by_comparing(tiny, tmp_path, monkeypatch):

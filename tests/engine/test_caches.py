@@ -8,7 +8,7 @@ import torch
 
 from midspan.core.completion import Trigger
 from midspan.engine.assembly import Assembly
-from midspan.engine.context import Context, encode, encode_rows
+from midspan.engine.context import Context, SequenceAttention, encode
 from midspan.engine.context_cache import ContextCache
 from midspan.engine.contexts import FreshContexts
 from midspan.engine.hole import HoleAttention, run_holes
@@ -42,7 +42,9 @@ def test_hole_rows_equal_a_whole_pass_given_its_keys_whatever_length_the_blank_h
     model, ids = checkpoint.build(torch.device("cpu")), checkpoint.layout.encode(CODE)
     geometry, hole = model.geometry, range(30, 40)
     cache = geometry.empty_cache(len(ids))
-    expected = encode_rows(model, ids, range(len(ids)), cache)[hole.start : hole.stop]
+    attend = SequenceAttention(geometry, cache, torch.arange(len(ids)))
+    expected = model.hidden(torch.tensor(ids), attend)[hole.start : hole.stop]
+    assert torch.equal(encode(model, ids), cache)
 
     suffix = cache[:, :, :, hole.stop :].clone()
     for layer, reach in zip(suffix, geometry.reaches, strict=True):

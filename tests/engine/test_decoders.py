@@ -43,11 +43,11 @@ def test_confident_tokens_are_committed_together_and_unsure_ones_singly(checkpoi
     assert unsure.cost.passes == unsure.cost.tokens > 8
 
 
-def test_a_confident_token_is_committed_across_an_unsure_one(checkpoint):
+def test_a_confident_token_waits_behind_an_unsure_one(checkpoint):
     drafts, mask = [], checkpoint.layout.markers.mask
-    pipeline = self_ending(checkpoint, confidence=lambda place: 0.3 if place == 2 else 0.99)
+    pipeline = self_ending(checkpoint, confidence=lambda place: 0.3 if place == 3 else 0.99)
     assert pipeline.complete(request_at("|"), watch=drafts.extend).text == LINE
-    assert [token == mask for token in drafts[0].ids] == [False, True, False, False]
+    assert [token == mask for token in drafts[0].ids] == [False, False, True, True]
 
 
 def test_a_branch_wins_when_the_greedy_token_leads_nowhere(checkpoint):
@@ -70,6 +70,35 @@ def test_a_branch_wins_when_the_greedy_token_leads_nowhere(checkpoint):
         assert completion.text == f"{typed}total(values)"
         assert f"{typed}len(values)" in completion.alternatives
     assert pipeline.complete(request_at("x|", trigger=Trigger.AUTOMATIC)).text == " = len"
+
+
+def test_a_token_that_looks_wrong_once_its_line_is_written_is_masked_again(checkpoint):
+    layout = checkpoint.layout
+    [early], [late] = (layout.encode(word) for word in (" len", " total"))
+    expected, mask = believing(layout, "x = len(values)"), layout.markers.mask
+
+    def predict(rows, index):
+        if early not in (belief := expected(rows, index)):
+            return belief
+        sees_ahead = any(row.token != mask for row in rows[index + 1 : index + 2])
+        return {late: 0.9} if sees_ahead else {early: 0.5}
+
+    pipeline = scripted_pipeline(checkpoint, SelfEnding(layout, branches=1), predict)
+    completion = pipeline.complete(request_at("x|"))
+    assert " = total(values)" in (completion.text, *completion.alternatives)
+
+
+def test_a_body_starts_indented_whatever_the_model_prefers(checkpoint):
+    layout = checkpoint.layout
+    expected, [outer] = believing(layout, "    return total"), layout.encode("def")
+
+    def predict(rows, index):
+        belief = expected(rows, index)
+        return dict.fromkeys(belief, 0.3) | {outer: 0.6} if rows[index].left == 1 else belief
+
+    pipeline = scripted_pipeline(checkpoint, SelfEnding(layout), predict)
+    request = request_at("def mean(values):\n|\n", language="python")
+    assert pipeline.complete(request).text == "    return total"
 
 
 def test_decoding_stops_once_it_is_copying_a_long_tail(checkpoint):

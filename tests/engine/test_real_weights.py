@@ -43,3 +43,16 @@ def test_the_suffix_decides_the_answer(small):
 def test_length_search_and_the_causal_baseline(options):
     completion = load(device="cpu", **options).complete(request_at(TOTAL, language="python"))
     assert (completion.text, completion.notice) == ("value in values:", "")
+
+
+def test_exact_verification_gives_the_causal_models_own_answers():
+    exact, alone = load(device="cpu", verify="exact"), load("causal-small", device="cpu")
+    sources = (
+        TOTAL,
+        "def mean(values):\n    |\n",
+        TOTAL.replace("|", "value in values:") + "\ndef tot|",
+    )
+    requests = [request_at(source, language="python", deadline_s=600) for source in sources]
+    answers = [exact.complete(request) for request in requests]
+    assert [a.text for a in answers] == [alone.complete(request).text for request in requests]
+    assert sum(answer.cost.accepted for answer in answers) > 0
