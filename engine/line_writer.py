@@ -95,7 +95,8 @@ class LineWriter:
         if not (slots := [slot for slot in slots if slot < len(draft.ids) - 1]):
             return None
         line = self._line[: self._cut.start]
-        rows, questions = line_rows(closed_part([*line, *draft.ids[: slots[-1]]]), self._tail), []
+        rows = line_rows(closed_part([*line, *draft.ids[: slots[-1]]]), self._tail)
+        questions: list[Question] = []
         for slot in slots:
             block = [self._mask, *draft.ids[slot + 1 : slot + MAX_BLOCK_TOKENS]]
             rows += block_rows([*line, *draft.ids[:slot]], block, self._tail, group=slot)
