@@ -119,8 +119,12 @@ class Scheduler:
         with self._changed:
             if self._is_closed:
                 raise DroppedError(STOPPED)
+            is_alone = job.thread is self._thread and not (self._jobs or self._expected)
             self._jobs.append(job)
             self.leave(job.ticket)
+        if is_alone and isinstance(job, ShortJob):  # There is nothing to gather or to weigh.
+            self._run_short([job])
+            self._between_passes()
         while job.thread is self._thread and job.outcome.empty():
             if self._is_closed:
                 self._finish(job, DroppedError(STOPPED))
