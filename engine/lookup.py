@@ -36,8 +36,8 @@ def look_up(around: Surroundings, written: str = "") -> list[Found]:
     best: dict[str, int] = {}
     wanted = squeezed_end(source, cursor)
     for end in nearest:
-        line = source[end : source.index("\n", end) + 1]
-        if "\0" not in line and len(line) <= MAX_DRAFT_CHARS:
+        line = source[end : source.find("\n", end) + 1]  # Empty where the match ends the file.
+        if "\0" not in line and 0 < len(line) <= MAX_DRAFT_CHARS:
             matched = sum(takewhile(bool, map(eq, wanted, squeezed_end(source, end))))
             best[line] = max(matched, best.get(line, 0))
     found = (Found(matched, line) for line, matched in best.items())

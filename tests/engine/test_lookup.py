@@ -1,3 +1,5 @@
+from random import Random
+
 from midspan.core.completion import Snippet
 from midspan.engine.lookup import look_up
 from midspan.engine.window import Surroundings
@@ -28,3 +30,17 @@ def test_a_blank_line_gets_what_followed_the_line_above_elsewhere():
 
 def test_the_cursors_own_line_and_too_little_text_give_nothing():
     assert found("abc abc|") == found("ab|\nabc") == found("|") == []
+
+
+def test_a_match_that_ends_the_file_has_nothing_to_offer():
+    assert found("run()\n|\nrun()") == found("run()\n\n|\nrun()\n") == []
+
+
+def test_any_cursor_in_any_text_gives_whole_lines_from_that_text():
+    random, lines = Random(0), []
+    for _ in range(300):
+        text = "".join(random.choices(["ab", "é", "\0", " ", "\t", "\n", "aba\n"], k=10))
+        for cursor in range(len(text) + 1):
+            lines += [(line, text) for line in found(f"{text[:cursor]}|{text[cursor:]}")]
+    assert len(lines) > 100
+    assert all(line.index("\n") == len(line) - 1 and line[:-1] in text for line, text in lines)
