@@ -40,7 +40,7 @@ class Chooser:
     count_errors: CountErrors
     calibration: Calibration = NEUTRAL
     verified_calibration: Calibration = NEUTRAL
-    """For the confidence of an answer that a causal model chose or wrote."""
+    """For the confidence of an answer that a causal model ranked first."""
 
     def gap(self, request: Request) -> Gap:
         around = Surroundings.of(request.prefix, request.suffix, request.snippets)

@@ -36,6 +36,7 @@ class Beam:
     ) -> None:
         self._tree, self._vocabulary, self._prompt, self._gap = tree, vocabulary, prompt, gap
         self._cuts = possible_cuts(vocabulary, prompt)
+        self._breaks_carry_indent = b"\n " in vocabulary.pieces[vocabulary.encode("\n    x")[0]]
 
     def answers(self) -> Iterator[str]:
         lines: dict[str, Path] = {}
@@ -99,11 +100,11 @@ class Beam:
         return is_stop or self._gap.scope.is_whole(self._written(path))
 
     def _stays_in_block(self, path: Path) -> bool:
-        """Most tokenizers give the next line's indentation with the line break."""
+        """Many tokenizers give the next line's indentation with the line break. Qwen's does not."""
         line, _, following = self._written(path).partition("\n")
         indent = (self._gap.around.head + line).removesuffix(line.lstrip())
-        is_shallower = "\n" not in following and 0 < len(following) + 1 < len(indent)
-        return not self._is_whole(path) and not is_shallower
+        is_shallower = "\n" not in following and len(following) + 1 < len(indent)
+        return not self._is_whole(path) and not (self._breaks_carry_indent and is_shallower)
 
     def _is_no_guess(self, line: str, has_ended: bool) -> bool:
         """On a line of its own, a blank or a comment is likely, and never what was asked for."""

@@ -34,6 +34,10 @@ class CancelledError(Exception):
     pass
 
 
+class LateError(Exception):
+    pass
+
+
 @dataclass
 class Pipeline:
     """Window, context pass, decoding and fitting. It is a `Completer`."""
@@ -61,20 +65,12 @@ class Pipeline:
             if cancel is not None and cancel.is_set():
                 raise CancelledError
 
-        def between_layers() -> None:
-            stop_if_cancelled()
-            self.before_pass()
-
         try:
             gap = self.choose.gap(request)
             completion = self._complete(request, gap, began, stop_if_cancelled, watch)
-            allowed_s = math.inf if request.deadline_s is None else request.deadline_s
-            is_late = time.perf_counter() - began > allowed_s
-            if self.rank and request.trigger is Trigger.INVOKED and not is_late:
-                completion = self.rank(completion, gap, between_layers)
-                if completion.text and not completion.notice:
-                    confidence = self.choose.verified_calibration(completion.confidence)
-                    completion = replace(completion, confidence=confidence)
+            if request.trigger is Trigger.INVOKED:
+                deadline = began + (math.inf if request.deadline_s is None else request.deadline_s)
+                completion = self._ranked(completion, gap, deadline, stop_if_cancelled)
         except CancelledError:
             completion = Completion("", "the request was cancelled")
         elapsed_ms = (time.perf_counter() - began) * 1000
@@ -125,6 +121,27 @@ class Pipeline:
         tokens = sum(token != self.layout.markers.mask for token in drafts[0].ids)
         cost = Cost(context_rows, passes.count, passes.rows, tokens)
         return replace(completion, cost=speculation.added_to(cost) if speculation else cost)
+
+    def _ranked(
+        self, drafted: Completion, gap: Gap, deadline: float, stop_if_cancelled: Callable[[], None]
+    ) -> Completion:
+        """Past the deadline, the decoder's own order stands."""
+
+        def between_layers() -> None:
+            stop_if_cancelled()
+            if time.perf_counter() > deadline:
+                raise LateError
+            self.before_pass()
+
+        if self.rank is None or time.perf_counter() > deadline:
+            return drafted
+        try:
+            ranked = self.rank(drafted, gap, between_layers)
+        except LateError:
+            return drafted
+        if not ranked.text or ranked.notice:
+            return ranked
+        return replace(ranked, confidence=self.choose.verified_calibration(ranked.confidence))
 
     def _speculation(self, passes: Passes, gap: Gap) -> Speculation | None:
         if self.drafter is None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from threading import Lock
 
-from midspan.core.completion import Completion
+from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
 from midspan.engine.beam import Beam
 from midspan.engine.causal import prefix_prompt
@@ -16,6 +16,7 @@ from midspan.engine.healing import possible_cuts
 from midspan.engine.lookup import look_up
 from midspan.engine.model import Model
 from midspan.engine.token_tree import TokenTree
+from midspan.engine.vocabulary import Vocabulary
 from midspan.engine.window import Layout
 
 SCORED_SUFFIX_TOKENS = 20
@@ -58,19 +59,18 @@ class Ranker:
             if text:
                 sources.setdefault(text, {})[source] = None
         if not sources:
-            return drafted
+            return replace(drafted, cost=with_passes_of(tree, drafted.cost))
 
         faults = {text: syntax_faults(text, gap) for text in sources}
         texts = [text for text in sources if faults[text] == min(faults.values())]
         scores = dict(zip(texts, rank_scores(tree, layout, prompt, texts, gap), strict=True))
         ranked = sorted(sources, key=lambda text: (faults[text], -scores.get(text, 0.0)))
         best, *others = ranked[: 1 + MAX_ALTERNATIVES]
-        cost = drafted.cost
         return Completion(
             best,
             confidence=1 / sum(math.exp(score - scores[best]) for score in scores.values()),
             alternatives=tuple(others),
-            cost=replace(cost, passes=cost.passes + tree.passes, rows=cost.rows + tree.rows),
+            cost=with_passes_of(tree, drafted.cost),
             source="+".join(sources[best]),
             alternative_sources=tuple("+".join(sources[text]) for text in others),
         )
@@ -79,6 +79,10 @@ class Ranker:
         """Drop the prompt that is kept for the next request."""
         if self._causal:
             self._causal[0].restart((), lambda: None)
+
+
+def with_passes_of(tree: TokenTree, cost: Cost) -> Cost:
+    return replace(cost, passes=cost.passes + tree.passes, rows=cost.rows + tree.rows)
 
 
 def proposals(drafted: Completion, beam: Beam, gap: Gap) -> Iterator[tuple[str, str]]:
@@ -109,7 +113,7 @@ def rank_scores(
     vocabulary, around = layout.vocabulary, gap.around
     suffix = vocabulary.encode((around.tail + around.below)[: 16 * SCORED_SUFFIX_TOKENS].rstrip())
     after = vocabulary.spell(suffix[:SCORED_SUFFIX_TOKENS]).decode(errors="ignore").rstrip() or "\n"
-    first = possible_cuts(vocabulary, prompt)[0].start
+    first = first_rewritten(vocabulary, prompt)
     typed = vocabulary.spell(prompt[first:]).decode(errors="ignore")
     endings = [vocabulary.encode(typed + text + after) for text in texts]
     table = tree.log_probabilities([[*prompt[:first], *ids] for ids in endings], first)
@@ -121,3 +125,11 @@ def rank_scores(
         counted = zip(starts, by_token, strict=False)
         scores.append(sum(score for start, score in counted if not line_end < start < end))
     return scores
+
+
+def first_rewritten(vocabulary: Vocabulary, prompt: Sequence[int]) -> int:
+    """Where an answer may change the prompt's tokens, moved back to the start of a character."""
+    first = possible_cuts(vocabulary, prompt)[0].start
+    while first > 1 and b"\x80" <= vocabulary.spell(prompt[first:]) < b"\xc0":
+        first -= 1
+    return first

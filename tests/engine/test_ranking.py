@@ -1,5 +1,7 @@
 from contextlib import closing
+from dataclasses import replace
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from midspan.engine import load
 from midspan.engine.batching import BatchingService
 from midspan.engine.beam import WIDTH, Beam
 from midspan.engine.causal import prefix_prompt
+from midspan.engine.fit import Fitted
 from midspan.engine.gap import Gap
 from midspan.engine.ranking import Ranker, rank_scores
 from midspan.engine.syntax import count_errors
@@ -72,20 +75,23 @@ def test_the_beam_passes_over_comments_and_blank_lines(causal):
     assert beam_answers(causal[1], "x = 1\n|\n", lines)[0] == "y = 2"
 
 
-def test_the_beam_fills_an_empty_block(causal):
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_the_beam_fills_an_empty_block(tiny, family):
+    layout = open_checkpoint(tiny(family)).layout
     lines = {"    result = 0\n    return result\nprint(mean)\n": 1}
-    answers = beam_answers(causal[1], "def total(values):\n|\n", lines)
+    answers = beam_answers(layout, "def total(values):\n|\n", lines)
     assert "    result = 0\n    return result" in answers
 
 
+@pytest.mark.parametrize("head", ["x =", "x = é", "x = 名"])
 @torch.no_grad()
-def test_the_score_is_the_first_line_and_the_suffix_in_one_pass(causal):
+def test_the_score_is_the_first_line_and_the_suffix_in_one_pass(causal, head):
     (model, layout), reference = causal, reference_model("llama")
     encode, tree = layout.vocabulary.encode, TokenTree(model)
-    gap = gap_at(CODE + "x =|\nprint(x)\n")
+    gap = gap_at(CODE + head + "|\nprint(x)\n")
 
     def log_probability(text):
-        ids = encode(CODE + "x =" + text)
+        ids = encode(CODE + head + text)
         table = reference(torch.tensor([ids])).logits[0].log_softmax(-1)
         return float(table[range(len(ids) - 1), ids[1:]].sum())
 
@@ -115,6 +121,33 @@ def test_cancelling_stops_the_ranking(tiny, tmp_path):
     rank, cancel = pipeline.rank, Event()
     pipeline.rank = lambda *arguments: cancel.set() or rank(*arguments)
     assert pipeline.complete(request_at("x = |"), cancel).reason == "the request was cancelled"
+
+
+def test_a_deadline_that_passes_during_ranking_leaves_the_denoisers_answer(
+    tiny, tmp_path, monkeypatch
+):
+    pipeline = load(paired(tiny, tmp_path, tiny("llama")), device="cpu").pipeline
+    rank, drafts, clock = pipeline.rank, [], SimpleNamespace(perf_counter=lambda: 0.0)
+    monkeypatch.setattr("midspan.engine.pipeline.time", clock)
+
+    def slow_rank(drafted, *arguments):
+        drafts.append(drafted)
+        clock.perf_counter = lambda: 2.0
+        return rank(drafted, *arguments)
+
+    pipeline.rank = slow_rank
+    late = pipeline.complete(request_at("x = |", deadline_s=1))
+    assert late.text and late == replace(drafts[0], cost=late.cost)
+    assert pipeline.complete(request_at("x = |", deadline_s=1)).source
+
+
+@torch.no_grad()
+def test_an_empty_pool_keeps_the_reason_and_counts_the_beams_passes(causal, monkeypatch):
+    gap = gap_at("x = |")
+    monkeypatch.setattr(gap, "fit", lambda written: Fitted(""))
+    ranked = Ranker(lambda: causal)(Completion("", "nothing fits"), gap, lambda: None)
+    assert (ranked.text, ranked.reason) == ("", "nothing fits")
+    assert ranked.cost.passes > 0
 
 
 def test_a_shared_engine_ranks_alike_and_keeps_no_prompt_for_the_next_client(tiny, tmp_path):
