@@ -107,8 +107,9 @@ def command(
             Console(highlight=False).print(paragraph, soft_wrap=isinstance(paragraph, str))
             click.echo()
     if calibrate:
-        line = _calibration_line(outcomes, settings, is_as_typing)
-        click.echo(f"For the preset file: {line}", err=as_json)
+        if settings.model == "auto":
+            settings = settings.model_copy(update={"model": completer.description})
+        click.echo(_calibration_line(outcomes, settings, is_as_typing), err=as_json)
 
 
 def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> TaskSet:
@@ -129,9 +130,13 @@ def _score_so_far(outcomes: Sequence[Outcome]) -> str:
 
 
 def _calibration_line(outcomes: Sequence[Outcome], settings: Settings, is_as_typing: bool) -> str:
+    from midspan.engine.loading import verify_mode
     from midspan.engine.presets import CALIBRATION_KEYS, find_preset
 
-    preset = find_preset(settings.model)
-    is_verified = bool(preset.verifier) and not is_as_typing
-    used = preset.calibrations(settings.adapter)[is_verified]
-    return f"{CALIBRATION_KEYS[is_verified]} = {list(fit_calibration(outcomes, used))}"
+    preset, adapter = find_preset(settings.model), settings.adapter
+    mode = verify_mode(preset, settings.verify)
+    if mode == "exact":  # The answers are the verifier's own, and so is their calibration.
+        preset, adapter = find_preset(preset.verifier), "none"
+    is_ranked = mode == "rank" and not is_as_typing
+    fitted = fit_calibration(outcomes, preset.calibrations(adapter)[is_ranked])
+    return f"For the preset {preset.name}: {CALIBRATION_KEYS[is_ranked]} = {list(fitted)}"

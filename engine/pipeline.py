@@ -39,6 +39,13 @@ class LateError(Exception):
 
 
 @dataclass
+class Pace:
+    """Of the last request. A pipeline's copies share it, as a shared engine's requests do."""
+
+    pass_s: float = math.inf
+
+
+@dataclass
 class Pipeline:
     """Window, context pass, decoding and fitting. It is a `Completer`."""
 
@@ -53,7 +60,7 @@ class Pipeline:
     """A second opinion on invoked requests."""
     drafter: Drafter | None = None
     """For a causal model: what guesses its next tokens."""
-    _pass_s: float = field(default=float("inf"), init=False)
+    pace: Pace = field(default_factory=Pace)
 
     @torch.inference_mode()
     def complete(
@@ -100,7 +107,7 @@ class Pipeline:
 
         decoding_began = time.perf_counter()
         allowed_passes = DEADLINE_IN_PASSES * gap.scope.max_tokens / MAX_LINE_TOKENS
-        deadline = decoding_began + max(MIN_DEADLINE_S, allowed_passes * self._pass_s)
+        deadline = decoding_began + max(MIN_DEADLINE_S, allowed_passes * self.pace.pass_s)
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
         passes = Passes(predictor, self.before_pass)
@@ -113,7 +120,7 @@ class Pipeline:
             is_late = time.perf_counter() > deadline
             if is_late or self.choose.has_enough(drafts, request, gap):
                 break
-        self._pass_s = (time.perf_counter() - decoding_began) / passes.count
+        self.pace.pass_s = (time.perf_counter() - decoding_began) / passes.count
 
         completion = self.choose(drafts, request, gap)
         if is_late and not completion.text and not drafts[0].is_finished:

@@ -27,6 +27,7 @@ MIN_CHANCE = 0.25
 MEMORY = 0.9
 """How much of the record is left after each draft."""
 TRIAL_DRAFTS = 4
+FIRST_RESTED_CYCLES = 16
 MAX_RESTED_CYCLES = 1024
 TRUSTED_MATCH_CHARS = 8
 
@@ -40,7 +41,7 @@ class Record:
     gain_s: float = 0.0
     drafts: int = 0
     rested_cycles: int = 0
-    rest_cycles: int = 16
+    rest_cycles: int = FIRST_RESTED_CYCLES
 
     @property
     def draft_tokens(self) -> int:
@@ -62,6 +63,8 @@ class Record:
         self.accepted = MEMORY * self.accepted + accepted
         self.refusals = MEMORY * self.refusals + (accepted < drafted)
         self.gain_s, self.drafts = MEMORY * self.gain_s + gain_s, self.drafts + 1
+        if self.gain_s > 0:
+            self.rest_cycles = FIRST_RESTED_CYCLES
 
 
 @dataclass(frozen=True)

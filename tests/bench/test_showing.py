@@ -21,8 +21,8 @@ def outcome(text, *stops, task=TASK, **fields):
 
 def test_one_run_gives_every_lower_eagerness():
     outcomes = [
-        outcome("total(other)", (5, 0.95), (12, 0.5)),
-        outcome("count", (5, 0.5)),
+        outcome("total(other)", (5, 0.95), (12, 0.6)),
+        outcome("count", (5, 0.6)),
         outcome("t", (1, 0.95)),
         outcome(""),
     ]

@@ -81,6 +81,8 @@ def test_only_the_same_settings_resume(completer, task_file, flags, asked):
 class Doubting(Knowing):
     """Right every other time, and always 90% sure."""
 
+    description = "small"
+
     def complete(self, request, cancel=None):
         text = super().complete(request).text if request.prefix.count("\n") % 2 else "wrong"
         self.eagerness = request.eagerness

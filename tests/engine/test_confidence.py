@@ -41,7 +41,7 @@ def test_a_part_splits_no_word_and_no_operator():
 
 
 def test_going_on_takes_more_confidence_than_starting():
-    stops = [Stop(3, 0.8), Stop(6, 0.7), Stop(9, 0.5)]
+    stops = [Stop(3, 0.8), Stop(6, 0.75), Stop(9, 0.55)]
     shown = [stop_to_show(stops, eagerness) for eagerness in (0, 0.3, 0.5, 0.8)]
     assert shown == [None, stops[0], stops[1], stops[2]]
 

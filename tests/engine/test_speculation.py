@@ -142,6 +142,7 @@ def test_a_drafter_that_loses_time_rests_ever_longer_and_returns_when_it_gains()
             turns.append(cycle)
             record.add(4, 1, gain_s=-1.0 if cycle < 100 else 1.0)
     assert turns == [0, 1, 2, 3, 20, 53, *range(118, 130)]
+    assert record.rest_cycles == Record().rest_cycles
 
 
 def test_a_slow_denoiser_is_soon_left_out(tiny):
