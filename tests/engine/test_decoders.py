@@ -58,7 +58,7 @@ def test_a_branch_wins_when_the_greedy_token_leads_nowhere(checkpoint):
 
     def predict(rows, index):
         if rows[index].left == fork:
-            return {trap: 0.5, good: 0.4}
+            return {trap: 0.58, good: 0.4}
         if rows[index].left > fork and good not in [row.token for row in rows]:
             return dict.fromkeys(expected(rows, index), 0.3)
         return expected(rows, index)

@@ -16,7 +16,7 @@ from midspan.engine.questions import Question
 from midspan.engine.ranking import Ranker
 from midspan.engine.rows import causal_rows
 from midspan.engine.shared_contexts import SharedContexts
-from midspan.engine.speculation import Drafter
+from midspan.engine.speculation import Drafter, Record
 from tests.engine.shared_engine import (
     AUTOMATIC,
     PATIENCE_S,
@@ -173,7 +173,8 @@ def test_a_lone_request_may_draft_while_another_waits_for_its_drafter(make, shar
             ask._target.count = 0
         return causal.decoder(ask, text, scope)
 
-    shared = share(replace(causal, decoder=let_the_other_draft_first, drafter=drafter_from(make())))
+    drafter = drafter_from(make(), record=Record(gain_s=-1.0))  # So the prefetch leaves it cold.
+    shared = share(replace(causal, decoder=let_the_other_draft_first, drafter=drafter))
     shared.answer("other", request_in(1, **PREPARE))
     assert shared.answer("one", request_in(0, "first = |", **AUTOMATIC)).cost.context_rows
     assert others[0].result(PATIENCE_S).cost.context_rows

@@ -7,6 +7,7 @@ from threading import Event
 import pytest
 import torch
 
+from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.batching import BatchingService
@@ -118,6 +119,12 @@ def test_with_a_temperature_the_distribution_is_the_causal_models_own(tiny):
         cells.append(tuple(found.total() - sum(column) for column in zip(*cells, strict=True)))
         chi_squared, degrees = sum((o - e) ** 2 / e for o, e in cells), len(cells) - 1
         assert chi_squared < degrees + 4 * (2 * degrees) ** 0.5
+
+
+def test_a_prefetch_prepares_the_drafter_too(tiny, tmp_path):
+    exact = load(exact_preset(tmp_path, tiny("modernbert"), tiny("llama")), device="cpu")
+    assert exact.complete(replace(REQUESTS[0], trigger=Trigger.PREPARE)).cost.context_rows
+    assert not exact.complete(REQUESTS[0]).cost.context_rows
 
 
 def test_a_temperature_without_a_causal_model_is_refused(tiny):
