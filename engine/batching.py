@@ -156,11 +156,9 @@ class ScheduledContexts:
 
     def refresh(self, window: Window, between_layers: Callable[[], None]) -> int:
         def run(pause: Pause) -> tuple[None, int]:
-            def stop_or_pause() -> None:
-                between_layers()
-                pause()
-
-            return None, self.shared.refresh(self.ticket.client, window, stop_or_pause)
+            return None, self.shared.refresh(
+                self.ticket.client, window, both(between_layers, pause)
+            )
 
         def is_exact() -> bool:
             return not self.shared.needs_refresh(self.ticket.client, window)
@@ -173,12 +171,8 @@ class ScheduledContexts:
         """As one long job. No prompt is kept, since the next request may be another client's."""
 
         def run(pause: Pause) -> tuple[Completion, int]:
-            def stop_or_pause() -> None:
-                between_layers()
-                pause()
-
             try:
-                ranked = ranker(drafted, gap, stop_or_pause)
+                ranked = ranker(drafted, gap, both(between_layers, pause))
             finally:
                 ranker.forget()
             return ranked, ranked.cost.rows - drafted.cost.rows
@@ -205,3 +199,11 @@ class ScheduledPredictor:
 
     def ask(self, rows: Sequence[Row], questions: Sequence[Question]) -> Answered:
         return self.contexts.ask(Asked(self.predictor, rows, questions))
+
+
+def both(stop: Callable[[], None], pause: Pause) -> Callable[[], None]:
+    def stop_or_pause() -> None:
+        stop()
+        pause()
+
+    return stop_or_pause
