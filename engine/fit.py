@@ -7,6 +7,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from midspan.engine.brackets import balance, openers_for
+from midspan.engine.lexing import bare
 from midspan.engine.window import NEARBY_CHARS, TAB_WIDTH, Surroundings
 
 MIN_ECHO_CHARS = 3
@@ -50,7 +51,7 @@ def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool
     if not around.tail.strip():
         return Fitted(answer.rstrip())
 
-    inserted = before_tail(answer, around.head, around.tail.rstrip())
+    inserted = before_tail(answer, around)
     if inserted is None:
         return Fitted("", "the answer does not join up with the rest of the line")
     return Fitted(inserted) if inserted.strip() else Fitted("", "the line already has the answer")
@@ -142,14 +143,22 @@ def repeats_next_line(line: str, below: str) -> bool:
     return line.rstrip().expandtabs(TAB_WIDTH) == following.rstrip().expandtabs(TAB_WIDTH)
 
 
-def before_tail(answer: str, head: str, tail: str) -> str | None:
-    """`answer` up to where it starts to write `tail` again; None if no reading of it fits.
+def opened_above(line: str, above: str) -> str:
+    """The openers of what `line` closes. Empty if no list is open above: the answer owes them."""
+    opened = openers_for(line)
+    if not opened.endswith(("(", "[")):
+        return opened
+    code = bare(above[-NEARBY_CHARS:], "", may_be_cut=True).rstrip()
+    return opened if code.endswith(",") or balance(code).awaited.startswith((")", "]")) else ""
+
+
+def before_tail(answer: str, around: Surroundings) -> str | None:
+    """`answer` up to where it starts to write the tail again; None if no reading of it fits.
 
     Whether a closer is the answer's own or the tail's is settled by which reading balances.
     """
-
-    head, tail = head[-BALANCED_CHARS:], tail[:BALANCED_CHARS]
-    opened = openers_for(head + tail)
+    head, tail = around.head[-BALANCED_CHARS:], around.tail.rstrip()[:BALANCED_CHARS]
+    opened = opened_above(head + tail, around.above + around.head[:-BALANCED_CHARS])
 
     @cache
     def faults(inserted: str) -> int:

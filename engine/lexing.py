@@ -14,6 +14,9 @@ JS_LIKE = "javascript javascriptreact typescript typescriptreact svelte vue"
 HASHED = "cmake dockerfile elixir julia makefile perl powershell r ruby shellscript toml yaml"
 PROSE = ("html", "latex", "markdown", "plaintext", "xml")
 
+AWAITS_VALUE = r"(?:(?<=[=(,:~&|?] )|(?<=[(,!\[])|(?<==> )|(?<=return )|(?<=when ))"
+"""Where a slash starts a regular expression rather than divides."""
+
 # A pattern, and the languages that have it. "?" is any that is not named here. Earlier ones win.
 COMMENTS = (
     (r"/\*(?s:.*?)(?:\*/|\Z)", f"{C_LIKE} {JS_LIKE} css php scss sql"),
@@ -33,20 +36,25 @@ STRINGS = (
     (r"'''(?s:\\.|.)*?(?:'''|\Z)", "dart python ?"),
     (r"`(?:\\(?s:.)|[^`])*`?", JS_LIKE),
     (r"`[^`]*`?", "go"),
-    (r"(?:(?<=[=(,:] )|(?<=[(,]))/(?![/*>])(?:\\.|\[[^\]\n]*\]|[^/\n\\\[])+/", JS_LIKE),
+    (rf"{AWAITS_VALUE}/(?![/*>])(?:\\.|\[[^\]\n]*\]|[^/\n\\\[])+/", f"{JS_LIKE} ruby"),
+    (r'(?<=@)"(?:""|[^"])*"?', "csharp"),
+    (r'(?<=R)"(?P<fence>\w*)\((?s:.*?)(?:\)(?P=fence)"|\Z)', "cpp"),
+    (r"\\.|'[^'\n]*'?", "shellscript"),
     (r'(?<=r)(?P<hashes>#+)"(?s:.*?)(?:"(?P=hashes)|\Z)', "rust"),
     (r"\[(?P<equals>=*)\[(?s:.*?)(?:\](?P=equals)\]|\Z)", "lua"),
     (
-        r"<<[<~-]?['\"]?(?P<tag>[A-Z_]+)\b(?s:.*?)(?:\n[ \t]*(?P=tag)\b|\Z)",
+        r"<<[<~-]?['\"]?(?P<tag>[A-Z_]+)\b['\"]?(?P<code>.*)"
+        r"(?s:.*?)(?:\n[ \t]*(?P=tag)\b|\Z)",
         "php ruby shellscript",
     ),
     (r'"(?:\\(?s:.)|[^"\n])*"?', f"{C_LIKE} {JS_LIKE} {HASHED} css json lua php python sql ?"),
-    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby shellscript sql"),
+    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby sql"),
     (r"'(?:\\.[^'\n]{0,8}|[^'\\\n])'", C_LIKE),
+    (r"'\w+", "rust"),  # A lifetime, whose apostrophe would pass for an open quote.
     (r"(?<![\w&<])'[^'\n]*'", "?"),
 )
-FIRST_CHARACTERS = r"""(?=[-/#;%<"'`\[])"""
-NOT_A_LONG_QUOTE = re.compile(r"^\s*(#|//|\*)|['\\]$")
+FIRST_CHARACTERS = r"""(?=[-/#;%<"'`\[\\])"""
+NOT_A_LONG_QUOTE = re.compile(r"^\s*(#|//|\*)|['\"\\]$")
 AWAITS_STRING = re.compile(r"([=(,\[{:+%]\s*|\breturn |\b[rbfuRBFU]{1,2}|[=(]\s*[\w.]+)$")
 AWAITS_DOCSTRING = re.compile(r"(^|\n)\s*(def|class) .*:$|[)\]]:$|->.*:$|[(,=]$")
 
@@ -59,10 +67,18 @@ def bare(text: str, language: str, may_be_cut: bool = False) -> str:
     start = leftover_chars(text, language) if may_be_cut else 0
 
     def hide(match: re.Match[str]) -> str:
+        if code := match.groupdict().get("code"):  # Brackets close after a heredoc's tag.
+            before, after = match.start("code") - match.start(), match.end() - match.end("code")
+            return STRING * before + re.sub(r"[^()\[\]{}]", STRING, code) + STRING * after
         is_prose = match["comment"] is not None or is_docstring(match)
         return blank(match[0]) if is_prose else STRING * len(match[0])
 
     return blank(text[:start]) + pattern_for(language).sub(hide, text[start:])
+
+
+def is_left_open(text: str, language: str) -> bool:
+    """Whether `text` ends within a comment or a string that goes on over its next line."""
+    return not bare(f"{text}\nx", language).endswith("x")
 
 
 def blank(text: str) -> str:
@@ -77,14 +93,16 @@ def is_docstring(match: re.Match[str]) -> bool:
 
 
 def leftover_chars(text: str, language: str) -> int:
-    """How much of `text` is the rest of a comment or a string that began before it.
-
-    Long strings open and close with the same quote, so each one that looks like either votes.
-    """
+    """How much of `text` is the rest of a comment or a string that began before it."""
     end = re.search(r"(?m)\*/$", text) if language in f"{C_LIKE} {JS_LIKE} php".split() else None
     if end and "/*" not in text[: end.start()]:
         return end.end()
-    mark = "`" if language in (*JS_LIKE.split(), "go") else '"""'
+    marks = ("`",) if language in (*JS_LIKE.split(), "go") else ('"""', "'''")
+    return max(leftover_string_chars(text, mark) for mark in marks)
+
+
+def leftover_string_chars(text: str, mark: str) -> int:
+    """Long strings open and close with the same `mark`, so each that looks like either votes."""
     ends: list[int] = []
     votes = 0
     for quote in re.finditer(mark, text):

@@ -8,6 +8,8 @@ from midspan.engine.fit import LOOP, indent_width
 MAX_PERIOD_LINES = 4
 MAX_COUNTED_ROUNDS = 4
 """Lines that differ only in a number are often meant, up to a point."""
+ITEM = re.compile(r"^(\.|->)|,$")
+"""So are equal items of a list, and equal links of a chain of calls."""
 
 
 def lines_before_loop(lines: Sequence[str]) -> int:
@@ -22,8 +24,9 @@ def lines_before_loop(lines: Sequence[str]) -> int:
             first = second - period
             # Nested blocks may well close alike, each further out.
             is_closing = indent_width(lines[places[second]]) < indent_width(lines[places[first]])
+            is_items = all(ITEM.search(text) for text in texts[first:second])
             if not is_closing and (
-                repeats(texts[first:], period, 2)
+                (repeats(texts[first:], period, 2) and not is_items)
                 or repeats(shapes[first:], period, MAX_COUNTED_ROUNDS + 1)
             ):
                 return places[second]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from midspan.engine.fit import indent_width
-from midspan.engine.lexing import PROSE, bare
+from midspan.engine.lexing import C_LIKE, JS_LIKE, PROSE, bare
 from midspan.engine.window import Surroundings
 
 OUTLINED_CHARS = 6000
@@ -17,9 +17,10 @@ NEXT_CLAUSE = re.compile(
     r"(else|elif|elsif|elseif|except|finally|catch|rescue|ensure|when|case|default|then"
     r"|throws|extends|implements|where)\b(?!\s*[=.])|[{.?:|&+]"
 )
-GOES_ON = re.compile(r"([,(\[\\=&.?]|[^+]\+|\s[-*/|])$")
+GOES_ON = re.compile(r"([,(\[\\=&.?]|[^+]\+|\s([-*/|%^<>]|\|\||<<|>>|[-=]>|and|or))$")
+LABEL = re.compile(r"(?!default:)\w+:")
 OPENERS = (
-    (r"[{:]$|\b(do|then|else|repeat|begin)$", None),
+    (r"[{:]$|(?<![\w.])(do|then|else|begin)$|^repeat$", None),
     (r"\bdo\s*\|.*\|$|\{\s*\|.*\|$", ("ruby", "")),
     (
         r"^(def|class|module|if|elsif|unless|while|until|for|when|rescue|ensure)\b(?!.*\bend$)",
@@ -75,11 +76,13 @@ class Outline:
 
 def lines_of(code: str, language: str) -> Iterator[Line]:
     """Directives and labels are left out, since they stand at any depth."""
+    has_directives = language not in f"{JS_LIKE} css scss".split()  # Where `#a` is a name.
+    has_labels = language in f"{C_LIKE} {JS_LIKE} php".split()
     offset, previous = 0, ""
     for line in code.split("\n"):
         text = line.strip()
-        is_label = language not in ("python", "") and re.fullmatch(r"\w+:", text)
-        if text and not text.startswith("#") and not is_label:
+        is_directive = has_directives and text.startswith("#")
+        if text and not is_directive and not (has_labels and LABEL.fullmatch(text)):
             goes_on = GOES_ON.search(previous) or CLOSER.match(text) or NEXT_CLAUSE.match(text)
             yield Line(offset, indent_width(line), text, not goes_on)
             previous = text[-4:]

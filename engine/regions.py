@@ -19,6 +19,7 @@ MAX_REGION_CHARS = 4000
 MAX_REGIONS = 3
 
 BARE, CLASS, OBJECT = "%s", "class C {\n%s\n}", "x = {\n%s\n};"
+NAMESPACES = tuple("namespace n {\n" * depth + BARE for depth in range(4))
 METHOD = "class C { void f() {\n%s\n} }"
 FRAMES = {
     "c": (BARE, "void f() {\n%s\n}", "struct s {\n%s\n};", f"int {OBJECT}"),
@@ -37,6 +38,7 @@ FRAMES = {
         "enum E {\n%s\n}",
         "fn f() { match x {\n%s\n} }",
     ),
+    "shellscript": (BARE, "case x in\n%s\nesac", "case x in x)\n%s\nesac"),
     "typescript": (BARE, CLASS, OBJECT, "interface I {\n%s\n}"),
 }
 
@@ -114,9 +116,13 @@ class Regions:
 
     def _frames(self, region: Region) -> tuple[str, ...]:
         frames = FRAMES.get(self.language.removesuffix("react"), ()) if region.indent else ()
+        earlier = self.outline.above.removesuffix(region.above)
+        if not region.indent and self.language in ("cpp", "php"):
+            # What a namespace holds is seldom indented, so the region may have its last brace.
+            is_within = self.outline.is_cut_above or re.search(r"(?m)^namespace[^;]*\{", earlier)
+            frames = NAMESPACES if is_within else ()
         if self.language == "php":
-            earlier = self.outline.above.removesuffix(region.above)
-            is_cut_from_code = not re.search(r"\A\s*<|<\?|\?>", self.outline.above)
+            is_cut_from_code = not re.search(r"\A\s*(<|#!|\Z)|<\?|\?>", self.outline.above)
             if is_cut_from_code or earlier.rfind("<?") > earlier.rfind("?>"):
                 return tuple(f"<?php\n{frame}" for frame in frames or (BARE,))
         return frames or (BARE,)

@@ -109,10 +109,15 @@ def scope_at(
     if (around.head + around.tail).strip() or outline.cursor_kind != "x":
         return one_line
     header = next(outline.enclosing(), None)
-    if header is None or not opens_block(outline.lines_above[-1].code, language):
+    if header is None:
+        return one_line
+    last = outline.lines_above[-1]
+    # A header of several lines may open its block with its first word, as `def` does in Ruby.
+    statement = " ".join(line.code for line in outline.lines_above if line.offset >= header.offset)
+    is_wrapped = bool(balance(header.code).awaited) and not balance(statement).faults
+    if not opens_block(statement if is_wrapped else last.code, language):
         return one_line
     # A `case` is part of the statement above it, and has a block of its own.
-    last = outline.lines_above[-1]
     indent = last.indent if re.match(r"(case|default|when)\b", last.code) else header.indent
     needs_no_closer = last.code.endswith(":")
     if not outline.lines_below:

@@ -1,9 +1,14 @@
 """Counting the syntax errors in a text."""
 
 import ast
+import re
 import warnings
 
 from midspan.core.grammars import GRAMMARS, parse
+
+MACRO = r"\b[A-Z][A-Z0-9_]+\b"
+SPECIFIER_MACRO = re.compile(rf'{MACRO}(?=[ \t]*[\w"])|(?:(?<=[\w)"] )|(?<=")){MACRO}(?!\s*\()')
+"""One that stands beside a word or a string, as in `API int f() NOEXCEPT;`."""
 
 
 def count_errors(text: str, language: str) -> int:
@@ -11,7 +16,10 @@ def count_errors(text: str, language: str) -> int:
     if language == "python":
         # tree-sitter forgives wrong indentation and more. Python stops at the first error.
         return 0 if is_python(text) else max(1, count_error_nodes(text, language))
-    return count_error_nodes(text, language) if language in GRAMMARS else 0
+    errors = count_error_nodes(text, language) if language in GRAMMARS else 0
+    if errors and language in ("c", "cpp"):  # tree-sitter has no preprocessor.
+        return min(errors, count_error_nodes(SPECIFIER_MACRO.sub("", text), language))
+    return errors
 
 
 def count_error_nodes(text: str, language: str) -> int:

@@ -31,6 +31,7 @@ CASES = {
     "a doubled word": ("long |", "long total;", "long total;"),
     "closer of an earlier line": ("f(a,\n  |)", "g(b))", "g(b)"),
     "call before that closer": ("f(a,\n  |)", "g(b)", "g(b)"),
+    "closer that nothing opened": ("a();\ncou|);", "nt = f(b);", "nt = f(b"),
     "no echo in brackets": ("x = ((|", "(a", "(a"),
     "doubled indentation": ("for r in rows:\n    |", "    emit(r)", "emit(r)"),
     "doubled tab": ("for r in rows:\n\t|", "\temit(r)", "emit(r)"),

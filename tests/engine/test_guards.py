@@ -7,6 +7,7 @@ import pytest
 
 from midspan.core.grammars import GRAMMARS
 from midspan.engine.gap import Gap
+from midspan.engine.lexing import is_left_open
 from midspan.engine.regions import MAX_REGION_CHARS
 from midspan.engine.scope import EmptyBlock
 from midspan.engine.syntax import count_errors
@@ -146,10 +147,11 @@ def test_other_comments(language, source, expected):
     assert gap_at(source, language).is_in_comment == expected
 
 
-def test_a_window_may_start_anywhere_in_a_docstring():
-    text = DOCUMENTED * 3
+@pytest.mark.parametrize("quote", ['"', "'"])
+def test_a_window_may_start_anywhere_in_a_docstring(quote):
+    text = DOCUMENTED.replace('"', quote) * 3
     for start in range(len(DOCUMENTED)):
-        if '"' not in text[start]:
+        if text[start] != quote:
             gap = gap_at(text[start:] + "def g():\n    |\n" + text, "python")
             assert isinstance(gap.scope, EmptyBlock), start
             assert (gap.errors_added("go()"), gap.errors_added("go(")) == (0, 1), start
@@ -179,6 +181,14 @@ def test_a_window_may_start_anywhere_in_a_docstring():
         ("kotlin", "fun f() {\n    |\n}", True),
         ("", "def f():\n    |", True),
         ("markdown", "Steps:\n|", False),
+        ("typescript", "class A {\n  a = 1;\n  #notify(): void {\n    |\n  }\n}", True),
+        ("go", "switch a {\ncase 1:\n\tb()\ndefault:\n\t|\n}", True),
+        ("go", "switch a {\ncase 1:\n\t|\ndefault:\n\tb()\n}", True),
+        ("gdscript", "if a:\n\tb()\nelse:\n\t|", True),
+        ("ruby", "def f(a,\n      b)\n  |\nend", True),
+        ("lua", "local function f(\n  a\n)\n  |\nend", True),
+        ("python", "from itertools import repeat\n|", False),
+        ("python", "start = span.begin\n|", False),
     ],
 )
 def test_which_blocks_are_empty(language, source, is_empty):
@@ -217,6 +227,8 @@ BLOCKS = {
     "deepening loop": ("python", "if a:\n |", "b\n if c:\n  if c:\n   if c:", "b"),
     "counting loop": ("python", "if a:\n |", "\n ".join(f"x{n} = {n}" for n in range(9)), "x0 = 0"),
     "a short count": ("python", "if a:\n |", "x[0] = 1\n x[1] = 2\n x[2] = 3", None),
+    "equal arguments": ("python", "if a:\n |", "f(\n  None,\n  None,\n )", None),
+    "looping arguments": ("python", "if a:\n |", "b\n f(" + "\n  None," * 9 + "\n )", "b"),
     "loop in a line": ("python", "if a:\n |", "b\n f(" + "a, b, " * 9 + ")", "b"),
     "closing alike": (
         "javascript",
@@ -225,6 +237,9 @@ BLOCKS = {
         None,
     ),
     "nested ends": ("lua", "do\n |\nend", "if a then\n  if b then\n   c()\n  end\n end", None),
+    "next clause": ("go", "switch a {\ncase 1:\n\t|\n}", "b()\ndefault:\n\tc()", "b()"),
+    "heredoc in a call": ("ruby", "def f\n  |\nend", "run(<<~SQL)\n    a\n  SQL\n  b", None),
+    "quote in a pattern": ("ruby", "def f\n  |\nend", "a if b =~ /[(']/\n  c\n  d", None),
     "no grammar": ("kotlin", "fun f() {\n  |\n}", f"a()\n  b()\n  {GARBAGE}", "a()\n  b()"),
     "a first line is a best guess": ("python", "if a:\n  |", f"{GARBAGE}\n  b", GARBAGE),
 }
@@ -233,6 +248,45 @@ BLOCKS = {
 @pytest.mark.parametrize(("language", "source", "written", "text"), BLOCKS.values(), ids=BLOCKS)
 def test_fitting_a_block(language, source, written, text):
     assert gap_at(source, language).fit(written).text == (text or written)
+
+
+SOUND_LINES = {
+    "macro before": ("c", "int a;\n|\n", "API void f(State *s);"),
+    "macro after": ("cpp", "class A {\n  A();\n  |\n};", "A(A &&other) NOEXCEPT;"),
+    "end within a namespace": ("cpp", "namespace a {\nvoid f() {\n  g();\n|\n\n}  // a", "}"),
+    "end within two": (
+        "cpp",
+        "namespace a {\nnamespace b {\nvoid f() {\n  g();\n|\n} // b\n}",
+        "}",
+    ),
+    "opening tag": ("php", "|\n\nclass A {}\n", "<?php"),
+    "end of a case": ("shellscript", "case $a in\n  b)\n    c\n    |\n  *) d ;;\nesac", ";;"),
+    "escaped quote": ("shellscript", "a\n|", "if b it\\'s; then"),
+    "condition goes on": ("go", "func f() {\n\ta()\n\t|\n}", "if b ||"),
+    "condition goes on in words": ("python", "a\n|", "if (b and"),
+    "arrow goes on": ("java", "void f() {\n  a();\n  |\n}", "run(() ->"),
+    "returned pattern": ("javascript", "function f() {\n  a();\n  |\n}", "return /[(]/.test(b);"),
+    "verbatim string": ("csharp", "a();\n|", 'F(@"c:\\", b);'),
+    "raw string": ("cpp", "void f() {\n  a();\n  |\n}", 'g(R"(a"b)");'),
+    "lifetime": ("rust", "fn f() {\n  a();\n  |\n}", "'outer: loop {"),
+}
+
+
+@pytest.mark.parametrize(("language", "source", "line"), SOUND_LINES.values(), ids=SOUND_LINES)
+def test_a_true_line_is_sound(language, source, line):
+    assert gap_at(source, language).is_sound(line)
+
+
+def test_a_macro_excuses_no_other_error():
+    assert not gap_at("int a;\n|\n", "c").is_sound("API void f(State *s));")
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "expected"),
+    [("python", 'a = """b', True), ("go", "a := `", True), ("python", 'a = "b', False)],
+)
+def test_only_a_long_string_stays_open(language, text, expected):
+    assert is_left_open(text, language) == expected
 
 
 def test_python_indentation_counts_and_mending_counts_against():
