@@ -28,9 +28,7 @@ class Adapter:
     """The base model, and how far training went."""
 
     def __call__(self, name: str, inputs: Tensor, outputs: Tensor) -> Tensor:
-        return torch.addmm(
-            outputs, inputs @ self.tensors[f"{name}.down"], self.tensors[f"{name}.up"]
-        )
+        return outputs.addmm_(inputs @ self.tensors[f"{name}.down"], self.tensors[f"{name}.up"])
 
     @classmethod
     def blank(cls, model: Model, rank: int, seed: int) -> Self:

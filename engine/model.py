@@ -19,7 +19,7 @@ Attend = Callable[[int, Tensor, Tensor], Tensor]
 neither rotated yet -> [heads, rows, head_dim]"""
 
 Adapt = Callable[[str, Tensor, Tensor], Tensor]
-"""(a projection's name, its input, its output) -> the adapted output"""
+"""(a projection's name, its input, its output, which it may overwrite) -> the adapted output"""
 
 
 def unadapted(name: str, inputs: Tensor, outputs: Tensor) -> Tensor:

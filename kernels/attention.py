@@ -20,16 +20,16 @@ def hole_attention(
     returns: [heads, rows, head_dim]
     """
     (_, heads, rows, head_dim), dtype = queries.shape, queries.dtype
-    # Half precision is too coarse for the scores of models with large key biases.
-    queries, before, after, own = (part.float() for part in (queries, before, after, own))
+    if dtype != torch.float32:  # Too coarse for the scores of models with large key biases.
+        queries, before, after, own = (part.float() for part in (queries, before, after, own))
     # Heads that share keys are stacked as more rows.
-    for_before, for_after = (queries * head_dim**-0.5).reshape(2, own.shape[1], -1, head_dim)
+    for_before, for_after = queries.reshape(2, own.shape[1], -1, head_dim)
     own_keys = own[0].mT
     own_scores = torch.where(own_is_after, for_after.bmm(own_keys), for_before.bmm(own_keys))
     scores = torch.cat([for_before.bmm(before[0].mT), for_after.bmm(after[0].mT), own_scores], -1)
-    weights = (scores.view(heads, rows, -1) + bias).softmax(-1).view_as(scores)
-    on_before, on_after, on_own = weights.split(
-        [part.shape[2] for part in (before, after, own)], -1
+    weights = bias.add(scores.view(heads, rows, -1), alpha=head_dim**-0.5).softmax(-1)
+    on_before, on_after, on_own = weights.view_as(scores).split_with_sizes(
+        [before.shape[2], after.shape[2], own.shape[2]], -1
     )
-    attended: Tensor = on_own.bmm(own[1]).baddbmm(on_before, before[1]).baddbmm(on_after, after[1])
+    attended = on_own.bmm(own[1]).baddbmm_(on_before, before[1]).baddbmm_(on_after, after[1])
     return attended.view(heads, rows, head_dim).to(dtype)
