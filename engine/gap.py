@@ -6,22 +6,22 @@ from functools import cached_property
 
 from midspan.engine.brackets import balance
 from midspan.engine.fit import Fitted, fit, fit_lines, indent_width, without_control_tokens
-from midspan.engine.lexing import bare
+from midspan.engine.lexing import bare, is_left_open
 from midspan.engine.outline import GOES_ON, Outline, lines_of, opens_block
 from midspan.engine.regions import CountErrors, Regions
 from midspan.engine.scope import EmptyBlock, RestOfLine, scope_at
 from midspan.engine.window import Surroundings
 
 MAX_PARSED_LINE_CHARS = 2000
-NEEDS_ANOTHER_CLAUSE = re.compile(r"@|#|(try|do|match|case|template)\b")
+NEEDS_ANOTHER_CLAUSE = re.compile(r"@|#|<[\w>]|\[\w.*\]$|(try|do|match|case|template)\b")
 # What may follow a line that opens something. `%s` is the closers of its brackets.
 ENDINGS = {
-    "lua": ("%s", "\nend%s", "\nuntil x"),
-    "python": ("%s", " pass"),
-    "ruby": ("%s", "\nend%s"),
+    "lua": ("%s", "%s,", "\nend%s", "\nuntil x"),
+    "python": ("%s", "%s,", " pass"),
+    "ruby": ("%s", "%s,", "\nend%s"),
     "shellscript": (" :; fi", " :; done", " :; }", "; then :; fi", "; do :; done", "%s"),
 }
-BRACED_ENDINGS = ("\n%s", "\n%s;", " {}")
+BRACED_ENDINGS = ("\n%s", "\n%s;", "\n%s,", "x%s", " {}")
 
 
 class Gap:
@@ -69,6 +69,8 @@ class Gap:
         # An error may only take another's place. A bracket left open then gives it away.
         if added < 0 or (added == 0 and len(awaited) <= len(balance(self._bare_line).awaited)):
             return True
+        if is_left_open(line, self.language) or (added == 0 and self._starts_in_prose):
+            return True
         if NEEDS_ANOTHER_CLAUSE.match(code) or (GOES_ON.search(code) and code[-1] not in "(["):
             return True
         if awaited and not opens_block(code, self.language) and code[-1] not in "([":
@@ -94,7 +96,8 @@ class Gap:
             whole = self.around.head + text
             code = bare(whole, self.language)
             last = code.rpartition("\n")[2].strip()
-            if not last or opens_block(last, self.language):
+            ends_docstring = count > 1 and text.endswith(('"""', "'''"))
+            if not (last or ends_docstring) or opens_block(last, self.language):
                 continue
             closers = closing_lines(whole, code)
             if closers is not None and self.errors_added(text + closers) <= 0:
@@ -102,6 +105,12 @@ class Gap:
 
     def _parses_as_written(self, written: str) -> bool:
         return self.errors_added(fit_lines(written, self.around, is_finished=True).text) <= 0
+
+    @property
+    def _starts_in_prose(self) -> bool:
+        """Whether the line is within a comment or a string that began above it."""
+        looks_like_code = bare(f"{self.around.head}x", self.language).endswith("x")
+        return looks_like_code and self._outline.cursor_kind != "x"
 
     @property
     def _bare_line(self) -> str:

@@ -240,6 +240,7 @@ BLOCKS = {
     "next clause": ("go", "switch a {\ncase 1:\n\t|\n}", "b()\ndefault:\n\tc()", "b()"),
     "heredoc in a call": ("ruby", "def f\n  |\nend", "run(<<~SQL)\n    a\n  SQL\n  b", None),
     "quote in a pattern": ("ruby", "def f\n  |\nend", "a if b =~ /[(']/\n  c\n  d", None),
+    "only a docstring": ("python", "def f():\n  |", '"""Adds.\n\n  More.\n  """', None),
     "no grammar": ("kotlin", "fun f() {\n  |\n}", f"a()\n  b()\n  {GARBAGE}", "a()\n  b()"),
     "a first line is a best guess": ("python", "if a:\n  |", f"{GARBAGE}\n  b", GARBAGE),
 }
@@ -268,6 +269,12 @@ SOUND_LINES = {
     "returned pattern": ("javascript", "function f() {\n  a();\n  |\n}", "return /[(]/.test(b);"),
     "verbatim string": ("csharp", "a();\n|", 'F(@"c:\\", b);'),
     "raw string": ("cpp", "void f() {\n  a();\n  |\n}", 'g(R"(a"b)");'),
+    "opens a long string": ("go", "func f() {\n\ta()\n\t|\n}", "b := `"),
+    "opens an element": ("typescriptreact", "x = (\n  <div>\n    |\n  </div>\n);", "<ul>"),
+    "opens a value": ("javascript", "a();\n|", "const b = c && ("),
+    "opens an item": ("javascript", "x = {\n  |\n  b: 1,\n};", "a: {"),
+    "attribute": ("csharp", "class A {\n  int a;\n  |\n}", "[Fact]"),
+    "bracket in a comment": ("c", "/*\n |\n */", "* a (b"),
     "lifetime": ("rust", "fn f() {\n  a();\n  |\n}", "'outer: loop {"),
 }
 
