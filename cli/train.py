@@ -46,7 +46,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option(
     "--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Draw a language more often."
 )
-@click.option("--held-out-holes", type=click.IntRange(1, 2000), default=200, show_default=True)
+@click.option("--held-out-holes", type=click.IntRange(1, 1000), default=100, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--device", help="auto, cpu, cuda or mps.")
 @click.option("--threads", type=int, help="CPU threads.  [default: all cores]")

@@ -15,7 +15,7 @@ from midspan.engine.window import normalise
 
 HELD_OUT_PERCENT = 5
 MAX_WEIGHED_BYTES = 30_000
-ENOUGH_HOLES = 7
+ENOUGH_HOLES = 2
 DRAWS = 12
 
 

@@ -8,10 +8,11 @@ from random import Random
 
 from midspan.engine.brackets import balance
 
-EXCERPT_TOKENS = 420
-TOKENS_PER_HOLE = 46
+EXCERPT_TOKENS = 320
+HOLES_PER_EXCERPT = 3
+"""More would share the context pass, but teach that any missing name may be in another hole."""
 MIN_LEAD_TOKENS = 55
-MIN_LINES_BETWEEN = 2
+MIN_LINES_BETWEEN = 3
 AT_DEFINITION_END_SHARE = 0.5
 """So many excerpts stop where a function does, as files do. Their last line is usually a hole."""
 MAX_LINE_CHARS = 110
@@ -21,6 +22,7 @@ MAX_LINE_TOKENS = 36
 MAX_BODY_TOKENS = 80
 WHOLE_BODY_SHARE = 0.6
 """Of the holes that start a short body, these take all of it."""
+BODY_FIRST_SHARE = 0.25
 
 KIND_WEIGHTS = (
     ("line start", 52),
@@ -87,15 +89,16 @@ def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
     random.shuffle(candidates)
     cut = [cut_hole(lines, is_code, index, random) for index in candidates]
     # Placed later, a long hole would seldom find room.
-    favoured = [hole for hole in cut if hole.lines == body_at(lines, hole.lines.start)]
-    favoured = [hole for hole in favoured if len(hole.lines) > 1][:1]
+    bodies = [hole for hole in cut if hole.lines == body_at(lines, hole.lines.start)]
+    bodies = [hole for hole in bodies if len(hole.lines) > 1]
+    favoured = bodies[:1] if random.random() < BODY_FIRST_SHARE else []
     if ends_file and len(lines[-1].strip()) > 4 and random.random() < 0.8:
         favoured += [hole for hole in cut if hole.lines.start == len(lines) - 1]
 
     holes: list[Hole] = []
     for hole in [*favoured, *(hole for hole in cut if hole not in favoured)]:
         has_room = all(are_apart(hole, other) for other in holes)
-        if has_room and len(holes) <= tokens // TOKENS_PER_HOLE:
+        if has_room and len(holes) < HOLES_PER_EXCERPT:
             above = lines[hole.lines.start - 1] if hole.lines.start else ""
             holes.append(replace(hole, line_above=above))
     return Excerpt(lines, sorted(holes, key=lambda hole: hole.lines.start), language)

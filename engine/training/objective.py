@@ -20,7 +20,7 @@ from midspan.engine.window import Layout
 BLOCK_SIZES = (2, 3, 4, 4, 5, 5, MAX_BLOCK_TOKENS, MAX_BLOCK_TOKENS)
 MAX_BLOCKS = 5
 TOKENS_PER_BLOCK = 2.5
-LINE_START_SHARE = 0.5
+OPENING_SHARE = 0.5
 PARTLY_REVEALED_SHARE = 0.25
 WEIGHT_DECAY_PER_MASK = 0.7
 """A mask counts less the further it is from a known token: it is decided later, with more help."""
@@ -65,9 +65,9 @@ def training_example(layout: Layout, context: Context, hole: Hole, random: Rando
     asks_for_more = len(hole.lines) > 1 or random.random() < 0.2
     starts = range(cursor, max(cursor + 1, len(ids) - (not asks_for_more)))
     count = min(MAX_BLOCKS, int(len(starts) / TOKENS_PER_BLOCK + random.random()) or 1)
-    # Whether more lines follow is decided where a line starts, which a sample would seldom hit.
+    # The first tokens decide the most, and a line's start whether there is one. Both get more.
     line_starts = [s for s in starts if s > 1 and ids[s - 1] in layout.vocabulary.line_break_ids]
-    extra = [start for start in line_starts if random.random() < LINE_START_SHARE]
+    extra = [start for start in (*starts[:2], *line_starts) if random.random() < OPENING_SHARE]
     blocks = []
     for start in sorted({*random.sample(starts, count), *extra}):
         reveal_rate = random.random() if random.random() < PARTLY_REVEALED_SHARE else 0.0

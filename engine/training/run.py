@@ -39,7 +39,7 @@ class Plan:
     budget_holes: float = math.inf
     rank: int = 16
     language_weights: Mapping[str, float] = field(default_factory=dict)
-    held_out_holes: int = 200
+    held_out_holes: int = 100
     seed: int = 0
     device: str = "auto"
     threads: int = 0
@@ -63,7 +63,7 @@ class Report:
 def train(plan: Plan, progress: Progress, teacher: Completer | None = None) -> Iterator[Report]:
     """Report after every step. The last report's `latest` scores the adapter that was written."""
     device = Hardware.probe(plan.device).best_device
-    # On a CPU, two excerpts side by side are faster than one after the other on twice the threads.
+    # On a CPU, excerpts side by side are faster than one after the other on all the threads.
     threads = plan.threads or torch.get_num_threads()
     workers = min(EXCERPTS_PER_STEP, threads) if device.type == "cpu" else 1
     torch.set_num_threads(threads // workers)

@@ -17,7 +17,7 @@ from midspan.engine.training.holes import Excerpt
 from midspan.engine.training.objective import encode_holes, training_example, weighted_loss
 from midspan.engine.window import Layout
 
-EXCERPTS_PER_STEP = 2
+EXCERPTS_PER_STEP = 4
 PEAK_LEARNING_RATE = 1.2e-3
 WARM_UP_STEPS = 15
 DECAY_STEPS = 150

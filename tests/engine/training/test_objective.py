@@ -36,7 +36,7 @@ def test_changing_any_answer_leaves_the_shared_cache_identical(assembly):
     model, layout = assembly.network(CPU).model, assembly.checkpoint.layout
     excerpt = cut_excerpt(CODE * 3, "python", Random(0))
     hidden = {index for hole in excerpt.holes for index in hole.lines}
-    assert len(hidden) > 3
+    assert len(excerpt.holes) > 1
 
     def cache_with(changed):
         lines = [
