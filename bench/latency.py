@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 
 from midspan.bench.editor import Editor, suggestion_in
 from midspan.bench.estimates import percentile
@@ -70,9 +70,12 @@ class LatencyReport:
     loaded_memory_mb: float
     """The most seen after any hole."""
     peak_memory_mb: float | None
+    ratios_where_both_answered: dict[Situation, float]
+    """Of the median times. An empty answer is quick, and no use."""
 
 
 Timed = Iterator[tuple[Situation | None, Sample]]
+BySituation = dict[Situation | None, list[Sample]]
 
 
 def measure_latency(
@@ -84,9 +87,7 @@ def measure_latency(
     """The first hole warms each side up. The server must be new, and have prefetch off."""
     sides = [(BASELINE, partial(_time_baseline, baseline))] if baseline else []
     sides.append((MIDSPAN, partial(_time_midspan, editor)))
-    samples: dict[str, dict[Situation | None, list[Sample]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    samples: dict[str, BySituation] = defaultdict(lambda: defaultdict(list))
     loaded_memory_mb = 0.0
     for index, hole in enumerate(holes):
         for name, time_hole in reversed(sides) if index % 2 else sides:
@@ -99,7 +100,20 @@ def measure_latency(
         name: {each: _summarise(samples[name][each]) for each in Situation if samples[name][each]}
         for name, _ in reversed(sides)
     }
-    return LatencyReport(latencies, loaded_memory_mb, editor.server_peak_memory_mb())
+    ratios = ratios_where_both_answered(samples[MIDSPAN], samples[BASELINE])
+    return LatencyReport(latencies, loaded_memory_mb, editor.server_peak_memory_mb(), ratios)
+
+
+def ratios_where_both_answered(ours: BySituation, theirs: BySituation) -> dict[Situation, float]:
+    ratios = {}
+    for situation in Situation:
+        pairs = zip(ours.get(situation, ()), theirs.get(situation, ()), strict=False)
+        times = [
+            (a.elapsed_ms, b.elapsed_ms) for a, b in pairs if a.text.strip() and b.text.strip()
+        ]
+        if times:
+            ratios[situation] = median(a for a, _ in times) / median(b for _, b in times)
+    return ratios
 
 
 def steps_through(hole: TypingHole) -> list[Step]:

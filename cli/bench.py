@@ -169,6 +169,9 @@ def _print_latency(name: str, latencies: Mapping[str, LatencyReport]) -> None:
                 if situation in reference
             )
             click.echo(f"Median time beside {label}: {', '.join(ratios)}")
+    if both := report.ratios_where_both_answered:
+        ratios = (f"{situation} {ratio:.2f}x" for situation, ratio in both.items())
+        click.echo(f"On the holes that both answered: {', '.join(ratios)}")
     peak = f", {report.peak_memory_mb:.0f} MB at its peak" if report.peak_memory_mb else ""
     click.echo(f"Server memory: {report.loaded_memory_mb:.0f} MB once loaded{peak}")
 

@@ -8,10 +8,17 @@ import pytest
 
 from midspan.bench import replay
 from midspan.bench.editor import start_editor
-from midspan.bench.latency import Situation, measure_latency, one_core_busy
+from midspan.bench.latency import (
+    Sample,
+    Situation,
+    measure_latency,
+    one_core_busy,
+    ratios_where_both_answered,
+)
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.lsp_client import LspClient
 from midspan.bench.typing_holes import choose_holes
+from midspan.core.completion import Cost
 from midspan.core.errors import MidspanError
 from tests.bench.rigs import knowing_rules, llama_stand_in, scripted_server, write_code
 
@@ -117,3 +124,12 @@ def test_a_server_that_dies_gives_its_last_words():
     dying = [sys.executable, "-c", "input(); raise SystemExit('out of cheese')"]
     with LspClient(dying) as client, pytest.raises(MidspanError, match="out of cheese"):
         client.initialize()
+
+
+def test_an_empty_answer_takes_its_hole_out_of_the_second_ratio():
+    def timed(*answers):
+        return {Situation.WARM: [Sample(time_ms, text, Cost()) for time_ms, text in answers]}
+
+    ours, theirs = timed((900, "a"), (300, "b"), (5, "")), timed((1, " "), (600, "b"), (700, "c"))
+    assert ratios_where_both_answered(ours, theirs) == {Situation.WARM: 0.5}
+    assert ratios_where_both_answered(ours, {}) == {}
