@@ -63,18 +63,14 @@ def ask_in_terminal(question: str) -> bool:
 
 def build_completer(settings: Settings, progress: Progress) -> "Engine":
     """For an editor, where each request follows on from the last, and some model beats none."""
-    from midspan.engine.automatic_model import load_engine
+    from midspan.engine.automatic_model import load_engine, load_stand_in
     from midspan.engine.download import TooLargeError
 
     options = options_of(settings, in_editor=True)
     try:
         return load_engine(options, progress)
     except TooLargeError as error:
-        engine = load_engine(
-            replace(options, model="small", adapter="auto", temperature=0.0), progress
-        )
-        engine.problems.append(f"`small` stands in for {settings.model}: {error}")
-        return engine
+        return load_stand_in(options, settings.model, str(error), progress)
 
 
 def build_service(

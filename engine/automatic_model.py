@@ -32,8 +32,13 @@ def load_engine(options: Options, progress: Progress | None = None) -> Engine:
     try:
         return Loader(replace(options, model=chosen, must_pass=True), progress).load()
     except MidspanError as error:
-        problem = f"`small` stands in for {chosen}: {error}"
+        reason = str(error)  # The error itself would keep the model in memory.
     release_memory()
-    engine = Loader(replace(options, model="small", temperature=0.0), progress).load()
-    engine.problems.append(problem)
+    return load_stand_in(options, chosen, reason, progress)
+
+
+def load_stand_in(options: Options, wanted: str, reason: str, progress: Progress | None) -> Engine:
+    small = replace(options, model="small", adapter="auto", temperature=0.0)
+    engine = Loader(small, progress).load()
+    engine.problems.append(f"`small` stands in for {wanted}: {reason}")
     return engine
