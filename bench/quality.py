@@ -15,7 +15,7 @@ from midspan.engine.confidence import visible_chars
 
 DEADLINE_S = 120.0
 """Far above any real answer's time, so that quality does not depend on the machine's load."""
-CAUSAL_SOURCE = "beam"
+CAUSAL_SOURCES = frozenset({"beam", "relay"})
 
 
 class Shown(NamedTuple):
@@ -76,7 +76,7 @@ def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
     text, expected = completion.text, task.canonical_solution
     others = zip(completion.alternatives, completion.alternative_sources, strict=False)
     ranked = [(text, completion.source), *others]
-    not_causal = next((each for each, source in ranked if source != CAUSAL_SOURCE), "")
+    not_causal = next((each for each, by in ranked if set(by.split("+")) - CAUSAL_SOURCES), "")
     answer, not_causal = (
         each.partition("\n")[0] if first_line_only else each for each in (text, not_causal)
     )

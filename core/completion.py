@@ -81,7 +81,7 @@ class Completion:
     notice: str = ""
     """Why the completer is slower or weaker than was asked for, if it is."""
     source: str = ""
-    """If ranked: which of denoiser, branch, length, beam and lookup proposed `text`, with `+`."""
+    """If ranked: what proposed `text`, such as `denoiser+beam`."""
     alternative_sources: tuple[str, ...] = ()
     """The same for each of `alternatives`."""
     stops: tuple[Stop, ...] = ()

@@ -35,12 +35,22 @@ def possible_cuts(vocabulary: Vocabulary, line: Sequence[int]) -> list[Cut]:
     return cuts[::-1] or [Cut(len(line), 0, ANY_RANK)]
 
 
+def first_rewritten(vocabulary: Vocabulary, prompt: Sequence[int]) -> int:
+    """Where an answer may change the prompt's tokens, moved back to the start of a character."""
+    first = possible_cuts(vocabulary, prompt)[0].start
+    while first > 1 and b"\x80" <= vocabulary.spell(prompt[first:]) < b"\xc0":
+        first -= 1
+    return first
+
+
 class Healing:
     """Finds the likeliest way on from the typed text in one pass, over all possible cuts."""
 
-    def __init__(self, vocabulary: Vocabulary, line: Sequence[int]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, line: Sequence[int], cuts: Sequence[Cut] = ()
+    ) -> None:
         self._vocabulary, self._line = vocabulary, line
-        self.cuts = possible_cuts(vocabulary, line)
+        self.cuts = cuts or possible_cuts(vocabulary, line)
         self.starts = range(self.cuts[0].start, self.cuts[-1].start + 1)
         """The places in the line whose token the pass must predict."""
 

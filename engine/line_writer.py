@@ -42,9 +42,9 @@ class LineWriter:
 
     def first_pass(self) -> Draft:
         """A block at each place where the cursor may have cut a token. The likeliest goes on."""
-        healing = Healing(self._vocabulary, self._line)
-        if isinstance(self._scope, EmptyBlock) and not self._text.head:  # A body is indented.
-            healing.cuts = [self._cut._replace(ranks=self._vocabulary.ranks_starting_with(b" "))]
+        must_indent = isinstance(self._scope, EmptyBlock) and not self._text.head
+        indented = self._cut._replace(ranks=self._vocabulary.ranks_starting_with(b" "))
+        healing = Healing(self._vocabulary, self._line, [indented] if must_indent else ())
         rows = line_rows(closed_part(self._line[: healing.starts[-1]]), self._tail)
         targets, spans = {}, {}
         questions: list[Question] = []

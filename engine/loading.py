@@ -30,7 +30,7 @@ from midspan.engine.threads import ThreadGovernor
 from midspan.engine.window import Layout
 from midspan.kernels.linear import PACKERS
 
-BRANCHES = 3
+BRANCHES = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ class Loader:
         options: Options,
         progress: Progress | None = None,
         governor: ThreadGovernor | None = None,
+        problems: list[str] | None = None,
     ) -> None:
+        """A verifier's loader shares the `governor` and the `problems` of its denoiser's."""
         self._options, self._progress = options, progress or (lambda message, fraction: None)
         self.preset = find_preset(options.model)
         self.verify = verify_mode(self.preset, options.verify)
@@ -76,7 +78,7 @@ class Loader:
         )
         folder = user_cache_path("midspan", appauthor=False) / "findings"
         self._findings = Findings(folder, self.checkpoint.fingerprint)
-        self._problems: list[str] = []
+        self._problems = [] if problems is None else problems
         self._target = self._verifier_loader() if self.verify == "exact" else None
         if options.temperature and not (self._target or self.checkpoint.layout.is_causal):
             raise MidspanError("a temperature needs a causal model, or verify = exact")
@@ -84,7 +86,7 @@ class Loader:
     def load(self) -> Engine:
         self.governor.adjust()
         parameters = sum(one.checkpoint.parameters for one in (self, self._target) if one)
-        routes, self._problems = plan_routes(self.hardware, parameters, self._options.cache)
+        routes, self._problems[:] = plan_routes(self.hardware, parameters, self._options.cache)
         if self._options.temperature:  # The fixed passes and their kernels only take the likeliest.
             routes = [route for route in routes if not route.is_static]
         if self._options.device == "auto" and routes[0].device == "mps":
@@ -98,7 +100,6 @@ class Loader:
         """A pipeline that was checked on `route`."""
         pipeline = self._checked_pipeline(route)
         if self._target:
-            self._target._problems = self._problems
             drafter = Drafter(
                 pipeline.layout, pipeline.contexts, pipeline.decoder, pipeline.before_pass
             )
@@ -107,7 +108,7 @@ class Loader:
             return replace(pipeline, rank=Ranker(partial(self._ranking_model, route)))
         return pipeline
 
-    def _network(self, route: Route) -> tuple[Network, str]:
+    def network(self, route: Route) -> tuple[Network, str]:
         """And the form of its weights."""
         form = "plain"
         if route.device == "cpu":
@@ -117,7 +118,7 @@ class Loader:
         return self.assembly.network(route, PACKERS[form]), form
 
     def _checked_pipeline(self, route: Route) -> Pipeline:
-        network, form = self._network(route)
+        network, form = self.network(route)
         pipeline = self.assembly.pipeline(route, network)
         if route.is_static and (gap := disagreement(pipeline, FreshContexts(network))) > TOLERANCE:
             raise RouteError(f"its probabilities differ from the reference's by {gap:.2f}")
@@ -142,14 +143,14 @@ class Loader:
 
     def _verifier_loader(self) -> "Loader":
         options = replace(self._options, model=self.preset.verifier, adapter="none", verify="off")
-        loader = Loader(options, self._progress, self.governor)
+        loader = Loader(options, self._progress, self.governor, self._problems)
         if not loader.checkpoint.layout.is_causal:
             raise MidspanError(f"the verifier {self.preset.verifier} is not a causal model")
         return loader
 
     def _ranking_model(self, route: Route) -> tuple[Model, Layout]:
         loader = self._verifier_loader()
-        return loader._network(route)[0].model, loader.checkpoint.layout
+        return loader.network(route)[0].model, loader.checkpoint.layout
 
     def _check_fits_in_memory(self) -> None:
         needed_bytes, total_bytes = self.checkpoint.parameters * 4, psutil.virtual_memory().total

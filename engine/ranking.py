@@ -1,6 +1,8 @@
 """Ranking candidate answers with a causal model, which reads each one on into the suffix."""
 
 import math
+import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,18 +14,22 @@ from midspan.core.errors import MidspanError
 from midspan.engine.beam import Beam
 from midspan.engine.causal import prefix_prompt
 from midspan.engine.gap import Gap
-from midspan.engine.healing import possible_cuts
+from midspan.engine.healing import first_rewritten
 from midspan.engine.lookup import look_up
 from midspan.engine.model import Model
 from midspan.engine.token_tree import TokenTree
-from midspan.engine.vocabulary import Vocabulary
 from midspan.engine.window import Layout
 
-SCORED_SUFFIX_TOKENS = 20
+SCORED_SUFFIX_TOKENS = 32
 """Without them the shortest answer wins, and the suffix has no say."""
+DENOISER_VOTE_NATS = 1.0
+"""Its first choice is a second opinion, from a model that has read more of the suffix."""
+RELAYS = 2
+FIRST_WORD = re.compile(r"[^\w\n]*\w+")
 LOOKUPS = 2
 MIN_LOOKUP_MATCH_CHARS = 5
 MAX_ALTERNATIVES = 7
+RETRY_LOAD_AFTER_S = 300
 
 
 class Ranker:
@@ -32,17 +38,18 @@ class Ranker:
     def __init__(self, load_causal: Callable[[], tuple[Model, Layout]]) -> None:
         self._load_causal, self._loading = load_causal, Lock()
         self._causal: tuple[TokenTree, Layout] | None = None
-        self._problem = ""
+        self._problem, self._failed_at_s = "", -math.inf
 
     def load(self) -> None:
         # On a thread that ends: an idle second team of OpenMP threads would slow the first.
         with self._loading, ThreadPoolExecutor(1) as thread:
-            if self._causal is None and not self._problem:
+            if self._causal is None and time.monotonic() - self._failed_at_s >= RETRY_LOAD_AFTER_S:
                 try:
                     model, layout = thread.submit(self._load_causal).result()
                     self._causal = TokenTree(model), layout
                 except MidspanError as error:
                     self._problem = f"answers are not ranked: {error}"
+                    self._failed_at_s = time.monotonic()
 
     def __call__(
         self, drafted: Completion, gap: Gap, between_layers: Callable[[], None]
@@ -64,6 +71,8 @@ class Ranker:
         faults = {text: syntax_faults(text, gap) for text in sources}
         texts = [text for text in sources if faults[text] == min(faults.values())]
         scores = dict(zip(texts, rank_scores(tree, layout, prompt, texts, gap), strict=True))
+        if drafted.text in scores:
+            scores[drafted.text] += DENOISER_VOTE_NATS
         ranked = sorted(sources, key=lambda text: (faults[text], -scores.get(text, 0.0)))
         best, *others = ranked[: 1 + MAX_ALTERNATIVES]
         return Completion(
@@ -90,8 +99,9 @@ def proposals(drafted: Completion, beam: Beam, gap: Gap) -> Iterator[tuple[str, 
     texts = drafted.text, *drafted.alternatives
     for text, source in zip(texts, (drafted.source, *drafted.alternative_sources), strict=True):
         yield text, source or "denoiser"
-    for written in beam.answers():
-        yield gap.fit(written).text, "beam"
+    first_words = dict.fromkeys(word[0] for word in map(FIRST_WORD.match, texts) if word)
+    for written, source in beam.answers(list(first_words)[:RELAYS]):
+        yield gap.fit(written).text, source
     for matched_chars, written in look_up(gap.around)[:LOOKUPS]:
         if matched_chars >= MIN_LOOKUP_MATCH_CHARS:
             yield gap.fit(written).text, "lookup"
@@ -125,11 +135,3 @@ def rank_scores(
         counted = zip(starts, by_token, strict=False)
         scores.append(sum(score for start, score in counted if not line_end < start < end))
     return scores
-
-
-def first_rewritten(vocabulary: Vocabulary, prompt: Sequence[int]) -> int:
-    """Where an answer may change the prompt's tokens, moved back to the start of a character."""
-    first = possible_cuts(vocabulary, prompt)[0].start
-    while first > 1 and b"\x80" <= vocabulary.spell(prompt[first:]) < b"\xc0":
-        first -= 1
-    return first

@@ -57,7 +57,7 @@ def test_too_little_to_fit_is_refused(texts):
 def test_winners_with_and_without_the_causal_candidates():
     test = "def check(f):\n    assert f() == 2\n"
     task = Task("t", "def two():\n    return ", "\n", "2", "python", test, "two")
-    others = {"alternatives": ("2", "1 + 1"), "alternative_sources": ("beam", "beam+branch")}
+    others = {"alternatives": ("2", "1 + 1"), "alternative_sources": ("beam+relay", "beam+branch")}
     outcomes = [
         outcome("3", task=task, source="beam", **others),
         outcome("2", task=task, source="beam"),

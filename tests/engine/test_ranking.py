@@ -1,5 +1,6 @@
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from threading import Event
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from midspan.engine.beam import WIDTH, Beam
 from midspan.engine.causal import prefix_prompt
 from midspan.engine.fit import Fitted
 from midspan.engine.gap import Gap
-from midspan.engine.ranking import Ranker, rank_scores
+from midspan.engine.ranking import RETRY_LOAD_AFTER_S, Ranker, rank_scores
 from midspan.engine.syntax import count_errors
 from midspan.engine.token_tree import TokenTree
 from midspan.engine.window import Surroundings
@@ -37,7 +38,7 @@ def paired(tiny, folder, verifier):
     return str(preset)
 
 
-class ScriptedTree:
+class ScriptedTree(TokenTree):
     """A model that has read only `texts`, each as often as its weight says."""
 
     def __init__(self, vocabulary, texts):
@@ -56,11 +57,11 @@ class ScriptedTree:
         return counts.log()
 
 
-def beam_answers(layout, source, lines):
+def beam_answers(layout, source, lines, starts=(), lane="beam"):
     gap, above = gap_at(source), source.split("|")[0].rpartition("\n")[0] + "\n"
     tree = ScriptedTree(layout.vocabulary, {above + line: w for line, w in lines.items()})
-    written = Beam(tree, layout.vocabulary, prefix_prompt(layout, gap.around), gap).answers()
-    return [gap.fit(one).text for one in written]
+    written = Beam(tree, layout.vocabulary, prefix_prompt(layout, gap.around), gap).answers(starts)
+    return [gap.fit(text).text for text, found_by in written if found_by == lane]
 
 
 def test_the_beam_finishes_a_cut_token_and_keeps_long_lines(causal):
@@ -68,6 +69,15 @@ def test_the_beam_finishes_a_cut_token_and_keeps_long_lines(causal):
     answers = beam_answers(causal[1], "import os\nx = to|\n", lines)
     assert answers[:3] == ["tal", "p", "tal(values) / len(values)"]
     assert len(answers) <= WIDTH
+
+
+def test_a_relay_finishes_the_denoisers_word_however_unlikely(causal):
+    lines = {f"{n} + 1\n": 900 for n in range(WIDTH + 1)}
+    lines |= {"total = 0\n": 2, "total += 1\n": 1, "totals = []\n": 5}
+    ask = partial(beam_answers, causal[1], "x = 1\n|\n", lines, ["total"])
+    assert ask(lane="relay")[:2] == ["total = 0", "total += 1"]
+    assert not any(text.startswith("totals") for text in ask(lane="relay"))
+    assert not any(text.startswith("total") for text in ask(lane="beam"))
 
 
 def test_the_beam_passes_over_comments_and_blank_lines(causal):
@@ -168,6 +178,23 @@ def test_the_verifier_is_loaded_only_for_invoked_requests_and_may_be_missing(tin
     completion = pipeline.complete(request_at("x = |"))
     assert completion.text and "not ranked: unknown model 'gone'" in completion.notice
     assert load(preset, device="cpu", verify="off").pipeline.rank is None
+
+
+@torch.no_grad()
+def test_a_verifier_that_failed_to_load_is_tried_again_later(causal, monkeypatch):
+    clock, tries = SimpleNamespace(monotonic=lambda: 0.0), []
+    monkeypatch.setattr("midspan.engine.ranking.time", clock)
+
+    def load_causal():
+        tries.append(clock.monotonic())
+        if len(tries) == 1:
+            raise MidspanError("offline")
+        return causal
+
+    rank = partial(Ranker(load_causal), Completion("1"), gap_at("x = |"), lambda: None)
+    assert [rank().notice, rank().notice] == ["answers are not ranked: offline"] * 2
+    clock.monotonic = lambda: RETRY_LOAD_AFTER_S
+    assert (rank().notice, tries) == ("", [0, RETRY_LOAD_AFTER_S])
 
 
 @pytest.mark.parametrize("verify", ["rank", "exact", "other"])
