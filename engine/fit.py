@@ -17,6 +17,8 @@ OPENS_BLOCK = re.compile(
     r"(([:{(\[,\\=>|&+-]|\b(do|then|else|repeat))\s*((#|//|--).*)?$)"
     r"|\b(if|for|while|function|def)\b.*\)\s*$"
 )
+STARTS_BODY = re.compile(r"([:{]|\b(do|then|else)|\b(function|def)\b.*\))$")
+"""Unlike a continued statement, a body has no reason to stand deeper than one step."""
 # ModernBERT strongly prefers `a!= b` to `a != b`.
 LOPSIDED_NOT_EQUAL = re.compile(r"(?<=[\w)\]'\"])(?=!==? )")
 CONTROL_TOKEN = re.compile(
@@ -113,7 +115,9 @@ def mend_indentation(answer: str, around: Surroundings) -> str:
     typed, extra = indent_width(around.head), indent_width(answer)
     previous = around.above[-NEARBY_CHARS:].rstrip().rpartition("\n")[2]
     deepest = indent_width(previous) + (indent_step(around) if OPENS_BLOCK.search(previous) else 0)
-    if typed and extra == typed and typed + extra > deepest:
+    is_doubled = extra == typed and typed + extra > deepest
+    is_placed = typed == deepest and STARTS_BODY.search(previous)
+    if typed and (is_doubled or is_placed):
         return code
     return indentation(extra, indents_with_tabs(around)) + code
 

@@ -38,6 +38,8 @@ CASES = {
     "doubled after a statement": ("    a = 1\n    |", "    b = 2", "b = 2"),
     "missing indentation": ("    if a:\n    |", "    b = 2", "    b = 2"),
     "doubled by two": ("a:\n  b\nc:\n  |", "  d", "d"),
+    "too deep for a body": ("function f() {\n    |", "  return 1;", "return 1;"),
+    "a stray space": ("a do\n   b\nfunction f(x)\n   |", " g(x)", "g(x)"),
     "half typed": ("def f():\n  |", "  pass", "  pass"),
     "aligned": ("    call(a,\n    |", "     b)", "     b)"),
     "doubled after a call": ("\ta := f(x)\n\t|", "\tb := 2", "b := 2"),
