@@ -105,7 +105,11 @@ class Layout:
         """The line up to the cursor, after the token that ends the line above."""
         head = untabbed(text.head[-MAX_HEAD_TOKENS * MAX_CHARS_PER_TOKEN :])
         ids = self.vocabulary.encode_typed(head)
-        return [self.ended(text.above[-MAX_HEAD_TOKENS:-1])[-1], *ids[-MAX_HEAD_TOKENS:]]
+        return [self.lead_id(text.above[:-1]), *ids[-MAX_HEAD_TOKENS:]]
+
+    def lead_id(self, lines: str) -> int:
+        """The token that ends `lines` and their line break."""
+        return self.ended(lines[-MAX_HEAD_TOKENS:])[-1]
 
     def tail_ids(self, tail: str) -> list[int]:
         """The line from the cursor on, and its line break."""

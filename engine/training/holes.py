@@ -42,7 +42,8 @@ class Hole:
     head: str
     rest: str
     tail: str = ""
-    line_above: str = ""
+    above: str = ""
+    """The lines before it. Some tokenizers join the last of their code to the line breaks."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,7 @@ def cut_excerpt(text: str, language: str, random: Random) -> Excerpt:
     for hole in [*favoured, *(hole for hole in cut if hole not in favoured)]:
         has_room = all(are_apart(hole, other) for other in holes)
         if has_room and len(holes) < HOLES_PER_EXCERPT:
-            above = lines[hole.lines.start - 1] if hole.lines.start else ""
-            holes.append(replace(hole, line_above=above))
+            holes.append(replace(hole, above="\n".join(lines[: hole.lines.start])))
     return Excerpt(lines, sorted(holes, key=lambda hole: hole.lines.start), language)
 
 

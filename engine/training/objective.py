@@ -52,7 +52,7 @@ def encode_holes(model: Model, layout: Layout, excerpt: Excerpt) -> list[Context
 
 def answer_ids(layout: Layout, hole: Hole) -> tuple[list[int], int]:
     """The hole's tokens, ended by an empty line, and the index of the one that holds the cursor."""
-    lead = layout.ended(hole.line_above)[-1]
+    lead = layout.lead_id(hole.above)
     ids = [lead, *layout.ended(hole.head + hole.rest), layout.vocabulary.newline_id]
     typed_bytes = len(layout.vocabulary.spell(layout.encode(hole.head)))
     ends = accumulate(len(layout.vocabulary.pieces[token]) for token in ids[1:])

@@ -63,6 +63,15 @@ def test_a_block_sees_nothing_of_the_answer_beyond_its_start(assembly):
     assert not torch.allclose(one[3], other[3])
 
 
+def test_a_hole_after_a_blank_line_leads_with_the_token_that_inference_does(assembly):
+    layout = assembly.checkpoint.layout
+    excerpt = cut_excerpt("print(len(values))\n\n" * 9, "python", Random(0))
+    assert excerpt.holes
+    for hole in excerpt.holes:
+        text = Surroundings.of("\n".join([*excerpt.lines[: hole.lines.start], ""]), "")
+        assert answer_ids(layout, hole)[0][:1] == layout.head_ids(text)
+
+
 def test_training_sees_exactly_what_inference_does(assembly):
     network, layout = assembly.network(CPU), assembly.checkpoint.layout
     lines, head = CODE.split("\n"), "    print("
