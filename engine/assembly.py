@@ -28,6 +28,7 @@ from midspan.engine.static_passes import StaticPasses
 from midspan.kernels.linear import Packer, plain
 
 CPU_BLOCK_TOKENS = 5
+CPU_BRANCHES, GPU_BRANCHES = 1, 3
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Assembly:
     cache: bool = True
     patches: bool = True
     """Whether a context may be patched from a similar one. Answers then depend on their order."""
-    branches: int = 0
-    """How many other lines an adapter tries for an invoked request."""
+    branches: bool = False
+    """Whether an adapter tries other lines for an invoked request."""
     count_errors: CountErrors = field(default=lambda text, language: 0)
     before_pass: Callable[[], None] = field(default=lambda: None)
     calibrations: tuple[Calibration, Calibration] = (NEUTRAL, NEUTRAL)
@@ -58,8 +59,9 @@ class Assembly:
         choose = Chooser(layout.vocabulary, self.count_errors, *self.calibrations)
         contexts = self._contexts(route, network)
         decoder, thorough = self._decoder(route), None
-        if isinstance(decoder, SelfEnding):
-            thorough = replace(decoder, branches=self.branches)
+        if isinstance(decoder, SelfEnding) and self.branches:
+            branches = GPU_BRANCHES if route.device == "cuda" else CPU_BRANCHES
+            thorough = replace(decoder, branches=branches)
         return Pipeline(layout, contexts, decoder, choose, self.before_pass, thorough)
 
     def _contexts(self, route: Route, network: Network) -> Contexts:

@@ -30,8 +30,6 @@ from midspan.engine.threads import ThreadGovernor
 from midspan.engine.window import Layout
 from midspan.kernels.linear import PACKERS
 
-BRANCHES = 2
-
 
 @dataclass(frozen=True)
 class Options:
@@ -71,7 +69,7 @@ class Loader:
             adapter_path(self.preset, options.adapter),
             options.cache,
             options.patches,
-            0 if options.verify == "off" or self.verify == "exact" else BRANCHES,
+            options.verify != "off" and self.verify != "exact",
             count_errors,
             self.governor.adjust,
             self.preset.calibrations(options.adapter),

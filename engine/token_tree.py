@@ -74,6 +74,7 @@ class TokenTree:
             self._sees[slot] = False if parent == ROOT else self._sees[parent]
             self._sees[slot, slot] = True
         sees = torch.tensor(self._sees[first:stop, :stop], device=geometry.device)
+        bias = torch.where(sees, 0.0, -torch.inf).to(geometry.dtype)
         rotations = {
             reach: geometry.rotation(reach, sees.sum(1) - 1) for reach in {*geometry.reaches}
         }
@@ -86,7 +87,7 @@ class TokenTree:
             )
             keys[:, first:], values[:, first:] = rotate(keys_values[0]), keys_values[1]
             return functional.scaled_dot_product_attention(
-                rotate(queries)[None], keys[None], values[None], sees, enable_gqa=True
+                rotate(queries)[None], keys[None], values[None], bias, enable_gqa=True
             )[0]
 
         ids = torch.tensor([token for _, token in new], device=geometry.device)

@@ -37,7 +37,9 @@ def packed_fp32(weight: Tensor, bias: Tensor | None) -> Linear:
 def packed_fp16(weight: Tensor, bias: Tensor | None) -> Linear:
     """FBGEMM: weights stored in half the bytes, arithmetic in fp32."""
     packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-    return lambda rows: torch.ops.quantized.linear_dynamic_fp16(rows, packed)
+    # The bare operator. Its wrapper searches the arguments in Python at every call.
+    multiply = torch.ops.quantized.linear_dynamic_fp16.op
+    return lambda rows: multiply(rows, packed)
 
 
 def packed_int8(weight: Tensor, bias: Tensor | None) -> Linear:
