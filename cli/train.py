@@ -1,7 +1,6 @@
 """`midspan train`: teach a model to fill holes in your code."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from midspan.cli.completers import load_with_progress, settings_from_flags
+from midspan.cli.completers import ask_in_terminal, settings_from_flags
 from midspan.cli.progress import terminal_progress
 from midspan.core.languages import canonical_language
 
@@ -38,7 +37,12 @@ POSITIVE = click.FloatRange(0, min_open=True)
 )
 @click.option("--holes", type=click.IntRange(1), help="Stop after this many holes.")
 @click.option("--model", help="The base model: a preset, hub id, folder or preset file.")
-@click.option("--adapter", help="Start from this file, `auto` (the preset's) or `none` (scratch).")
+@click.option(
+    "--adapter",
+    default="auto",
+    show_default=True,
+    help="Start from this file, `auto` (the preset's) or `none` (scratch).",
+)
 @click.option(
     "--teacher", metavar="MODEL", help="Learn this model's answers, not the files' lines."
 )
@@ -55,6 +59,7 @@ def command(
     output: Path,
     minutes: float | None,
     holes: int | None,
+    adapter: str,
     teacher: str | None,
     rank: int,
     weight: Sequence[str],
@@ -66,18 +71,22 @@ def command(
 
     After a kill, the same command goes on from the last minute's work.
     """
+    if minutes is not None and math.isnan(minutes):
+        raise click.BadParameter("nan is not a number", param_hint="--minutes")
     settings = settings_from_flags(flags)
     weights = dict(map(parse_weight, weight))
 
     from midspan.engine.allocator import keep_freed_memory
-    from midspan.engine.training.run import Plan, train
+    from midspan.engine.training.plan import Plan
+    from midspan.engine.training.run import train
 
     keep_freed_memory()
     plan = Plan(
         paths,
         output,
         model=settings.model,
-        adapter=settings.adapter,
+        adapter=adapter,
+        teacher=teacher,
         budget_s=60 * (minutes or (math.inf if holes else DEFAULT_MINUTES)),
         budget_holes=holes or math.inf,
         rank=rank,
@@ -86,17 +95,15 @@ def command(
         seed=seed,
         device=settings.device,
         threads=settings.threads,
+        agrees_to=ask_in_terminal,
     )
     if plan.state_path.exists():
         click.echo(f"Resuming from {plan.state_path}; delete it to start again.", err=True)
-    completer = None
-    if teacher:
-        threads = max(1, (settings.threads or os.cpu_count() or 1) // 2)
-        changes = {"model": teacher, "adapter": "auto", "verify": "auto", "threads": threads}
-        completer = load_with_progress(settings.model_copy(update=changes))
     with terminal_progress() as progress:
-        reports = train(plan, progress, completer)
+        reports = train(plan, progress)
         first = next(reports)
+    if first.notice:
+        click.echo(f"midspan: the teacher: {first.notice}", err=True)
     compare(follow(first, reports), output)
 
 

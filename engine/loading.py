@@ -1,5 +1,6 @@
 """Loading an engine on a user's machine: tuned to it, checked on it, and sharing its cores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -110,7 +111,7 @@ class Loader:
         """And the form of its weights."""
         form = "plain"
         if route.device == "cpu":
-            self._check_fits_in_memory()
+            check_fits_in_memory(self.preset, self.checkpoint, self._problems)
             form = self.cpu_tuning().form if self._options.packs else form
         self._progress(f"Loading {self.preset.name}", None)
         return self.assembly.network(route, PACKERS[form]), form
@@ -150,16 +151,6 @@ class Loader:
         loader = self._verifier_loader()
         return loader.network(route)[0].model, loader.checkpoint.layout
 
-    def _check_fits_in_memory(self) -> None:
-        needed_bytes, total_bytes = self.checkpoint.parameters * 4, psutil.virtual_memory().total
-        if needed_bytes > total_bytes / 2:
-            reasons = [
-                *self._problems,
-                f"on the CPU, {self.preset.name} needs {needed_bytes / 2**30:.1f} GiB, "
-                f"over half of this machine's {total_bytes / 2**30:.0f} GiB",
-            ]
-            raise TooLargeError("; ".join(reasons))
-
     def _is_mps_faster(self, mps: Route, cpu: Route) -> bool:
         """Passes of a few rows can be quicker on Apple's CPU than on its GPU."""
         topic = f"{mps} against {cpu}, {self.assembly.adapter}"
@@ -171,6 +162,19 @@ class Loader:
             is_faster = on_mps.seconds < on_cpu.seconds
             self._findings.remember(topic, is_faster)
         return bool(is_faster)
+
+
+def check_fits_in_memory(
+    preset: Preset, checkpoint: Checkpoint, problems: Sequence[str] = ()
+) -> None:
+    """In fp32, on the CPU. `problems` says why no other device is used."""
+    needed_bytes, total_bytes = checkpoint.parameters * 4, psutil.virtual_memory().total
+    if needed_bytes > total_bytes / 2:
+        reason = (
+            f"on the CPU, {preset.name} needs {needed_bytes / 2**30:.1f} GiB, "
+            f"over half of this machine's {total_bytes / 2**30:.0f} GiB"
+        )
+        raise TooLargeError("; ".join([*problems, reason]))
 
 
 def verify_mode(preset: Preset, setting: str) -> str:

@@ -14,6 +14,8 @@ from midspan.engine.training.holes import Excerpt, cut_excerpt
 from midspan.engine.window import normalise
 
 HELD_OUT_PERCENT = 5
+ENOUGH_HELD_OUT_BYTES = 5_000
+MAX_HELD_OUT_SHARE = 0.5
 MAX_WEIGHED_BYTES = 30_000
 ENOUGH_HOLES = 2
 DRAWS = 12
@@ -28,7 +30,7 @@ class Corpus:
         """A language is drawn by the square root of its size, times its weight."""
         self._files, self._seed = files, seed
         languages = [language_of(path) for path in files]
-        sizes = [min(path.stat().st_size, MAX_WEIGHED_BYTES) + 1 for path in files]
+        sizes = [weighed_bytes(path) for path in files]
         described = ([path.name for path in files], sizes, sorted(language_weights.items()), seed)
         self.fingerprint = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
         totals: Counter[str] = Counter()
@@ -58,15 +60,28 @@ class Corpus:
         raise MidspanError("the source files hold too little code to learn from")
 
 
+def weighed_bytes(path: Path) -> int:
+    return min(path.stat().st_size, MAX_WEIGHED_BYTES) + 1
+
+
 def split_files(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """(to train on, held out). By name, so that an edit or a move never changes a file's side."""
+    """(to train on, held out). By name, so that an edit or a move seldom changes a file's side.
+
+    In a small project those names may hold next to no code, or most of it. Then sizes have a say.
+    """
     if len(files) < 2:
         raise MidspanError(f"training needs two source files or more, and found {len(files)}")
 
     def lot(path: Path) -> int:
         return int.from_bytes(hashlib.sha256(path.name.encode(errors="replace")).digest()[:4]) % 100
 
-    held_out = {path for path in files if lot(path) < HELD_OUT_PERCENT}
-    if len(held_out) in (0, len(files)):
-        held_out = {min(files, key=lot)}
+    sizes = {path: weighed_bytes(path) for path in files}
+    total_bytes = sum(sizes.values())
+    enough_bytes = min(ENOUGH_HELD_OUT_BYTES, total_bytes / 10)
+    held_out, held_out_bytes = set(), 0
+    for path in sorted(files, key=lot):
+        is_wanted = lot(path) < HELD_OUT_PERCENT or held_out_bytes < enough_bytes
+        if is_wanted and held_out_bytes + sizes[path] <= total_bytes * MAX_HELD_OUT_SHARE:
+            held_out.add(path)
+            held_out_bytes += sizes[path]
     return [path for path in files if path not in held_out], sorted(held_out)

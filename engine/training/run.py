@@ -1,52 +1,30 @@
 """A whole training run: its budget, its held-out scores, saving and resuming."""
 
-import math
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass
 
 import torch
 
-from midspan.core.completion import Completer, Progress
+from midspan.core.completion import Completer, Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.engine.adapter import Adapter
 from midspan.engine.checkpoint import Checkpoint
+from midspan.engine.loading import Loader, Options, check_fits_in_memory
 from midspan.engine.presets import adapter_path, find_preset
 from midspan.engine.routes import Hardware
 from midspan.engine.sources import find_sources
 from midspan.engine.training.corpus import Corpus, split_files
 from midspan.engine.training.held_out import HeldOut, Score
 from midspan.engine.training.holes import Excerpt
+from midspan.engine.training.plan import Plan
 from midspan.engine.training.teacher import taught
 from midspan.engine.training.trainer import EXCERPTS_PER_STEP, Trainer
 
 SAVE_EVERY_S = 60
 FIRST_SCORE_HOLES = 500
 MAX_HOLES_BETWEEN_SCORES = 4000
-
-
-@dataclass(frozen=True)
-class Plan:
-    paths: Sequence[Path]
-    output: Path
-    model: str = "small"
-    adapter: str = "auto"
-    """What to start from: the preset's own, `none`, or a file."""
-    budget_s: float = math.inf
-    budget_holes: float = math.inf
-    rank: int = 16
-    language_weights: Mapping[str, float] = field(default_factory=dict)
-    held_out_holes: int = 100
-    seed: int = 0
-    device: str = "auto"
-    threads: int = 0
-
-    @property
-    def state_path(self) -> Path:
-        return self.output.with_name(f"{self.output.name}.resume")
 
 
 @dataclass(frozen=True)
@@ -57,10 +35,11 @@ class Report:
     fraction_done: float
     before: Score
     latest: Score
-    training_loss: float | None = None
+    notice: str = ""
+    """What the teacher warns of, such as that its answers are not ranked."""
 
 
-def train(plan: Plan, progress: Progress, teacher: Completer | None = None) -> Iterator[Report]:
+def train(plan: Plan, progress: Progress) -> Iterator[Report]:
     """Report after every step. The last report's `latest` scores the adapter that was written."""
     device = Hardware.probe(plan.device).best_device
     # On a CPU, excerpts side by side are faster than one after the other on all the threads.
@@ -69,33 +48,33 @@ def train(plan: Plan, progress: Progress, teacher: Completer | None = None) -> I
     torch.set_num_threads(threads // workers)
     try:
         with ThreadPoolExecutor(workers) as pool:
-            yield from Run(plan, device, pool, progress, teacher).steps()
+            yield from Run(plan, device, pool, progress).steps()
     finally:
         torch.set_num_threads(threads)
 
 
 class Run:
     def __init__(
-        self,
-        plan: Plan,
-        device: torch.device,
-        pool: Executor,
-        progress: Progress,
-        teacher: Completer | None,
+        self, plan: Plan, device: torch.device, pool: Executor, progress: Progress
     ) -> None:
-        self._plan, self._pool, self._teacher = plan, pool, teacher
+        self._plan, self._pool = plan, pool
         preset = find_preset(plan.model)
         start_path = adapter_path(preset, plan.adapter)
-        check_output(plan, start_path)
+        plan.check_output(start_path)
         progress("Finding source files", None)
-        training_files, held_out_files = split_files(find_sources(plan.paths))
+        files = find_sources(plan.paths)
+        training_files, held_out_files = split_files(files)
+        plan.check_weights(files)
         self._corpus = Corpus(training_files, plan.language_weights, plan.seed)
         held_out_corpus = Corpus(held_out_files, plan.language_weights, seed=0)
 
-        self._base = base = Checkpoint.fetch(preset, progress)
+        self._base = base = Checkpoint.fetch(preset, progress, plan.agrees_to)
         if base.layout.is_causal:
             raise MidspanError(f"{preset.name} is a causal model; train a masked or diffusion one")
+        if device.type == "cpu":
+            check_fits_in_memory(preset, base)
         start = Adapter.read(start_path, base) if start_path else None
+        self._teacher, self._notice = load_teacher(plan, progress)
         progress(f"Loading {preset.name}", None)
         model, layout = base.build(device), base.layout
         progress(
@@ -106,14 +85,18 @@ class Run:
 
         if plan.state_path.exists():
             self._trainer, self._start = Trainer.from_state(plan.state_path, base, model, layout)
-            return
-        adapter = start.fitted_to(model) if start else Adapter.blank(model, plan.rank, plan.seed)
-        self._trainer = Trainer(model, layout, adapter)
-        position = self._trainer.position
-        if position.corpus != self._corpus.fingerprint:
-            position.corpus, position.excerpts, position.curve = self._corpus.fingerprint, 0, []
-        self._start = {"seconds": position.seconds, "holes": position.holes}
-        self._start["score"] = asdict(self._score())
+            plan.check_resumes(self._start.get("identity", {}))
+        else:
+            first = start.fitted_to(model) if start else Adapter.blank(model, plan.rank, plan.seed)
+            self._trainer = Trainer(model, layout, first)
+            position = self._trainer.position
+            if position.corpus != self._corpus.fingerprint:
+                position.corpus, position.excerpts, position.curve = self._corpus.fingerprint, 0, []
+            self._start = {"seconds": position.seconds, "holes": position.holes}
+            self._start["identity"] = plan.identity
+        # Files may have been edited since a kill, and scores on other holes cannot be compared.
+        if self._start.get("held_out") != held_out_corpus.fingerprint:
+            self._start |= {"held_out": held_out_corpus.fingerprint, "score": asdict(self._score())}
 
     def steps(self) -> Iterator[Report]:
         position = self._trainer.position
@@ -121,7 +104,7 @@ class Run:
         yield self._report()
         while self._report().fraction_done < 1:
             began = time.monotonic()
-            loss = self._trainer.step(self._excerpt, self._pool)
+            self._trainer.step(self._excerpt, self._pool)
             if self._is_score_due():
                 self._score()
             position.seconds += time.monotonic() - began
@@ -129,7 +112,7 @@ class Run:
                 self._trainer.save_state(self._plan.state_path, self._base, self._start)
                 self._trainer.adapter.save(self._plan.output, self._base)
                 saved_at = time.monotonic()
-            yield self._report(loss)
+            yield self._report()
         if position.curve[-1]["holes"] != position.holes:
             self._score()
         self._trainer.adapter.save(self._plan.output, self._base)
@@ -153,25 +136,25 @@ class Run:
         position.curve = [*earlier, {"holes": position.holes, **asdict(score)}]
         return score
 
-    def _report(self, training_loss: float | None = None) -> Report:
+    def _report(self) -> Report:
         plan, position = self._plan, self._trainer.position
         holes = position.holes - self._start["holes"]
         seconds = position.seconds - self._start["seconds"]
         latest = {key: value for key, value in position.curve[-1].items() if key != "holes"}
         done = min(1.0, max(holes / plan.budget_holes, seconds / plan.budget_s))
-        return Report(holes, done, Score(**self._start["score"]), Score(**latest), training_loss)
+        return Report(holes, done, Score(**self._start["score"]), Score(**latest), self._notice)
 
 
-def check_output(plan: Plan, start_path: Path | None) -> None:
-    """Fail now rather than after an hour, and overwrite nothing by surprise."""
-    output = plan.output
-    continues = plan.state_path.exists() or (
-        start_path and start_path.resolve() == output.resolve()
+def load_teacher(plan: Plan, progress: Progress) -> tuple[Completer | None, str]:
+    """And its notice. It gets a worker's threads: any other count would change theirs too."""
+    if plan.teacher is None:
+        return None, ""
+    options = Options(
+        plan.teacher,
+        device=plan.device,
+        threads=torch.get_num_threads(),
+        patches=False,
+        agrees_to=plan.agrees_to,
     )
-    if output.exists() and not continues:
-        raise MidspanError(
-            f"{output} exists: choose another --output, or train it further with --adapter {output}"
-        )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=output.parent):
-        pass
+    teacher = Loader(options, progress).load()
+    return teacher, teacher.complete(Request("x = ")).notice

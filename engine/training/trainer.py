@@ -60,12 +60,12 @@ class Trainer:
     def adapter(self) -> Adapter:
         return Adapter(self._average, {"position": asdict(self.position)})
 
-    def step(self, excerpt_at: Callable[[int], Excerpt], pool: Executor) -> float:
-        """Learn from the next excerpts, each on a thread of `pool`. Returns their mean loss."""
+    def step(self, excerpt_at: Callable[[int], Excerpt], pool: Executor) -> None:
+        """Learn from the next excerpts, each on a thread of `pool`."""
         position = self.position
         numbers = range(position.excerpts, position.excerpts + EXCERPTS_PER_STEP)
         excerpts = [excerpt_at(number) for number in numbers]
-        gradients, losses, weights = zip(*pool.map(self._gradients, excerpts, numbers), strict=True)
+        gradients, weights = zip(*pool.map(self._gradients, excerpts, numbers), strict=True)
         for tensor, parts in zip(self._live.values(), zip(*gradients, strict=True), strict=True):
             tensor.grad = sum(parts[1:], parts[0]) / sum(weights)
         torch.nn.utils.clip_grad_norm_(self._live.values(), 1.0)
@@ -83,9 +83,8 @@ class Trainer:
         position.steps += 1
         position.excerpts += len(excerpts)
         position.holes += sum(len(excerpt.holes) for excerpt in excerpts)
-        return float(sum(losses) / sum(weights))
 
-    def _gradients(self, excerpt: Excerpt, seed: int) -> tuple[Sequence[Tensor], float, float]:
+    def _gradients(self, excerpt: Excerpt, seed: int) -> tuple[Sequence[Tensor], float]:
         random = Random(seed)
         contexts = encode_holes(self._model, self._layout, excerpt)
         examples = [
@@ -93,7 +92,7 @@ class Trainer:
             for context, hole in zip(contexts, excerpt.holes, strict=True)
         ]
         loss, weight = weighted_loss(self._model, Adapter(self._live), examples)
-        return torch.autograd.grad(loss, list(self._live.values())), float(loss.detach()), weight
+        return torch.autograd.grad(loss, list(self._live.values())), weight
 
     def save_state(self, path: Path, base: Checkpoint, notes: dict[str, Any]) -> None:
         tensors: dict[str, Tensor] = {}

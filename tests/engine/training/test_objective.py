@@ -112,11 +112,31 @@ def test_holes_are_of_every_kind_and_each_is_learnable(tiny):
 
 def test_whole_files_are_held_out_and_keep_their_side(tmp_path):
     files = [tmp_path / f"module_{number}.py" for number in range(400)]
+    for path in files:
+        path.write_text("x" * 2000)
     training, held_out = split_files(files)
     assert sorted(training + held_out) == sorted(files)
     assert 8 < len(held_out) < 40
     assert set(split_files(files[:300])[1]) <= set(held_out)
     assert [len(side) for side in split_files(files[:2])] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"__init__.py": 30} | {f"{name}.py": 9000 for name in "abc"},
+        {"__init__.py": 30_000, "a.py": 900, "b.py": 900},
+        {f"{name}/__init__.py": 900 for name in "abcd"},
+    ],
+    ids=["the first lot is empty", "the first lot is most of the code", "one name"],
+)
+def test_a_small_project_has_code_on_both_sides(tmp_path, sizes):
+    for name, size in sizes.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x" * size)
+    sides = split_files([tmp_path / name for name in sizes])
+    training_bytes, held_out_bytes = (sum(path.stat().st_size for path in side) for side in sides)
+    assert training_bytes >= held_out_bytes >= 900
 
 
 def test_a_teachers_answer_replaces_the_files():

@@ -1,5 +1,7 @@
 from dataclasses import replace
 from itertools import islice
+from shutil import copytree
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +11,8 @@ from midspan.core.errors import MidspanError
 from midspan.engine import Request, load
 from midspan.engine.adapter import Adapter
 from midspan.engine.training import run
-from midspan.engine.training.run import Plan, train
+from midspan.engine.training.plan import Plan
+from midspan.engine.training.run import train
 from tests.engine.tiny import CODE, open_checkpoint
 
 
@@ -50,6 +53,56 @@ def test_a_killed_run_resumes_to_the_same_adapter(plan, monkeypatch):
     assert 0 < first.holes == interrupted.holes < last.holes == expected.holes
     assert last.before == expected.before
     torch.testing.assert_close(load_file(plan.output), load_file(whole.output))
+
+
+def test_only_the_same_command_resumes(plan, monkeypatch, tmp_path):
+    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    list(islice(quietly(plan), 2))
+    saved = plan.output.read_bytes(), plan.state_path.read_bytes()
+    other_code = copytree(plan.paths[0], tmp_path / "other")
+    changes = {"PATHS": {"paths": [other_code]}, "--rank": {"rank": 2}, "--seed": {"seed": 1}}
+    for name, change in changes.items():
+        with pytest.raises(MidspanError, match=f"from a run with {name}"):
+            next(quietly(replace(plan, **change)))
+    assert (plan.output.read_bytes(), plan.state_path.read_bytes()) == saved
+
+
+def test_held_out_files_that_changed_since_a_kill_are_scored_again(plan, monkeypatch):
+    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    *_, killed = islice(quietly(plan), 2)
+    for path in plan.paths[0].iterdir():
+        path.write_text(CODE * 3)
+    resumed = next(quietly(plan))
+    assert resumed.holes == killed.holes
+    assert resumed.latest == resumed.before != killed.before
+
+
+def test_a_teacher_changes_what_is_learnt_and_not_the_held_out_holes(tiny, plan):
+    plain = replace(plan, budget_holes=1)
+    taught = replace(plain, output=plan.output.with_name("taught"), teacher=str(tiny("llama")))
+    threads = torch.get_num_threads()
+    (*_, first), (*_, second) = quietly(plain), quietly(taught)
+    assert first.before == second.before
+    assert first.latest != second.latest
+    assert "easy holes" in second.notice and not first.notice
+    assert torch.get_num_threads() == threads
+
+
+def test_a_large_model_needs_consent_and_memory(plan, monkeypatch):
+    def fetch(checkpoint, revision, progress, agrees_to):
+        raise MidspanError(f"agreed: {agrees_to('15 GB?')}")
+
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
+    with pytest.raises(MidspanError, match="over half"):
+        next(quietly(plan))
+    monkeypatch.setattr("midspan.engine.checkpoint.fetch", fetch)
+    with pytest.raises(MidspanError, match="agreed: False"):
+        next(quietly(replace(plan, agrees_to=lambda question: False)))
+
+
+def test_a_weight_for_a_language_that_no_file_has_is_refused(plan):
+    with pytest.raises(MidspanError, match="names pyton, and the files are python"):
+        next(quietly(replace(plan, language_weights={"pyton": 9})))
 
 
 def test_training_goes_on_from_an_adapters_place_in_the_data(tiny, plan):

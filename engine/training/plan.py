@@ -1,0 +1,79 @@
+"""What a training run is asked to do, and the checks that need no model."""
+
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from midspan.core.errors import MidspanError
+from midspan.core.languages import language_of
+from midspan.engine.download import Consent
+from midspan.engine.presets import user_path
+
+
+@dataclass(frozen=True)
+class Plan:
+    paths: Sequence[Path]
+    output: Path
+    model: str = "small"
+    adapter: str = "auto"
+    """What to start from: the preset's own, `none`, or a file."""
+    teacher: str | None = None
+    budget_s: float = math.inf
+    budget_holes: float = math.inf
+    rank: int = 16
+    language_weights: Mapping[str, float] = field(default_factory=dict)
+    held_out_holes: int = 100
+    seed: int = 0
+    device: str = "auto"
+    threads: int = 0
+    agrees_to: Consent = field(default=lambda question: True)
+    """Asked before a large download."""
+
+    @property
+    def state_path(self) -> Path:
+        return self.output.with_name(f"{self.output.name}.resume")
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a resumed run must share with the killed one, under the command line's names."""
+        is_file = self.adapter not in ("auto", "none")
+        return {
+            "PATHS": sorted(str(path.resolve()) for path in self.paths),
+            "--adapter": str(user_path(self.adapter).resolve()) if is_file else self.adapter,
+            "--teacher": self.teacher,
+            "--rank": self.rank,
+            "--weight": dict(self.language_weights),
+            "--held-out-holes": self.held_out_holes,
+            "--seed": self.seed,
+        }
+
+    def check_resumes(self, killed: Mapping[str, object]) -> None:
+        """`killed` is the `identity` of the run that left the state."""
+        for name, value in self.identity.items():
+            if killed.get(name) != value:
+                raise MidspanError(
+                    f"{self.state_path} is from a run with {name} = {killed.get(name)}: "
+                    "repeat that command, choose another --output, or delete the file"
+                )
+
+    def check_weights(self, files: Sequence[Path]) -> None:
+        found = {language_of(path) for path in files}
+        if absent := sorted(self.language_weights.keys() - found):
+            raise MidspanError(
+                f"--weight names {absent[0]}, and the files are {', '.join(sorted(found))}"
+            )
+
+    def check_output(self, start_path: Path | None) -> None:
+        """Fail now rather than after an hour, and overwrite nothing by surprise."""
+        output = self.output
+        is_start = start_path is not None and start_path.resolve() == output.resolve()
+        if output.exists() and not (is_start or self.state_path.exists()):
+            raise MidspanError(
+                f"{output} exists: choose another --output, "
+                f"or train it further with --adapter {output}"
+            )
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=output.parent):
+            pass

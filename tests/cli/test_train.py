@@ -1,0 +1,48 @@
+import pytest
+from click.testing import CliRunner
+
+from midspan.cli import train
+from midspan.core.errors import MidspanError
+from tests.engine.tiny import CODE
+
+
+@pytest.fixture
+def run(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("midspan.engine.allocator.keep_freed_memory", lambda: None)
+    (tmp_path / "__init__.py").write_text('"""A package."""\n')
+    for name in "abc":
+        (tmp_path / f"{name}.py").write_text(CODE * 2)
+    common = [".", "--model", str(tiny("modernbert")), "--device", "cpu", "--held-out-holes", "4"]
+    return lambda *flags: CliRunner().invoke(
+        train.command, [*common, *flags], catch_exceptions=False
+    )
+
+
+def test_a_small_package_is_trained_on_and_compared(run, tmp_path):
+    result = run("--holes", "1", "--weight", "python=2")
+    assert result.exit_code == 0, result.output
+    assert "before" in result.stdout and "after" in result.stdout
+    assert str(tmp_path / "midspan-adapter.safetensors") in result.stdout
+
+
+def test_the_editors_adapter_is_trained_further_only_when_named(run, tmp_path, monkeypatch):
+    output = tmp_path / "midspan-adapter.safetensors"
+    run("--holes", "1")
+    first = output.read_bytes()
+    monkeypatch.setenv("MIDSPAN_ADAPTER", str(output))
+    with pytest.raises(MidspanError, match="exists"):
+        run("--holes", "1")
+    assert output.read_bytes() == first
+    run("--holes", "1", "--adapter", output.name)
+    assert output.read_bytes() != first
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [("--minutes", "nan"), ("--minutes", "0"), ("--weight", "python"), ("--weight", "go=nan")],
+)
+def test_a_bad_value_is_refused_by_its_flag(run, flag, value):
+    result = run(flag, value)
+    assert result.exit_code == 2
+    assert flag in result.stderr
