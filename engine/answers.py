@@ -9,6 +9,7 @@ from itertools import pairwise
 from midspan.core.completion import Completion, Request, Stop, Trigger
 from midspan.engine.brackets import balance
 from midspan.engine.confidence import (
+    MIN_LINE_TOKEN_PROBABILITY,
     NEUTRAL,
     Calibration,
     Odds,
@@ -24,8 +25,6 @@ from midspan.engine.scope import EmptyBlock
 from midspan.engine.vocabulary import Vocabulary
 from midspan.engine.window import Surroundings
 
-MIN_LINE_TOKEN_PROBABILITY = 0.3
-"""A later line is where confidence falls if the geometric mean of its tokens' is lower."""
 IN_COMMENT = "the cursor is in a comment"
 UNSURE = "the model is not sure enough"
 

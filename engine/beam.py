@@ -1,5 +1,6 @@
 """A causal model's own few best answers, for the pool that it then ranks."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from midspan.engine.confidence import MIN_LINE_TOKEN_PROBABILITY
 from midspan.engine.gap import Gap
 from midspan.engine.healing import first_rewritten, possible_cuts
 from midspan.engine.lexing import bare
@@ -92,17 +94,28 @@ class Beam:
         return growing
 
     def _bodies(self, growing: dict[str, Path]) -> Iterator[tuple[str, str]]:
-        """Each first line, and all that was written from it."""
+        """Each first line, and what was written from it until confidence fell."""
+        whole_lines = dict(growing)
         while growing:
             options = self._next_tokens(list(growing.values()), 1)
             paths, growing = {line: options[path][0] for line, path in growing.items()}, {}
             for line, path in paths.items():
-                if self._is_whole(path):
-                    yield line, self._written(path)
-                elif len(path.ids) >= len(self._prompt) + MAX_TOKENS:
-                    yield line, self._written(path).rpartition("\n")[0]
+                is_whole = self._is_whole(path)
+                if is_whole or b"\n" in self._vocabulary.pieces[path.ids[-1]]:
+                    if self._is_unsure(whole_lines[line], path):
+                        yield line, self._written(whole_lines[line])
+                        continue
+                    whole_lines[line] = path
+                if is_whole or len(path.ids) >= len(self._prompt) + MAX_TOKENS:
+                    yield line, self._written(whole_lines[line])
                 else:
                     growing[line] = path
+
+    def _is_unsure(self, start: Path, end: Path) -> bool:
+        """Of the line between the two."""
+        ids = end.ids[len(start.ids) :]
+        mean = math.exp((end.log_probability - start.log_probability) / len(ids))
+        return bool(self._vocabulary.spell(ids).strip()) and mean < MIN_LINE_TOKEN_PROBABILITY
 
     def _relays(self, starts: Sequence[str]) -> list[Lane]:
         first, typed = self._first, self._typed.decode(errors="ignore")

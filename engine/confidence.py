@@ -16,6 +16,8 @@ STRICTEST = 0.9
 """The confidence that an eagerness of 0 asks for."""
 BAR_EXPONENT = 0.75
 """Chosen so that four in five suggestions are right at the default eagerness."""
+MIN_LINE_TOKEN_PROBABILITY = 0.3
+"""A later line is where confidence falls if the geometric mean of its tokens' is lower."""
 LEAST_PROBABILITY = 1e-9
 BOUNDARY = re.compile(r"\w(?!\w)|[^\w\s](?![-+*/<>=!&|:.?])|[)\]}\"'`]")
 

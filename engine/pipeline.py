@@ -111,7 +111,7 @@ class Pipeline:
         if request.deadline_s is not None:
             deadline = began + request.deadline_s
         passes = Passes(predictor, self.before_pass)
-        speculation = self._speculation(passes, gap)
+        speculation = self._speculation(passes, gap, stop_if_cancelled)
         thorough = self.invoked_decoder if request.trigger is Trigger.INVOKED else None
         for drafts in (thorough or self.decoder)(speculation or passes, gap.around, gap.scope):
             stop_if_cancelled()
@@ -150,8 +150,16 @@ class Pipeline:
             return ranked
         return replace(ranked, confidence=self.choose.verified_calibration(ranked.confidence))
 
-    def _speculation(self, passes: Passes, gap: Gap) -> Speculation | None:
-        if self.drafter is None:
+    def _speculation(
+        self, passes: Passes, gap: Gap, stop_if_cancelled: Callable[[], None]
+    ) -> Speculation | None:
+        if (drafter := self.drafter) is None:
             return None
+
+        def before_drafting_pass() -> None:
+            stop_if_cancelled()
+            drafter.before_pass()
+
+        cancellable = replace(drafter, before_pass=before_drafting_pass)
         prompt = TokenByToken(self.layout).prompt(gap.around)
-        return Speculation(passes, self.layout.vocabulary, prompt, self.drafter, gap.around)
+        return Speculation(passes, self.layout.vocabulary, prompt, cancellable, gap.around)

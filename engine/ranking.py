@@ -24,6 +24,8 @@ SCORED_SUFFIX_TOKENS = 32
 """Without them the shortest answer wins, and the suffix has no say."""
 DENOISER_VOTE_NATS = 1.0
 """Its first choice is a second opinion, from a model that has read more of the suffix."""
+MAX_SHARE = 0.999
+"""No pool is complete, and a lone candidate has beaten nothing."""
 RELAYS = 2
 FIRST_WORD = re.compile(r"[^\w\n]*\w+")
 LOOKUPS = 2
@@ -67,6 +69,8 @@ class Ranker:
                 sources.setdefault(text, {})[source] = None
         if not sources:
             return replace(drafted, cost=with_passes_of(tree, drafted.cost))
+        if not drafted.text and (gap.around.head + gap.around.tail).strip():
+            sources[""] = {"denoiser": None}  # The line may be whole as it is.
 
         faults = {text: syntax_faults(text, gap) for text in sources}
         texts = [text for text in sources if faults[text] == min(faults.values())]
@@ -74,10 +78,13 @@ class Ranker:
         if drafted.text in scores:
             scores[drafted.text] += DENOISER_VOTE_NATS
         ranked = sorted(sources, key=lambda text: (faults[text], -scores.get(text, 0.0)))
-        best, *others = ranked[: 1 + MAX_ALTERNATIVES]
+        if not ranked[0]:
+            return replace(drafted, cost=with_passes_of(tree, drafted.cost))
+        best, *others = [text for text in ranked if text][: 1 + MAX_ALTERNATIVES]
+        share = 1 / sum(math.exp(score - scores[best]) for score in scores.values())
         return Completion(
             best,
-            confidence=1 / sum(math.exp(score - scores[best]) for score in scores.values()),
+            confidence=min(share, MAX_SHARE),
             alternatives=tuple(others),
             cost=with_passes_of(tree, drafted.cost),
             source="+".join(sources[best]),

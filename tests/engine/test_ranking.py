@@ -15,7 +15,13 @@ from midspan.engine.beam import WIDTH, Beam
 from midspan.engine.causal import prefix_prompt
 from midspan.engine.fit import Fitted
 from midspan.engine.gap import Gap
-from midspan.engine.ranking import RETRY_LOAD_AFTER_S, Ranker, rank_scores
+from midspan.engine.ranking import (
+    DENOISER_VOTE_NATS,
+    MAX_SHARE,
+    RETRY_LOAD_AFTER_S,
+    Ranker,
+    rank_scores,
+)
 from midspan.engine.syntax import count_errors
 from midspan.engine.token_tree import TokenTree
 from midspan.engine.window import Surroundings
@@ -93,6 +99,15 @@ def test_the_beam_fills_an_empty_block(tiny, family):
     assert "    result = 0\n    return result" in answers
 
 
+def test_the_beam_cuts_a_body_where_confidence_falls(causal, monkeypatch):
+    sure = "    result = 0\n    result += 1\n"
+    lines = {f"{sure}    return {n}\nprint(mean)\n": 9 - n / 10 for n in range(9)}
+    ask = partial(beam_answers, causal[1], "def total(values):\n|\n", lines)
+    assert ask()[0].startswith(sure + "    return ")
+    monkeypatch.setattr("midspan.engine.beam.MIN_LINE_TOKEN_PROBABILITY", 0.95)
+    assert ask()[0] == sure.rstrip()
+
+
 @pytest.mark.parametrize("head", ["x =", "x = é", "x = 名"])
 @torch.no_grad()
 def test_the_score_is_the_first_line_and_the_suffix_in_one_pass(causal, head):
@@ -124,6 +139,45 @@ def test_answers_that_parse_come_first_with_their_sources(causal):
     assert texts.index("len(values)") < texts.index("(")
     assert (sources["("], sources["len(values)"]) == ("denoiser", "branch+lookup")
     assert 0 < ranked.confidence <= 1
+
+
+@pytest.fixture
+def rank_by(causal, monkeypatch):
+    """Ranks the denoiser's answer beside a beam's, which are the others that `scores` names."""
+
+    def rank_by(drafted, source, scores):
+        written = [(text, "beam") for text in scores if text != drafted.text]
+        monkeypatch.setattr(Beam, "answers", lambda self, starts: written)
+        monkeypatch.setattr(
+            "midspan.engine.ranking.rank_scores", lambda *given: [scores[text] for text in given[3]]
+        )
+        return Ranker(lambda: causal)(drafted, gap_at(source), lambda: None)
+
+    return rank_by
+
+
+@pytest.mark.parametrize(("lead_nats", "winner"), [(0.5, "a"), (DENOISER_VOTE_NATS + 0.5, "b")])
+def test_the_denoisers_first_choice_wins_a_close_call(rank_by, lead_nats, winner):
+    assert rank_by(Completion("a"), "x = |", {"a": -9, "b": -9 + lead_nats}).text == winner
+
+
+def test_a_line_that_the_denoiser_finds_whole_may_stay_so(rank_by):
+    whole = Completion("", "nothing to add")
+    assert rank_by(whole, "x = w * h|", {"": -1, " / 2": -3}) == whole
+    longer = rank_by(whole, "x = w * h|", {"": -9, " / 2": -3})
+    assert (longer.text, longer.alternatives) == (" / 2", ())
+    assert rank_by(whole, "x = w *|", {"": -1, " h": -9}).text == " h"
+    assert rank_by(whole, "x = 1\n|", {"": -1, "y = 2": -9}).text == "y = 2"
+
+
+def test_a_lone_candidate_is_not_certain(rank_by):
+    assert rank_by(Completion("a"), "x = |", {"a": -50}).confidence == MAX_SHARE < 1
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize("source", ["import os\nimport sys|\n", "x = 1\nprint(x)|\n"])
+def test_a_finished_line_gets_nothing(small, source):
+    assert small.complete(request_at(source, deadline_s=600)).text == ""
 
 
 def test_cancelling_stops_the_ranking(tiny, tmp_path):

@@ -121,6 +121,14 @@ def test_with_a_temperature_the_distribution_is_the_causal_models_own(tiny):
         assert chi_squared < degrees + 4 * (2 * degrees) ** 0.5
 
 
+def test_cancelling_stops_a_draft_between_its_passes(tiny, tmp_path):
+    preset = exact_preset(tmp_path, tiny("modernbert"), tiny("llama"))
+    pipeline, cancel, passes = load(preset, device="cpu").pipeline, Event(), count()
+    pipeline.drafter = replace(pipeline.drafter, before_pass=lambda: (next(passes), cancel.set()))
+    assert pipeline.complete(REQUESTS[1], cancel).reason == "the request was cancelled"
+    assert next(passes) == 1
+
+
 def test_a_prefetch_prepares_the_drafter_too(tiny, tmp_path):
     exact = load(exact_preset(tmp_path, tiny("modernbert"), tiny("llama")), device="cpu")
     assert exact.complete(replace(REQUESTS[0], trigger=Trigger.PREPARE)).cost.context_rows
