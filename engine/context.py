@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from midspan.engine.model import Geometry, Model
+
+BAND_ROWS = 48
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,32 @@ class Context:
     """The tokens that stand in for the hole. The hole's rows do not see them."""
 
 
+class Band(NamedTuple):
+    """Some rows, and the stretch of tokens that is within their reach."""
+
+    rows: slice
+    tokens: slice
+    visible: Tensor | None
+
+
+def bands_of(positions: Tensor, tokens: int, max_distance: int | None) -> list[Band]:
+    """positions: rising. A CPU is spared the far tokens; a GPU would rather launch once."""
+    everything = slice(None)
+    if max_distance is None:
+        return [Band(everything, everything, None)]
+    distances = positions[:, None] - torch.arange(tokens, device=positions.device)
+    visible = distances.abs() <= max_distance
+    if not positions.is_cpu:
+        return [Band(everything, everything, visible)]
+    bands = []
+    for start in range(0, len(positions), BAND_ROWS):
+        rows = slice(start, start + BAND_ROWS)
+        first, last = positions[rows][[0, -1]].tolist()
+        near = slice(max(0, first - max_distance), last + max_distance + 1)
+        bands.append(Band(rows, near, visible[rows, near]))
+    return bands
+
+
 class SequenceAttention:
     """Ordinary attention for some rows of a sequence, whose other rows are already in `cache`."""
 
@@ -26,11 +55,10 @@ class SequenceAttention:
         """cache: [layers, 2, kv heads, tokens, head_dim], written in place. positions: rising."""
         self._reaches, self._cache, self._positions = geometry.reaches, cache, positions
         self._is_whole = len(positions) == cache.shape[3]
-        distances = (positions[:, None] - torch.arange(cache.shape[3], device=cache.device)).abs()
         self._plans = {
             reach: (
                 geometry.rotation(reach, positions),
-                None if reach.max_distance is None else distances <= reach.max_distance,
+                bands_of(positions, cache.shape[3], reach.max_distance),
             )
             for reach in set(geometry.reaches)
         }
@@ -44,11 +72,15 @@ class SequenceAttention:
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         self.store(layer, keys_values)
-        rotate, visible = self._plans[self._reaches[layer]]
-        keys, values = self._cache[layer]
-        return functional.scaled_dot_product_attention(
-            rotate(queries)[None], keys[None], values[None], visible, enable_gqa=True
-        )[0]
+        rotate, bands = self._plans[self._reaches[layer]]
+        queries, (keys, values) = rotate(queries)[None], self._cache[layer, :, None]
+        parts = [
+            functional.scaled_dot_product_attention(
+                queries[:, :, rows], keys[:, :, near], values[:, :, near], visible, enable_gqa=True
+            )[0]
+            for rows, near, visible in bands
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def encode(

@@ -1,7 +1,7 @@
 """Choosing this CPU's fastest form of the weights that still gives the model's answers."""
 
 import contextlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -19,7 +19,7 @@ from midspan.kernels.linear import PACKERS
 from midspan.kernels.linear_timing import time_forms, works
 
 TOPIC = "fastest linear layer"
-LOSSY_FORMS = ("int8",)
+LOSSY_FORMS = ("int8", "bf16")
 MIN_AGREEMENT = 0.97
 SAMPLE_TOKENS = 256
 SAMPLE_COUNT = 6
@@ -32,6 +32,10 @@ class Tuning:
     seconds: dict[str, float]
     agreement: dict[str, float]
     """For each lossy form that was tried, the share of masks where its top token was fp32's."""
+
+    def lossless(self) -> "Tuning":
+        """A lossy form magnifies rounding, so its answers depend on which rows share a pass."""
+        return replace(self, form=next(form for form in self.seconds if form not in LOSSY_FORMS))
 
 
 def tuning_for(checkpoint: Checkpoint, findings: Findings, progress: Progress) -> Tuning:

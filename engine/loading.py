@@ -92,8 +92,10 @@ class Loader:
             routes = routes if self._is_mps_faster(*routes) else routes[1:]
         return Engine(routes, self.open, self._problems, self.preset.name)
 
-    def cpu_tuning(self) -> Tuning:
-        return tuning_for(self.checkpoint, self._findings, self._progress)
+    def cpu_tuning(self, only_ranks: bool = False) -> Tuning:
+        """A causal model must write the same tokens with drafts as without."""
+        tuning = tuning_for(self.checkpoint, self._findings, self._progress)
+        return tuning.lossless() if self.checkpoint.layout.is_causal and not only_ranks else tuning
 
     def open(self, route: Route) -> Pipeline:
         """A pipeline that was checked on `route`."""
@@ -107,12 +109,12 @@ class Loader:
             return replace(pipeline, rank=Ranker(partial(self._ranking_model, route)))
         return pipeline
 
-    def network(self, route: Route) -> tuple[Network, str]:
+    def network(self, route: Route, only_ranks: bool = False) -> tuple[Network, str]:
         """And the form of its weights."""
         form = "plain"
         if route.device == "cpu":
             check_fits_in_memory(self.preset, self.checkpoint, self._problems)
-            form = self.cpu_tuning().form if self._options.packs else form
+            form = self.cpu_tuning(only_ranks).form if self._options.packs else form
         self._progress(f"Loading {self.preset.name}", None)
         return self.assembly.network(route, PACKERS[form]), form
 
@@ -149,7 +151,7 @@ class Loader:
 
     def _ranking_model(self, route: Route) -> tuple[Model, Layout]:
         loader = self._verifier_loader()
-        return loader.network(route)[0].model, loader.checkpoint.layout
+        return loader.network(route, only_ranks=True)[0].model, loader.checkpoint.layout
 
     def _is_mps_faster(self, mps: Route, cpu: Route) -> bool:
         """Passes of a few rows can be quicker on Apple's CPU than on its GPU."""

@@ -7,8 +7,8 @@ import torch
 
 from midspan.kernels.linear import PACKERS, Packer, plain
 
-WORKLOAD_ROWS = (8, 8, 8, 8, 48)
-"""A typical answer: a few small passes, and a patch of the context."""
+WORKLOAD_ROWS = (8, 12, 12, 16, 16, 96)
+"""A typical answer: a few small passes, and its share of the context passes."""
 TIMED_BYTES = 80 * 2**20
 """Enough weights to overflow a CPU's caches, as the whole model does."""
 REPEATS = 3

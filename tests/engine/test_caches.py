@@ -8,7 +8,7 @@ import torch
 
 from midspan.core.completion import Trigger
 from midspan.engine.assembly import Assembly
-from midspan.engine.context import Context, SequenceAttention, encode
+from midspan.engine.context import Context, SequenceAttention, bands_of, encode
 from midspan.engine.context_cache import ContextCache
 from midspan.engine.contexts import FreshContexts
 from midspan.engine.hole import HoleAttention, run_holes
@@ -81,6 +81,16 @@ def test_keystrokes_get_the_answers_of_an_engine_that_keeps_nothing(
         assert ours.cost.rows <= expected.cost.rows
         assert number == 0 or ours.cost.context_rows == 0
     assert disagreement(cached, plain.contexts) < 1e-4
+
+
+@pytest.mark.parametrize("positions", [range(200), [0], [3, 4, *range(90, 150), 199]])
+def test_bands_leave_out_only_what_no_row_can_see(positions):
+    positions, seen = torch.tensor(positions), torch.zeros(len(positions), 200, dtype=torch.bool)
+    bands = bands_of(positions, 200, max_distance=8)
+    for rows, near, visible in bands:
+        seen[rows, near] = visible
+    assert torch.equal(seen, (positions[:, None] - torch.arange(200)).abs() <= 8)
+    assert sum(band.visible.numel() for band in bands) < 0.7 * seen.numel()
 
 
 def test_finished_tokens_are_not_computed_again(tiny, tmp_path):

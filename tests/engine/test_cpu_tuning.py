@@ -3,6 +3,7 @@ import torch
 
 from midspan.engine import cpu_tuning, threads
 from midspan.engine.findings import Findings
+from midspan.engine.loading import Loader, Options
 from midspan.engine.threads import Sample, ThreadGovernor
 from midspan.kernels.linear import plain
 from tests.engine.tiny import open_checkpoint
@@ -35,6 +36,18 @@ def test_a_lossy_form_is_used_only_if_it_agrees(tiny, monkeypatch, family, noise
     tuning = cpu_tuning.tune(open_checkpoint(tiny(family)))
     assert tuning.form == chosen
     assert (tuning.agreement["int8"] >= 0.97) == (chosen == "int8")
+
+
+@pytest.mark.parametrize(
+    ("family", "only_ranks", "form"),
+    [("modernbert", False, "int8"), ("llama", True, "int8"), ("llama", False, "fp16")],
+)
+def test_a_causal_model_that_writes_the_answer_loses_nothing(
+    tiny, monkeypatch, family, only_ranks, form
+):
+    tuning = cpu_tuning.Tuning("int8", {"int8": 1, "fp16": 2, "plain": 3}, {"int8": 0.99})
+    monkeypatch.setattr("midspan.engine.loading.tuning_for", lambda *_: tuning)
+    assert Loader(Options(str(tiny(family)), device="cpu")).cpu_tuning(only_ranks).form == form
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
 from midspan.kernels.linear import PACKERS, plain
 from midspan.kernels.linear_timing import time_forms, works
 
-TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "int8": 3e-2}
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "bf16": 1e-2, "int8": 3e-2}
 
 
 @pytest.fixture(params=TOLERANCES)
@@ -23,6 +27,21 @@ def test_each_form_agrees_with_the_reference(form, rows, has_bias):
     expected = plain(weight, bias)(inputs)
     error = PACKERS[form](weight, bias)(inputs) - expected
     assert error.norm() < TOLERANCES[form] * expected.norm()
+
+
+def test_one_huge_channel_does_not_drown_the_others(form):
+    weight, inputs = torch.randn(64, 768), torch.randn(8, 768)
+    weight[:, 5], inputs[:, 5] = 0, 40
+    expected = plain(weight, None)(inputs)
+    error = PACKERS[form](weight, None)(inputs) - expected
+    assert error.norm() < 2 * TOLERANCES[form] * expected.norm()
+
+
+@pytest.mark.parametrize("form", ["int8"], indirect=True)
+def test_int8_leaves_room_on_a_cpu_without_vnni(form):
+    program = "from midspan.kernels.linear import input_levels; print(input_levels())"
+    environment = os.environ | {"FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"63\n"
 
 
 def test_packed_rows_cannot_change_each_other(form):
