@@ -26,6 +26,7 @@ CONTROL_TOKEN = re.compile(
     r"|<(EOT|PRE|SUF|MID|fim_\w+|file_sep|eos|end_of_turn)>"
 )
 TAKES_TAB = "punctuation alone would take a Tab that was meant to indent"
+DEFINITION = re.compile(r"\b(def|class|fn|func|function) \w")
 LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
 
 
@@ -50,6 +51,8 @@ def fit(answer: str, around: Surroundings, is_automatic: bool, is_finished: bool
         return Fitted("", TAKES_TAB)
     if repeats_next_line(around.head + answer, around.below):
         return Fitted("", "the answer repeats the next line")
+    if repeats_own_header(around.head + answer, around.above):
+        return Fitted("", "the answer repeats the header of the definition that it is in")
     if not around.tail.strip():
         return Fitted(answer.rstrip())
 
@@ -145,6 +148,19 @@ def indents_with_tabs(around: Surroundings) -> bool:
 def repeats_next_line(line: str, below: str) -> bool:
     following = next((other for other in below.split("\n") if other.strip()), "")
     return line.rstrip().expandtabs(TAB_WIDTH) == following.rstrip().expandtabs(TAB_WIDTH)
+
+
+def repeats_own_header(line: str, above: str) -> bool:
+    """Models often start a function again after its docstring."""
+    if not DEFINITION.search(line):
+        return False
+    depth = indent_width(line)
+    for other in reversed(above[-NEARBY_CHARS:].split("\n")):
+        if other.strip() and indent_width(other) < depth:
+            if other.strip() == line.strip():
+                return True
+            depth = indent_width(other)
+    return False
 
 
 def opened_above(line: str, above: str) -> str:

@@ -251,7 +251,7 @@ def test_a_wrong_key_is_an_alert(window):
 
 @pytest.mark.weights
 def test_real_weights_answer_alike_by_every_protocol(tmp_path):
-    prefix, suffix = "import collec", "\n\ncounts = collections.Counter()\n"
+    prefix, suffix = "import collec", "\nimport os\n\ncounts = collections.Counter()\n"
     server = InProcess(tmp_path, "--verify=off", "--device=cpu", command=MIDSPAN)
     try:
         with closing(server.engine()) as engine:
