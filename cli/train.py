@@ -118,8 +118,12 @@ def parse_weight(text: str) -> tuple[str, float]:
 
 
 def follow(report: "Report", later: Iterator["Report"]) -> "Report":
-    """Show each report, with a lasting line for each held-out score. Returns the last."""
+    """Show each report, with a lasting line for each held-out score. Returns the last.
+
+    A log gets no bar, so it gets a line for each tenth of the run.
+    """
     console, score = Console(stderr=True), report.latest
+    tenths_done = int(10 * report.fraction_done)
     console.print(f"Held-out loss at the start: {score.loss:.3f}")
     with Progress(console=console, refresh_per_second=1) as bars:
         bar = bars.add_task("Training", total=1.0)
@@ -129,6 +133,9 @@ def follow(report: "Report", later: Iterator["Report"]) -> "Report":
             if report.latest != score:
                 score = report.latest
                 console.print(f"{description}, {score.exact:.1%} of holes exact")
+            elif not console.is_terminal and int(10 * report.fraction_done) > tenths_done:
+                console.print(f"{report.holes:,} holes, {report.fraction_done:.0%} done")
+            tenths_done = int(10 * report.fraction_done)
     return report
 
 

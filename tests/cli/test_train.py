@@ -3,6 +3,8 @@ from click.testing import CliRunner
 
 from midspan.cli import train
 from midspan.core.errors import MidspanError
+from midspan.engine.training.held_out import Score
+from midspan.engine.training.run import Report
 from tests.engine.tiny import CODE
 
 
@@ -46,3 +48,11 @@ def test_a_bad_value_is_refused_by_its_flag(run, flag, value):
     result = run(flag, value)
     assert result.exit_code == 2
     assert flag in result.stderr
+
+
+def test_a_log_gets_a_line_for_each_tenth_of_a_run(capsys):
+    score = Score(loss=2.0, token_accuracy=0.5, exact=0.1)
+    first, *later = (Report(holes, holes / 40, score, score) for holes in range(10))
+    train.follow(first, iter(later))
+    lines = [line for line in capsys.readouterr().err.splitlines() if line.endswith("done")]
+    assert lines == ["4 holes, 10% done", "8 holes, 20% done"]
