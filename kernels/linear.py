@@ -75,7 +75,7 @@ def hadamard(size: int) -> Tensor:
     matrix = torch.ones(1, 1)
     while len(matrix) < size:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix / size**0.5
+    return matrix / math.sqrt(size)
 
 
 def integer_product(weight: Tensor, levels: int) -> Linear:
