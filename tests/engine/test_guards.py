@@ -230,6 +230,26 @@ BLOCKS = {
     "equal arguments": ("python", "if a:\n |", "f(\n  None,\n  None,\n )", None),
     "looping arguments": ("python", "if a:\n |", "b\n f(" + "\n  None," * 9 + "\n )", "b"),
     "loop in a line": ("python", "if a:\n |", "b\n f(" + "a, b, " * 9 + ")", "b"),
+    "stuck condition": (
+        "c",
+        "void f() {\n |\n}",
+        "a();\n if (!b->c && !b->c && !b->c) d();",
+        "a();",
+    ),
+    "stuck in words": ("python", "if a:\n |", "b\n c = d(1) or d(1) or d(1)", "b"),
+    "a chain of checks": ("javascript", "if (a) {\n |\n}", "b()\n c = d && d.e && d.e.f", None),
+    "one statement under many conditions": (
+        "c",
+        "int f() {\n |\n}",
+        "\n ".join(f"if ({name}) {{\n  return 0;\n }}" for name in "abcde"),
+        "\n ".join(f"if ({name}) {{\n  return 0;\n }}" for name in "abc"),
+    ),
+    "one word under many conditions": (
+        "python",
+        "for a in b:\n |",
+        "\n ".join(f"if {name}:\n  continue" for name in "cdefg"),
+        None,
+    ),
     "closing alike": (
         "javascript",
         "f(() => {\n |\n})",
