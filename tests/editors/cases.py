@@ -64,6 +64,8 @@ SCRIPT = [
     {"after": "TOKEN=", "text": "guess"},
     {"after": "rate = ", "text": "tax_pct / 100"},
     {"after": "shipping_cost", "text": " * 2"},
+    {"after": "net", "text": "_due + 1"},
+    {"after": "net_due", "text": " + 1"},
 ]
 
 # Easy enough for the automatic decoder, which has no verifier.

@@ -54,6 +54,8 @@ def suggest(editor, file_name, marked_text, typed, screen):
     editor.open(file_name, marked_text)
     editor.type(typed)
     wait_for(editor.screen, screen)
+    editor.close_popup()
+    wait_for(editor.screen, screen)
 
 
 def last_settings(server):
@@ -150,6 +152,17 @@ def test_the_suggestion_continues_the_popups_entry(editor):
     wait_for(editor.has_ghost)
     editor.press("Tab")
     editor.expect_saved("shipping_cost\nshipping_cost * 2\n")
+
+
+def test_the_suggestion_outlasts_the_popup(editor):
+    screen = "net_due\nnet_due + 1"
+    suggest(editor, "outlasts.txt", "net_due\n|\n", "net", screen)
+    editor.press("Control+Space")
+    wait_for(editor.has_popup)
+    editor.close_popup()
+    wait_for(editor.screen, screen)
+    editor.press("Tab")
+    editor.expect_saved(f"{screen}\n")
 
 
 def test_tab_accepts_a_suggestion_that_starts_with_a_tab(editor):

@@ -19,6 +19,7 @@ EXTENSION = REPOSITORY / "editors/vscode"
 NODE = TOOLS / "code-server/bin/node"
 CODE_SERVER = TOOLS / "code-server/share/code-server/out/node/entry.js"
 START_PATIENCE_S = 240
+POPUP_DELAY_MS = 800
 
 # Nothing here changes how the editor types or suggests.
 QUIET_WORKBENCH = {
@@ -191,6 +192,13 @@ class VSCode:
 
     def has_popup(self):
         return self.page.locator(".suggest-widget.visible .monaco-list-row").count() > 0
+
+    def close_popup(self):
+        """On a busy machine, VS Code's word list may open beside ghost text, and take the Tab."""
+        self.page.wait_for_timeout(POPUP_DELAY_MS)
+        if self.has_popup():
+            self.press("Escape")
+            wait_for(self.has_popup, False)
 
     def status_item(self):
         return self.page.locator("[id='midspan.midspan.status']")
