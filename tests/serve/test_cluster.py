@@ -146,9 +146,10 @@ def test_a_client_keeps_to_one_replica_and_clients_spread(cluster):
 
 def test_cancelling_reaches_the_replica(cluster):
     with closing(cluster.engine()) as engine, ThreadPoolExecutor(1) as pool:
-        for _ in range(4):  # As many as a replica has threads.
+        for turn in range(4):  # As many as a replica has threads.
             cancel, waits = threading.Event(), len(noted(cluster.notes, "wait"))
-            reply = pool.submit(engine.complete, Request("@wait"), cancel)
+            # An equal request would share the last one's work, if it overtook the cancellation.
+            reply = pool.submit(engine.complete, Request(f"{turn}@wait"), cancel)
             eventually(lambda waits=waits: len(noted(cluster.notes, "wait")) > waits)
             cancel.set()
             reply.result()
