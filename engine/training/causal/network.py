@@ -18,7 +18,7 @@ from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import FUSED_PROJECTIONS, rope_theta
 from midspan.engine.models.llama import NORMS
 from midspan.engine.models.llama_weights import EMBEDDING, HEAD, LlamaWeights
-from midspan.engine.training.causal.visibility import Visibility, attend, dense, tiled
+from midspan.engine.training.causal.visibility import Visibility, attend, banded, dense, tiled
 from midspan.kernels.linear import Linear, Packer
 
 MIN_ROWS_TO_MERGE = 4096
@@ -90,7 +90,8 @@ class Network:
         """spans: [spans, 2 (start, stop), packs, rows]"""
         if is_tiled and self.route.compiles:
             return tiled(spans, keys)
-        return dense(spans, keys, self._groups, self.route.dtype)
+        form = banded if is_tiled and self.route.device.type == "cpu" else dense
+        return form(spans, keys, self._groups, self.route.dtype)
 
     def hidden(
         self,

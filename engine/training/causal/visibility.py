@@ -1,6 +1,7 @@
 """Who sees whom, from a few spans of keys for each row, in the form that a device attends by."""
 
 from functools import reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,7 +10,15 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 TILE = 128
 
-Visibility = BlockMask | Tensor
+
+class Band(NamedTuple):
+    """Neighbouring rows, and only the keys that some of them see."""
+
+    keys: Tensor
+    bias: Tensor
+
+
+Visibility = BlockMask | Tensor | list[Band]
 
 
 def dense(spans: Tensor, keys: int, groups: int, dtype: torch.dtype) -> Tensor:
@@ -21,6 +30,13 @@ def dense(spans: Tensor, keys: int, groups: int, dtype: torch.dtype) -> Tensor:
     sees = ((spans[:, 0, ..., None] <= places) & (places < spans[:, 1, ..., None])).any(0)
     bias: Tensor = torch.full_like(sees, -torch.inf, dtype=dtype).masked_fill_(sees, 0)
     return bias.repeat(1, groups, 1)[:, None]
+
+
+def banded(spans: Tensor, keys: int, groups: int, dtype: torch.dtype) -> list[Band]:
+    """For CPUs. A row sees about a quarter of a pack, and its neighbours see much the same."""
+    biases = (dense(part, keys, groups, dtype) for part in spans.split(TILE, -1))
+    seen = ((bias, (bias == 0).flatten(0, 2).any(0).nonzero()[:, 0]) for bias in biases)
+    return [Band(places, bias[..., places]) for bias, places in seen]
 
 
 def tiled(spans: Tensor, keys: int) -> BlockMask:
@@ -53,6 +69,12 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, visibility: Visibility
             queries, keys, values, block_mask=visibility, enable_gqa=True
         )
         return attended
+    if isinstance(visibility, list):
+        bands = [
+            attend(rows, keys.index_select(2, seen), values.index_select(2, seen), bias)
+            for rows, (seen, bias) in zip(queries.split(TILE, 2), visibility, strict=True)
+        ]
+        return torch.cat(bands, 2)
     # As further rows, a group's heads read their keys once.
     grouped = queries.reshape(*keys.shape[:2], -1, queries.shape[-1])
     attended = functional.scaled_dot_product_attention(grouped, keys, values, visibility)

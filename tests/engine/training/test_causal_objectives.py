@@ -22,7 +22,7 @@ from midspan.engine.training.causal.learner import blank_factors, trained_tensor
 from midspan.engine.training.causal.loss import Teaching, weighted_loss
 from midspan.engine.training.causal.network import Network, Route
 from midspan.engine.training.causal.packs import Branch, Packs, Role, Text, Tree
-from midspan.engine.training.causal.visibility import attend, dense, tiled
+from midspan.engine.training.causal.visibility import attend, banded, dense, tiled
 from tests.engine.tiny import CODE, open_checkpoint
 
 CPU = Route(torch.device("cpu"))
@@ -119,7 +119,7 @@ def test_continuations_and_masks_are_the_runners(tiny, family):
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_tiled_attention_is_dense_attention():
+def test_tiled_and_banded_attention_are_dense_attention():
     def text(length):
         return Text().add([1] * length)
 
@@ -129,6 +129,9 @@ def test_tiled_attention_is_dense_attention():
     vectors = torch.randn(2, 8, ROWS, 16, generator=generator).split([4, 2, 2], 1)
     tiles, bias = tiled(spans, ROWS), dense(spans, ROWS, 2, torch.float32)
     torch.testing.assert_close(attend(*vectors, tiles), attend(*vectors, bias))
+    bands = banded(spans, ROWS, 2, torch.float32)
+    torch.testing.assert_close(attend(*vectors, bands), attend(*vectors, bias))
+    assert sum(len(band.keys) for band in bands) < 0.6 * len(bands) * ROWS
 
     # Uncompiled, flex attention reads no list of tiles.
     seen = (bias[:, :, :ROWS] == 0).view(2, 1, 6, 128, 6, 128)
