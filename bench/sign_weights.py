@@ -19,22 +19,16 @@ from scipy.optimize import minimize
 from midspan.bench.project_gain import LINE, Hole, sample_holes
 from midspan.bench.real_code import read_lines
 from midspan.bench.tasks import Task as HoleText
+from midspan.bench.true_lines import greedy_for, predictions, true_steps
 from midspan.core.completion import Trigger
 from midspan.core.languages import language_of
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
 from midspan.engine import load
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.greedy import Greedy, Known, Lane
-from midspan.engine.decoding.lean import Option
+from midspan.engine.decoding.greedy import Greedy, Known
 from midspan.engine.decoding.signs import Features
-from midspan.engine.decoding.task import Task
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.runner.causal_runner import Tokens
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
-from midspan.engine.text.choose_gap import gap_for
-from midspan.engine.text.syntax import count_errors
 from midspan.engine.training.sources import find_sources
 
 HOLES, IMPORT_HOLES_A_REPOSITORY = 960, 60
@@ -91,29 +85,6 @@ def holes_in(folder: Path) -> list[Hole]:
     return holes
 
 
-def greedy_at(decoder: BlockDecoder, hole: Hole) -> Greedy:
-    request = hole.request(Trigger.INVOKED, is_rested=False)
-    task = Task(request, gap_for(request, count_errors), lambda _: False, lambda: False)
-    return decoder.begin(task)[0]
-
-
-def true_steps(greedy: Greedy, line: str) -> Iterator[tuple[Lane, Tokens]]:
-    """Each lane on the way to `line` and its end, with the path that is right after it."""
-    lane = greedy.first_lane()
-    while not (lane.has_line or greedy.is_over(lane)):
-        path = greedy.next_path(lane, f"{line}\n"[len(lane.written) :])
-        if not path or not greedy.vocabulary.pieces[path[-1]].isascii():  # Half a character.
-            return
-        yield lane, path
-        lane = greedy.extended(lane, Option(1.0, path))
-
-
-def predictions(decoder: BlockDecoder, greedy: Greedy, line: str) -> Known:
-    asked = {one.path: one for lane, _ in true_steps(greedy, line) for one in greedy.queries(lane)}
-    steps = decoder.runner.predict(Meter(), greedy.prompt, list(asked.values()))
-    return dict(zip(asked, run_alone(steps) or [], strict=True))
-
-
 def choices_along(greedy: Greedy, known: Known, line: str) -> Iterator[Choice]:
     for lane, right in true_steps(greedy, line):
         if (signs := greedy.signs(lane)) and (options := greedy.model_options(lane, known)):
@@ -126,7 +97,8 @@ def weights_for(folder: Path) -> Features:
     decoder = cast(BlockDecoder, cast(Engine, load()).pipeline.decoder)
     choices: list[Choice] = []
     for hole in holes_in(folder):
-        greedy, line = greedy_at(decoder, hole), hole.task.canonical_solution
+        request = hole.request(Trigger.INVOKED, is_rested=False)
+        greedy, line = greedy_for(decoder, request), hole.task.canonical_solution
         choices += choices_along(greedy, predictions(decoder, greedy, line), line)
     return fit_softmax(choices)
 

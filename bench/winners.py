@@ -22,7 +22,7 @@ class Speculation:
     acceptance: float
     """The share of drafted tokens that were accepted."""
     drafted_share: float
-    """The share of the answers' tokens that came from a draft."""
+    """The share of all written tokens that came from a draft."""
 
 
 def winners(outcomes: Sequence[Outcome]) -> Winners | None:
@@ -42,4 +42,5 @@ def speculation(outcomes: Sequence[Outcome]) -> Speculation | None:
     drafted, tokens = sum(cost.drafted for cost in costs), sum(cost.tokens for cost in costs)
     if not cycles:
         return None
-    return Speculation(accepted / cycles, accepted / max(drafted, 1), accepted / max(tokens, 1))
+    written = max(tokens, accepted + cycles)  # Lines that lost the ranking were drafted too.
+    return Speculation(accepted / cycles, accepted / max(drafted, 1), accepted / written)

@@ -29,11 +29,11 @@ class Search(NamedTuple):
 
 
 WITHOUT_SUFFIX = Search(
-    Effort(4, 0.15, (), 0.02, (3, 8, 16), 0.25),
-    Effort(4, 0.1, (6, 4), 0.002, (3, 8, 16, 32), 0.05),
-    Weights(),
+    Effort(4, 0.15, (), 0.02, (3, 8, 16), 0.35),
+    Effort(4, 0.1, (6, 4), 0.002, (3, 8, 16, 32), 0.1),
+    Weights(suffix=0.6),
     Lean(),
 )
 WITH_SUFFIX = Search(
-    Effort(), Effort(3, 0.2, (4,), 0.02, (16,)), Weights(0.5, 0.7), Lean(awaited_factor=1)
+    Effort(), Effort(3, 0.2, (4,), 0.02, (16,)), Weights(0.5, 0.7), Lean(foresees=False)
 )

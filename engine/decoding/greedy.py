@@ -11,14 +11,15 @@ from functools import partial
 
 from midspan.engine.decoding.candidate import Candidate
 from midspan.engine.decoding.fill_format import plain
+from midspan.engine.decoding.foresight import Place, foreseen
 from midspan.engine.decoding.healing import first_rewritten, possible_cuts
-from midspan.engine.decoding.lean import Lean, Option, raised, tokens_towards
+from midspan.engine.decoding.lean import Lean, Option, raised
 from midspan.engine.decoding.signs import Signs
 from midspan.engine.models.vocabulary import LINE_BREAK, STOP, Vocabulary
 from midspan.engine.runner.causal_runner import ANY_RANK, Prediction, Query, Tokens
-from midspan.engine.text.awaited import awaited_names
+from midspan.engine.text.clues import Clues
 from midspan.engine.text.gap import Gap
-from midspan.engine.text.lexing import bare
+from midspan.engine.text.lexing import PROSE, bare
 from midspan.engine.text.lookup import MIN_MATCH_CHARS, look_up
 from midspan.engine.text.precedents import Precedents
 
@@ -68,9 +69,8 @@ class Greedy:
         self.vocabulary, self.gap, self._lean, self.samples = vocabulary, gap, lean, samples
         first = first_rewritten(vocabulary, prompt)
         self.prompt, self.typed = prompt[:first], prompt[first:]
-        seeks_names = lean and lean.awaited_factor > 1
-        self._awaited = awaited_names(gap.around, gap.language) if seeks_names else []
-        self._towards_awaited: dict[Tokens, list[int]] = {}
+        foresees = lean and lean.foresees and not gap.is_in_comment and gap.language not in PROSE
+        self.clues = Clues(gap.outline, gap.around.tail) if foresees else None
         self._prompt_text = b"".join(map(vocabulary.pieces.__getitem__, prompt)).decode(
             errors="ignore"
         )
@@ -86,29 +86,47 @@ class Greedy:
         return [self.query(lane.path[:length]) for length in lengths]
 
     def query(self, path: Tokens) -> Query:
-        """Its target is the typed token that follows, or else the way to an awaited name."""
+        """Its target is the typed token that follows."""
         if self._is_before_last_cut(path):
             return Query(path, self._cuts.get(len(path), range(0)), 0, self.typed[len(path)])
-        [target, *_] = *self._awaited_tokens(path), 0
         if len(path) < len(self.typed) and path == self.typed[: len(path)]:
-            return Query(path, self._cuts.get(len(path), range(0)), 0, target)
+            return Query(path, self._cuts.get(len(path), range(0)))
         needs_code = not (self.gap.around.head + self.written(path)).strip()
-        return Query(path, ANY_RANK, (LINE_BREAK | STOP) * needs_code, target)
+        return Query(path, ANY_RANK, (LINE_BREAK | STOP) * needs_code)
 
     def options(self, lane: Lane, known: Known) -> list[Option]:
         """The ways to go on by one token, the chosen one first. None until a pass has asked."""
         if lane.path not in known:
             return []
-        options = self.model_options(lane, known)
-        if options and (signs := self.signs(lane)):
-            options = signs.weighed(options, partial(self.added, lane))
-        if self._lean:
-            options = self._leaning(options, lane, self._lean)
+        options = self.leaning_options(lane, known)
+        if self.clues and not lane.has_line:
+            options = foreseen(options, self.clues, self.place(lane))
         if not (self.samples and lane.probabilities):
             options.sort(reverse=True)
         if self.gap.around.head.strip() or lane.written.strip() or self.gap.is_in_comment:
             return options
         return [option for option in options if self._starts_code(option.path)] or options
+
+    def leaning_options(self, lane: Lane, known: Known) -> list[Option]:
+        options = self.model_options(lane, known)
+        if options and (signs := self.signs(lane)):
+            return signs.weighed(options, partial(self.added, lane))
+        if not self._lean or lane.is_in_prompt:
+            return options
+        key = self._expected(lane)
+        expected = {one.path for one in options if self.added(lane, one.path)[0] == key}
+        return raised(options, expected, self._lean.lookup_factor(lane.matched_chars))
+
+    def place(self, lane: Lane) -> Place:
+        return Place(
+            self.gap.around.head + lane.written,
+            partial(self.added, lane),
+            partial(self.next_path, lane),
+            self._expected(lane),
+            lane.matched_chars,
+            lane.is_in_prompt,
+            self._precedents is not None,
+        )
 
     def model_options(self, lane: Lane, known: Known) -> list[Option]:
         if lane.probabilities:
@@ -169,7 +187,13 @@ class Greedy:
 
     def next_path(self, lane: Lane, text: str) -> Tokens:
         """The option that `text` would start with. Empty if it needs the typed text cut anew."""
-        path, length = self.path_through(lane, text), len(lane.path) + 1
+        return self._next_along(lane, self.path_through(lane, text))
+
+    def _expected(self, lane: Lane) -> Tokens:
+        return self._next_along(lane, lane.expected) if lane.expected else ()
+
+    def _next_along(self, lane: Lane, path: Tokens) -> Tokens:
+        length = len(lane.path) + 1
         if not lane.probabilities:
             fitting = (cut for cut in self._cuts if path[:cut] == self.typed[:cut])
             cuts = [cut for cut in fitting if self._covers_typed(path[: cut + 1])]
@@ -191,27 +215,12 @@ class Greedy:
 
     def _after(self, path: Tokens, known: Known, prior: float) -> Iterator[Option]:
         prediction = known[path]
-        logprobs = dict(zip(prediction.tokens, prediction.logprobs, strict=True))
-        if not self._is_before_last_cut(path) and (awaited := self._awaited_tokens(path)):
-            logprobs[awaited[0]] = prediction.target_logprob
-        for token, logprob in logprobs.items():
+        for token, logprob in zip(prediction.tokens, prediction.logprobs, strict=True):
             if logprob > -math.inf:
                 yield Option(prior * math.exp(logprob), (*path, token))
 
     def _is_before_last_cut(self, path: Tokens) -> bool:
         return len(path) < max(self._cuts) and path == self.typed[: len(path)]
-
-    def _awaited_tokens(self, path: Tokens) -> list[int]:
-        if self._awaited and path not in self._towards_awaited:
-            owed = self._typed_bytes[len(self.vocabulary.spell(path)) :]
-            line = self.gap.around.head + self.written(path)
-            self._towards_awaited[path] = tokens_towards(
-                self.vocabulary,
-                self._awaited,
-                line.removesuffix(owed.decode(errors="ignore")),
-                owed,
-            )
-        return self._towards_awaited.get(path, [])
 
     def _healed(self, lane: Lane, known: Known) -> list[Option]:
         """From every cut, the tokens that cover what was typed, given that it was typed."""
@@ -236,18 +245,6 @@ class Greedy:
             return options
         merged = Option(sum(end.probability for end in ends), ends[0].path)
         return [merged if one is ends[0] else one for one in options if one not in ends[1:]]
-
-    def _leaning(self, options: list[Option], lane: Lane, lean: Lean) -> list[Option]:
-        def is_expected(path: Tokens) -> bool:
-            *before, token = lane.expected[: len(path)] or [-1]
-            is_same = token == path[-1] or (self.ends_line(token) and self.ends_line(path[-1]))
-            return is_same and tuple(before) == path[:-1]
-
-        if not lane.is_in_prompt:
-            expected = {option.path for option in options if is_expected(option.path)}
-            options = raised(options, expected, lean.lookup_factor(lane.matched_chars))
-        awaited = {(*lane.path, token) for token in self._awaited_tokens(lane.path)}
-        return raised(options, awaited, lean.awaited_factor) if awaited else options
 
     def _starts_code(self, path: Tokens) -> bool:
         """On a line of its own, a blank or a comment is likely, and never what was asked for."""

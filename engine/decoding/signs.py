@@ -159,7 +159,7 @@ class Signs:
         self, options: Sequence[Option], read: Callable[[Tokens], tuple[Tokens, str]]
     ) -> tuple[list[Tokens], list[Features]]:
         """A row for each path, and one more for all other tokens."""
-        listed = sorted(options, reverse=True)[: TOP_K + 1]  # One more may be an awaited name's.
+        listed = sorted(options, reverse=True)[: TOP_K + 1]  # Token healing may bring more.
         left = 1 - sum(one.probability for one in listed)
         least = min(listed[:TOP_K][-1].probability, left)
         readings = [read(one.path) for one in listed]

@@ -7,7 +7,7 @@ from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
-WRONG_CHAR_KEYS = 0.18
+WRONG_CHAR_KEYS = 0.28
 """What it costs to read one character of a wrong suggestion, at the default eagerness."""
 GLANCE_CHARS = 8
 """Looking at a suggestion at all is like reading so many more."""

@@ -53,16 +53,16 @@ class Gap:
         if (self.around.head + self.around.tail).strip():
             return RestOfLine(self.around.tail)
         return scope_at(
-            self.around, self._outline, self.language, self._parses_as_written, self.max_lines
+            self.around, self.outline, self.language, self._parses_as_written, self.max_lines
         )
 
     @cached_property
     def seam(self) -> Seam:
-        return Seam(self.around, self.language, self._outline)
+        return Seam(self.around, self.language, self.outline)
 
     @property
     def is_in_comment(self) -> bool:
-        return self._outline.cursor_kind == " "
+        return self.outline.cursor_kind == " "
 
     def fit(self, written: str, is_finished: bool = True) -> Fitted:
         """What to insert of a model's raw text. Several lines are cut at the last sound one.
@@ -71,7 +71,7 @@ class Gap:
         """
         scope = self.scope
         if FENCE in written and not self.is_in_comment:
-            before = self._outline.string_above + self.around.head
+            before = self.outline.string_above + self.around.head
             unfenced = before_fence(written, before, self.language)
             written, is_finished = unfenced, is_finished or unfenced != written
         if isinstance(scope, RestOfLine):
@@ -237,16 +237,16 @@ class Gap:
     def _starts_in_prose(self) -> bool:
         """Whether the line is within a comment or a string that began above it."""
         looks_like_code = bare(f"{self.around.head}x", self.language).endswith("x")
-        began_above = looks_like_code or bool(self._outline.string_above)
-        return began_above and self._outline.cursor_kind != "x"
+        began_above = looks_like_code or bool(self.outline.string_above)
+        return began_above and self.outline.cursor_kind != "x"
 
     @cached_property
-    def _outline(self) -> Outline:
+    def outline(self) -> Outline:
         return Outline.of(self.around, self.language)
 
     @cached_property
     def _regions(self) -> Regions:
-        return Regions(self._outline, self.language, self._count_errors)
+        return Regions(self.outline, self.language, self._count_errors)
 
 
 def closing_lines(text: str, code: str) -> str | None:

@@ -74,3 +74,5 @@ def test_winners_with_and_without_the_causal_candidates():
 def test_speculation():
     found = speculation([outcome("x", cost=Cost(tokens=10, cycles=2, drafted=8, accepted=6))])
     assert (found.accepted_per_cycle, found.acceptance, found.drafted_share) == (3, 0.75, 0.6)
+    branched = speculation([outcome("x", cost=Cost(tokens=4, cycles=2, drafted=8, accepted=6))])
+    assert branched.drafted_share == 0.75

@@ -138,6 +138,6 @@ def test_a_certain_token_stays_certain():
     assert only.probability > 0.99
 
 
-def test_an_awaited_token_outside_the_models_list_is_kept():
+def test_one_option_more_than_a_query_lists_is_kept():
     options = [Option(0.5**rank, (rank,)) for rank in range(1, TOP_K + 2)]
     assert [one.path for one in weighed(options)] == [one.path for one in options]
