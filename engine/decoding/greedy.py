@@ -111,9 +111,8 @@ class Greedy:
         options = self.model_options(lane, known)
         if options and (signs := self.signs(lane)):
             return signs.weighed(options, partial(self.added, lane))
-        if not self._lean or lane.is_in_prompt:
+        if not self._lean or lane.is_in_prompt or not (key := self._expected(lane)):
             return options
-        key = self._expected(lane)
         expected = {one.path for one in options if self.added(lane, one.path)[0] == key}
         return raised(options, expected, self._lean.lookup_factor(lane.matched_chars))
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
-from midspan.engine.text.name_uses import KEYWORDS, WORD, NameUses
+from midspan.engine.text.name_uses import IDENTIFIER, KEYWORDS, NameUses
 from midspan.engine.text.outline import CLOSER, NEXT_CLAUSE, Line, Outline
-from midspan.engine.text.precedents import Names, last_word
+from midspan.engine.text.precedents import WORD, Names, last_word
 from midspan.engine.text.surroundings import TAB_WIDTH
 
 MAX_LINE_CHARS = 200
@@ -28,7 +28,6 @@ STARTS = re.compile(
 """The kinds of statement, by how they start."""
 ADDS = re.compile(r" ?(?:(\w)|(:?=$)|(,)|([(\[])|([)\]])|(\.)|([-+*/%|&<>=!])|(['\"`]))")
 """The kinds of token."""
-WORDS = re.compile(r"\w+")
 BINDS = re.compile(r"((for|let|const|var|mut) \(?)?(\w+, ?)*\w* ?|.* (as|for) \w*")
 LAST_LEXEMES = re.compile(r"(?:\w+|\S) *(?:\w+|\S) *(?:\w+|\S)?")
 """Of a reversed line."""
@@ -40,15 +39,15 @@ class Clues:
     """For one request. A *line* is the cursor's, with its indentation, as far as it is written."""
 
     def __init__(self, outline: Outline, tail: str) -> None:
-        self._outline, self.uses = outline, NameUses.of(outline)
+        self._outline, self._uses = outline, NameUses.of(outline)
         none = Line(0, 0, "")
         self._above, self._below = [none, *outline.lines_above][-1], [*outline.lines_below, none][0]
         self._next_text = outline.below[self._below.offset :].partition("\n")[0].strip()
         self._next_shape = shape_of(self._next_text) + "\n"
         self._last_text = outline.above[self._above.offset :].partition("\n")[0].strip()
         self._near_text = "\n".join(outline.below.split("\n", NEAR_LINES + 1)[:-1]) + "\n"
-        self._starts = [starts_of(names) for names in self.uses]
-        self._wholes = [frozenset(names) for names in self.uses]
+        self._starts = [starts_of(names) for names in self._uses]
+        self._wholes = [frozenset(names) for names in self._uses]
         self._by_word: dict[tuple[str, bool], Numbers] = {}
         next_code = self._below.code
         self._fixed = (
@@ -66,8 +65,8 @@ class Clues:
     def before(self, line: str) -> Numbers:
         """Those that all the tokens which could come next share."""
         code = line[-MAX_LINE_CHARS:].lstrip()
-        word, words = last_word(code), set(WORD.findall(code))
-        missing = (sum(name not in words for name in names) for names in self.uses[:4])
+        word, words = last_word(code), set(IDENTIFIER.findall(code))
+        missing = (sum(name not in words for name in names) for names in self._uses[:4])
         return (
             *self._fixed,
             not code,
@@ -115,7 +114,7 @@ class Clues:
             ends_line and code == self._next_text,
             ends_line and code == self._last_text,
             recent + "\n" * ends_line in self._near_text,
-            bool(word) and word in WORD.findall(old.removesuffix(last_word(old))),
+            bool(word) and word in IDENTIFIER.findall(old.removesuffix(last_word(old))),
             *one_of(STARTS, code),
             *one_of(ADDS, text),
             *self._of_word(word, is_word_over),
@@ -123,7 +122,7 @@ class Clues:
 
     def wanted_names(self, line: str, count: int) -> list[str]:
         """Those that `line` still lacks, the likeliest first."""
-        words, uses = WORD.findall(line[-MAX_LINE_CHARS:]), self.uses
+        words, uses = IDENTIFIER.findall(line[-MAX_LINE_CHARS:]), self._uses
         names = dict.fromkeys([*uses.unheard_of[:2], *uses.awaited[:2], *uses.unused[::-1]])
         return list(islice((name for name in names if name not in words), count))
 
@@ -141,11 +140,11 @@ class Clues:
     @cached_property
     def _in_file(self) -> Names:
         outline = self._outline
-        return Names(Counter(WORD.findall(f"{outline.above} {outline.below}")))
+        return Names(Counter(IDENTIFIER.findall(f"{outline.above} {outline.below}")))
 
 
 def shape_of(code: str) -> str:
-    return WORDS.sub("w", code)
+    return WORD.sub("w", code)
 
 
 def starts_of(names: Iterable[str]) -> frozenset[str]:

@@ -7,11 +7,12 @@ from collections import Counter
 from typing import NamedTuple, Self
 
 from midspan.engine.text.outline import Outline
+from midspan.engine.text.precedents import unindented
 
 READ_CHARS = 1200
 NEAR_LINES = 5
-WORD = re.compile(r"[^\W\d_]\w*|_[^\W_]\w*")
-NAME = re.compile(rf"(?<![\w.>@#$])(?<!::)(?:{WORD.pattern})")
+IDENTIFIER = re.compile(r"[^\W\d_]\w*|_[^\W_]\w*")
+NAME = re.compile(rf"(?<![\w.>@#$])(?<!::)(?:{IDENTIFIER.pattern})")
 DECLARES_AFTER = re.compile(r"(\s*,\s*\w+)*\s*(:?=(?!=)|=>|in\b|of\b)| ?: ?\w|\.\.|::|!\(")
 DECLARES_BEFORE = re.compile(r"\b(as|def|fn|func|lambda|let|mut|var|const|import)\s+$|\|$")
 HOLDS_DEFINITIONS = re.compile(r"\b(class|impl|interface|mod|module|namespace|object|trait)\b")
@@ -44,7 +45,7 @@ class NameUses(NamedTuple):
     @classmethod
     def of(cls, outline: Outline) -> Self:
         above, below = definition_sides(outline)
-        counts, later = Counter(WORD.findall(above)), dict.fromkeys(WORD.findall(below))
+        counts, later = Counter(IDENTIFIER.findall(above)), dict.fromkeys(IDENTIFIER.findall(below))
         awaited, declared = [], []
         for name, use in first_uses(below).items():
             if name not in counts and is_declaration(use):
@@ -66,10 +67,10 @@ class NameUses(NamedTuple):
             [name for name in once if name not in later],
             [name for name in once if name in later],
             declared,
-            WORD.findall("".join(line.code for line in outline.lines_above[-1:])),
+            IDENTIFIER.findall("".join(line.code for line in outline.lines_above[-1:])),
             list(counts),
-            WORD.findall("".join(lines_below[:1])),
-            WORD.findall(" ".join(lines_below[1:])),
+            IDENTIFIER.findall("".join(lines_below[:1])),
+            IDENTIFIER.findall(" ".join(lines_below[1:])),
             list(later),
         )
 
@@ -83,7 +84,7 @@ def definition_sides(outline: Outline) -> tuple[str, str]:
     below = outline.code_below[: next(ends, None)]
     if len(below) > READ_CHARS:
         below = below[:READ_CHARS].rpartition("\n")[0]
-    above = re.sub(r"\n\s+", "\n", outline.code_above[start if is_header else 0 :])
+    above = unindented(outline.code_above[start if is_header else 0 :])
     return above[-READ_CHARS:], below
 
 
