@@ -4,14 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from midspan.core.completion import Completion, Request, Stop
 from midspan.engine.decoding.candidate import Candidate
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.confidence import (
-    MIN_LINE_TOKEN_PROBABILITY,
     NEUTRAL,
     Calibration,
     Odds,
@@ -55,7 +53,7 @@ class Chooser:
 
     def __call__(self, candidates: Sequence[Candidate], request: Request, gap: Gap) -> Completion:
         """The first that fits, preferring those that parse. The others are alternatives."""
-        answers = [self._answer(candidate, gap) for candidate in candidates]
+        answers = [self._answer(candidate, candidate.gap or gap) for candidate in candidates]
         by_text: dict[str, Answer] = {}
         for answer in answers:
             if answer.text:
@@ -89,7 +87,7 @@ class Chooser:
 
     def _is_spent(self, candidate: Candidate, request: Request, gap: Gap) -> bool:
         """No later stop is likelier than all that is written, or longer than the scope allows."""
-        if self._sure_tokens(candidate) < len(candidate.ids):
+        if candidate.sure_tokens(self.vocabulary) < len(candidate.ids):
             return True
         if not holds_back(request):
             return False
@@ -111,7 +109,7 @@ class Chooser:
         return any(keys_saved(*part, request.eagerness) >= at_best for part in parts)
 
     def _answer(self, candidate: Candidate, gap: Gap) -> Answer:
-        if (tokens := self._sure_tokens(candidate)) < len(candidate.ids):
+        if (tokens := candidate.sure_tokens(self.vocabulary)) < len(candidate.ids):
             candidate = candidate.finished_at(tokens)
         written = candidate.text(self.vocabulary)
         text, reason = gap.fit(written, candidate.is_finished)
@@ -156,18 +154,3 @@ class Chooser:
 
     def _odds(self, candidate: Candidate) -> Odds:
         return Odds(candidate.pieces(self.vocabulary), candidate.probabilities)
-
-    def _sure_tokens(self, candidate: Candidate) -> int:
-        """The tokens before the first whole line, after the first, in which confidence falls."""
-        pieces = candidate.pieces(self.vocabulary)
-        breaks = [
-            index + 1
-            for index, piece in enumerate(pieces)
-            if b"\n" in piece and b"".join(pieces[: index + 1]).strip()
-        ]
-        for start, stop in pairwise(breaks):
-            is_code = b"".join(pieces[start:stop]).strip()
-            least = MIN_LINE_TOKEN_PROBABILITY ** (stop - start)
-            if is_code and math.prod(candidate.probabilities[start:stop]) < least:
-                return start
-        return len(candidate.ids)

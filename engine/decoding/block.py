@@ -1,10 +1,12 @@
 """The decoder of causal models: write a line, branch where it was unsure, rank, and write on."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from midspan.core.completion import CURSOR, Trigger
 from midspan.engine.decoding.branching import Branching
+from midspan.engine.decoding.bridging import Rank, bridged
 from midspan.engine.decoding.candidate import Candidate
 from midspan.engine.decoding.effort import Search
 from midspan.engine.decoding.greedy import Greedy, Lane
@@ -15,6 +17,8 @@ from midspan.engine.decoding.writer import Drafting, Writer
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.steps import Steps
 from midspan.engine.text.precedents import precedents_for
+from midspan.engine.text.scope import RestOfLine
+from midspan.engine.text.stretch import Stretch, may_stretch
 
 REMEMBERED_LINES, DRAFTED_LINES = 256, 4
 RESTING_CHUNKS = 6
@@ -73,8 +77,11 @@ class BlockDecoder:
             self._answered.appendleft((owner, line))
         if lanes[0].has_line:
             lanes[0] = yield from writer.write_on(lanes[0], has_enough)
-        task.meter.tokens = len(lanes[0].probabilities)
-        return list(map(greedy.candidate, lanes, sources))
+        candidates = list(map(greedy.candidate, lanes, sources))
+        if effort.bridges and may_stretch(task.gap):
+            candidates[:0] = yield from self._bridged(task, lanes, branching.odds)
+        task.meter.tokens = len(candidates[0].ids)
+        return candidates
 
     def begin(self, task: Task) -> tuple[Greedy, Prompts]:
         (window, prompts), hints = self._read(task), task.request.hints
@@ -82,6 +89,21 @@ class BlockDecoder:
         if lean and hints:
             precedents = precedents_for(task.gap.around, hints, window.far + window.near)
         return Greedy(vocabulary, prompts.main, task.gap, lean, self.samples, precedents), prompts
+
+    def _bridged(self, task: Task, lanes: Sequence[Lane], rank: Rank) -> Steps[list[Candidate]]:
+        """The answer that would be offered, with more lines if it is better so."""
+        if not isinstance(task.gap.scope, RestOfLine):
+            lanes = lanes[:1]  # In a block, only the winner was written on.
+        fitted = ((task.gap.fit(lane.written).text, lane) for lane in lanes if lane.has_line)
+        answers = {text: lane for text, lane in fitted if text}
+        if not answers:
+            return []
+        [answer, *_] = task.gap.soundest(list(answers))
+        task = replace(task, gap=Stretch(task.gap, answer))
+        greedy, _ = self.begin(task)
+        writer = Writer(self.runner, self.drafting, greedy, task, ())
+        longer = yield from bridged(writer, answers[answer], answer, rank)
+        return [replace(greedy.candidate(longer), is_finished=True, gap=task.gap)] if longer else []
 
     def _read(self, task: Task) -> tuple[Window, Prompts]:
         """A keystroke never pays for a rested window that the cache has lost."""

@@ -42,8 +42,25 @@ class Branching:
             lanes = self._by_text(more) | lanes
         if len(lanes) < 2 or writer.task.is_late():
             return first, sorted(lanes.values(), key=lambda lane: -lane.probability) or [first]
-        evidence = yield from self._evidence(lanes)
-        return first, reranked(list(lanes.values()), self.weights.odds(evidence))
+        evidence = [Evidence(lane.probability, self._end_share(lane)) for lane in lanes.values()]
+        odds = yield from self.odds(list(lanes), evidence, self.effort)
+        return first, reranked(list(lanes.values()), odds)
+
+    def odds(
+        self, texts: Sequence[str], lines: Sequence[Evidence], effort: Effort
+    ) -> Steps[list[float]]:
+        """Of fitted texts, once the suffix has had its say."""
+        writer, around = self.writer, self.writer.task.gap.around
+        if stages := effort.suffix_stages:
+            suffix = around.tail + plain(around.below[: 16 * stages[-1]])
+            shown = [plain(text).strip("\n") for text in texts]
+            prompt, queries = suffix_queries(
+                writer.greedy.vocabulary, self.prefix_only, shown, suffix, stages[-1]
+            )
+            lines = yield from with_suffix_logprobs(
+                writer.runner, writer.task.meter, prompt, queries, lines, effort, self.weights
+            )
+        return self.weights.odds(lines)
 
     def _with_close_rivals(self, has_enough: LaneTest) -> Steps[list[Lane]]:
         """The likeliest line first. Its first near ties are written in the same passes."""
@@ -102,22 +119,6 @@ class Branching:
             if is_whole or (text and gap.is_sound(text)):
                 by_text[text] = lane
         return by_text
-
-    def _evidence(self, lanes: dict[str, Lane]) -> Steps[list[Evidence]]:
-        writer, stages = self.writer, self.effort.suffix_stages
-        lines = [Evidence(lane.probability, self._end_share(lane)) for lane in lanes.values()]
-        if not stages:
-            return lines
-        around, texts = writer.task.gap.around, [plain(text).strip("\n") for text in lanes]
-        suffix = around.tail + plain(around.below[: 16 * stages[-1]])
-        prompt, queries = suffix_queries(
-            writer.greedy.vocabulary, self.prefix_only, texts, suffix, stages[-1]
-        )
-        return (
-            yield from with_suffix_logprobs(
-                writer.runner, writer.task.meter, prompt, queries, lines, self.effort, self.weights
-            )
-        )
 
     def _end_share(self, lane: Lane) -> float:
         greedy, scope = self.writer.greedy, self.writer.task.gap.scope

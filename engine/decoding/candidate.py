@@ -4,9 +4,11 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from midspan.engine.models.vocabulary import Vocabulary
+from midspan.engine.text.confidence import MIN_LINE_TOKEN_PROBABILITY
+from midspan.engine.text.gap import Gap
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Candidate:
     is_finished: bool = False
     source: str = ""
     """As in `Completion.source`. Empty for the decoder's own first choice."""
+    gap: Gap | None = None
+    """What it was written for, if that is wider than the request's own."""
 
     @property
     def probability(self) -> float:
@@ -42,6 +46,21 @@ class Candidate:
         return self.finished_at(
             bisect_left(counts, True, key=lambda count: is_whole(self.text(vocabulary, count)))
         )
+
+    def sure_tokens(self, vocabulary: Vocabulary) -> int:
+        """The tokens before the first whole line, after the first, in which confidence falls."""
+        pieces = self.pieces(vocabulary)
+        breaks = [
+            index + 1
+            for index, piece in enumerate(pieces)
+            if b"\n" in piece and b"".join(pieces[: index + 1]).strip()
+        ]
+        for start, stop in pairwise(breaks):
+            is_code = b"".join(pieces[start:stop]).strip()
+            least = MIN_LINE_TOKEN_PROBABILITY ** (stop - start)
+            if is_code and math.prod(self.probabilities[start:stop]) < least:
+                return start
+        return len(self.ids)
 
     def pieces(self, vocabulary: Vocabulary) -> list[bytes]:
         """The bytes of `text`, token by token."""

@@ -19,6 +19,8 @@ class Effort(NamedTuple):
     """How many of the suffix's tokens have been scored by the end of each stage."""
     stage_odds: float = 0.0
     """Against the best line, to go on to the next stage."""
+    bridges: bool = False
+    """Whether an answer on a blank line may go on, to lead to the code below."""
 
 
 class Search(NamedTuple):
@@ -30,10 +32,13 @@ class Search(NamedTuple):
 
 WITHOUT_SUFFIX = Search(
     Effort(4, 0.15, (), 0.02, (3, 8, 16), 0.35),
-    Effort(4, 0.1, (6, 4), 0.002, (3, 8, 16, 32), 0.1),
+    Effort(4, 0.1, (6, 4), 0.002, (3, 8, 16, 32), 0.1, bridges=True),
     Weights(suffix=0.6),
     Lean(),
 )
 WITH_SUFFIX = Search(
-    Effort(), Effort(3, 0.2, (4,), 0.02, (16,)), Weights(0.5, 0.7), Lean(foresees=False)
+    Effort(),
+    Effort(3, 0.2, (4,), 0.02, (16,), bridges=True),
+    Weights(0.5, 0.7),
+    Lean(foresees=False),
 )

@@ -133,11 +133,10 @@ class Greedy:
         return self._healed(lane, known)
 
     def extended(self, lane: Lane, option: Option) -> Lane:
-        path, scope = option.path, self.gap.scope
-        probabilities, written = (*lane.probabilities, option.probability), self.written(path)
-        is_finished = not self.vocabulary.pieces[path[-1]] or scope.is_whole(written)
-        longer = Lane(path, probabilities, written, is_finished)
-        if is_finished:
+        path, probabilities = option.path, (*lane.probabilities, option.probability)
+        written = self.written(path)
+        longer = Lane(path, probabilities, written, self._is_finished(path, written))
+        if longer.is_finished:
             return longer
         if len(lane.expected) > len(path) and lane.expected[: len(path)] == path:
             more_chars = len("".join(written[len(lane.written) :].split()))
@@ -148,6 +147,10 @@ class Greedy:
                 matched_chars=lane.matched_chars + more_chars,
             )
         return self._looked_up(longer)
+
+    def in_scope(self, lane: Lane) -> Lane:
+        """A lane that was written for a narrower gap."""
+        return replace(lane, is_finished=self._is_finished(lane.path, lane.written))
 
     def signs(self, lane: Lane) -> Signs | None:
         key = lane.path, bool(lane.probabilities)
@@ -187,6 +190,9 @@ class Greedy:
     def next_path(self, lane: Lane, text: str) -> Tokens:
         """The option that `text` would start with. Empty if it needs the typed text cut anew."""
         return self._next_along(lane, self.path_through(lane, text))
+
+    def _is_finished(self, path: Tokens, written: str) -> bool:
+        return not self.vocabulary.pieces[path[-1]] or self.gap.scope.is_whole(written)
 
     def _expected(self, lane: Lane) -> Tokens:
         return self._next_along(lane, lane.expected) if lane.expected else ()

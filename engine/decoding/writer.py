@@ -83,6 +83,17 @@ class Writer:
             [lane] = yield from self.cycle([lane], self.greedy.is_over)
         return lane
 
+    def write_line(self, lane: Lane) -> Steps[Lane]:
+        """To its next line break, and no further."""
+        breaks = lane.written.count("\n")
+
+        def is_done(longer: Lane) -> bool:
+            return self.greedy.is_over(longer) or longer.written.count("\n") > breaks
+
+        while not (is_done(lane) or self.task.is_late()):
+            [lane] = yield from self.cycle([lane], is_done)
+        return lane
+
     def cycle(self, lanes: Sequence[Lane], is_done: LaneTest) -> Steps[list[Lane]]:
         """One pass. Each lane grows by its accepted drafts and one token more.
 

@@ -46,7 +46,7 @@ class Gap:
         max_lines: int = DEFAULT_MAX_LINES,
     ) -> None:
         self.max_lines = max(max_lines, 1)
-        self.around, self.language, self._count_errors = around, language, count_errors
+        self.around, self.language, self.count_errors = around, language, count_errors
 
     @cached_property
     def scope(self) -> RestOfLine | EmptyBlock:
@@ -193,14 +193,14 @@ class Gap:
     def _parses(self, text: str, ending: str = "") -> bool:
         """False also where it cannot be told."""
         line = self.around.head + text + self.around.tail
-        if len(line) > MAX_PARSED_LINE_CHARS or not self._has_grammar:
+        if len(line) > MAX_PARSED_LINE_CHARS or not self.has_grammar:
             return False
         line = line[: len(bare(line, self.language).rstrip())] + ending if ending else line
         return self._regions.parses(line, self._least_indent(line))
 
     @cached_property
-    def _has_grammar(self) -> bool:
-        return self._count_errors("<?php (]", self.language) > 0
+    def has_grammar(self) -> bool:
+        return self.count_errors("<?php (]", self.language) > 0
 
     def _errors_added(self, lines: str) -> int:
         old = [self.around.head + self.around.tail]
@@ -246,7 +246,7 @@ class Gap:
 
     @cached_property
     def _regions(self) -> Regions:
-        return Regions(self.outline, self.language, self._count_errors)
+        return Regions(self.outline, self.language, self.count_errors)
 
 
 def closing_lines(text: str, code: str) -> str | None:

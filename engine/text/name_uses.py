@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import NamedTuple, Self
 
-from midspan.engine.text.outline import Outline
+from midspan.engine.text.outline import Line, Outline
 from midspan.engine.text.precedents import unindented
 
 READ_CHARS = 1200
@@ -15,7 +15,6 @@ IDENTIFIER = re.compile(r"[^\W\d_]\w*|_[^\W_]\w*")
 NAME = re.compile(rf"(?<![\w.>@#$])(?<!::)(?:{IDENTIFIER.pattern})")
 DECLARES_AFTER = re.compile(r"(\s*,\s*\w+)*\s*(:?=(?!=)|=>|in\b|of\b)| ?: ?\w|\.\.|::|!\(")
 DECLARES_BEFORE = re.compile(r"\b(as|def|fn|func|lambda|let|mut|var|const|import)\s+$|\|$")
-HOLDS_DEFINITIONS = re.compile(r"\b(class|impl|interface|mod|module|namespace|object|trait)\b")
 OTHER_KEYWORDS = (
     "self this let mut var const fn func function pub impl use new null nil true false void end "
     "then do switch case default struct enum static public private final throw catch go defer"
@@ -77,9 +76,8 @@ class NameUses(NamedTuple):
 
 def definition_sides(outline: Outline) -> tuple[str, str]:
     """Its code above the cursor's line and below it, as far as is read."""
-    holders = [line for line in outline.enclosing() if not HOLDS_DEFINITIONS.search(line.code)]
-    start, indent = (holders[-1].offset, holders[-1].indent) if holders else (0, -1)
-    is_header = bool(holders) and holders[-1].code.endswith((":", "{", "("))
+    start, indent, code, _ = outline.definition() or Line(0, -1, "")
+    is_header = code.endswith((":", "{", "("))
     ends = (line.offset for line in outline.lines_below if is_header and line.indent <= indent)
     below = outline.code_below[: next(ends, None)]
     if len(below) > READ_CHARS:

@@ -18,6 +18,7 @@ NEXT_CLAUSE = re.compile(
     r"|throws|extends|implements|where)\b(?!\s*[=.])|[{.?:|&+]"
 )
 GOES_ON = re.compile(r"([,(\[\\=&.?]|[^+]\+|\s([-*/|%^<>]|\|\||<<|>>|[-=]>|and|or))$")
+HOLDS_DEFINITIONS = re.compile(r"\b(class|impl|interface|mod|module|namespace|object|trait)\b")
 LABEL = re.compile(r"(?!default:)\w+:")
 OPENERS = (
     (r"[{:]$|(?<![\w.])(do|then|else|begin)$|^repeat$", None),
@@ -89,6 +90,11 @@ class Outline:
                 yield line
                 depth = line.indent
             depth = min(depth, line.indent + 1)
+
+    def definition(self) -> Line | None:
+        """The outermost of `enclosing` that is no class or the like."""
+        lines = [line for line in self.enclosing() if not HOLDS_DEFINITIONS.search(line.code)]
+        return lines[-1] if lines else None
 
 
 def lines_of(code: str, language: str) -> Iterator[Line]:

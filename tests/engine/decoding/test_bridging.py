@@ -1,0 +1,90 @@
+"""`|` is the cursor."""
+
+from dataclasses import replace
+
+import pytest
+
+from midspan.core.completion import Trigger
+from midspan.engine.decoding.writer import Drafting
+from midspan.engine.text.choose_gap import gap_for
+from midspan.engine.text.stretch import Stretch, may_stretch
+from midspan.engine.text.syntax import count_errors
+from tests.engine.tiny import request_at
+
+TOTAL = "def total(values):\n    result = 0\n    |\n    return result\n"
+LOOP = "for value in values:\n        result += value"
+
+
+def gap_at(source, language="python", **fields):
+    return gap_for(request_at(source, language=language, **fields), count_errors)
+
+
+def ask(engine, source, language="python", **fields):
+    return engine.complete(request_at(source, language=language, deadline_s=600, **fields))
+
+
+@pytest.mark.parametrize(
+    ("source", "language", "kept", "dropped"),
+    [
+        ("def f(a):\n    b = 1\n    |\n", "python", "c = 2\n    return c", "\n\n\ndef g():\n"),
+        ("class A:\n  def f(a):\n    b = 1\n    |\n", "python", "c = 2\n    d()", "\n  x = 1\n"),
+        ("def f(a):\n  if a:\n    b()\n    |\n    c()\n", "python", "d()\n    e()", "\n  g()\n"),
+        ("def f(a):\n  b()\n  |\n    c()\n", "python", "if a:\n    d()\n  e()", "\nf(1)\n"),
+        ("def f():\n    pass\n|\n", "python", "def g():\n    a()\n    b()", "\ng()\n"),
+        ("import os\n|\n", "python", "import re", "\nimport sys\n"),
+        ("void f() {\n  a();\n  |\n}\n", "c", "if (b) {\n    c();\n  }\n  d();", "\n}\n"),
+        ("int a;\n|\nint b;\n", "c", "void f() {\n  c();\n}", "\nint d;\n"),
+    ],
+)
+def test_a_stretch_ends_where_it_leaves_the_code_that_it_leads_to(source, language, kept, dropped):
+    assert Stretch(gap_at(source, language), kept).fit(kept + dropped).text == kept
+
+
+@pytest.mark.parametrize(
+    ("source", "language", "max_lines"),
+    [
+        (TOTAL, "python", 1),
+        (TOTAL.replace("|", "for |"), "python", 32),
+        (TOTAL.replace("|", "|x"), "python", 32),
+        ('def f():\n    """Adds.\n\n    |\n    """\n', "python", 32),
+        ("# Title\n\n|\n", "markdown", 32),
+        ("void f() {|}\n", "c", 32),
+    ],
+)
+def test_only_a_blank_line_of_code_stretches(source, language, max_lines):
+    assert may_stretch(gap_at(TOTAL))
+    assert not may_stretch(gap_at(source, language, max_lines=max_lines))
+
+
+@pytest.mark.weights
+class TestOnRealWeights:
+    @pytest.mark.parametrize("saved", [str, lambda text: text.replace("    ", "\t")])
+    @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+    def test_a_header_gets_its_block_and_is_offered_alone_too(self, block_small, saved, line_end):
+        completion = ask(block_small, saved(TOTAL).replace("\n", line_end))
+        assert completion.text == saved(LOOP)
+        assert completion.alternatives[0] == "for value in values:"
+
+    def test_a_full_block_beats_the_empty_one(self, block_small):
+        source = "function sum(xs) {\n  let total = 0;\n  |\n  return total;\n}\n"
+        lines = ask(block_small, source, "javascript").text.split("\n")
+        assert lines[0].startswith("for (") and lines[1].startswith("    total += ")
+        assert lines[2:] == ["  }"]
+
+    def test_the_end_of_a_file_gets_the_rest_of_its_function(self, block_small):
+        source = TOTAL.removesuffix("    return result\n")
+        assert ask(block_small, source).text == f"{LOOP}\n    return result"
+        assert ask(block_small, source, max_lines=2).text == LOOP
+
+    def test_a_line_that_the_code_below_follows_from_stays_one(self, block_small):
+        source = TOTAL.replace("|", "|\n        result += value")
+        assert ask(block_small, source).text == "for value in values:"
+
+    def test_typing_still_gets_one_line(self, block_small):
+        completion = ask(block_small, TOTAL, trigger=Trigger.AUTOMATIC, eagerness=1)
+        assert completion.text == "for value in values:"
+
+    @pytest.mark.parametrize("drafting", [Drafting(False, False), Drafting(row_cost=0.01)])
+    def test_no_drafts_change_it(self, block_small, drafting):
+        decoder = replace(block_small.pipeline.decoder, drafting=drafting, keeps_cache=False)
+        assert ask(replace(block_small.pipeline, decoder=decoder), TOTAL).text == LOOP
