@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from midspan.core.completion import CURSOR, Trigger
-from midspan.engine.decoding.branching import Branching
+from midspan.engine.decoding.branching import Branching, is_start_of
 from midspan.engine.decoding.bridging import Rank, bridged
 from midspan.engine.decoding.candidate import Candidate
 from midspan.engine.decoding.effort import Search
@@ -79,7 +79,7 @@ class BlockDecoder:
             lanes[0] = yield from writer.write_on(lanes[0], has_enough)
         candidates = list(map(greedy.candidate, lanes, sources))
         if effort.bridges and may_stretch(task.gap):
-            candidates[:0] = yield from self._bridged(task, lanes, branching.odds)
+            candidates[:0] = yield from self._bridged(task, first, lanes, branching.odds)
         task.meter.tokens = len(candidates[0].ids)
         return candidates
 
@@ -90,7 +90,9 @@ class BlockDecoder:
             precedents = precedents_for(task.gap.around, hints, window.far + window.near)
         return Greedy(vocabulary, prompts.main, task.gap, lean, self.samples, precedents), prompts
 
-    def _bridged(self, task: Task, lanes: Sequence[Lane], rank: Rank) -> Steps[list[Candidate]]:
+    def _bridged(
+        self, task: Task, first: Lane, lanes: Sequence[Lane], rank: Rank
+    ) -> Steps[list[Candidate]]:
         """The answer that would be offered, with more lines if it is better so."""
         if not isinstance(task.gap.scope, RestOfLine):
             lanes = lanes[:1]  # In a block, only the winner was written on.
@@ -103,7 +105,10 @@ class BlockDecoder:
         greedy, _ = self.begin(task)
         writer = Writer(self.runner, self.drafting, greedy, task, ())
         longer = yield from bridged(writer, answers[answer], answer, rank)
-        return [replace(greedy.candidate(longer), is_finished=True, gap=task.gap)] if longer else []
+        if longer is None:
+            return []
+        candidate = greedy.candidate(longer, "" if is_start_of(first, longer) else "branch")
+        return [replace(candidate, is_finished=True, gap=task.gap)]
 
     def _read(self, task: Task) -> tuple[Window, Prompts]:
         """A keystroke never pays for a rested window that the cache has lost."""

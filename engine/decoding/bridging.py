@@ -22,40 +22,42 @@ Rank = Callable[[Sequence[str], Sequence[Evidence], Effort], Steps[list[float]]]
 
 def bridged(writer: Writer, start: Lane, answer: str, rank: Rank) -> Steps[Lane | None]:
     """None if `answer`, which is `start` fitted, is best as it is. `writer` is for a `Stretch`."""
-    has_code_below = bool(writer.task.gap.outline.lines_below)
-    least = LEAST_LATER_PROBABILITY * start.probability if has_code_below else 0.0
-    longer = yield from longer_answers(writer, start, len(answer), least)
-    lanes = [None, *longer.values()]
-    if not has_code_below:
-        return lanes[-1]
+    longer = yield from longer_answers(writer, start, len(answer))
+    if not writer.task.gap.outline.lines_below:
+        return next(reversed(longer.values()), None)
     if not longer or writer.task.is_late():
         return None
-    later = (lane.probability / start.probability for lane in longer.values())
-    priors = [LONGER_ODDS * probability**LATER_LINES_POWER for probability in later]
-    # Fitting closes what a line opens, and that empty block is no answer beside a full one.
-    is_hollow = answer.count("\n") > start.written.strip().count("\n")
-    priors.insert(0, float(not is_hollow))
-    odds = yield from rank([answer, *longer], [Evidence(prior, 1.0) for prior in priors], SCORING)
-    return lanes[odds.index(max(odds))]
+    # An empty block is no answer beside a full one.
+    priors = {answer: 0.0 if has_added_closers(answer, start) else 1.0}
+    for text, lane in longer.items():
+        priors[text] = LONGER_ODDS * (lane.probability / start.probability) ** LATER_LINES_POWER
+    odds = yield from rank([*priors], [Evidence(prior, 1.0) for prior in priors.values()], SCORING)
+    return longer.get([*priors][odds.index(max(odds))])
 
 
-def longer_answers(
-    writer: Writer, lane: Lane, least_chars: int, least_probability: float
-) -> Steps[dict[str, Lane]]:
+def longer_answers(writer: Writer, start: Lane, least_chars: int) -> Steps[dict[str, Lane]]:
     """Line by line, until the model is unsure, leaves the stretch or writes the line below."""
     greedy, gap, longer = writer.greedy, writer.task.gap, dict[str, Lane]()
-    lane = greedy.in_scope(lane)
+    lane = greedy.in_scope(start)
     while not greedy.is_over(lane):
         lane = yield from writer.write_line(lane)
         candidate, last_line = greedy.candidate(lane), lane.written.rstrip().rpartition("\n")[2]
         if (
             writer.task.is_late()
-            or lane.probability <= least_probability
+            or lane.probability <= LEAST_LATER_PROBABILITY * start.probability
             or candidate.sure_tokens(greedy.vocabulary) < len(candidate.ids)
             or repeats_next_line(last_line, gap.around.below)
         ):
             break
         is_line_ended = lane.is_finished or not lane.written.rpartition("\n")[2].strip()
-        if is_line_ended and len(text := gap.fit(lane.written).text) > least_chars:
-            longer.setdefault(text, lane)
+        text = gap.fit(lane.written).text if is_line_ended else ""
+        if len(text) > least_chars and (
+            text not in longer or has_added_closers(text, longer[text])
+        ):
+            longer[text] = lane
     return longer
+
+
+def has_added_closers(fitted: str, lane: Lane) -> bool:
+    """Whether fitting had to close what the lane left open."""
+    return fitted.count("\n") > lane.written.strip().count("\n")

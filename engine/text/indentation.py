@@ -94,7 +94,8 @@ def mend_indentation(answer: str, around: Surroundings, language: str) -> str:
 def follow_first_line(lines: Sequence[str], written: int, fitted: int, style: Style) -> list[str]:
     """Later `lines`, after a first whose indentation went from `written` columns to `fitted`."""
     widths = [indent_width(line) for line in lines if line.strip()]
-    if widths and widths[0] < written and widths[0] >= fitted:
+    had_stray_space = written == fitted + 1 and not any((width - fitted) % 2 for width in widths)
+    if had_stray_space or (widths and fitted <= widths[0] < written):
         written = fitted  # Only the first was too deep.
     steps = (b - a for a, b in pairwise([written, *widths]) if b - a > 1)
     own_step = next(steps, style.step)

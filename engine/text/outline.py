@@ -18,7 +18,9 @@ NEXT_CLAUSE = re.compile(
     r"|throws|extends|implements|where)\b(?!\s*[=.])|[{.?:|&+]"
 )
 GOES_ON = re.compile(r"([,(\[\\=&.?]|[^+]\+|\s([-*/|%^<>]|\|\||<<|>>|[-=]>|and|or))$")
-HOLDS_DEFINITIONS = re.compile(r"\b(class|impl|interface|mod|module|namespace|object|trait)\b")
+HOLDS_DEFINITIONS = re.compile(
+    r"(pub\(\w+\))?[^(]*\b(class|impl|interface|mod|module|namespace|object|trait)\b(?!\()"
+)
 LABEL = re.compile(r"(?!default:)\w+:")
 OPENERS = (
     (r"[{:]$|(?<![\w.])(do|then|else|begin)$|^repeat$", None),
@@ -93,7 +95,7 @@ class Outline:
 
     def definition(self) -> Line | None:
         """The outermost of `enclosing` that is no class or the like."""
-        lines = [line for line in self.enclosing() if not HOLDS_DEFINITIONS.search(line.code)]
+        lines = [line for line in self.enclosing() if not HOLDS_DEFINITIONS.match(line.code)]
         return lines[-1] if lines else None
 
 

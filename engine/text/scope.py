@@ -54,7 +54,6 @@ class EmptyBlock:
     is_closed_below: bool
     parses: Callable[[str], bool]
     max_lines: int
-    may_start_with_header: bool = False
     max_tokens: ClassVar[int] = MAX_BLOCK_ANSWER_TOKENS
 
     def is_whole(self, written: str) -> bool:
@@ -88,7 +87,6 @@ class EmptyBlock:
             line_end = code.find("\n", line.offset)
             is_outside = line.indent <= self.header_indent
             if not number:  # Whatever it is, the first line is the model's guess for this line.
-                is_outside &= not self.may_start_with_header
                 if line_end >= 0 and (is_outside or balance(line.code).stray):
                     return line_end
                 continue

@@ -1,31 +1,63 @@
 """A blank line amid code, taken as the first of several that lead to the code below."""
 
 from functools import cached_property
+from itertools import islice
 
+from midspan.engine.text.brackets import balance
 from midspan.engine.text.choose_gap import OpenedBlock
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.indentation import indent_width
+from midspan.engine.text.lexing import bare
+from midspan.engine.text.outline import lines_of
 from midspan.engine.text.scope import EmptyBlock
+
+LONGEST_CLAUSE_WORD = "implements"
 
 
 class Stretch(Gap):
-    """It stays in its definition. Outside any, it is one statement with its block."""
+    """It stays in its definition. Outside any, it is one statement."""
 
-    def __init__(self, gap: Gap, first_line: str) -> None:
-        """`first_line` is from the cursor on."""
+    def __init__(self, gap: Gap, answer: str) -> None:
+        """`answer` is what `gap` got. It says how deep the cursor's line is."""
         super().__init__(gap.around, gap.language, gap.count_errors, gap.max_lines)
-        self.outline, self._indent = gap.outline, indent_width(gap.around.head + first_line)
+        self.outline, self._indent = gap.outline, indent_width(gap.around.head + answer)
 
     @cached_property
     def scope(self) -> EmptyBlock:
-        definition, outer = self.outline.definition(), self._indent
+        kind: type[EmptyBlock] = OneStatement
+        definition, outer_indent = self.outline.definition(), self._indent
         if definition and definition.indent < self._indent:
             below = next((line.indent for line in self.outline.lines_below), 0)
-            outer = max(definition.indent, min(below, self._indent) - 1)
-        head, parses = self.around.head, self._parses_as_written
-        return EmptyBlock(
-            head, self.language, outer, True, parses, self.max_lines, may_start_with_header=True
+            # A line further out than both the cursor's and the next could not lead to the next.
+            least_indent = max(definition.indent + 1, min(below, self._indent))
+            kind, outer_indent = EmptyBlock, least_indent - 1
+        return kind(
+            self.around.head,
+            self.language,
+            outer_indent,
+            is_closed_below=True,
+            parses=self._parses_as_written,
+            max_lines=self.max_lines,
         )
+
+
+class OneStatement(EmptyBlock):
+    """With its decorators, clauses and closer. Its first line is the header."""
+
+    def _where_block_ends(self, text: str) -> int | None:
+        code = bare(text, self.language)
+        for line in islice(lines_of(code, self.language), 1, None):
+            is_closer = line.code[0] in ")]}"
+            is_inside = line.indent > self.header_indent and not is_closer
+            if is_inside or balance(code[: line.offset]).awaited:
+                continue
+            if is_closer or line.indent < self.header_indent:
+                return line.offset - 1
+            if "\n" not in code[line.offset :] and len(line.code) <= len(LONGEST_CLAUSE_WORD):
+                return None
+            if line.starts_statement and not line.previous.startswith("@"):
+                return line.offset - 1
+        return None
 
 
 def may_stretch(gap: Gap) -> bool:

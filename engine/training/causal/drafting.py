@@ -23,8 +23,8 @@ from midspan.engine.training.report import Score
 MAX_MASKS = 8
 BLOCK_SIZES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8, 8)
 """CPUs send short blocks, and GPUs whole ones."""
-CPU_BLOCK_SIZES = (1, 1, 1, 2, 2, 2, 3, 4)
-"""In the time that a CPU has, only the first masks learn anything."""
+CPU_BLOCK_SIZES = (*(1, 1, 1, 2, 2, 2, 3, 4) * 4, 6, 8)
+"""In the time that a CPU has, only the first masks learn much. They must still know long blocks."""
 MASK_SHARE = 3 / 8
 """Masks in a pass, for each row of text."""
 WEIGHT_DECAY_PER_MASK = 0.7

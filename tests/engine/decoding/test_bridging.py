@@ -34,10 +34,25 @@ def ask(engine, source, language="python", **fields):
         ("import os\n|\n", "python", "import re", "\nimport sys\n"),
         ("void f() {\n  a();\n  |\n}\n", "c", "if (b) {\n    c();\n  }\n  d();", "\n}\n"),
         ("int a;\n|\nint b;\n", "c", "void f() {\n  c();\n}", "\nint d;\n"),
+        ("int a;\n|\n", "c", "void f()\n{\n  c();\n}", "\nint d;\n"),
+        ("a\n|\n", "shellscript", "if a; then\n  b\nfi", "\nc\n"),
+        ("class A\n  B = 1\n  |\nend\n", "ruby", "def a\n    @a\n  end", "\nend\n"),
+        ("local a\n|\n", "lua", "function f()\n  a()\nend", "\nf()\n"),
+        ("class A:\n  b = 1\n  |\n", "python", "@c\n  def d():\n    pass", "\n  @e\n"),
+        ("a()\n|\n", "python", "try:\n  b()\nexcept E:\n  c()", "\nexceptional()\n"),
+        ("def f(module):\n  a()\n  |\n", "python", "b()\n  c()", "\nd()\n"),
+        ("func F(v interface{}) {\n  a()\n  |\n}\n", "go", "b()\n  c()", "\n}\n"),
     ],
 )
 def test_a_stretch_ends_where_it_leaves_the_code_that_it_leads_to(source, language, kept, dropped):
     assert Stretch(gap_at(source, language), kept).fit(kept + dropped).text == kept
+
+
+@pytest.mark.parametrize(("step", "written_step"), [("  ", "  "), ("\t", "    ")])
+def test_a_stray_space_before_a_header_does_not_move_its_body(step, written_step):
+    gap = gap_at(f"function f() {{\n{step}a();\n}}\n\n|", "javascript")
+    fitted = Stretch(gap, "function g() {").fit(f" function g() {{\n{written_step}b();\n}}\n")
+    assert fitted.text == f"function g() {{\n{step}b();\n}}"
 
 
 @pytest.mark.parametrize(
@@ -67,7 +82,9 @@ class TestOnRealWeights:
 
     def test_a_full_block_beats_the_empty_one(self, block_small):
         source = "function sum(xs) {\n  let total = 0;\n  |\n  return total;\n}\n"
-        lines = ask(block_small, source, "javascript").text.split("\n")
+        completion = ask(block_small, source, "javascript")
+        assert completion.stops[-1].chars == len(completion.text)
+        lines = completion.text.split("\n")
         assert lines[0].startswith("for (") and lines[1].startswith("    total += ")
         assert lines[2:] == ["  }"]
 
