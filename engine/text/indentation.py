@@ -94,8 +94,11 @@ def mend_indentation(answer: str, around: Surroundings, language: str) -> str:
 def follow_first_line(lines: Sequence[str], written: int, fitted: int, style: Style) -> list[str]:
     """Later `lines`, after a first whose indentation went from `written` columns to `fitted`."""
     widths = [indent_width(line) for line in lines if line.strip()]
-    had_stray_space = written == fitted + 1 and not any((width - fitted) % 2 for width in widths)
-    if had_stray_space or (widths and fitted <= widths[0] < written):
+    if written == fitted + 1 and all(w == written or (w - fitted) % 2 == 0 for w in widths):
+        # A stray space moved only the lines that are level with the first.
+        lines = [" " * fitted + s.lstrip() if indent_width(s) == written else s for s in lines]
+        return follow_first_line(lines, fitted, fitted, style)
+    if widths and fitted <= widths[0] < written:
         written = fitted  # Only the first was too deep.
     steps = (b - a for a, b in pairwise([written, *widths]) if b - a > 1)
     own_step = next(steps, style.step)

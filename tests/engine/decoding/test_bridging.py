@@ -49,9 +49,10 @@ def test_a_stretch_ends_where_it_leaves_the_code_that_it_leads_to(source, langua
 
 
 @pytest.mark.parametrize(("step", "written_step"), [("  ", "  "), ("\t", "    ")])
-def test_a_stray_space_before_a_header_does_not_move_its_body(step, written_step):
+@pytest.mark.parametrize("closer", ["}", " }"])
+def test_a_stray_space_before_a_header_does_not_move_its_body(step, written_step, closer):
     gap = gap_at(f"function f() {{\n{step}a();\n}}\n\n|", "javascript")
-    fitted = Stretch(gap, "function g() {").fit(f" function g() {{\n{written_step}b();\n}}\n")
+    fitted = Stretch(gap, "function g() {").fit(f" function g() {{\n{written_step}b();\n{closer}\n")
     assert fitted.text == f"function g() {{\n{step}b();\n}}"
 
 
