@@ -15,7 +15,7 @@ from midspan.engine import load
 from midspan.engine.decoding.effort import Search
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.routes import NATIVE
-from tests.engine.tiny import request_at
+from tests.engine.tiny import ask, request_at
 
 pytestmark = pytest.mark.weights
 
@@ -26,10 +26,6 @@ PRODUCT = (
     "def total(xs):\n\tresult = 0\n\tfor x in xs:\n\t\tresult += x\n\treturn result\n\n\n"
     "def product(xs):\n\t|\n"
 )
-
-
-def ask(engine, source, language="python", **fields):
-    return engine.complete(request_at(source, language=language, deadline_s=600, **fields))
 
 
 def test_it_runs_on_the_native_pass_without_a_complaint(block_small):

@@ -72,6 +72,10 @@ def request_at(source, **fields):
     return Request(prefix, suffix, **fields)
 
 
+def ask(engine, source, language="python", **fields):
+    return engine.complete(request_at(source, language=language, deadline_s=600, **fields))
+
+
 def open_checkpoint(folder):
     return Checkpoint(str(folder), folder)
 

@@ -190,7 +190,7 @@ def test_a_server_is_asked_about_other_files_only_if_it_may_be(editor, opened, s
     opened("from a import fetch_all\n", "b.py")
     file = opened("def fetch_all():\n    pass\n\nrows = fetch_all()\n", "a.py")
     file.retype("fetch_all", "load_all")
-    file.accept(file.offer(kind=1))  # Only an invoked request waits for the new engine.
+    file.accept(eventually(file.offer))  # An automatic request does not wait for the new engine.
     assert bool(file.offer()) == send_project
 
 

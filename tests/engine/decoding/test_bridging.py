@@ -9,7 +9,7 @@ from midspan.engine.decoding.writer import Drafting
 from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.stretch import Stretch, may_stretch
 from midspan.engine.text.syntax import count_errors
-from tests.engine.tiny import request_at
+from tests.engine.tiny import ask, request_at
 
 TOTAL = "def total(values):\n    result = 0\n    |\n    return result\n"
 LOOP = "for value in values:\n        result += value"
@@ -17,10 +17,6 @@ LOOP = "for value in values:\n        result += value"
 
 def gap_at(source, language="python", **fields):
     return gap_for(request_at(source, language=language, **fields), count_errors)
-
-
-def ask(engine, source, language="python", **fields):
-    return engine.complete(request_at(source, language=language, deadline_s=600, **fields))
 
 
 @pytest.mark.parametrize(
