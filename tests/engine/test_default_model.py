@@ -32,13 +32,15 @@ def test_it_runs_on_the_native_pass_without_a_complaint(block_small):
     assert (block_small.route, block_small.problems) == (NATIVE, [])
 
 
-def test_masks_alone_save_passes(block_small):
-    decoder = replace(block_small.pipeline.decoder, search=Search())
+@pytest.mark.parametrize("preset", ["block-small", "block-medium"])
+def test_masks_alone_save_passes(preset):
+    pipeline = load(preset, device="cpu").pipeline
+    decoder = replace(pipeline.decoder, search=Search())
     source = "function sum(xs) {\n  let total = 0;\n  for (|\n    total += xs[i];\n  }\n}\n"
 
     def with_drafts(drafting):
         cold = replace(decoder, drafting=drafting, keeps_cache=False)
-        return ask(replace(block_small.pipeline, decoder=cold), source, "javascript")
+        return ask(replace(pipeline, decoder=cold), source, "javascript")
 
     plain = with_drafts(Drafting(False, False))
     drafted = with_drafts(Drafting(uses_lookups=False, row_cost=0.05))
