@@ -29,7 +29,7 @@ from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.foresight import LOGPROB_SCALE, Rows, rows_for
 from midspan.engine.decoding.greedy import Greedy, Known
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.training.causal.documents import Document, Documents, Lottery
+from midspan.engine.training.causal.documents import Document, Lottery, read_documents
 from midspan.engine.training.causal.holes import appeal, cut_hole, indent_of, lines_of, suffix_of
 
 HOLES = 24_000
@@ -133,7 +133,7 @@ def weights_for(corpus: Path, holes: int = HOLES, model: str = "block-small") ->
     decoder = cast(BlockDecoder, cast(Engine, load(model)).pipeline.decoder)
     choices: list[Choice] = []
     with tempfile.TemporaryDirectory() as folder:
-        for request, line in islice(holes_in(Documents.read([corpus]).files, Path(folder)), holes):
+        for request, line in islice(holes_in(read_documents([corpus]), Path(folder)), holes):
             if (greedy := greedy_for(decoder, request)).clues:
                 choices += choices_along(greedy, predictions(decoder, greedy, line), line)
     return fit_network(choices)

@@ -1,7 +1,6 @@
-"""The prompts that a filling adapter is trained on. Training and inference both build them here.
+"""The prompt that a filling adapter is trained on. Training and inference both build it here.
 
     [FILE path snippet]... FILE path far SUFFIX suffix RESUME near [TAIL tail HOLE] line -> rest END
-    FILE path (RESUME above OLD line REWRITE new END)... RESUME above OLD line REWRITE -> new END
 
 `far`, `near` and `line` are one text, cut in three, so typing and Enter only append. With a tail,
 the model writes the whole rest of the line, tail included, and so the tokens at the seam are whole.
@@ -39,10 +38,6 @@ class FillFormat:
     def tail(self, text: str) -> list[int]:
         tokens = self.vocabulary.encode(text.rstrip())[:MAX_TAIL_TOKENS]
         return [self.markers.tail, *tokens, self.markers.hole] if tokens else []
-
-    def edit(self, above: str, old: str) -> list[int]:
-        markers, encode = self.markers, self.vocabulary.encode
-        return [markers.resume, *encode(above), markers.old, *encode(old), markers.rewrite]
 
 
 def plain(lines: str) -> str:

@@ -38,6 +38,7 @@ class FillMarkers(NamedTuple):
     tail: int = 11
     old: int = 13
     rewrite: int = 14
+    """The last two keep their rows in the file, but no prompt has them."""
 
 
 @dataclass(frozen=True)

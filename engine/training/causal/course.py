@@ -1,5 +1,6 @@
 """What a run teaches: its objective, its examples, and the adapter that it starts from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,14 +13,9 @@ from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import Preset, causal_adapters, find_preset, user_path
 from midspan.engine.loading.routes import Hardware
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.training.causal.documents import Documents, Lottery
+from midspan.engine.training.causal.documents import Document, Lottery
 from midspan.engine.training.causal.drafting import Drafting
-from midspan.engine.training.causal.examples import (
-    EditExamples,
-    FillExamples,
-    OpenHoles,
-    PlainExamples,
-)
+from midspan.engine.training.causal.examples import FillExamples, OpenHoles, PlainExamples
 from midspan.engine.training.causal.filling import Filling, Teacher, spare_markers
 from midspan.engine.training.causal.learner import blank_factors, trained_tensors
 from midspan.engine.training.causal.network import Network
@@ -27,8 +23,6 @@ from midspan.engine.training.causal.shapes import choose_route, choose_shapes
 from midspan.engine.training.causal.stream import Examples, Stream
 from midspan.engine.training.plan import Plan
 
-EDIT_ODDS = 0.35
-"""Beside a tree of holes, which has about four times the rows."""
 PASSES_WRITTEN_AT_ONCE = 4
 """A step of decoding costs about the same however many holes it has."""
 
@@ -74,20 +68,16 @@ class Course:
         factors = blank_factors(self._base, self._plan.rank, generator)
         return {"embeddings": self.objective.first_embeddings(generator), **factors}
 
-    def stream(self, documents: Documents, seed: str) -> Stream:
-        lottery = Lottery(documents.files, self._plan.language_weights)
-        rows, packs = self.shapes.rows, self.shapes.packs
-        odds: dict[Examples, float]
+    def stream(self, files: Sequence[Document], seed: str) -> Stream:
+        lottery = Lottery(files, self._plan.language_weights)
+        examples: Examples
         if self._markers is None:
-            odds = {PlainExamples(documents, lottery, self._base): 1.0}
+            examples = PlainExamples(files, lottery, self._base)
         else:
-            prompts = FillFormat(self._base.vocabulary, self._markers)
-            holes = FillExamples(documents, lottery, prompts)
-            odds = {holes if self._plan.kind == "filling" else OpenHoles(holes): 1.0}
-            if self._plan.kind == "filling" and documents.edit_runs:
-                odds[EditExamples(documents.edit_runs, prompts)] = EDIT_ODDS
+            holes = FillExamples(files, lottery, FillFormat(self._base.vocabulary, self._markers))
+            examples = holes if self._plan.kind == "filling" else OpenHoles(holes)
         passes = PASSES_WRITTEN_AT_ONCE if self._plan.kind == "drafting" else 1
-        return Stream(odds, packs * passes, rows, seed)
+        return Stream(examples, self.shapes.packs * passes, self.shapes.rows, seed)
 
     def _teacher(self, model: str, progress: Progress) -> Teacher:
         preset = find_preset(model)

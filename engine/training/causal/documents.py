@@ -5,17 +5,15 @@ import json
 import lzma
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from random import Random
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
 from midspan.engine.text.surroundings import normalise
-from midspan.engine.training.line_edits import LineEdit, StayedLine
 from midspan.engine.training.split import split_held_out
 
 CORPUS_SUFFIX = ".jsonl.xz"
@@ -31,49 +29,28 @@ class Document(NamedTuple):
     text: str
 
 
-class Edits(NamedTuple):
-    path: str
-    edits: list[LineEdit]
-    stayed: list[StayedLine]
-
-
-@dataclass(frozen=True)
-class Documents:
-    files: list[Document]
+def read_documents(paths: Sequence[Path]) -> list[Document]:
     """Sorted, so that a file's neighbours are those of its folder."""
-    edit_runs: list[Edits]
+    files: set[Document] = set()
+    for path in sorted({path.resolve() for path in paths}):
+        is_corpus = path.name.endswith(CORPUS_SUFFIX)
+        files.update(corpus_documents(path) if is_corpus else source_documents(path))
+    return sorted(files)
 
-    @classmethod
-    def read(cls, paths: Sequence[Path]) -> Self:
-        files: set[Document] = set()
-        edit_runs = []
-        for path in sorted({path.resolve() for path in paths}):
-            if not path.name.endswith(CORPUS_SUFFIX):
-                files.update(source_documents(path))
-                continue
-            for record in corpus_records(path):
-                if isinstance(record, Document):
-                    files.add(record)
-                else:
-                    edit_runs.append(record)
-        return cls(sorted(files), edit_runs)
 
-    def split(self) -> tuple["Documents", "Documents"]:
-        """(to train on, held out)"""
-        names = [file.path.rpartition("/")[2] for file in self.files]
-        held_out = split_held_out(names, [weighed_chars(file) for file in self.files])
-        held_out_names = {names[index] for index in held_out}
-        sides = Documents([], []), Documents([], [])
-        for index, file in enumerate(self.files):
-            sides[index in held_out].files.append(file)
-        for run in self.edit_runs:
-            sides[run.path.rpartition("/")[2] in held_out_names].edit_runs.append(run)
-        return sides
+def split_documents(files: Sequence[Document]) -> tuple[list[Document], list[Document]]:
+    """(to train on, held out)"""
+    names = [file.path.rpartition("/")[2] for file in files]
+    held_out = split_held_out(names, [weighed_chars(file) for file in files])
+    sides: tuple[list[Document], list[Document]] = [], []
+    for index, file in enumerate(files):
+        sides[index in held_out].append(file)
+    return sides
 
-    @property
-    def fingerprint(self) -> str:
-        described = [(file.path, len(file.text)) for file in self.files], len(self.edit_runs)
-        return hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
+
+def fingerprint(files: Sequence[Document]) -> str:
+    described = [(file.path, len(file.text)) for file in files]
+    return hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
 
 
 class Lottery:
@@ -109,14 +86,12 @@ def source_documents(root: Path) -> Iterator[Document]:
         yield Document(str(folder), name, language_of(path), normalise(read_source(path)))
 
 
-def corpus_records(path: Path) -> Iterator[Document | Edits]:
+def corpus_documents(path: Path) -> Iterator[Document]:
+    """Runs of edits are passed over, so that a glob may take every file of a corpus."""
     try:
         with lzma.open(path) as lines:
             for record in map(json.loads, filter(bytes.strip, lines)):
-                if "edits" in record:
-                    edits = [LineEdit(**edit) for edit in record["edits"]]
-                    yield Edits(record["path"], edits, [StayedLine(**s) for s in record["stayed"]])
-                else:
+                if "edits" not in record:
                     yield Document(*(normalise(record[field]) for field in Document._fields))
     except (lzma.LZMAError, EOFError, ValueError, KeyError, TypeError) as error:
         raise MidspanError(f"{path} is damaged, or was not made by `midspan corpus`") from error

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from random import Random
 
-from midspan.engine.decoding.fill_format import FillFormat, plain
+from midspan.engine.decoding.fill_format import FillFormat
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.training.causal.documents import Documents, Edits, Lottery
+from midspan.engine.training.causal.documents import Document, Lottery
 from midspan.engine.training.causal.holes import Hole, appeal, cut_hole, lines_of, suffix_of
 from midspan.engine.training.causal.packs import Branch, Role, Text, Tree
 from midspan.engine.training.causal.related import RelatedFiles
-from midspan.engine.training.line_edits import StayedLine
 
 TRUNK_TOKENS = (100, 250, 350, 400, 400, 500, 500, 600, 700, 1000, 1700)
 SUFFIX_TOKENS = (16, 24, 32, 48, 48, 64, 64, 64, 64, 64, 80, 80, 96, 96, 96, 128, 160, 256)
@@ -24,9 +23,9 @@ PLAIN_TOKENS_PER_HOLE = 80
 
 
 class FillExamples:
-    def __init__(self, documents: Documents, lottery: Lottery, prompts: FillFormat) -> None:
-        self._files, self._lottery, self._prompts = documents.files, lottery, prompts
-        self._related, self._encode = RelatedFiles(documents.files), prompts.vocabulary.encode
+    def __init__(self, files: Sequence[Document], lottery: Lottery, prompts: FillFormat) -> None:
+        self._files, self._lottery, self._prompts = files, lottery, prompts
+        self._related, self._encode = RelatedFiles(files), prompts.vocabulary.encode
 
     def tree(self, room: int, random: Random) -> Tree:
         index = self._lottery.draw(random)
@@ -74,37 +73,6 @@ class FillExamples:
         return text.add(later[1 : max(1, MAX_HOLE_TOKENS - len(first))], Role.LATER_LINES)
 
 
-class EditExamples:
-    """A run of edits is the trunk. Lines that stayed as they were branch from it."""
-
-    def __init__(self, runs: Sequence[Edits], prompts: FillFormat) -> None:
-        self._runs, self._prompts = runs, prompts
-
-    def tree(self, room: int, random: Random) -> Tree:
-        run = random.choice(self._runs)
-        trunk, forks = Text().add(self._prompts.file(shown_path(run.path, random))), []
-        for edit in run.edits:
-            role = Role.EDITED if edit.follows else Role.GIVEN
-            self._add(trunk, StayedLine(edit.above, edit.old), edit.new, role, random)
-            forks.append(len(trunk))
-        made = [StayedLine(edit.above, edit.new[0]) for edit in run.edits if len(edit.new) == 1]
-        stayed = random.sample(run.stayed, min(2, len(run.stayed))) + made[-1:] * random.randint(
-            0, 1
-        )
-        branches = [
-            Branch(fork, self._add(Text(), line, [line.old], Role.STAYED, random))
-            for line, fork in zip(stayed, [forks[-1], *random.choices(forks, k=2)], strict=False)
-        ]
-        return Tree(trunk, branches)
-
-    def _add(
-        self, text: Text, line: StayedLine, new: Sequence[str], role: Role, random: Random
-    ) -> Text:
-        above = joined(line.above[-random.randint(1, 3) :])
-        answer = [*self._prompts.vocabulary.encode(joined(new)), self._prompts.markers.end]
-        return text.add(self._prompts.edit(above, joined([line.old]))).add(answer, role)
-
-
 class OpenHoles:
     """Holes whose text after the cursor is left for the model to write."""
 
@@ -126,8 +94,8 @@ class OpenHoles:
 class PlainExamples:
     """For a model with no filling adapter: it goes on from anywhere in a stretch of a file."""
 
-    def __init__(self, documents: Documents, lottery: Lottery, checkpoint: Checkpoint) -> None:
-        self._files, self._lottery = documents.files, lottery
+    def __init__(self, files: Sequence[Document], lottery: Lottery, checkpoint: Checkpoint) -> None:
+        self._files, self._lottery = files, lottery
         self._vocabulary, self._start = checkpoint.vocabulary, checkpoint.markers.start
 
     def tree(self, room: int, random: Random) -> Tree:
@@ -159,7 +127,3 @@ def shown_path(path: str, random: Random) -> str:
     if draw < 0.16:
         return f"untitled{whole.suffix}"
     return "/".join(whole.parts[-random.choice((1, 2, 3, 9, 9)) :])
-
-
-def joined(lines: Sequence[str]) -> str:
-    return plain("".join(f"\n{line.rstrip()}" for line in lines))

@@ -28,8 +28,6 @@ WEIGHTS = MappingProxyType(
         Role.FIRST_LINE: 1.0,
         Role.LINE_END: 1.0,
         Role.LATER_LINES: 0.6,
-        Role.EDITED: 0.5,
-        Role.STAYED: 0.35,
     }
 )
 """No marker says where a hole starts. These do."""
@@ -91,15 +89,10 @@ class Filling:
         in_hole = np.isin(roles, HOLE_ROLES)
         # A line is right if it ends in the right place, whatever comes next.
         first_lines = np.where(roles == Role.LINE_END, Role.FIRST_LINE, roles) == Role.FIRST_LINE
-        details = {
-            name: share_exact(roles == role, is_right)
-            for name, role in (("edits exact", Role.EDITED), ("lines left alone", Role.STAYED))
-            if role in roles
-        }
         loss, accuracy = (
             float(c[in_hole].sum() / max(1, in_hole.sum())) for c in (losses, is_right)
         )
-        return Score(loss, accuracy, share_exact(first_lines, is_right), details)
+        return Score(loss, accuracy, share_exact(first_lines, is_right))
 
     def _judge(
         self, tensors: Mapping[str, Tensor], packs: Packs

@@ -26,9 +26,7 @@ class Role(IntEnum):
     LINE_END = 5
     """What follows a hole's first line."""
     LATER_LINES = 6
-    EDITED = 7
-    STAYED = 8
-    OWN = 9
+    OWN = 7
     """A place for the model's own continuation."""
 
 

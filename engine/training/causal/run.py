@@ -12,7 +12,12 @@ from midspan.core.completion import Progress
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.training.causal.course import Course
-from midspan.engine.training.causal.documents import Documents
+from midspan.engine.training.causal.documents import (
+    Document,
+    fingerprint,
+    read_documents,
+    split_documents,
+)
 from midspan.engine.training.causal.learner import Learner
 from midspan.engine.training.plan import Plan
 from midspan.engine.training.report import Report, Score
@@ -39,18 +44,23 @@ class Position:
 
 def train(plan: Plan, preset: Preset, base: Checkpoint, progress: Progress) -> Iterator[Report]:
     progress("Reading source files", None)
-    training, held_out = Documents.read(plan.paths).split()
-    plan.check_weights({file.language for file in (*training.files, *held_out.files)})
+    training, held_out = split_documents(read_documents(plan.paths))
+    plan.check_weights({file.language for file in training + held_out})
     progress(f"Loading {preset.name}", None)
     course = Course(plan, preset, base, os.cpu_count() or 1, progress)
-    counts = len(held_out.files), len(training.files)
+    counts = len(held_out), len(training)
     progress("Scoring on {} held-out files; {} to train on".format(*counts), None)
     return Run(plan, base, course, training, held_out).steps()
 
 
 class Run:
     def __init__(
-        self, plan: Plan, base: Checkpoint, course: Course, training: Documents, held_out: Documents
+        self,
+        plan: Plan,
+        base: Checkpoint,
+        course: Course,
+        training: list[Document],
+        held_out: list[Document],
     ) -> None:
         self._plan, self._base, self._course = plan, base, course
         self._stream = course.stream(training, f"{plan.seed}:{course.earlier_holes}")
@@ -64,8 +74,8 @@ class Run:
             self._learner, self._notes = Learner(start, course.device), {"identity": plan.identity}
         self._position = Position(**self._notes.get("position", {}))
         # Files may have been edited since a kill, and scores on other holes cannot be compared.
-        if self._notes.get("held_out") != held_out.fingerprint:
-            self._notes["held_out"], self._position.curve = held_out.fingerprint, []
+        if self._notes.get("held_out") != fingerprint(held_out):
+            self._notes["held_out"], self._position.curve = fingerprint(held_out), []
             self._score()
 
     def steps(self) -> Iterator[Report]:

@@ -1,6 +1,6 @@
 """An endless, repeatable stream of packs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from itertools import count
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 class Stream(Dataset[Batch]):
     """Batch number n depends on the documents and the seed alone, so a run can resume from n."""
 
-    odds: Mapping[Examples, float]
+    examples: Examples
     packs: int
     rows: int
     seed: str
@@ -74,5 +74,4 @@ class Stream(Dataset[Batch]):
         raise MidspanError("the source files hold too little code to learn from")
 
     def _tree(self, room: int, random: Random) -> Tree:
-        [examples] = random.choices(list(self.odds), list(self.odds.values()))
-        return examples.tree(room, random).cut_to(room)
+        return self.examples.tree(room, random).cut_to(room)

@@ -4,14 +4,13 @@ from random import Random
 import pytest
 
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.training.causal.documents import Document, Documents, Edits, Lottery
-from midspan.engine.training.causal.examples import EditExamples, FillExamples
+from midspan.engine.training.causal.documents import Document, Lottery
+from midspan.engine.training.causal.examples import FillExamples
 from midspan.engine.training.causal.filling import spare_markers
 from midspan.engine.training.causal.holes import closers, lines_of
 from midspan.engine.training.causal.packs import Role
 from midspan.engine.training.causal.related import RelatedFiles
 from midspan.engine.training.causal.stream import Stream
-from midspan.engine.training.line_edits import LineEdit, StayedLine
 from tests.engine.tiny import CODE, open_checkpoint
 
 
@@ -22,8 +21,8 @@ def prompts(tiny):
 
 
 def examples_of(text, prompts):
-    documents = Documents([Document("repo", "src/a.py", "python", text)], [])
-    return FillExamples(documents, Lottery(documents.files, {}), prompts)
+    files = [Document("repo", "src/a.py", "python", text)]
+    return FillExamples(files, Lottery(files, {}), prompts)
 
 
 def spelt(prompts, tokens):
@@ -55,7 +54,7 @@ def test_prefix_hole_and_suffix_are_the_file_in_order(prompts):
     "text", ["x", "\x0c\n\x0c\nx\n", "(" * 5000, " " * 900 + "x\n" + "é'\n" * 300, "\n\n\n\ty\n"]
 )
 def test_odd_files_fill_a_pack_without_overflowing_it(prompts, text):
-    batch = Stream({examples_of(text, prompts): 1.0}, packs=2, rows=1024, seed="0")[0]
+    batch = Stream(examples_of(text, prompts), packs=2, rows=1024, seed="0")[0]
     assert batch.holes >= 2
     assert not batch.packs.roles[:, -2:].any()
 
@@ -67,15 +66,6 @@ def test_tabs_trailing_spaces_and_blank_lines_are_read_as_inference_reads_them()
 def test_a_file_that_ends_early_still_closes_its_blocks():
     lines = lines_of("    void next() {\n        go();\n    }\n\n}\nclass Other {\n}")
     assert closers(lines) == ["\n}"]
-
-
-def test_only_an_edit_that_follows_from_others_is_learnt(prompts):
-    edits = [LineEdit(["a"], "old = 1", ["new = 1"]), LineEdit([], "f(old)", ["f(new)"], True)]
-    run = Edits("a.py", edits, [StayedLine(["b"], "older")])
-    trunk, [stayed, *_] = EditExamples([run], prompts).tree(1024, Random(0))
-    learnt = [token for token, role in zip(trunk.tokens, trunk.roles, strict=True) if role]
-    assert spelt(prompts, learnt) == "\nf(new)<end>"
-    assert spelt(prompts, stayed.text.tokens) == "<resume>\nb<old>\nolder<rewrite>\nolder<end>"
 
 
 def test_snippets_come_from_the_repositorys_file_that_is_named():

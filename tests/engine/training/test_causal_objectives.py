@@ -14,7 +14,7 @@ from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.steps import Meter
 from midspan.engine.training.causal import network
 from midspan.engine.training.causal.continuations import Continuer
-from midspan.engine.training.causal.documents import Document, Documents, Lottery
+from midspan.engine.training.causal.documents import Document, Lottery
 from midspan.engine.training.causal.drafting import MAX_MASKS, Drafting
 from midspan.engine.training.causal.examples import OWN_TOKENS, FillExamples, OpenHoles
 from midspan.engine.training.causal.filling import WEIGHTS, Filling, Teacher, spare_markers
@@ -42,9 +42,9 @@ def random_adapter(base, kind):
 
 
 def fill_examples(base):
-    documents = Documents([Document("repo", "a.py", "python", CODE)], [])
+    files = [Document("repo", "a.py", "python", CODE)]
     prompts = FillFormat(base.vocabulary, spare_markers(base))
-    return FillExamples(documents, Lottery(documents.files, {}), prompts)
+    return FillExamples(files, Lottery(files, {}), prompts)
 
 
 def predictor(base, adapters):

@@ -87,7 +87,7 @@ def test_a_killed_run_resumes_to_the_same_adapter(plan, objective, monkeypatch):
         np.testing.assert_allclose(written(plan).tensors[name], tensor, atol=steps)
 
 
-def test_corpus_files_give_text_and_edits(plan, tmp_path):
+def test_a_corpus_gives_its_text_and_its_edits_are_passed_over(plan, tmp_path):
     names = [f"src/module{number}.py" for number in range(4)]
     files = [{"repo": "a/b", "path": name, "language": "python", "text": CODE} for name in names]
     edit = {"above": ["def total(values):"], "old": "    result = 0", "new": ["    count = 0"]}
@@ -97,8 +97,10 @@ def test_corpus_files_give_text_and_edits(plan, tmp_path):
         write_corpus(tmp_path / "train.jsonl.xz", files),
         write_corpus(tmp_path / "edits.jsonl.xz", runs),
     ]
-    plan = replace(plan, paths=paths, objective="filling", held_out_holes=40)
-    assert set(next(quietly(plan)).before.details) == {"edits exact", "lines left alone"}
+    plan = replace(plan, paths=paths)
+    assert next(quietly(plan)).before == next(quietly(replace(plan, paths=paths[:1]))).before
+    with pytest.raises(MidspanError, match="source files"):
+        next(quietly(replace(plan, paths=paths[1:])))
 
     paths[0].write_bytes(paths[0].read_bytes()[:-20])
     with pytest.raises(MidspanError, match=r"train\.jsonl\.xz is damaged"):
