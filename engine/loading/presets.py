@@ -60,9 +60,18 @@ class Preset:
 
     def calibrations(self, adapter: str) -> tuple[Calibration, Calibration]:
         """Another adapter learns the same way, so it inherits them. Another decoder does not."""
-        if bool(adapter_path(self, adapter)) != bool(self.adapter):
+        if self._has_adapted_answers(adapter) != self._has_adapted_answers("auto"):
             return NEUTRAL, NEUTRAL
         return self.calibration, self.verified_calibration
+
+    def adapter_files(self, adapter: str) -> list[Path]:
+        """The preset's own, and then the one that `adapter` names."""
+        names = [] if adapter == "none" else [self.adapter, self.filling_adapter]
+        names += [] if adapter in ("auto", "none") else [adapter]
+        return [user_path(name) for name in names if name]
+
+    def _has_adapted_answers(self, adapter: str) -> bool:
+        return not all(map(only_drafts, self.adapter_files(adapter)))
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -112,6 +121,13 @@ def model_for_adapter(adapter: str) -> str:
         if own == card["base_fingerprint"] or preset.checkpoint == card["base"]:
             return preset.name
     return str(card["base"])
+
+
+def only_drafts(adapter: Path) -> bool:
+    """Then it changes no answer, and no confidence."""
+    from midspan.engine.models.causal_adapter import read_card
+
+    return adapter.is_file() and read_card(adapter).get("kind") == "drafting"
 
 
 def read_preset(path: Path) -> Preset:
@@ -174,9 +190,7 @@ def causal_adapters(preset: Preset, adapter: str, checkpoint: "Checkpoint") -> "
     """A file that `adapter` names takes the place of the preset's adapter of its own kind."""
     from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
 
-    names = [] if adapter == "none" else [preset.adapter, preset.filling_adapter]
-    names += [] if adapter in ("auto", "none") else [adapter]
-    adapters = (CausalAdapter.read(user_path(name), checkpoint) for name in names if name)
+    adapters = (CausalAdapter.read(path, checkpoint) for path in preset.adapter_files(adapter))
     return Adapters(**{adapter.kind: adapter for adapter in adapters})
 
 

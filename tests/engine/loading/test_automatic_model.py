@@ -14,6 +14,8 @@ from tests.engine.decoding.test_block import decoder_for
 from tests.engine.runner.trees import random_adapters
 from tests.engine.tiny import open_checkpoint
 
+DRAFTS = str(BUILT_IN / "block-small.drafting.safetensors")
+
 
 @pytest.fixture(autouse=True)
 def unmeasured_machine(monkeypatch, tmp_path):
@@ -32,7 +34,8 @@ def with_card(monkeypatch, free_gib):
         (2, {}, "block-small"),
         (24, {}, "block-medium"),
         (24, {"adapter": str(BUILT_IN / "small.safetensors")}, "small"),
-        (24, {"adapter": "none"}, "block-small"),
+        (24, {"adapter": "none"}, "block-medium"),
+        (24, {"adapter": DRAFTS}, "block-small"),
         (24, {"model": "causal"}, "causal"),
     ],
 )
@@ -87,7 +90,7 @@ def test_a_fast_cpu_gets_the_larger_preset_and_is_timed_once(monkeypatch, loads,
         (4, {"cache": False}, False),
         (8, {"verify": "off"}, False),
         (8, {"model": "block-small"}, False),
-        (8, {"adapter": "none"}, False),
+        (8, {"adapter": "none"}, True),
     ],
 )
 def test_invoked_requests_get_the_larger_preset_where_memory_allows(
@@ -103,6 +106,16 @@ def test_invoked_requests_get_the_larger_preset_where_memory_allows(
     ]
     assert loads.models == ["block-medium" if gets_larger else "block-small", *["block-small"] * 2]
     assert [bool(engine.larger_model) for engine in engines] == [False, False, gets_larger]
+
+
+def test_drafts_of_your_own_keep_their_model_and_the_larger_one_beside_it(monkeypatch, loads):
+    with_card(monkeypatch, 0)
+    monkeypatch.setattr(automatic_model, "SPARE_MEMORY_BYTES", 0)
+    monkeypatch.setattr(automatic_model, "request_seconds", lambda runner: 0.0)
+    assert load_engine(Options(adapter=DRAFTS, serves=None)).larger_model
+    masked = str(BUILT_IN / "small.safetensors")
+    assert not load_engine(Options(adapter=masked, serves=None)).larger_model
+    assert loads.models == ["block-small", "small"]
 
 
 def test_only_a_model_that_nobody_named_is_replaced(monkeypatch, loads):

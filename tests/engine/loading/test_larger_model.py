@@ -13,6 +13,7 @@ from midspan.engine.batching.service import BatchingService
 from midspan.engine.loading import automatic_model
 from midspan.engine.loading.fallback import Engine
 from midspan.engine.loading.larger_model import LargerModel
+from midspan.engine.loading.presets import BUILT_IN
 from midspan.engine.loading.routes import NATIVE
 from midspan.engine.pipeline import CANCELLED, Pipeline
 from tests.engine.tiny import request_at
@@ -106,11 +107,18 @@ def test_in_a_shared_engine_typing_goes_on_and_the_wait_can_be_cancelled(downloa
 
 
 @pytest.mark.weights
-def test_the_default_answers_an_invoked_request_as_the_larger_preset_does(monkeypatch, block_small):
+@pytest.mark.parametrize(
+    "adapter",
+    ["auto", str(BUILT_IN / "block-small.drafting.safetensors")],
+    ids=["shipped", "named"],
+)
+def test_the_default_answers_an_invoked_request_as_the_larger_preset_does(
+    monkeypatch, block_small, adapter
+):
     monkeypatch.setattr(automatic_model, "is_fast", lambda seconds: False)
     monkeypatch.setattr(automatic_model, "SPARE_MEMORY_BYTES", 0)
     request = request_at("def is_even(number):\n    return |\n", language="python", deadline_s=600)
-    engine = load(device="cpu")
+    engine = load(device="cpu", adapter=adapter)
     answer, expected = engine.complete(request), load("block-medium").complete(request)
     assert (engine.description, answer.text, answer.notice) == (
         "block-small",

@@ -8,12 +8,13 @@ import pytest
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine import load
-from midspan.engine.loading.presets import find_preset
+from midspan.engine.loading.presets import Preset, find_preset
 from midspan.engine.masked.self_ending import SelfEnding
 from midspan.engine.text.confidence import NEUTRAL, Calibration, visible_chars, worth_showing
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import count_errors
+from tests.engine.runner.trees import random_adapters
 from tests.engine.scripted import believing, scripted_pipeline
 from tests.engine.tiny import layout_of, open_checkpoint, request_at
 
@@ -122,6 +123,21 @@ def test_a_presets_calibration_reaches_its_own_decoder_only(tiny, tmp_path):
     assert preset.calibrations("other.safetensors")[0] == NEUTRAL
     adapted = replace(preset, adapter="own.safetensors")
     assert [adapted.calibrations(name)[0].bias for name in ("auto", "other", "none")] == [-1, -1, 0]
+
+
+def test_drafts_leave_a_calibration_as_it_is_and_a_filling_adapter_does_not(tiny, tmp_path):
+    checkpoint = open_checkpoint(tiny("llama"))
+    drafts, fills = str(tmp_path / "drafting"), str(tmp_path / "filling")
+    for adapter in random_adapters(checkpoint):
+        adapter.save(tmp_path / adapter.kind, checkpoint)
+    bare = Preset("mine", str(tiny("llama")), calibration=Calibration(0.5, -1))
+
+    def biases(**adapters):
+        preset = replace(bare, **adapters)
+        return [preset.calibrations(name)[0].bias for name in ("auto", "none", drafts, fills)]
+
+    assert biases() == biases(adapter=drafts) == [-1, -1, -1, 0]
+    assert biases(adapter=drafts, filling_adapter=fills) == [-1, 0, -1, -1]
 
 
 @pytest.mark.parametrize("value", ["1", "[1]", "[0, 0]", "[1, nan]", "['1', 0]", "[1, 2, 3]"])
