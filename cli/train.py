@@ -60,7 +60,9 @@ POSITIVE = click.FloatRange(0, min_open=True)
     type=click.IntRange(1),
     help="For a causal model: of text in a step.  [default: 32768 on a GPU, else 1024]",
 )
-@click.option("--rank", type=click.IntRange(1, 256), default=16, help="Of an adapter from scratch.")
+@click.option(
+    "--rank", type=click.IntRange(1, 256), help="Of an adapter from scratch.  [default: 16]"
+)
 @click.option(
     "--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Draw a language more often."
 )
@@ -78,7 +80,7 @@ def command(
     teacher: str | None,
     learning_rate: float | None,
     step_tokens: int | None,
-    rank: int,
+    rank: int | None,
     weight: Sequence[str],
     held_out_holes: int,
     seed: int,
@@ -121,7 +123,7 @@ def command(
         agrees_to=ask_in_terminal,
     )
     if plan.state_path.exists():
-        click.echo(f"Resuming from {plan.state_path}; delete it to start again.", err=True)
+        click.echo(f"Resuming from {plan.state_path}; another --output starts anew.", err=True)
     with terminal_progress() if sys.stderr.isatty() else nullcontext(log_line()) as progress:
         reports = train(plan, progress)
         first = next(reports)

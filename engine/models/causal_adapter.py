@@ -48,7 +48,7 @@ class CausalAdapter:
     """`embeddings`; and for each projection, such as `layers.0.qkv`, `.down`: int8 [inputs, rank],
     `.up`: int8 [rank, outputs] and `.scale`: float32 [rank]."""
     card: Mapping[str, Any] = field(default_factory=dict)
-    """The base model, a filling adapter's `markers`, and how far training went."""
+    """The base model, a filling adapter's `markers`, whom to credit, and how far training went."""
 
     @classmethod
     def quantised(
@@ -103,6 +103,10 @@ class CausalAdapter:
     @property
     def projections(self) -> list[str]:
         return [name.removesuffix(".scale") for name in self.tensors if name.endswith(".scale")]
+
+    @property
+    def rank(self) -> int:
+        return len(self.tensors[f"{self.projections[0]}.scale"])
 
     def factors(self, projection: str) -> tuple[Floats, Floats]:
         """returns: down [inputs, rank], up [rank, outputs], of like magnitude for half precision"""

@@ -32,7 +32,7 @@ class Adapter:
     @classmethod
     def blank(cls, model: Model, rank: int, seed: int) -> Self:
         """An adapter that changes nothing yet."""
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(seed % 2**64)
         tensors = {}
         for name, (outputs, inputs) in model.projection_shapes.items():
             tensors[f"{name}.down"] = torch.randn(inputs, rank, generator=generator) * inputs**-0.5

@@ -9,6 +9,12 @@ from pathlib import Path
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
+from midspan.engine.training.corpus_layout import (
+    HELD_OUT_EDITS,
+    HELD_OUT_TREES,
+    TRAINING_EDITS,
+    TRAINING_TEXT,
+)
 from midspan.engine.training.corpus_selection import Selection, candidate_files, select
 from midspan.engine.training.decontamination import BenchmarkLines
 from midspan.engine.training.edit_runs import EditRun, edit_runs
@@ -16,10 +22,6 @@ from midspan.engine.training.git_directory import GitDirectory
 from midspan.engine.training.repositories import Repository, Role
 
 GITHUB = "https://github.com"
-TRAINING_TEXT = "train.jsonl.xz"
-TRAINING_EDITS = "edits.jsonl.xz"
-HELD_OUT_EDITS = "held-out-edits.jsonl.xz"
-HELD_OUT_TREES = "heldout"
 MAX_RUNS_PER_REPOSITORY = 500
 
 
@@ -43,18 +45,26 @@ class CorpusBuilder:
         training = [each for each in repositories if each.role is Role.TRAIN]
         held_out = [each for each in repositories if each.role is not Role.TRAIN]
         self.output.mkdir(parents=True, exist_ok=True)
+        self._check_no_other_trees(held_out)
         self._fetch_missing(repositories)
         selection = self._select(training, held_out, megabytes)
+        for repository in self._each("Checking out", held_out):
+            self._git(repository).check_out(repository.commit, self._tree(repository))
         self.progress("Compressing", None)
         write_records(self.output / TRAINING_TEXT, map(asdict, selection.files))
-        for repository in self._each("Checking out", held_out):
-            tree = self.output / HELD_OUT_TREES / repository.role / repository.folder_name
-            self._git(repository).check_out(repository.commit, tree)
         return CorpusReport(
             selection,
             write_records(self.output / TRAINING_EDITS, self._edit_records(training)),
             write_records(self.output / HELD_OUT_EDITS, self._edit_records(held_out)),
         )
+
+    def _check_no_other_trees(self, held_out: Sequence[Repository]) -> None:
+        """One from an earlier manifest would pass for held out, and might now be trained on."""
+        trees = {tree for tree in self.output.glob(f"{HELD_OUT_TREES}/*/[!.]*") if tree.is_dir()}
+        if others := sorted(trees - set(map(self._tree, held_out))):
+            raise MidspanError(
+                f"the manifest does not hold out {', '.join(map(str, others))}; move that away"
+            )
 
     def _fetch_missing(self, repositories: Sequence[Repository]) -> None:
         """Tries them all before it fails, so that one run names every repository that is gone."""
@@ -102,6 +112,9 @@ class CorpusBuilder:
         for done, repository in enumerate(repositories):
             self.progress(step, done / len(repositories))
             yield repository
+
+    def _tree(self, repository: Repository) -> Path:
+        return self.output / HELD_OUT_TREES / repository.role / repository.folder_name
 
     def _git(self, repository: Repository) -> GitDirectory:
         return GitDirectory(self.mirrors / repository.folder_name)

@@ -10,6 +10,9 @@ from midspan.core.errors import MidspanError
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import user_path
 from midspan.engine.models.causal_adapter import Kind
+from midspan.engine.training.corpus_layout import corpus_file
+
+DEFAULT_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Plan:
     teacher: str | None = None
     budget_s: float = math.inf
     budget_holes: float = math.inf
-    rank: int = 16
+    rank: int | None = None
     language_weights: Mapping[str, float] = field(default_factory=dict)
     held_out_holes: int = 100
     seed: int = 0
@@ -38,6 +41,11 @@ class Plan:
     @property
     def kind(self) -> Kind:
         return self.objective or "drafting"
+
+    @property
+    def blank_rank(self) -> int:
+        """Of an adapter from scratch."""
+        return self.rank or DEFAULT_RANK
 
     def fraction_done(self, holes: int, seconds: float) -> float:
         return min(1.0, max(holes / self.budget_holes, seconds / self.budget_s))
@@ -55,7 +63,7 @@ class Plan:
             "--adapter": str(user_path(self.adapter).resolve()) if is_file else self.adapter,
             "--objective": "filling" if self.objective == "filling" else None,
             "--teacher": self.teacher,
-            "--rank": self.rank,
+            "--rank": self.blank_rank,
             "--weight": dict(self.language_weights),
             "--held-out-holes": self.held_out_holes,
             "--seed": self.seed,
@@ -67,7 +75,7 @@ class Plan:
             if killed.get(name) != value:
                 raise MidspanError(
                     f"{self.state_path} is from a run with {name} = {killed.get(name)}: "
-                    "repeat that command, choose another --output, or delete the file"
+                    "repeat that command, or choose another --output"
                 )
 
     def check_flags(self, model: str, is_causal: bool) -> None:
@@ -79,6 +87,10 @@ class Plan:
             raise MidspanError(
                 "--objective, --learning-rate and --step-tokens are for causal models, "
                 f"and {model} is a masked one"
+            )
+        if not is_causal and (corpus := next(filter(corpus_file, self.paths), None)):
+            raise MidspanError(
+                f"{corpus} is a corpus for causal models, and {model} learns from source files"
             )
 
     def check_weights(self, found: Set[str]) -> None:

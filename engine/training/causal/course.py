@@ -1,6 +1,8 @@
 """What a run teaches: its objective, its examples, and the adapter that it starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,11 +46,19 @@ class Course:
 
         # `none` starts this kind from scratch. Drafts must still suit the preset's filled model.
         is_blank = plan.adapter == "none"
+        if is_blank:
+            preset = without_unmade_adapter(preset, plan.output)
         adapters = causal_adapters(preset, "auto" if is_blank else plan.adapter, base)
         self._start = start = None if is_blank else getattr(adapters, plan.kind)
         is_further = start is not None and plan.adapter != "auto"
         plan.check_output(user_path(plan.adapter) if is_further else None)
+        if start and plan.rank not in (None, start.rank):
+            raise MidspanError(
+                f"the adapter to go on from has rank {start.rank}: "
+                f"--rank {plan.rank} needs --adapter none"
+            )
         self.earlier_holes: int = start.card.get("holes", 0) if start else 0
+        self.earlier_repositories: list[str] = start.card.get("repositories", []) if start else []
 
         self.objective: Filling | Drafting
         self.card: dict[str, Any] = {}
@@ -65,7 +75,7 @@ class Course:
     def first_tensors(self, generator: torch.Generator) -> dict[str, Tensor]:
         if self._start:
             return trained_tensors(self._start)
-        factors = blank_factors(self._base, self._plan.rank, generator)
+        factors = blank_factors(self._base, self._plan.blank_rank, generator)
         return {"embeddings": self.objective.first_embeddings(generator), **factors}
 
     def stream(self, files: Sequence[Document], seed: str) -> Stream:
@@ -89,3 +99,12 @@ class Course:
         if teacher.vocabulary.pieces != self._base.vocabulary.pieces or has_other_markers:
             raise MidspanError(f"the teacher {model} has other tokens than {self._base.name}")
         return Teacher(Network(teacher, self.route, filling), reads_suffix=filling is not None)
+
+
+def without_unmade_adapter(preset: Preset, output: Path) -> Preset:
+    """A preset file may be written first, and name the adapter that this run makes."""
+    adapter, filling_adapter = (
+        "" if Path(name).resolve() == output.resolve() else name
+        for name in (preset.adapter, preset.filling_adapter)
+    )
+    return replace(preset, adapter=adapter, filling_adapter=filling_adapter)

@@ -14,9 +14,9 @@ from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
 from midspan.engine.text.surroundings import normalise
+from midspan.engine.training.corpus_layout import corpus_file
 from midspan.engine.training.split import split_held_out
 
-CORPUS_SUFFIX = ".jsonl.xz"
 MAX_WEIGHED_CHARS = 16_000
 SIZE_EXPONENT = 0.85
 """Below 1, since long files repeat themselves."""
@@ -24,6 +24,7 @@ SIZE_EXPONENT = 0.85
 
 class Document(NamedTuple):
     repo: str
+    """OWNER/NAME in a corpus, or else a folder's absolute path."""
     path: str
     language: str
     text: str
@@ -33,8 +34,8 @@ def read_documents(paths: Sequence[Path]) -> list[Document]:
     """Sorted, so that a file's neighbours are those of its folder."""
     files: set[Document] = set()
     for path in sorted({path.resolve() for path in paths}):
-        is_corpus = path.name.endswith(CORPUS_SUFFIX)
-        files.update(corpus_documents(path) if is_corpus else source_documents(path))
+        corpus = corpus_file(path)
+        files.update(corpus_documents(corpus) if corpus else source_documents(path))
     return sorted(files)
 
 
@@ -46,6 +47,11 @@ def split_documents(files: Sequence[Document]) -> tuple[list[Document], list[Doc
     for index, file in enumerate(files):
         sides[index in held_out].append(file)
     return sides
+
+
+def repositories_of(files: Sequence[Document]) -> set[str]:
+    """To credit. The user's own folders are nobody else's business."""
+    return {repo for repo in {file.repo for file in files} if not Path(repo).is_absolute()}
 
 
 def fingerprint(files: Sequence[Document]) -> str:

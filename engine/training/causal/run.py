@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from midspan.core.completion import Progress
+from midspan.core.errors import MidspanError
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.training.causal.course import Course
@@ -16,6 +17,7 @@ from midspan.engine.training.causal.documents import (
     Document,
     fingerprint,
     read_documents,
+    repositories_of,
     split_documents,
 )
 from midspan.engine.training.causal.learner import Learner
@@ -63,15 +65,18 @@ class Run:
         held_out: list[Document],
     ) -> None:
         self._plan, self._base, self._course = plan, base, course
-        self._stream = course.stream(training, f"{plan.seed}:{course.earlier_holes}")
         held_out_batches = course.stream(held_out, "held out").held_out(plan.held_out_holes)
         self._held_out = [batch.packs for batch in held_out_batches]
         if plan.state_path.exists():
             self._learner, self._notes = Learner.from_state(plan.state_path, base, course.device)
             plan.check_resumes(self._notes["identity"])
         else:
-            start = course.first_tensors(torch.Generator().manual_seed(plan.seed))
+            start = course.first_tensors(torch.Generator().manual_seed(plan.seed % 2**64))
             self._learner, self._notes = Learner(start, course.device), {"identity": plan.identity}
+        # Kept in the state, since the adapter that was gone on from may be the output too.
+        self._earlier_holes: int = self._notes.setdefault("earlier_holes", course.earlier_holes)
+        self._stream = course.stream(training, f"{plan.seed}:{self._earlier_holes}")
+        self._repositories = sorted({*course.earlier_repositories, *repositories_of(training)})
         self._position = Position(**self._notes.get("position", {}))
         # Files may have been edited since a kill, and scores on other holes cannot be compared.
         if self._notes.get("held_out") != fingerprint(held_out):
@@ -102,6 +107,10 @@ class Run:
                 self._learner.save_state(self._plan.state_path, self._base, notes)
                 saved_at = time.monotonic()
             yield self._report()
+        if position.passes < self._course.passes_per_step:
+            raise MidspanError(
+                "the budget ended before the first step: raise it, or lower --step-tokens"
+            )
         self._score()
         self._save_adapter()
         self._plan.state_path.unlink(missing_ok=True)
@@ -126,7 +135,11 @@ class Run:
 
     def _save_adapter(self) -> None:
         course, position = self._course, self._position
-        card = {"holes": course.earlier_holes + position.holes, "last_run": asdict(position)}
+        card = {
+            "holes": self._earlier_holes + position.holes,
+            "repositories": self._repositories,
+            "last_run": asdict(position),
+        }
         adapter = self._learner.adapter(self._plan.kind, course.card | card)
         adapter.save(self._plan.output, self._base)
 

@@ -80,7 +80,11 @@ class Run:
             self._trainer, self._start = Trainer.from_state(plan.state_path, base, model, layout)
             plan.check_resumes(self._start.get("identity", {}))
         else:
-            first = start.fitted_to(model) if start else Adapter.blank(model, plan.rank, plan.seed)
+            first = (
+                start.fitted_to(model)
+                if start
+                else Adapter.blank(model, plan.blank_rank, plan.seed)
+            )
             self._trainer = Trainer(model, layout, first)
             position = self._trainer.position
             if position.corpus != self._corpus.fingerprint:

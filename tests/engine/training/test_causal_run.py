@@ -1,5 +1,6 @@
 import json
 import lzma
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pytest
 from midspan.core.errors import MidspanError
 from midspan.engine.models.causal_adapter import CausalAdapter
 from midspan.engine.training.causal import course, run
+from midspan.engine.training.causal.documents import read_documents
 from midspan.engine.training.causal.shapes import Shapes
 from midspan.engine.training.plan import Plan
 from midspan.engine.training.run import train
@@ -105,6 +107,46 @@ def test_a_corpus_gives_its_text_and_its_edits_are_passed_over(plan, tmp_path):
     paths[0].write_bytes(paths[0].read_bytes()[:-20])
     with pytest.raises(MidspanError, match=r"train\.jsonl\.xz is damaged"):
         next(quietly(plan))
+
+
+def test_a_corpus_folder_gives_its_training_text_alone_and_is_credited(tiny, plan, tmp_path):
+    own_code, corpus = plan.paths[0], tmp_path / "corpus"
+    shutil.copytree(own_code, corpus / "heldout" / "test" / "c+d")
+    files = [{"repo": "a/b", "path": f"{n}.py", "language": "python", "text": CODE} for n in "wxyz"]
+    text = write_corpus(corpus / "train.jsonl.xz", files)
+    assert read_documents([corpus]) == read_documents([text])
+    list(quietly(replace(plan, paths=[corpus], budget_holes=1)))
+    list(quietly(replace(plan, adapter=str(plan.output), budget_holes=1)))
+    assert written(plan).card["repositories"] == ["a/b"]
+    for path in (corpus, text):
+        with pytest.raises(MidspanError, match="is a corpus for causal models"):
+            next(quietly(replace(plan, paths=[path], model=str(tiny("modernbert")))))
+
+
+def test_a_run_that_replaces_its_start_counts_each_hole_once_after_a_kill(plan, monkeypatch):
+    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    *_, first = quietly(replace(plan, budget_holes=1))
+    further = replace(plan, adapter=str(plan.output))
+    list(islice(quietly(further), 2))
+    *_, second = quietly(further)
+    assert written(plan).card["holes"] == first.holes + second.holes
+
+
+def test_a_preset_may_name_the_adapter_to_be_made_and_its_rank_then_stays(plan, tmp_path):
+    preset = tmp_path / "mine.toml"
+    preset.write_text(f"checkpoint = '{plan.model}'\nadapter = '{plan.output}'")
+    first = replace(plan, model=str(preset), adapter="none", rank=4, budget_holes=1, seed=10**30)
+    list(quietly(first))
+    assert written(plan).rank == 4
+    further = replace(first, adapter="auto", output=tmp_path / "further")
+    with pytest.raises(MidspanError, match="has rank 4: --rank 16 needs --adapter none"):
+        next(quietly(replace(further, rank=16)))
+
+
+def test_a_budget_too_small_for_one_step_writes_nothing(plan):
+    with pytest.raises(MidspanError, match="before the first step"):
+        list(quietly(replace(plan, step_rows=100_000, budget_holes=1)))
+    assert not plan.output.exists()
 
 
 def test_a_teacher_changes_what_is_learnt_and_must_share_the_tokens(tiny, plan):

@@ -105,8 +105,18 @@ def test_a_tree_at_another_commit_is_reported_and_left_alone(builder, repositori
     tree = builder.output / "heldout/test/bob+tins"
     commit(tree, {"mine.py": "x = 1\n"})
     with pytest.raises(MidspanError, match=r"bob\+tins is not at commit"):
-        builder.build(repositories, megabytes=1)
+        replace(builder, benchmarks=BenchmarkLines([])).build(repositories, megabytes=1)
     assert (tree / "mine.py").exists()
+    assert len(records(builder.output / "train.jsonl.xz")) == 3
+
+
+@pytest.mark.parametrize("role", [Role.TRAIN, Role.CALIBRATION])
+def test_a_tree_that_has_lost_its_role_is_reported_before_any_change(builder, repositories, role):
+    builder.build(repositories, megabytes=1)
+    before = set(builder.output.glob("*/*/*")), records(builder.output / "train.jsonl.xz")
+    with pytest.raises(MidspanError, match=r"does not hold out .*test/bob\+tins"):
+        builder.build([repositories[0], replace(repositories[1], role=role)], megabytes=1)
+    assert (set(builder.output.glob("*/*/*")), records(builder.output / "train.jsonl.xz")) == before
 
 
 def test_every_repository_that_is_gone_is_named_and_nothing_is_written(builder, repositories):
