@@ -78,8 +78,14 @@ def test_the_server_finds_the_next_message_after_a_length_that_is_too_short(edit
     assert (reply["id"], reply["error"]["code"]) == ("bad", -32700)
 
 
-def test_an_absurd_length_is_refused_without_waiting_for_the_body(editor):
+@pytest.mark.parametrize("is_followed", [False, True], ids=["alone", "in one read with the next"])
+def test_an_absurd_length_is_refused_without_waiting_for_the_body(editor, is_followed):
     data = b"Content-Length: 999999999999\r\n\r\n" + request(INLINE, PLACE)
+    if is_followed:
+        item = {"uri": "file:///b.py", "languageId": "python", "version": 1, "text": ""}
+        opened = {"method": "textDocument/didOpen", "params": {"textDocument": item}}
+        body = json.dumps({"jsonrpc": "2.0", **opened}).encode()
+        data += b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
     [reply] = replies_to(editor, lambda: editor.write(data))
     assert (reply["id"], reply["error"]["code"]) == ("bad", -32600)
 

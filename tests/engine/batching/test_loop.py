@@ -11,6 +11,7 @@ from midspan.engine.loading.routes import Route
 from midspan.engine.masked import static_passes, window
 from midspan.engine.masked.assembly import Assembly
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.pass_times import PassTimes
 from tests.engine.batching.rigs import PREPARE, Recorded, Rig, assert_same, request_in
 from tests.engine.decoding.test_block import decoder_for
 from tests.engine.tiny import open_checkpoint, random_adapter
@@ -56,7 +57,8 @@ def alone(pipeline, requests):
         ("qwen2", CPU, {}, True),
     ],
 )
-def test_batched_answers_equal_lone_ones(make, family, route, options, packs):
+def test_batched_answers_equal_lone_ones(make, family, route, options, packs, monkeypatch):
+    monkeypatch.setattr(PassTimes, "add", lambda *_: None)  # Or the machine's load sizes a batch.
     rounds = [
         [request_in(i, line, path=f"{i}.py") for i in range(3)]
         for line in ("x = tot|", "x = total(|)")
