@@ -11,9 +11,9 @@ MAX_PLAUSIBLE_BYTES = 2 << 30
 EXCERPT_BYTES = 4096
 BLOCK_BYTES = 1 << 16
 
+LENGTH_HEADER = re.compile(rb"content-length[ \t]*:[ \t]*(\d{1,30})[ \t]*\r?\n", re.IGNORECASE)
 # Not anchored at the start: after a length that was too short, the rest of that body comes first.
-CONTENT_LENGTH = re.compile(rb"content-length[ \t]*:[ \t]*(\d{1,30})[ \t]*\r?\n\Z", re.IGNORECASE)
-NEXT_HEADER = re.compile(rb"content-length[ \t]*:[ \t]*\d+[ \t]*\r?\n", re.IGNORECASE)
+CONTENT_LENGTH = re.compile(LENGTH_HEADER.pattern + rb"\Z", re.IGNORECASE)
 HEADER_BYTES = 128
 
 
@@ -42,7 +42,7 @@ def read_message(stream: BufferedReader) -> bytes | Oversized | None:
         return None
     if length > MAX_PLAUSIBLE_BYTES:
         # Waiting for so many bytes would swallow every later message.
-        return Oversized(NEXT_HEADER.split(stream.peek()[:EXCERPT_BYTES])[0])
+        return Oversized(LENGTH_HEADER.split(stream.peek()[:EXCERPT_BYTES])[0])
     if length > MAX_MESSAGE_BYTES:
         return Oversized(_skip_body(stream, length))
     body = stream.read(length)

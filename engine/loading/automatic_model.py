@@ -17,6 +17,7 @@ from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
     AUTOMATIC,
     DEFAULT_PRESET,
+    is_adapter_file,
     model_for_adapter,
     only_drafts,
     user_path,
@@ -42,13 +43,14 @@ TIMED_PREFILL_ROWS, TIMED_PASSES, TIMED_ROWS, TIMED_REQUESTS = 48, 5, 8, 3
 def load_engine(options: Options, progress: Progress | None = None) -> Engine:
     """A model that was named is loaded or refused. One that was chosen here may be replaced."""
     chosen = preset_for(options)
-    is_own_model = names_adapter(options) and not answers_as_default(chosen, options.adapter)
+    has_file = is_adapter_file(options.adapter)
+    is_own_model = has_file and not answers_as_default(chosen, options.adapter)
     if chosen == options.model or is_own_model:
         return Loader(replace(options, model=chosen), progress).load()
     if chosen == DEFAULT_PRESET:
         loader = Loader(replace(options, model=chosen), progress)
         engine = loader.load()
-        if names_adapter(options) or not turns_out_fast(engine, options):
+        if has_file or not turns_out_fast(engine, options):
             if options.serves is None and engine.route.device == "cpu" and can_spend_more(options):
                 engine.larger_model = larger_model_beside(loader)
             return engine
@@ -65,17 +67,13 @@ def preset_for(options: Options) -> str:
     """As far as is known without running anything."""
     if options.model != AUTOMATIC:
         return options.model
-    if names_adapter(options):
+    if is_adapter_file(options.adapter):
         return model_for_adapter(options.adapter)
     if card := Hardware.probe(options.device).card:
         return LARGER_PRESET if card.free_bytes >= LARGER_PRESET_BYTES else DEFAULT_PRESET
     if options.serves is Trigger.INVOKED and can_spend_more(options):
         return LARGER_PRESET
     return LARGER_PRESET if is_fast(findings().recall(topic_of(options))) else DEFAULT_PRESET
-
-
-def names_adapter(options: Options) -> bool:
-    return options.adapter not in ("auto", "none")
 
 
 def answers_as_default(preset: str, adapter: str) -> bool:
@@ -90,7 +88,7 @@ def can_spend_more(options: Options) -> bool:
 
 
 def larger_model_beside(usual: Loader) -> LargerModel:
-    adapter = "auto" if names_adapter(usual.options) else usual.options.adapter
+    adapter = "auto" if is_adapter_file(usual.options.adapter) else usual.options.adapter
     options = replace(
         usual.options, model=LARGER_PRESET, adapter=adapter, device="cpu", must_pass=True
     )

@@ -67,7 +67,7 @@ class Preset:
     def adapter_files(self, adapter: str) -> list[Path]:
         """The preset's own, and then the one that `adapter` names."""
         names = [] if adapter == "none" else [self.adapter, self.filling_adapter]
-        names += [] if adapter in ("auto", "none") else [adapter]
+        names += [adapter] if is_adapter_file(adapter) else []
         return [user_path(name) for name in names if name]
 
     def _has_adapted_answers(self, adapter: str) -> bool:
@@ -113,7 +113,7 @@ def model_for_adapter(adapter: str) -> str:
     """The model that the `adapter` setting was made for: a preset, if one has those weights."""
     from midspan.engine.models.causal_adapter import read_card
 
-    if adapter in ("auto", "none"):
+    if not is_adapter_file(adapter):
         return DEFAULT_PRESET
     card = read_card(user_path(adapter))
     for preset in map(read_preset, built_in_presets().values()):
@@ -121,6 +121,10 @@ def model_for_adapter(adapter: str) -> str:
         if own == card["base_fingerprint"] or preset.checkpoint == card["base"]:
             return preset.name
     return str(card["base"])
+
+
+def is_adapter_file(adapter: str) -> bool:
+    return adapter not in ("auto", "none")
 
 
 def only_drafts(adapter: Path) -> bool:

@@ -106,7 +106,7 @@ class CausalAdapter:
 
     @property
     def rank(self) -> int:
-        return len(self.tensors[f"{self.projections[0]}.scale"])
+        return max((len(self.tensors[f"{name}.scale"]) for name in self.projections), default=0)
 
     def factors(self, projection: str) -> tuple[Floats, Floats]:
         """returns: down [inputs, rank], up [rank, outputs], of like magnitude for half precision"""

@@ -27,7 +27,6 @@ Places = NDArray[np.intp]
 def shape_of(checkpoint: Checkpoint, adapters: Adapters) -> Shape:
     config, tensors, drafting = checkpoint.config, checkpoint.tensors, adapters.drafting
     heads, (vocabulary, width) = config["num_attention_heads"], tensors[EMBEDDING].shape
-    ranks = [len(drafting.tensors[f"{n}.scale"]) for n in drafting.projections] if drafting else []
     return Shape(
         layers=config["num_hidden_layers"],
         true_width=width,
@@ -44,7 +43,7 @@ def shape_of(checkpoint: Checkpoint, adapters: Adapters) -> Shape:
             if f"model.layers.0.{parts[0]}.bias" in tensors
         ),
         sinks=len(sink_tokens(checkpoint, adapters)),
-        rank=padded(max(ranks, default=0)),
+        rank=padded(drafting.rank if drafting else 0),
     )
 
 

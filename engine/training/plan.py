@@ -8,7 +8,7 @@ from pathlib import Path
 
 from midspan.core.errors import MidspanError
 from midspan.engine.loading.download import Consent
-from midspan.engine.loading.presets import user_path
+from midspan.engine.loading.presets import is_adapter_file, user_path
 from midspan.engine.models.causal_adapter import Kind
 from midspan.engine.training.corpus_layout import corpus_file
 
@@ -57,7 +57,7 @@ class Plan:
     @property
     def identity(self) -> dict[str, object]:
         """What a resumed run must share with the killed one, under the command line's names."""
-        is_file = self.adapter not in ("auto", "none")
+        is_file = is_adapter_file(self.adapter)
         return {
             "PATHS": sorted(str(path.resolve()) for path in self.paths),
             "--adapter": str(user_path(self.adapter).resolve()) if is_file else self.adapter,

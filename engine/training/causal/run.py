@@ -79,8 +79,8 @@ class Run:
         self._repositories = sorted({*course.earlier_repositories, *repositories_of(training)})
         self._position = Position(**self._notes.get("position", {}))
         # Files may have been edited since a kill, and scores on other holes cannot be compared.
-        if self._notes.get("held_out") != fingerprint(held_out):
-            self._notes["held_out"], self._position.curve = fingerprint(held_out), []
+        if self._notes.get("held_out") != (files := fingerprint(held_out)):
+            self._notes["held_out"], self._position.curve = files, []
             self._score()
 
     def steps(self) -> Iterator[Report]:
