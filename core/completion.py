@@ -73,6 +73,8 @@ class Request:
     hints: Hints | None = None
     wants_prompt: bool = False
     """Whether the completion should say what the model read."""
+    cache_salt: str = ""
+    """Requests share what the engine has cached or remembered only if their salts are equal."""
 
 
 @dataclass(frozen=True)
