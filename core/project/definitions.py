@@ -16,9 +16,17 @@ DEFINING_TYPES = frozenset(
     {"assignment", "class", "class_specifier", "declaration", "enum_specifier", "method"}
     | {"module", "singleton_method", "struct_specifier", "variable_assignment"}
     | {"enum_constant", "enum_variant", "enumerator", "method_signature", "property_signature"}
+    | {"enum_entry"}
 )
 # Names defined inside these are local, or are not definitions at all.
-CLOSED_TYPE = re.compile("function|method|constructor|lambda|closure|import|parameter")
+CLOSED_TYPE = re.compile(
+    "function|method|constructor|lambda|closure|import|parameter"
+    "|init_declaration|anonymous_initializer|computed_property"
+)
+# In Kotlin and Swift, these start with their name and have no field for it.
+NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
+# These have keys and properties, which other files do not use as names.
+DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
 MAX_DEPTH = 8
 MAX_SIGNATURE_BYTES = 240
 
@@ -32,8 +40,8 @@ class Definition(NamedTuple):
 
 
 def definitions(text: str, language: str) -> list[Definition]:
-    """Of the names that other files could use."""
-    if language not in GRAMMARS:
+    """Those of `text` that other files could use."""
+    if language not in GRAMMARS or language in DATA_LANGUAGES:
         return []
     source = text.encode(errors="replace")
     found: dict[tuple[str, str], Definition] = {}
@@ -60,9 +68,11 @@ def _defined_names(parent: Node, owner: str, depth: int) -> Iterator[tuple[Node,
 
 def _name_of(node: Node) -> Node:
     """Follows C's nested declarators, and `Type::name` or `table.name`, to the bare name."""
-    fields = ("name", "declarator", "left", "field", "method", "property")
+    fields = ("name", "declarator", "left", "field", "method", "property", "bound_identifier")
     while inner := next(filter(None, map(node.child_by_field_name, fields)), None):
         node = inner
+    if node.type in NAME_FIRST_TYPES and node.child_count and not node.field_name_for_child(0):
+        return node.children[0] if node.children[0].type.endswith("identifier") else node
     return node
 
 

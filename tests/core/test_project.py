@@ -9,7 +9,7 @@ from midspan.core.grammars import GRAMMARS
 from midspan.core.privacy import Privacy
 from midspan.core.project.context import CHARS_PER_TOKEN, context_for
 from midspan.core.project.cursor import Cursor
-from midspan.core.project.definitions import definitions
+from midspan.core.project.definitions import DATA_LANGUAGES, definitions
 from midspan.core.project.hints import hints_for
 from midspan.core.project.indexer import Indexer, Limits
 from midspan.core.project.permission import Permission
@@ -25,12 +25,16 @@ SAMPLES = {
     "java": "class Cart { static int Rate = 2; int total(int no) { int local; } }",
     "javascript": JS,
     "javascriptreact": JS,
+    "kotlin": "val Rate = 2\nclass Cart {\n  init {\n    val local = 1\n  }\n"
+    "  fun total(no: Int) {\n    val local = 1\n  }\n}\n",
     "lua": "function Rate() end\nfunction Cart() end\nfunction M.total(no) local x = 1 end",
     "php": "<?php function Rate() {} class Cart { function total($no) { $local = 1; } }",
     "python": "import no\nRate = 2\nclass Cart:\n    def total(self):\n        local = 1",
     "ruby": "Rate = 2\nclass Cart\n  def total(no)\n    local = 1\n  end\nend",
     "rust": "const Rate: u8 = 2; struct Cart; impl Cart { fn total(no: u8) { const local: u8 = 1; } }",  # noqa: E501
     "shellscript": "Rate=2\nCart=3\ntotal() { local=1; }",
+    "swift": "let Rate = 2\nstruct Cart {\n  init(no: Int) { let local = 1 }\n"
+    "  var size: Int { let local = 1 }\n}\nextension Cart {\n  func total(no: Int) {}\n}\n",
     "typescript": JS,
     "typescriptreact": JS,
 }
@@ -77,7 +81,7 @@ class Project:
         return {Path(file.path).name: text for file, text in found}
 
 
-@pytest.mark.parametrize("language", GRAMMARS)
+@pytest.mark.parametrize("language", sorted(GRAMMARS.keys() - DATA_LANGUAGES))
 def test_definitions_are_found_and_local_names_are_not(language):
     found = {one.name: one for one in definitions(SAMPLES[language], language)}
     assert {"Rate", "Cart", "total"} <= found.keys()
@@ -89,6 +93,7 @@ def test_definitions_are_found_and_local_names_are_not(language):
     ("language", "text"),
     [
         *((name, SAMPLES[name]) for name in ("python", "java", "rust", "typescript", "csharp")),
+        *((name, SAMPLES[name]) for name in ("kotlin", "swift")),
         ("go", "package p\nfunc (c *Cart[T]) total() {}"),
     ],
 )
