@@ -21,7 +21,8 @@ from midspan.engine.text.syntax import count_errors
 
 BODY_LINES = range(2, 21)
 FUNCTION = re.compile(
-    r"(function|method|constructor)_(definition|declaration|item)|(singleton_)?method"
+    r"(function|method|constructor|init)_(definition|declaration|item)"
+    r"|(singleton_)?method|secondary_constructor"
 )
 CONTROL_TOKEN = re.compile(r"<[|｜].{1,30}?[|｜]>|\[(?:MASK|SEP|CLS|PAD|UNK)\]|<fim_\w+>")
 PHRASE_LOOP = re.compile(r"([^\W\d].{1,40}?)\1{5,}")
@@ -91,12 +92,9 @@ def _bodies(root: Node, lines: Sequence[str], language: str) -> Iterator[range]:
     while pending:
         node = pending.pop()
         pending += node.named_children
-        body = node.child_by_field_name("body") if FUNCTION.fullmatch(node.type) else None
-        if body is None or node.has_error or not (statements := body.named_children):
+        if not FUNCTION.fullmatch(node.type) or node.has_error:
             continue
-        if language == "python" and statements[0].child_count == 1:
-            statements = statements[statements[0].children[0].type == "string" :]
-        if not statements:
+        if not (statements := _statements(node, language)):
             continue
         (first, column), last = statements[0].start_point, statements[-1].end_point
         last_row = last.row - (last.column == 0)  # Go's statements hold their line break.
@@ -104,6 +102,24 @@ def _bodies(root: Node, lines: Sequence[str], language: str) -> Iterator[range]:
         rows = range(first, last_row + 1)
         if len(rows) in BODY_LINES and is_closer_apart and not lines[first][:column].strip():
             yield rows
+
+
+def _statements(function: Node, language: str) -> list[Node]:
+    """The nodes in a function's body, without its docstring."""
+    body = function.child_by_field_name("body")
+    if language == "kotlin":  # Its grammar has no field for the body, which comes last.
+        body = function.named_children[-1]
+        body = body if body.type in ("function_body", "block") else None
+    statements = body.named_children if body else []
+    if body and body.type == "function_body":  # Kotlin and Swift nest them one level deeper.
+        statements = [
+            inner
+            for node in statements
+            for inner in (node.named_children if node.type in ("block", "statements") else [node])
+        ]
+    if language == "python" and statements and statements[0].child_count == 1:
+        return statements[statements[0].children[0].type == "string" :]
+    return statements
 
 
 def _code_lines(answer: str) -> list[str]:

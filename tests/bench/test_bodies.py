@@ -14,15 +14,23 @@ FILES = {
     "a.rb": "def f\n  a()\n  b()\nend\n",
     "a.lua": "function f()\n  a()\n  b()\nend\n",
     "a.rs": "fn f() {\n    a();\n    b()\n}\n",
-    "a.kt": "fun f() {\n    a()\n    b()\n}\n",
+    "a.kt": "fun f() {\n    a()\n    b()\n}\nfun g() =\n    a()\n    .b()\n",
+    "b.kt": "class A {\n  constructor() {\n    a()\n    b()\n  }\n}\n",
+    "a.swift": "func f() {\n    a()\n    b()\n}\n",
+    "b.swift": "class A {\n  init() {\n    a()\n    b()\n  }\n}\n",
+}
+WITHOUT_BODIES = {
+    "a.css": "a {\n  top: 0;\n  left: 0;\n}\n",
+    "a.html": "<p>\n  a\n  b\n</p>\n",
+    "a.zig": "fn f() void {\n    a();\n    b();\n}\n",
 }
 
 
 def test_a_task_is_a_whole_body_and_nothing_else(tmp_path):
-    for name, text in FILES.items():
+    for name, text in (FILES | WITHOUT_BODIES).items():
         (tmp_path / name).write_text(text)
     tasks = {task.task_id.partition(":")[0]: task for task in sample_bodies(tmp_path)}
-    assert len(list(sample_bodies(tmp_path))) == len(tasks) == len(FILES) - 1
+    assert len(list(sample_bodies(tmp_path))) == len(tasks) == len(FILES)
     for name, task in tasks.items():
         assert task.prompt + task.canonical_solution + task.suffix == FILES[name]
         assert task.canonical_solution.replace(";", "").split() == ["a()", "b()"]
