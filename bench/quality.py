@@ -15,7 +15,6 @@ from midspan.engine.text.confidence import visible_chars
 
 DEADLINE_S = 120.0
 """Far above any real answer's time, so that quality does not depend on the machine's load."""
-CAUSAL_SOURCES = frozenset({"beam", "relay"})
 
 
 class Shown(NamedTuple):
@@ -43,10 +42,6 @@ class Outcome:
     whole: Shown | None
     """None if there was no answer."""
     stops: tuple[Shown, ...]
-    source: str
-    passed_without_causal: bool | None
-    """Of the best answer that not only the causal model proposed."""
-    exact_without_causal: bool
 
 
 @dataclass(frozen=True)
@@ -61,6 +56,15 @@ class Summary:
     context_rows_per_answer: float
     tokens_per_pass: float
     median_ms: float
+
+
+@dataclass(frozen=True)
+class Speculation:
+    accepted_per_cycle: float
+    acceptance: float
+    """The share of drafted tokens that were accepted."""
+    drafted_share: float
+    """The share of all written tokens that came from a draft."""
 
 
 def request_for(task: Task, trigger: Trigger = Trigger.INVOKED, eagerness: float = 1.0) -> Request:
@@ -83,17 +87,8 @@ def ask(
 
 def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
     text, expected = completion.text, task.canonical_solution
-    others = zip(completion.alternatives, completion.alternative_sources, strict=False)
-    ranked = [(text, completion.source), *others]
-    not_causal = next((each for each, by in ranked if set(by.split("+")) - CAUSAL_SOURCES), "")
-    answer, not_causal = (
-        each.partition("\n")[0] if first_line_only else each for each in (text, not_causal)
-    )
-    passed = {
-        each: passes_test(task.prompt + each + task.suffix, task.test, task.entry_point)
-        for each in {answer, not_causal}
-        if task.test
-    }
+    answer = text.partition("\n")[0] if first_line_only else text
+    program = task.prompt + answer + task.suffix
 
     def shown(part: str, confidence: float) -> Shown:
         return Shown(visible_chars(part), confidence, (expected + task.suffix).startswith(part))
@@ -105,15 +100,12 @@ def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
         answer=answer,
         reason=completion.reason,
         confidence=completion.confidence,
-        passed=passed.get(answer),
+        passed=passes_test(program, task.test, task.entry_point) if task.test else None,
         exact=_whole_lines(task, answer) == _whole_lines(task, expected),
         similarity=Levenshtein.normalized_similarity(answer.strip(), expected.strip()),
         cost=completion.cost,
         whole=shown(text, completion.confidence) if text else None,
         stops=tuple(shown(text[:chars], confidence) for chars, confidence in completion.stops),
-        source=completion.source,
-        passed_without_causal=passed.get(not_causal),
-        exact_without_causal=_whole_lines(task, not_causal) == _whole_lines(task, expected),
     )
 
 
@@ -139,6 +131,17 @@ def summarise_by_language(outcomes: Sequence[Outcome]) -> dict[str, Summary]:
         language: summarise([outcome for outcome in outcomes if outcome.language == language])
         for language in sorted({outcome.language for outcome in outcomes})
     }
+
+
+def speculation(outcomes: Sequence[Outcome]) -> Speculation | None:
+    """None if no draft was verified."""
+    costs = [outcome.cost for outcome in outcomes]
+    cycles, accepted = sum(cost.cycles for cost in costs), sum(cost.accepted for cost in costs)
+    drafted, tokens = sum(cost.drafted for cost in costs), sum(cost.tokens for cost in costs)
+    if not cycles:
+        return None
+    written = max(tokens, accepted + cycles)  # Lines that lost the ranking were drafted too.
+    return Speculation(accepted / cycles, accepted / max(drafted, 1), accepted / written)
 
 
 def tokens_per_pass(costs: Sequence[Cost]) -> float:

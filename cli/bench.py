@@ -32,7 +32,7 @@ from midspan.cli.printing import json_option, print_json
 
 SCENARIOS = ("idle", "busy", "typing", "start")
 SERVER_COMMAND = (*engines.MIDSPAN, "lsp")
-SUBCOMMANDS = ("cache", "cpu", "drafts", "edits", "gpu", "keys", "project", "serve", "server")
+SUBCOMMANDS = ("cpu", "drafts", "edits", "gpu", "keys", "project", "serve", "server")
 """Each is the `command` of `cli/bench_NAME.py`."""
 
 

@@ -14,11 +14,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.project_gain import arms_for
-from midspan.bench.quality import Outcome, summarise, summarise_by_language
+from midspan.bench.quality import Outcome, speculation, summarise, summarise_by_language
 from midspan.bench.real_code import sample_real_code
 from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
 from midspan.bench.tasks import TaskSet, as_an_editor_asks, read_tasks
-from midspan.bench.winners import speculation, winners
 from midspan.cli import eval_edits, eval_project
 from midspan.cli.complete import eagerness_option
 from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
@@ -117,7 +116,6 @@ def command(
         summarise_by_language(outcomes),
         showing_by_eagerness(outcomes, eagerness) if is_as_typing else [],
         reliability(outcomes),
-        winners(outcomes),
         speculation(outcomes),
         summarise_bodies(task_set.tasks, outcomes) if bodies else None,
     )

@@ -7,9 +7,8 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from midspan.bench.bodies import Bodies
-from midspan.bench.quality import Summary
+from midspan.bench.quality import Speculation, Summary
 from midspan.bench.showing import Reliability, Showing
-from midspan.bench.winners import Speculation, Winners
 from midspan.cli.printing import interval, table
 
 
@@ -21,7 +20,6 @@ class Report:
     languages: dict[str, Summary]
     showing: list[Showing]
     reliability: Reliability | None
-    winners: Winners | None
     speculation: Speculation | None
     bodies: Bodies | None
 
@@ -53,15 +51,6 @@ class Report:
             yield (
                 f"Calibration error: {100 * self.reliability.calibration_error:.1f} points between "
                 "the answers' confidence and how often they were right."
-            )
-        if winners := self.winners:
-            counts = [[source, str(count)] for source, count in winners.by_source.items()]
-            yield table(["Winner's source", "Answers"], counts)
-            passed = winners.pass_at_1_without_causal
-            yield (
-                "Without the causal model's candidates: "
-                + (f"pass@1 {interval(passed)}, " if passed else "")
-                + f"exact match {interval(winners.exact_match_without_causal)}."
             )
         if speculation := self.speculation:
             yield (

@@ -2,10 +2,9 @@ from random import Random
 
 import pytest
 
-from midspan.bench.quality import judge
+from midspan.bench.quality import judge, speculation
 from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task
-from midspan.bench.winners import speculation, winners
 from midspan.core.completion import Completion, Cost, Stop
 from midspan.core.errors import MidspanError
 from midspan.engine.text.confidence import NEUTRAL, Calibration
@@ -55,23 +54,8 @@ def test_too_little_to_fit_is_refused(texts):
         fit_calibration([outcome(text, (5, 0.5)) for text in texts], NEUTRAL)
 
 
-def test_winners_with_and_without_the_causal_candidates():
-    test = "def check(f):\n    assert f() == 2\n"
-    task = Task("t", "def two():\n    return ", "\n", "2", "python", test, "two")
-    others = {"alternatives": ("2", "1 + 1"), "alternative_sources": ("beam+relay", "beam+branch")}
-    outcomes = [
-        outcome("3", task=task, source="beam", **others),
-        outcome("2", task=task, source="beam"),
-        outcome("2", task=task, source="denoiser+beam"),
-    ]
-    found = winners(outcomes)
-    assert found.by_source == {"beam": 2, "denoiser+beam": 1}
-    assert [each.passed_without_causal for each in outcomes] == [True, False, True]
-    assert found.exact_match_without_causal.value == 1 / 3
-    assert winners([outcome("2")]) is speculation(outcomes) is None
-
-
 def test_speculation():
+    assert speculation([outcome("x")]) is None
     found = speculation([outcome("x", cost=Cost(tokens=10, cycles=2, drafted=8, accepted=6))])
     assert (found.accepted_per_cycle, found.acceptance, found.drafted_share) == (3, 0.75, 0.6)
     branched = speculation([outcome("x", cost=Cost(tokens=4, cycles=2, drafted=8, accepted=6))])
