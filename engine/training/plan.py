@@ -10,7 +10,6 @@ from midspan.core.errors import MidspanError
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import is_adapter_file, user_path
 from midspan.engine.models.causal_adapter import Kind
-from midspan.engine.training.corpus_layout import corpus_file
 
 DEFAULT_RANK = 16
 
@@ -19,7 +18,7 @@ DEFAULT_RANK = 16
 class Plan:
     paths: Sequence[Path]
     output: Path
-    model: str = "small"
+    model: str = "block-small"
     adapter: str = "auto"
     """What to start from: the preset's own, `none`, or a file."""
     objective: Kind | None = None
@@ -78,19 +77,10 @@ class Plan:
                     "repeat that command, or choose another --output"
                 )
 
-    def check_flags(self, model: str, is_causal: bool) -> None:
-        if is_causal and self.teacher and self.kind == "drafting":
+    def check_flags(self, model: str) -> None:
+        if self.teacher and self.kind == "drafting":
             raise MidspanError(
                 f"drafts learn from {model} itself: --teacher needs --objective filling"
-            )
-        if not is_causal and (self.objective or self.learning_rate or self.step_rows):
-            raise MidspanError(
-                "--objective, --learning-rate and --step-tokens are for causal models, "
-                f"and {model} is a masked one"
-            )
-        if not is_causal and (corpus := next(filter(corpus_file, self.paths), None)):
-            raise MidspanError(
-                f"{corpus} is a corpus for causal models, and {model} learns from source files"
             )
 
     def check_weights(self, found: Set[str]) -> None:

@@ -18,15 +18,12 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
     preset = find_preset(model_for_adapter(plan.adapter) if plan.model == AUTOMATIC else plan.model)
     progress(f"Finding {preset.name}", None)
     base = fetch_checkpoint(preset, progress, plan.agrees_to)
-    is_causal = base.markers.length == "causal"
-    plan.check_flags(preset.name, is_causal)
-    if not is_causal:
-        from midspan.engine.training.masked import (
-            run as masked,  # It needs more than a GPU host has.
+    if base.markers.length != "causal":
+        raise MidspanError(
+            f"{preset.name} is a masked model, and only causal models can be trained now. Its "
+            "adapters still load. Use --model block-small, or train it with midspan 0.1.0"
         )
-
-        yield from masked.train(plan, preset, base, progress)
-        return
+    plan.check_flags(preset.name)
     threads = torch.get_num_threads()
     torch.set_num_threads(plan.threads or threads)
     try:

@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 from click.testing import CliRunner
 
-from midspan.cli import completers, demo, doctor, train
+from midspan.cli import completers, demo, doctor
 from midspan.core.completion import Request, Trigger
 from midspan.core.settings import Settings
 from midspan.engine.loading.causal import CPU_SLOTS
@@ -55,25 +55,6 @@ def test_in_an_editor_the_default_stands_in_for_a_model_that_does_not_fit(tiny, 
     service = completers.build_service(Settings(model="dreamon"), None, in_editor=True)
     service.close()
     assert engine.description == service.description == str(tiny("modernbert"))
-
-
-def test_train_with_a_teacher_ends_by_comparing(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("midspan.engine.training.allocator.keep_freed_memory", lambda: None)
-    for name in ("a.py", "b.py"):
-        (tmp_path / name).write_text(CODE)
-    arguments = (
-        f"{tmp_path} -o {tmp_path}/out --model {tiny('modernbert')} --teacher {tiny('llama')}"
-    )
-    arguments += " --holes 5 --held-out-holes 5 --weight python=2 --device cpu"
-    result = CliRunner().invoke(train.command, arguments.split(), catch_exceptions=False)
-    assert "before" in result.stdout and "after" in result.stdout
-    assert (tmp_path / "out").stat().st_size > 0
-
-
-@pytest.mark.parametrize("weight", ["python", "python=0", "python=nan"])
-def test_a_wrong_weight_is_refused(tmp_path, weight):
-    result = CliRunner().invoke(train.command, [str(tmp_path), "--weight", weight])
-    assert result.exit_code == 2 and "python=2" in result.stderr
 
 
 @pytest.mark.parametrize(("in_editor", "stays_warm"), [(False, True), (True, False)])

@@ -14,7 +14,7 @@ def run(tiny, tmp_path, monkeypatch):
     (tmp_path / "__init__.py").write_text('"""A package."""\n')
     for name in "abc":
         (tmp_path / f"{name}.py").write_text(CODE * 2)
-    common = [".", "--model", str(tiny("modernbert")), "--device", "cpu", "--held-out-holes", "4"]
+    common = [".", "--model", str(tiny("llama")), "--device", "cpu", "--held-out-holes", "4"]
     return lambda *flags: CliRunner().invoke(
         train.command, [*common, *flags], catch_exceptions=False
     )
@@ -39,6 +39,11 @@ def test_a_causal_model_learns_drafts_and_a_log_hears_of_each_step(run, tiny):
         "Loading",
         "Scoring",
     ]
+
+
+def test_a_masked_model_is_refused_with_the_upgrade_step(run, tiny):
+    with pytest.raises(MidspanError, match=r"masked model.*--model block-small"):
+        run("--model", str(tiny("modernbert")))
 
 
 def test_the_editors_adapter_is_trained_further_only_when_named(run, tmp_path, monkeypatch):

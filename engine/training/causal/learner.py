@@ -1,16 +1,23 @@
 """An adapter's tensors under AdamW, and saving them so that a killed run can go on."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from midspan.core.errors import MidspanError
-from midspan.engine.models.causal_adapter import CausalAdapter, Kind
+from midspan.engine.models.causal_adapter import (
+    METADATA_KEY,
+    CausalAdapter,
+    Kind,
+    check_base,
+    read_card,
+)
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.masked_adapter import read_tensors, write_tensors
 
 DOWN_RATE_SHARE = 0.25
 """`down` starts with columns of length 1, which the full rate would soon drown in noise."""
@@ -47,14 +54,20 @@ class Learner:
         tensors = {f"live/{name}": tensor for name, tensor in self.tensors.items()}
         for name, tensor in self.tensors.items():
             tensors |= {f"{key}/{name}": t for key, t in self._optimiser.state[tensor].items()}
-        write_tensors(path, tensors, {"notes": notes}, base)
+        card = {"version": 1, "base": base.name, "base_fingerprint": base.fingerprint}
+        on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        partial = path.with_name(f"{path.name}.partial")
+        partial.write_bytes(save(on_cpu, {METADATA_KEY: json.dumps(card | {"notes": notes})}))
+        partial.replace(path)
 
     @classmethod
     def from_state(
         cls, path: Path, base: Checkpoint, device: torch.device
     ) -> tuple["Learner", dict[str, Any]]:
         """The learner and notes that `save_state` wrote."""
-        tensors, card = read_tensors(path, base)
+        card = read_card(path)
+        check_base(path, card, base)
+        tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
         names = [name.removeprefix("live/") for name in tensors if name.startswith("live/")]
         learner = cls({name: tensors[f"live/{name}"] for name in names}, device)
         for name, tensor in learner.tensors.items():

@@ -118,9 +118,6 @@ def test_a_corpus_folder_gives_its_training_text_alone_and_is_credited(tiny, pla
     list(quietly(replace(plan, paths=[corpus], budget_holes=1)))
     list(quietly(replace(plan, adapter=str(plan.output), budget_holes=1)))
     assert written(plan).card["repositories"] == ["a/b"]
-    for path in (corpus, text):
-        with pytest.raises(MidspanError, match="is a corpus for causal models"):
-            next(quietly(replace(plan, paths=[path], model=str(tiny("modernbert")))))
 
 
 def test_a_run_that_replaces_its_start_counts_each_hole_once_after_a_kill(plan, monkeypatch):
