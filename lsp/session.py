@@ -21,7 +21,6 @@ from midspan.lsp.logs import log
 from midspan.lsp.memory import Answer
 from midspan.lsp.outcomes import Outcome, Outcomes
 from midspan.lsp.place import Place
-from midspan.lsp.right_of_way import RightOfWay
 from midspan.lsp.status import Status, without_links
 from midspan.lsp.suggester import Suggester
 from midspan.lsp.tally import Tally
@@ -40,7 +39,7 @@ class Session:
         self.gatherer = Gatherer(self.workspace, self.configuration)
         self.suggester = Suggester(worker, status, self.ledger, self.gatherer)
         self.edits = EditWatcher(self.workspace, self._has_next_edits)
-        self.right_of_way = RightOfWay()
+        self.right_of_way = worker.right_of_way
         self.revisions = (0, 0)
         """Of the settings and of the ignore rules."""
         self.outcomes = Outcomes()

@@ -18,6 +18,7 @@ from midspan.core.service import BusyError
 from midspan.lsp.crashes import CrashRecord
 from midspan.lsp.logs import log, log_failure
 from midspan.lsp.retries import Retries
+from midspan.lsp.right_of_way import RightOfWay
 from midspan.lsp.status import State, Status
 from midspan.lsp.watched_thread import WatchedThread
 
@@ -41,6 +42,7 @@ class Worker:
     ) -> None:
         self.crashes = CrashRecord()
         self.used_at = time.monotonic()
+        self.right_of_way = RightOfWay()
         self._factory = factory
         self._release_memory = release_memory
         self._status = status
@@ -154,6 +156,25 @@ class Worker:
             if not cancel.is_set() and self._status.facts.engine_warning != self._warning():
                 self._status.update(engine_warning=self._warning())
             return completion
+
+    async def wait_for_gap(self, trigger: Trigger) -> None:
+        """Wait until no request at the cursor does. Only an invoked caller waits for a load."""
+        loading = self.load(insist=trigger is Trigger.INVOKED)
+        if trigger is Trigger.INVOKED:
+            await asyncio.shield(loading)
+        await self.right_of_way.wait_for_gap()
+
+    async def complete_in_gap(self, request: Request) -> Completion | None:
+        """Answer a next edit's request. None if a keystroke interrupted it."""
+        give_way, timeouts = await self.right_of_way.wait_for_gap(), list[str]()
+        try:
+            work = asyncio.create_task(self.complete(request, give_way, timeouts.append))
+            completion = await asyncio.shield(work)
+            return None if give_way.is_set() and not timeouts else completion
+        except MidspanError as error:
+            return Completion("", str(error))
+        finally:
+            give_way.set()
 
     def _heed(self, completion: Completion, request: Request) -> None:
         """Only an invoked answer needs every model, so only it can show that a problem is over."""
