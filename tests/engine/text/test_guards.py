@@ -51,14 +51,25 @@ SAMPLES = {
     "java": Sample("public void f(boolean a) {", **IN_CLASS),
     "javascript": SCRIPT,
     "javascriptreact": SCRIPT,
+    "kotlin": Sample("fun f(a: Boolean) {", statement="%s(1)", **IN_CLASS),
     "lua": Sample("function f(a)", "end", "%s(1)", ("if a then", "end"), comment="-- "),
     "php": Sample("public function f($a) {", top="<?php\nclass A {\n", bottom="}\n"),
     "python": Sample("def f(a):", "", "%s(1)", ("if a:", ""), "class A:\n", comment="# "),
     "ruby": Sample("def f(a)", "end", "%s(1)", ("if a", "end"), comment="# "),
     "rust": Sample("fn f(a: bool) {", block=("if a {", "}"), top="impl A {\n", bottom="}\n"),
     "shellscript": Sample("f() {", "}", "%s 1", ("if a; then", "fi"), comment="# "),
+    "swift": Sample("func f(a: Bool) {", statement="%s(1)", block=("if a {", "}"), **IN_CLASS),
     "typescript": Sample("private f(a: boolean): void {", **IN_CLASS),
     "typescriptreact": SCRIPT,
+}
+# Files that hold no functions: a file, a line that fits its gap, and one that breaks it.
+DATA_SAMPLES = {
+    "css": ("a {\n  top: 0;\n  |\n}\n", "color: red;", "color red: ;)"),
+    "html": ("<div>\n  <br>\n  |\n</div>\n", '<p class="a">b</p>', '<p =>b</p>'),
+    "json": ('{\n  |\n  "b": 2\n}\n', '"a": 1,', '"a" 1,'),
+    "jsonc": ('{\n  // Note.\n  |\n  "b": 2\n}\n', '"a": 1,', '"a" 1,'),
+    "toml": ("[a]\nb = 1\n|\n", 'c = "d"', "c = d e"),
+    "yaml": ("a:\n  b: 1\n  |\n", "c: d", "c: d: ]e"),
 }
 every_language = pytest.mark.parametrize(("language", "sample"), SAMPLES.items(), ids=SAMPLES)
 
@@ -69,7 +80,14 @@ def gap_at(source, language, count=count_errors):
 
 
 def test_every_grammar_has_a_sample():
-    assert SAMPLES.keys() == GRAMMARS.keys()
+    assert SAMPLES.keys() | DATA_SAMPLES.keys() == GRAMMARS.keys()
+
+
+@pytest.mark.parametrize("language", DATA_SAMPLES)
+def test_data_and_markup_are_parsed(language):
+    source, good, bad = DATA_SAMPLES[language]
+    gap = gap_at(source, language)
+    assert gap.is_sound(good) and not gap.is_sound(bad)
 
 
 @every_language
@@ -261,7 +279,7 @@ BLOCKS = {
     "heredoc in a call": ("ruby", "def f\n  |\nend", "run(<<~SQL)\n    a\n  SQL\n  b", None),
     "quote in a pattern": ("ruby", "def f\n  |\nend", "a if b =~ /[(']/\n  c\n  d", None),
     "only a docstring": ("python", "def f():\n  |", '"""Adds.\n\n  More.\n  """', None),
-    "no grammar": ("kotlin", "fun f() {\n  |\n}", f"a()\n  b()\n  {GARBAGE}", "a()\n  b()"),
+    "no grammar": ("scala", "fun f() {\n  |\n}", f"a()\n  b()\n  {GARBAGE}", "a()\n  b()"),
     "a first line is a best guess": ("python", "if a:\n  |", f"{GARBAGE}\n  b", GARBAGE),
 }
 

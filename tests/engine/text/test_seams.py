@@ -76,7 +76,7 @@ UNASKED = {
     "past mending": ("python", "x = |", "total(values) 0 ¿len", "total(values)"),
     "past mending in Go": ("go", "func f() {\n\tx := |\n}", "first second ¿third", "first"),
     "stray closer": ("python", "def f():\n    return |", "len(xs))", "len(xs)"),
-    "stray closer, no grammar": ("kotlin", "val n = |", "count(xs))", "count(xs)"),
+    "stray closer, no grammar": ("scala", "val n = |", "count(xs))", "count(xs)"),
     "goes on from above": (JS, "x = rows\n  .fil|", "ter(ok).map¿(f)", "ter(ok).map"),
     "a clause": ("python", "if a:\n    b\nel|", "if ready ¿and c:", "if ready"),
 }
