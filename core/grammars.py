@@ -3,8 +3,11 @@
 import importlib
 import re
 from functools import cache
+from typing import TYPE_CHECKING
 
-from tree_sitter import Language, Node, Parser
+# tree_sitter is imported on first use, so that the engine also runs on a host without it.
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
 
 # LSP language identifier: the end of the grammar package's name, and its function.
 GRAMMARS = {
@@ -35,9 +38,11 @@ GRAMMARS = {
 POSITION = re.compile(r"process version.* row:(\d+), col:(\d+)")
 
 
-def parse(source: bytes, language: str) -> Node:
+def parse(source: bytes, language: str) -> "Node":
     """The syntax tree's root. `language` is one of GRAMMARS."""
-    return Parser(_grammar(language)).parse(source).root_node
+    from tree_sitter import Parser
+
+    return Parser(grammar(language)).parse(source).root_node
 
 
 def is_viable_start(source: bytes, language: str) -> bool:
@@ -45,8 +50,10 @@ def is_viable_start(source: bytes, language: str) -> bool:
 
     A tree cannot tell, since an error node also takes in what came before. The parser's log can.
     """
+    from tree_sitter import Parser
+
     log: list[str] = []
-    Parser(_grammar(language), logger=lambda _, message: log.append(message)).parse(source)
+    Parser(grammar(language), logger=lambda _, message: log.append(message)).parse(source)
     reached = (0, 0)
     for message in log:
         if position := POSITION.match(message):
@@ -58,6 +65,8 @@ def is_viable_start(source: bytes, language: str) -> bool:
 
 
 @cache
-def _grammar(language: str) -> Language:
+def grammar(language: str) -> "Language":
+    from tree_sitter import Language
+
     package, function = GRAMMARS[language]
     return Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)())
