@@ -3,21 +3,18 @@
 import asyncio
 from collections.abc import Collection
 from itertools import islice
-from threading import Event
 from typing import Any
 
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.arena.contest import EditRound, new_id
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.completion import Completion, Trigger
 from midspan.core.edits.asking import edit_request
 from midspan.core.edits.page import Page
 from midspan.core.edits.words import Splice, lines_of, word_diff
-from midspan.core.errors import MidspanError
 from midspan.core.projects import path_in_project
 from midspan.core.schema import Settings
 from midspan.lsp.edit_offers import Offer
-from midspan.lsp.logs import log
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.worker import Worker
@@ -79,15 +76,12 @@ class NextEdits:
         history = self._watcher.history.edits(is_usable)
         if not history:
             return offers.show(None)
-        loading = self._worker.load(insist=trigger is Trigger.INVOKED)
         others = (one for one in reversed(session.workspace.files.values()) if one is not file)
         alike = (o for o in others if o.language == file.language and is_usable(o.key))
         files = [file, *islice(alike, MAX_OTHER_FILES)]
         state = self._state(files)
-        if trigger is Trigger.INVOKED:
-            await asyncio.shield(loading)
         # The search is Python, and would take turns with a completion's decoder for the GIL.
-        await session.right_of_way.wait_for_gap()
+        await self._worker.wait_for_gap(trigger)
         if self._state(files) != state:
             return None
         pages = [self._page(file, line, flagged), *map(self._page, files[1:])]
@@ -96,7 +90,7 @@ class NextEdits:
         )
         answer = Completion("")
         while places and self._worker.can_answer_now and self._state(files) == state:
-            if answered := await self._ask(request):
+            if answered := await self._worker.complete_in_gap(request):
                 answer = answered
                 break
         if self._state(files) != state:
@@ -112,25 +106,6 @@ class NextEdits:
         if isinstance(answer, EditRound):
             offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
         return offers.show(offer)
-
-    async def _ask(self, request: Request) -> Completion | None:
-        """None if it gave way. Its rows stay in the cache, so asking again costs little."""
-        give_way = await self._session.right_of_way.wait_for_gap()
-        work = asyncio.create_task(self._complete(request, give_way))
-        try:
-            # Shielded, since the worker must stay locked until its thread is free.
-            return await asyncio.shield(work)
-        finally:
-            give_way.set()
-
-    async def _complete(self, request: Request, give_way: Event) -> Completion | None:
-        timeouts: list[str] = []
-        try:
-            answer = await self._worker.complete(request, give_way, timeouts.append)
-        except MidspanError as error:
-            return Completion("", str(error))
-        log.debug("next edit: %s", answer.cost)
-        return None if give_way.is_set() and not timeouts else answer
 
     def _state(self, files: list[OpenFile]) -> list[Any]:
         """It changes once an answer about these files is no longer wanted."""
