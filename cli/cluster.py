@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from midspan.cli.completers import build_service
 from midspan.cli.serve import server_options
@@ -12,7 +12,7 @@ from midspan.core.errors import MidspanError
 from midspan.core.settings import Settings, load_settings
 from midspan.serve.access import key_in
 from midspan.serve.cluster import application
-from midspan.serve.limits import invalid
+from midspan.serve.limits import validated
 from midspan.serve.server import Options
 
 
@@ -25,10 +25,7 @@ class Shape(BaseModel):
 def build(args: Mapping[str, Any]) -> Any:
     """`args` are those of `Shape`, and any settings. Nobody watches a cluster's standard error,
     so a wrong one stops the deployment."""
-    try:
-        shape = Shape.model_validate(args)
-    except ValidationError as error:
-        raise MidspanError(str(invalid(error))) from None
+    shape = validated(Shape.model_validate, args)
     flags = {key: value for key, value in args.items() if key not in Shape.model_fields}
     settings, problems = load_settings(flags=flags)
     if problems:

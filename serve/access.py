@@ -20,9 +20,10 @@ def key_in(variable: str = KEY_VARIABLE) -> str:
 
 
 def bears_key(authorization: str, key: str) -> bool:
-    """Digests are compared, so that the time tells nothing of the key's length either."""
-    scheme, _, given = authorization.partition(" ")
-    ours, theirs = (hashlib.sha256(each.encode()).digest() for each in (key, given.strip()))
+    """The token is `KEY` or `KEY:SECRET`. Comparing digests hides the key's length too."""
+    scheme, _, token = authorization.partition(" ")
+    starts = f"{key}:", f"{token.strip()}:"[: len(key) + 1]
+    ours, theirs = (hashlib.sha256(each.encode()).digest() for each in starts)
     return hmac.compare_digest(ours, theirs) and scheme.lower() == "bearer"
 
 

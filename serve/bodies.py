@@ -57,6 +57,8 @@ class Body(BaseModel):
     n_indent: int = 0
     user: str = ""
     id_slot: int = -1
+    cache_salt: str = ""
+    response_fields: Few[str] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +99,7 @@ class Body(BaseModel):
             language=named or guess_language(prefix, suffix),
             max_lines=1 if "\n" in self.stop else defaults.max_lines,
             path=path.replace("\\", "/"),
+            cache_salt=self.cache_salt,
         )
 
     def named_language(self, prefix: str) -> str:
@@ -122,7 +125,7 @@ class Body(BaseModel):
 
 
 class PromptBody(Body):
-    """OpenAI's and Mistral's routes."""
+    """For OpenAI's and Mistral's routes, and llama.cpp's `/completion`."""
 
     prompt: Text
     suffix: str = ""
@@ -131,10 +134,6 @@ class PromptBody(Body):
         if not self.suffix:
             return sides_of(self.prompt)
         return Sides(self.prompt, "" if self.suffix == BLANK_SUFFIX else self.suffix)
-
-
-class LlamaPromptBody(PromptBody):
-    response_fields: Few[str] = []
 
 
 class ExtraFile(BaseModel):
@@ -149,7 +148,6 @@ class InfillBody(Body):
     """The cursor's line up to the cursor."""
     input_extra: Few[ExtraFile] = []
     """Oldest first."""
-    response_fields: Few[str] = []
 
     def sides(self) -> Sides:
         snippets = tuple(Snippet(each.filename, each.text) for each in reversed(self.input_extra))

@@ -2,13 +2,13 @@
 
 import itertools
 import logging
-import secrets
 import socket
 import ssl
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from threading import Event
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.protocol import State
@@ -18,7 +18,7 @@ from midspan.core.completion import Completion, Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.core.remote import UnreachableError
 from midspan.core.service import BusyError
-from midspan.serve import wire
+from midspan.serve import limits, wire
 from midspan.serve.access import KEY_VARIABLE
 from midspan.serve.limits import MAX_LINES, MAX_NAME_CHARS, MAX_OTHER_FILES, Cause, RefusedError
 
@@ -69,10 +69,10 @@ class RemoteEngine:
         self._send(wire.Complete(id=request_id, request=_trimmed(request)))
         while cancel is None or not cancel.is_set():
             match self._receive(None if cancel is None else CANCEL_POLL_S):
-                case wire.Answer() as answer if answer.id == request_id:
+                case wire.Completed() as answer if answer.id == request_id:
                     return answer.completion
                 case wire.Refusal() as refusal if refusal.id in (request_id, None):
-                    kind = BusyError if refusal.cause == Cause.BUSY else MidspanError
+                    kind = BusyError if refusal.cause == Cause.BUSY.label else MidspanError
                     raise kind(refusal.message)
                 case wire.Status(state="ready") as status if status.message:
                     self._progress(status.message, status.fraction)
@@ -86,7 +86,7 @@ class RemoteEngine:
     def _connect(self, address: Address) -> ClientConnection:
         url = urlsplit(address.url)
         is_secure = url.scheme == "https"
-        headers = {wire.SESSION_HEADER: secrets.token_hex(16)}
+        headers = {wire.SESSION_HEADER: str(uuid4())}
         if address.key:
             headers["Authorization"] = f"Bearer {address.key}"
         try:
@@ -152,9 +152,10 @@ class RemoteEngine:
         except ConnectionClosed:
             raise self._lost() from None
 
-    def _receive(self, timeout_s: float | None) -> wire.Status | wire.Answer | wire.Refusal | None:
+    def _receive(self, timeout_s: float | None) -> wire.Message | None:
         try:
-            return wire.validate(wire.unpack(self._connection.recv(timeout_s)), wire.FROM_SERVER)
+            fields = wire.unpack(self._connection.recv(timeout_s))
+            return limits.validated(wire.FROM_SERVER.validate_python, fields)
         except TimeoutError:
             return None
         except ConnectionClosed:

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
 from midspan.core.service import BusyError, Load
-from midspan.serve.app import build_app
+from midspan.serve.app import Routes
 from midspan.serve.gateway import Gateway
 from midspan.serve.limits import MAX_CHANNELS, MAX_HTTP_IN_FLIGHT, RefusedError
 from midspan.serve.server import Options, ServiceFactory
@@ -97,7 +97,9 @@ class Front:
         self._watching = asyncio.create_task(Replicas(engines).watch(self._gateway))
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return build_app(self._gateway, self._options.key, self._options.http_defaults)
+        # The peer's socket may be on another node, so its account cannot be looked up.
+        key, defaults = self._options.key, self._options.http_defaults
+        return Routes(self._gateway, key, defaults, trusts_own_account=False).app
 
 
 class Replicas:

@@ -1,40 +1,17 @@
 """The checks that every connection passes before any route sees it."""
 
-import json
 from collections import Counter
 
 from starlette.requests import HTTPConnection
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from midspan.serve import limits
 from midspan.serve.access import KEY_VARIABLE, bears_key, is_loopback, names_loopback
 from midspan.serve.limits import Cause, RefusedError
 from midspan.serve.metrics import Metrics
-from midspan.serve.wire import SESSION_HEADER
+from midspan.serve.replies import refusal_response
 
 HEALTH_ROUTE = "/health"
-MAX_NAME_CHARS = 128
-HTTP_STATUS = {
-    Cause.INVALID: 400,
-    Cause.VERSION: 400,
-    Cause.UNAUTHORIZED: 401,
-    Cause.FORBIDDEN: 403,
-    Cause.NOT_FOUND: 404,
-    Cause.WRONG_METHOD: 405,
-    Cause.TOO_SLOW: 408,
-    Cause.TOO_LARGE: 413,
-    Cause.BUSY: 429,
-    Cause.FAILED: 500,
-    Cause.LOADING: 503,
-    Cause.TIMEOUT: 504,
-}
-HEADERS = {
-    Cause.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
-    Cause.TOO_SLOW: {"Connection": "close"},
-    Cause.BUSY: {"Retry-After": "1"},
-    Cause.LOADING: {"Retry-After": "1"},
-}
 
 
 class Guard:
@@ -42,7 +19,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, key: str, metrics: Metrics) -> None:
         self.in_flight: Counter[str] = Counter()
-        """By the scope's type."""
+        """How many are open of each kind: `http` and `websocket`."""
         self._app, self._key, self._metrics = app, key, metrics
         metrics.channels.set_function(lambda: self.in_flight["websocket"])
 
@@ -54,7 +31,7 @@ class Guard:
             self._check_sender(HTTPConnection(scope))
             self._check_room(scope)
         except RefusedError as error:
-            self._metrics.count("none", error.cause)
+            self._metrics.count("none", error.cause.label)
             if kind == "http" or "websocket.http.response" in scope.get("extensions", {}):
                 return await refusal_response(error)(scope, receive, send)
             return await send({"type": "websocket.close", "code": 1008})
@@ -85,26 +62,3 @@ class Guard:
         # A GET is answered at once, and health and metrics matter most under load.
         if self.in_flight[kind] >= limit and scope.get("method") != "GET":
             raise RefusedError(Cause.BUSY, f"The server already has {limit} requests in hand")
-
-
-def client_of(connection: HTTPConnection, name: str = "") -> str:
-    """The unit of fairness, of cache isolation and of routing: an address, and a name within it."""
-    name = connection.headers.get(SESSION_HEADER) or name
-    return f"{connection.client.host if connection.client else ''} {name[:MAX_NAME_CHARS]!a}"
-
-
-def compact_json(value: object) -> str:
-    """llama.vim drops a reply unless it holds `"content":"` to the letter."""
-    return json.dumps(value, separators=(",", ":"))
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(compact_json(value), status, media_type="application/json")
-
-
-def refusal_response(error: RefusedError) -> Response:
-    status = HTTP_STATUS[error.cause]
-    body = {"error": {"code": status, "type": error.cause, "message": error.message}}
-    response = json_response(body, status)
-    response.headers.update(HEADERS.get(error.cause, {}))
-    return response

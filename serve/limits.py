@@ -1,6 +1,8 @@
 """The server's limits, and its ways of saying no."""
 
-from enum import StrEnum
+from collections.abc import Callable
+from enum import Enum
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -14,32 +16,46 @@ MAX_LINES = 256
 MAX_HTTP_IN_FLIGHT = 256
 MAX_CHANNELS = 1000
 BODY_TIMEOUT_S = 10
+TOO_DEEP = f"The message nests deeper than {MAX_NESTING} levels"
+
+Valid = TypeVar("Valid")
 
 
-class Cause(StrEnum):
-    INVALID = "invalid"
-    VERSION = "version"
-    UNAUTHORIZED = "unauthorized"
-    FORBIDDEN = "forbidden"
-    NOT_FOUND = "not_found"
-    WRONG_METHOD = "wrong_method"
-    TOO_SLOW = "too_slow"
-    TOO_LARGE = "too_large"
-    BUSY = "busy"
-    FAILED = "failed"
-    LOADING = "loading"
-    TIMEOUT = "timeout"
+class Cause(Enum):
+    """Why a request was refused. The value is its HTTP status."""
+
+    INVALID = 400
+    UNAUTHORIZED = 401
+    FORBIDDEN = 403
+    NOT_FOUND = 404
+    WRONG_METHOD = 405
+    TOO_SLOW = 408
+    TOO_LARGE = 413
+    VERSION = 426
+    BUSY = 429
+    FAILED = 500
+    LOADING = 503
+    TIMEOUT = 504
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
 
 
 class RefusedError(MidspanError):
     """A request gets no answer. The message never quotes source text."""
 
     def __init__(self, cause: Cause, message: str) -> None:
-        super().__init__(cause, message)
+        super().__init__(cause, message)  # Ray rebuilds it from both, in another process.
         self.cause, self.message = cause, message
 
     def __str__(self) -> str:
         return self.message
+
+
+def check_size(size_bytes: float) -> None:
+    if size_bytes > MAX_MESSAGE_BYTES:
+        raise RefusedError(Cause.TOO_LARGE, "The message is over 1 MiB")
 
 
 def check_nesting(value: object) -> None:
@@ -53,15 +69,15 @@ def check_nesting(value: object) -> None:
             for each in containers
             for child in (each.values() if isinstance(each, dict) else each)
         ]
-    raise too_deep()
+    raise RefusedError(Cause.INVALID, TOO_DEEP)
 
 
-def too_deep() -> RefusedError:
-    return RefusedError(Cause.INVALID, f"The message nests deeper than {MAX_NESTING} levels")
-
-
-def invalid(error: ValidationError) -> RefusedError:
-    first = error.errors(include_url=False, include_input=False)[0]
+def validated(validate: Callable[[object], Valid], fields: object) -> Valid:
+    """Calls one of pydantic's validators. A refusal names the first wrong field."""
+    try:
+        return validate(fields)
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
     where = ".".join(map(str, first["loc"])) or "The message"
     what = first["msg"].removeprefix("Value error, ")
-    return RefusedError(Cause.INVALID, f"{where}: {what}"[:300])
+    raise RefusedError(Cause.INVALID, f"{where}: {what}"[:300])

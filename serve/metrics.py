@@ -1,5 +1,6 @@
 """What `/metrics` shows. No label holds anything that a client chose."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -30,10 +31,10 @@ class Metrics:
         registry.register(_EngineCollector(gateway))
         ProcessCollector(registry=registry)
 
-    def count(self, api: str, outcome: str, seconds: float | None = None) -> None:
+    def count(self, api: str, outcome: str, arrived_at: float = 0.0) -> None:
         self._requests.labels(api, outcome).inc()
-        if seconds is not None:
-            self._seconds.labels(api).observe(seconds)
+        if outcome == "answered":
+            self._seconds.labels(api).observe(time.perf_counter() - arrived_at)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -48,6 +49,6 @@ class _EngineCollector(Collector):
         yield GaugeMetricFamily("midspan_ready", "1 once the model is loaded", is_ready)
         yield GaugeMetricFamily("midspan_waiting", "Requests in the queue", load.waiting)
         yield GaugeMetricFamily("midspan_running", "Requests being decoded", load.running)
-        yield GaugeMetricFamily("midspan_cache_bytes", "Held by context caches", load.cache_bytes)
+        yield GaugeMetricFamily("midspan_cache_bytes", "Held by KV caches", load.cache_bytes)
         yield CounterMetricFamily("midspan_passes", "Forward passes", load.passes)
         yield CounterMetricFamily("midspan_rows", "Token positions in those passes", load.rows)

@@ -1,7 +1,4 @@
-"""Preparing on behalf of plugins, which never say that the cursor rests.
-
-The engine patches a context after each edit, and counts on a later `PREPARE` to make it exact.
-"""
+"""Prefilling while a plugin is idle. Our own editors ask for that, but plugins never do."""
 
 import asyncio
 from contextlib import suppress
@@ -11,26 +8,26 @@ from midspan.core.completion import Request, Trigger
 from midspan.serve.gateway import Gateway
 from midspan.serve.limits import MAX_HTTP_IN_FLIGHT, RefusedError
 
-REST_S = 1.0
+IDLE_AFTER_S = 1.0
 
 
-class Rests:
+class Prefetcher:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._by_client: dict[str, asyncio.Task[None]] = {}
+        self._by_salt: dict[str, asyncio.Task[None]] = {}
 
-    def begin(self, client: str, last_request: Request) -> None:
-        self.end(client)
-        if len(self._by_client) < MAX_HTTP_IN_FLIGHT:
-            request = replace(last_request, trigger=Trigger.PREPARE)
-            self._by_client[client] = asyncio.create_task(self._prepare(client, request))
+    def schedule(self, answered: Request, client: str) -> None:
+        self.cancel(answered.cache_salt)
+        if len(self._by_salt) < MAX_HTTP_IN_FLIGHT:
+            request = replace(answered, trigger=Trigger.PREPARE)
+            self._by_salt[request.cache_salt] = asyncio.create_task(self._prefill(request, client))
 
-    def end(self, client: str) -> None:
-        if task := self._by_client.pop(client, None):
+    def cancel(self, cache_salt: str) -> None:
+        if task := self._by_salt.pop(cache_salt, None):
             task.cancel()
 
-    async def _prepare(self, client: str, request: Request) -> None:
-        await asyncio.sleep(REST_S)
+    async def _prefill(self, request: Request, client: str) -> None:
+        await asyncio.sleep(IDLE_AFTER_S)
         with suppress(RefusedError):
             await self._gateway.complete(request, client, abandoned=asyncio.Future())
-        del self._by_client[client]
+        del self._by_salt[request.cache_salt]

@@ -1,9 +1,10 @@
 """An answer in the shape that each API's clients read.
 
-Ranking and fitting may still change any part of an answer until it ends, and a stream can only
+Fitting may still change any part of an answer until it ends, and a stream can only
 append. So a stream starts when the answer is known, and carries all its text in the first event.
 """
 
+import json
 import secrets
 import time
 from dataclasses import dataclass
@@ -12,10 +13,17 @@ from typing import Any
 from starlette.responses import Response
 
 from midspan.core.completion import Cost
-from midspan.serve.bodies import Body, Cut, InfillBody, LlamaPromptBody
-from midspan.serve.guard import compact_json, json_response
+from midspan.serve.bodies import Body, Cut
+from midspan.serve.limits import Cause, RefusedError
 
 Json = dict[str, Any]
+
+REFUSAL_HEADERS = {
+    Cause.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    Cause.TOO_SLOW: {"Connection": "close"},
+    Cause.BUSY: {"Retry-After": "1"},
+    Cause.LOADING: {"Retry-After": "1"},
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,16 @@ class Result:
     @property
     def tokens(self) -> int:
         return self.body.token_limit if self.cut.hit_limit else self.cost.tokens
+
+
+def json_response(value: object, status: int = 200, headers: Json | None = None) -> Response:
+    return Response(_compact_json(value), status, headers, "application/json")
+
+
+def refusal_response(error: RefusedError, headers: Json | None = None) -> Response:
+    cause = error.cause
+    body = {"error": {"code": cause.value, "type": cause.label, "message": error.message}}
+    return json_response(body, cause.value, headers or REFUSAL_HEADERS.get(cause))
 
 
 def openai(result: Result) -> Response:
@@ -70,12 +88,12 @@ def llama_cpp(result: Result) -> Response:
             "predicted_per_second": 1000 * result.tokens / (cost.elapsed_ms or float("inf")),
         },
     }
-    if isinstance(body, InfillBody | LlamaPromptBody) and body.response_fields:
+    if body.response_fields:
         found = {path: _at(reply, path) for path in body.response_fields}
         reply = {path: value for path, value in found.items() if value is not None}
     if not body.stream:
         return json_response(reply)
-    return _events(*map(compact_json, ({"index": 0, "content": cut.text, "stop": False}, reply)))
+    return _events(*map(_compact_json, ({"index": 0, "content": cut.text, "stop": False}, reply)))
 
 
 def _at(reply: Any, path: str) -> Any:
@@ -98,7 +116,12 @@ def _with_choice(result: Result, kind: str, more: Json) -> Response:
             "total_tokens": result.cost.context_rows + result.tokens,
         },
     }
-    return _events(compact_json(reply), "[DONE]") if result.body.stream else json_response(reply)
+    return _events(_compact_json(reply), "[DONE]") if result.body.stream else json_response(reply)
+
+
+def _compact_json(value: object) -> str:
+    """llama.vim drops a reply unless it holds `"content":"` to the letter."""
+    return json.dumps(value, separators=(",", ":"))
 
 
 def _events(*data: str) -> Response:

@@ -16,7 +16,7 @@ from midspan.core.completion import Progress, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.service import Service
 from midspan.serve.access import KEY_VARIABLE, is_loopback
-from midspan.serve.app import build_app
+from midspan.serve.app import Routes
 from midspan.serve.gateway import Gateway
 from midspan.serve.limits import MAX_MESSAGE_BYTES
 
@@ -74,7 +74,8 @@ class Server(uvicorn.Server):
     def __init__(self, factory: ServiceFactory, options: Options) -> None:
         self.gateway = Gateway(options.model, options.timeout_s)
         self._factory, self._idle_exit_s = factory, options.idle_exit_s
-        self._app = build_app(self.gateway, options.key, options.http_defaults)
+        # A server with a key may be behind a proxy or a tunnel, whose account says nothing.
+        self._app = Routes(self.gateway, options.key, options.http_defaults, not options.key).app
         tls = options.tls
         config = uvicorn.Config(
             self._app,

@@ -4,30 +4,23 @@ A request and a completion travel as the fields of their dataclasses. Unknown fi
 missing ones take their defaults, so adding a field with a default needs no new version.
 """
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgpack
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
 from midspan.core.completion import Completion, Request
-from midspan.serve.limits import (
-    MAX_LINES,
-    MAX_NAME_CHARS,
-    Cause,
-    RefusedError,
-    check_nesting,
-    invalid,
-    too_deep,
-)
+from midspan.serve import limits
+from midspan.serve.limits import MAX_LINES, MAX_NAME_CHARS, Cause, RefusedError
 
 VERSION = 1
 ROUTE = "/msgpack"
 SESSION_HEADER = "x-session-id"
 # msgpack allocates an array before it reads the items, so a few bytes could claim gigabytes.
 MAX_ITEMS = 1024
+ID_LIMIT = 1 << 53
 
-Id = Annotated[int, Field(ge=0, lt=1 << 53)]
-Incoming = TypeVar("Incoming")
+Id = Annotated[int, Field(ge=0, lt=ID_LIMIT)]
 
 
 class Message(BaseModel):
@@ -37,7 +30,7 @@ class Message(BaseModel):
 
 
 class Complete(Message):
-    """It supersedes the connection's earlier request, as if that had been cancelled."""
+    """A request. It cancels the connection's earlier ones."""
 
     type: Literal["complete"] = "complete"
     id: Id
@@ -71,7 +64,7 @@ class Status(Message):
     fraction: float | None = None
 
 
-class Answer(Message):
+class Completed(Message):
     type: Literal["answer"] = "answer"
     id: Id
     completion: Completion
@@ -88,8 +81,8 @@ class Refusal(Message):
 FROM_CLIENT: TypeAdapter[Complete | Cancel] = TypeAdapter(
     Annotated[Complete | Cancel, Field(discriminator="type")]
 )
-FROM_SERVER: TypeAdapter[Status | Answer | Refusal] = TypeAdapter(
-    Annotated[Status | Answer | Refusal, Field(discriminator="type")]
+FROM_SERVER: TypeAdapter[Status | Completed | Refusal] = TypeAdapter(
+    Annotated[Status | Completed | Refusal, Field(discriminator="type")]
 )
 
 
@@ -103,10 +96,11 @@ def unpack(data: bytes | str | None) -> dict[str, Any]:
     """The fields of a message of our version. Raises `RefusedError` for anything else."""
     fields = None
     if isinstance(data, bytes):
+        limits.check_size(len(data))  # Ray's proxy lets larger frames through.
         try:
             fields = msgpack.unpackb(data, max_array_len=MAX_ITEMS, max_map_len=MAX_ITEMS)
         except msgpack.StackError:
-            raise too_deep() from None
+            raise RefusedError(Cause.INVALID, limits.TOO_DEEP) from None
         except (ValueError, TypeError, OverflowError):
             pass
     if not isinstance(fields, dict):
@@ -114,7 +108,7 @@ def unpack(data: bytes | str | None) -> dict[str, Any]:
             Cause.INVALID,
             f"A message is a binary frame of one msgpack map, with up to {MAX_ITEMS} items a list",
         )
-    check_nesting(fields)
+    limits.check_nesting(fields)
     if fields.get("v") != VERSION:
         raise RefusedError(
             Cause.VERSION,
@@ -122,10 +116,3 @@ def unpack(data: bytes | str | None) -> dict[str, Any]:
             "upgrade the older midspan",
         )
     return fields
-
-
-def validate(fields: dict[str, Any], expected: TypeAdapter[Incoming]) -> Incoming:
-    try:
-        return expected.validate_python(fields)
-    except ValidationError as error:
-        raise invalid(error) from None

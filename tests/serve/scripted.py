@@ -7,6 +7,7 @@
     @loads   reports progress, then waits as @wait does
     @pid     answers with the process's id
     @echo    answers with the prefix
+    @salt    answers with the request's cache salt
 
 Run as a program, it is the `midspan` command with this service in the engine's place.
 """
@@ -16,6 +17,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from midspan.core.completion import Completion, Cost, Trigger
@@ -45,8 +47,10 @@ class ScriptedService:
             self.held += 1
             self.most_held = max(self.most_held, self.held)
         if self.keeps_requests:
-            is_prepare = request.trigger is Trigger.PREPARE
-            (self.prepared if is_prepare else self.asked).append((request, client))
+            if request.trigger is Trigger.PREPARE:
+                self.prepared.append((request, client))
+            else:  # Salts are random, so tests that compare requests leave them out.
+                self.asked.append((replace(request, cache_salt=""), client))
         return self._threads.submit(self._run, request, cancel)
 
     def load(self):
@@ -78,9 +82,8 @@ class ScriptedService:
             time.sleep(SLOW_S)
         if order == "raise":
             raise RuntimeError(request.prefix)
-        if order in ("pid", "echo"):
-            return Completion(str(os.getpid()) if order == "pid" else request.prefix)
-        return self.answer
+        texts = {"pid": str(os.getpid()), "echo": request.prefix, "salt": request.cache_salt}
+        return Completion(texts[order]) if order in texts else self.answer
 
 
 def note(event):

@@ -28,6 +28,7 @@ from midspan.serve.gateway import Gateway
 from tests.lsp.editor import PATIENCE_S, eventually
 from tests.serve.running import Reachable
 from tests.serve.scripted import TEXT, noted
+from tests.serve.test_identity import ANN, BO, bearing, salt_of
 from tests.serve.test_plugins import LLAMA_VIM, events
 
 KEY = "sesame"
@@ -142,6 +143,12 @@ def test_a_client_keeps_to_one_replica_and_clients_spread(cluster):
         replicas[user].add(replica_of(cluster, user))
     assert all(len(pids) == 1 for pids in replicas.values())
     assert set().union(*replicas.values()) == set(noted(cluster.notes, "load"))
+
+
+def test_a_replica_gets_each_clients_own_salt(cluster):
+    ann, bo = (bearing(secret, KEY) for secret in (ANN, BO))
+    assert salt_of(cluster, ann) == salt_of(cluster, ann) != salt_of(cluster, bo)
+    assert salt_of(cluster, bearing("", KEY)) != salt_of(cluster, bearing("", KEY))
 
 
 def test_cancelling_reaches_the_replica(cluster):

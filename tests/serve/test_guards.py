@@ -38,6 +38,8 @@ def test_a_key_is_enforced_everywhere_but_on_health(start):
         "Bearer",
         "Bearer sesam",
         "Bearer sesame2",
+        "Bearer sesam:e",
+        "Bearer :sesame",
         "Basic sesame",
         "sesame",
         b"\xe9",

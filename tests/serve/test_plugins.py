@@ -260,7 +260,7 @@ def test_broken_text_still_gets_an_answer(server, content, prefix):
     assert asked(server)[0].prefix == prefix
 
 
-def test_a_plugin_that_rests_has_its_last_context_made_exact(server):
+def test_an_idle_plugins_last_request_is_prefilled(server):
     server.ask("first", user="rester")
     server.ask("second", user="rester")
     prepared = eventually(lambda: [r for r, who in server.service.prepared if "rester" in who])

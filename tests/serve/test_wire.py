@@ -31,7 +31,7 @@ def engine(server):
 
 def test_every_field_of_the_dataclasses_is_on_the_wire():
     asked = msgpack.unpackb(wire.encode(wire.Complete(id=1, request=Request("x"))))
-    answer = msgpack.unpackb(wire.encode(wire.Answer(id=1, completion=Completion("y"))))
+    answer = msgpack.unpackb(wire.encode(wire.Completed(id=1, completion=Completion("y"))))
     sent = asked["request"], answer["completion"], answer["completion"]["cost"]
     for fields, kind in zip(sent, (Request, Completion, Cost), strict=True):
         assert list(fields) == [field.name for field in dataclasses.fields(kind)]
@@ -40,7 +40,7 @@ def test_every_field_of_the_dataclasses_is_on_the_wire():
 def test_an_answer_from_an_older_or_newer_server_is_understood():
     completion = {"text": "y", "cost": {"rows": 3, "joules": 9}, "mood": "calm"}
     data = msgpack.packb({"v": 1, "type": "answer", "id": 4, "completion": completion, "x": []})
-    message = wire.validate(wire.unpack(data), wire.FROM_SERVER)
+    message = wire.FROM_SERVER.validate_python(wire.unpack(data))
     assert message.completion == Completion("y", cost=Cost(rows=3))
 
 
@@ -198,13 +198,13 @@ def test_the_messages_of_the_first_release_are_read_whole():
     snippets, cost = (Snippet("a.py", "b = 1"),), Cost(1, 2, 3, 4, 5.5, 6, 7, 8)
     request = Request("é = ", "\n", "python", Trigger.AUTOMATIC, snippets, 2.5, 0.25)
     completion = Completion("b", "", 0.75, ("c",), cost, "slow", "beam", ("denoiser",))
-    assert [wire.validate(fields, wire.FROM_CLIENT) for fields in sent[:2]] == [
+    assert [wire.FROM_CLIENT.validate_python(fields) for fields in sent[:2]] == [
         wire.Complete(id=1, request=request),
         wire.Cancel(id=1),
     ]
-    assert [wire.validate(fields, wire.FROM_SERVER) for fields in sent[2:]] == [
+    assert [wire.FROM_SERVER.validate_python(fields) for fields in sent[2:]] == [
         wire.Status(state="loading", model="small", message="Downloading", fraction=0.5),
-        wire.Answer(id=1, completion=completion),
+        wire.Completed(id=1, completion=completion),
         wire.Refusal(id=1, cause="busy", message="Try again"),
     ]
 
