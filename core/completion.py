@@ -92,6 +92,8 @@ class Cost:
     """The tokens that it was given to check."""
     accepted: int = 0
     """Those of them that it agreed with."""
+    model_ms: float = 0.0
+    """The part of `elapsed_ms` that was spent inside the back end's passes."""
 
 
 class Stop(NamedTuple):
@@ -134,6 +136,10 @@ class Completer(Protocol):
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         """Answer `request`. Once `cancel` is set, return soon with an empty completion."""
         ...
+
+
+class DownloadMessage(str):
+    """A message for `Progress` that tells of a download, which editors show as its own state."""
 
 
 Progress = Callable[[str, float | None], None]

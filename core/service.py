@@ -29,8 +29,7 @@ class Service(Protocol):
     def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
         """Queue `request`, or raise `BusyError`. Clients take turns.
 
-        They share a causal model's cached prefixes, so an answer's time and cost can tell a client
-        that another has lately sent the same text.
+        A request with no `cache_salt` takes `client` for one, so that clients share no cached text.
         """
         ...
 

@@ -34,6 +34,7 @@ class BatchingService:
         self._thread.start()
 
     def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
+        request = replace(request, cache_salt=request.cache_salt or client)
         ticket = Ticket(request, client, cancel, self._limits.wait_s)
         ticket.future.set_running_or_notify_cancel()  # From here on, only `cancel` cancels.
         self._drop_stale()

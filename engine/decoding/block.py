@@ -40,12 +40,14 @@ class BlockDecoder:
     """Clients, and their lines with the answers in them. The newest first."""
 
     def prefill(self, task: Task) -> Steps[None]:
-        window, (prompt, _) = self._read(task)
+        (window, (prompt, _)), salt = self._read(task), task.request.cache_salt
         if window.context is not None:
             step = max(1, self.runner.chunk_rows // RESTING_CHUNKS)
-            for length in range(len(self.runner.cache.match(prompt)) + step, len(prompt), step):
-                yield from self.runner.predict(task.meter, prompt[:length])
-        yield from self.runner.predict(task.meter, prompt)
+            for length in range(
+                len(self.runner.cache.match(prompt, salt)) + step, len(prompt), step
+            ):
+                yield from self.runner.predict(task.meter, prompt[:length], (), salt)
+        yield from self.runner.predict(task.meter, prompt, (), salt)
         self.windows.keep(task.request, window, task.client)
         if denoiser := self.drafting.denoiser:
             yield from denoiser.prefill(task)
@@ -118,7 +120,9 @@ class BlockDecoder:
             prompts = self._prompts(window)
             if window.context is None or (request.hints and request.hints.context is not None):
                 return window, prompts
-            unread = len(prompts.main) - len(self.runner.cache.match(prompts.main))
+            unread = len(prompts.main) - len(
+                self.runner.cache.match(prompts.main, request.cache_salt)
+            )
             if unread <= windows.prefix_tokens:
                 return window, prompts
             windows.forget(request, window, task.client)

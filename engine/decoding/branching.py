@@ -58,7 +58,14 @@ class Branching:
                 writer.greedy.vocabulary, self.prefix_only, shown, suffix, stages[-1]
             )
             lines = yield from with_suffix_logprobs(
-                writer.runner, writer.task.meter, prompt, queries, lines, effort, self.weights
+                writer.runner,
+                writer.task.meter,
+                prompt,
+                queries,
+                lines,
+                effort,
+                self.weights,
+                writer.task.request.cache_salt,
             )
         return self.weights.odds(lines)
 

@@ -45,11 +45,12 @@ def with_suffix_logprobs(
     lines: Sequence[Evidence],
     effort: Effort,
     weights: Weights,
+    cache_salt: str = "",
 ) -> Steps[list[Evidence]]:
     """A line that has dropped out is given the worst of what the others get, so it stays behind."""
     lines = list(lines)
     running = [index for index, line in enumerate(lines) if line.end_share]
-    recall = runner.recall(prompt)
+    recall = runner.recall(prompt, cache_salt)
     logprobs = {q: said.target_logprob for line in queries for q in line if (said := recall(q))}
     stops = [*effort.suffix_stages[:-1], None]
     for start, stop in zip([0, *stops], stops, strict=False):
@@ -60,7 +61,7 @@ def with_suffix_logprobs(
         are_rows_cheap = (len(later) - len(wanted)) * runner.row_cost < 1
         if any(query not in logprobs for query in wanted):
             asked = [q for q in (later if are_rows_cheap else wanted) if q not in logprobs]
-            predictions = yield from runner.predict(meter, prompt, asked)
+            predictions = yield from runner.predict(meter, prompt, asked, cache_salt)
             logprobs |= {q: p.target_logprob for q, p in zip(asked, predictions, strict=True)}
         read = {
             index: sum(map(logprobs.__getitem__, queries[index][start:stop])) for index in running

@@ -161,7 +161,8 @@ class Windows:
 
 def owner_of(request: Request, client: str) -> str:
     """A context must not outlive the hints that brought it: its source may have become private."""
-    return f"{client}\0{request.hints.revision}" if request.hints else client
+    salt = request.cache_salt
+    return f"{salt}\0{request.hints.revision}" if request.hints else salt
 
 
 def path_of(request: Request) -> str:

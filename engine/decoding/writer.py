@@ -100,7 +100,7 @@ class Writer:
         Lanes that an earlier request has been along grow by that first, and there is no pass.
         """
         if not self.greedy.samples:
-            recall = self.runner.recall(self.greedy.prompt)
+            recall = self.runner.recall(self.greedy.prompt, self.task.request.cache_salt)
             if (grown := [self._recalled(lane, recall, is_done) for lane in lanes]) != list(lanes):
                 return grown
         greedy, plans = self.greedy, []
@@ -115,7 +115,9 @@ class Writer:
         blocks = {path: size for *_, tree in plans for path, size in tree.blocks.items()}
         asked += [Query(path + masks(n + 1)) for path, size in blocks.items() for n in range(size)]
 
-        predictions = yield from self.runner.predict(self.task.meter, greedy.prompt, asked)
+        predictions = yield from self.runner.predict(
+            self.task.meter, greedy.prompt, asked, self.task.request.cache_salt
+        )
         for (path, *_), prediction in zip(asked, predictions, strict=True):
             if not path or path[-1] >= 0:
                 self.known[path] = prediction

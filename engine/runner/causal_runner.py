@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from midspan.engine.runner.batch import QUERY_FIELDS, Backend, Batch, Segment
-from midspan.engine.runner.kv_cache import ROOT, KVCache
+from midspan.engine.runner.kv_cache import KVCache, Parent
 from midspan.engine.runner.pass_times import PassTimes
 from midspan.engine.runner.steps import Meter, Step, Steps
 
@@ -48,6 +48,7 @@ def masks(count: int) -> Tokens:
 class TreeStep(Step):
     prompt: Tokens
     queries: Sequence[Query]
+    cache_salt: str = ""
 
 
 @dataclass
@@ -77,8 +78,8 @@ class CausalRunner:
         self.backend, self.chunk_rows, self._before_pass = backend, chunk_rows, before_pass
         self.cache = KVCache(backend.slots)
         self.times = PassTimes()
-        self._said: dict[int, dict[tuple[int, ...], Prediction]] = {}
-        """What was last asked of each slot, as rows of `Batch.queries`. A new token voids it."""
+        self._logprob_cache: dict[int, dict[tuple[int, ...], Prediction]] = {}
+        """By slot, and then by row of `Batch.queries`. Writing to a slot empties its entry."""
         self._sharers = 1
 
     @property
@@ -86,9 +87,9 @@ class CausalRunner:
         """Against one request's share of a pass's fixed time, so it grows with the batch."""
         return self.times.row_cost * self._sharers
 
-    def recall(self, prompt: Tokens) -> Recall:
+    def recall(self, prompt: Tokens, cache_salt: str = "") -> Recall:
         """What earlier passes said after `prompt`, which takes no pass. It holds until the next."""
-        cache, context = self.cache, self.cache.match(prompt)
+        cache, context = self.cache, self.cache.match(prompt, cache_salt)
         cache.pin(context, is_prompt=True)
 
         def prediction(query: Query) -> Prediction | None:
@@ -98,15 +99,15 @@ class CausalRunner:
             if len(slots) < len(query.path):
                 return None
             slot = (slots or context)[-1]
-            return self._said.get(slot, {}).get(query_row(slot, query))
+            return self._logprob_cache.get(slot, {}).get(query_row(slot, query))
 
         return prediction
 
     def predict(
-        self, meter: Meter, prompt: Tokens, queries: Sequence[Query] = ()
+        self, meter: Meter, prompt: Tokens, queries: Sequence[Query] = (), cache_salt: str = ""
     ) -> Steps[list[Prediction]]:
         """For a decoder to `yield from`. With no queries, it only prefills."""
-        predictions: list[Prediction] = yield TreeStep(self, meter, prompt, queries)
+        predictions: list[Prediction] = yield TreeStep(self, meter, prompt, queries, cache_salt)
         return predictions
 
     @property
@@ -114,23 +115,24 @@ class CausalRunner:
         return self.cache.held_slots * self.backend.slot_bytes
 
     def prefill_rows(self, step: TreeStep) -> int:
-        return len(step.prompt) - len(self.cache.match(step.prompt))
+        return len(step.prompt) - len(self.cache.match(step.prompt, step.cache_salt))
 
     def run(
         self, steps: Sequence[TreeStep], max_prefill_rows: int
     ) -> list[list[Prediction] | None]:
         self._before_pass()
         self.cache.begin_pass()
-        rows, asked = Rows(), []
+        rows, asked, served = Rows(), [], []
         try:
             for index, step in enumerate(steps):
                 first_query = len(rows.queries)
                 prefilled, is_whole = self._add(step, rows, max(max_prefill_rows, index == 0))
                 asked.append(slice(first_query, len(rows.queries)) if is_whole else None)
                 max_prefill_rows -= prefilled
+                served += [step.meter] if prefilled or is_whole else []
                 if not (index or prefilled or is_whole):
                     raise ValueError(f"a pass does not fit in {self.backend.slots} cache slots")
-            predictions = self._predictions(rows) if rows.tokens or rows.queries else []
+            predictions = self._predictions(rows, served) if rows.tokens or rows.queries else []
         except BaseException:
             self.cache.release(rows.slots)
             raise
@@ -140,27 +142,30 @@ class CausalRunner:
         )
         return [span and predictions[span] for span in asked]
 
-    def _predictions(self, rows: Rows) -> list[Prediction]:
-        began_s = time.perf_counter()
-        logprobs = self.backend.run(rows.batch())
+    def _predictions(self, rows: Rows, meters: Sequence[Meter]) -> list[Prediction]:
+        batch, began_s = rows.batch(), time.perf_counter()
+        logprobs = self.backend.run(batch)
+        seconds = time.perf_counter() - began_s
+        for meter in meters:
+            meter.model_ms += 1000 * seconds
         if rows.tokens and rows.queries:
-            self.times.add(len(rows.tokens), time.perf_counter() - began_s)
+            self.times.add(len(rows.tokens), seconds)
             self._sharers = len(rows.segments)
         return list(map(Prediction, *(column.tolist() for column in logprobs)))
 
     def _remember(self, rows: Rows, predictions: Sequence[Prediction]) -> None:
         for slot in rows.slots:
-            self._said.pop(slot, None)
+            self._logprob_cache.pop(slot, None)
         for query, prediction in zip(rows.queries, predictions, strict=True):
-            said = self._said.setdefault(query[0], {})
-            said[query] = prediction
-            if len(said) > PREDICTIONS_PER_SLOT:
-                del said[next(iter(said))]
+            cached = self._logprob_cache.setdefault(query[0], {})
+            cached[query] = prediction
+            if len(cached) > PREDICTIONS_PER_SLOT:
+                del cached[next(iter(cached))]
 
     def _add(self, step: TreeStep, rows: Rows, max_prefill_rows: int) -> tuple[int, bool]:
         """How many of the prompt's tokens were added, and whether all of the step was."""
         cache, prompt = self.cache, step.prompt
-        context = cache.match(prompt)
+        context = cache.match(prompt, step.cache_salt)
         cached = np.fromiter(context, np.int32, len(context))
         cache.pin(cached, is_prompt=True)
         chunk = prompt[len(context) :][:max_prefill_rows]
@@ -172,16 +177,18 @@ class CausalRunner:
 
         first_row, shared = len(rows.tokens), len(context)
 
-        def add_row(parent: int, token: int, position: int) -> int:
+        def add_row(parent: Parent, token: int, position: int) -> int:
             rows.tokens.append(token)
             rows.positions.append(position)
             rows.slots.append(cache.add(parent, token))
             return rows.slots[-1]
 
         for token in chunk:
-            context.append(add_row(context[-1] if context else ROOT, token, len(context)))
+            context.append(
+                add_row(context[-1] if context else step.cache_salt, token, len(context))
+            )
         cache.pin(context[shared:], is_prompt=True)
-        slots = {(): context[-1] if context else ROOT, **held}
+        slots = {(): context[-1] if context else -1, **held}
         new_nodes = [node for node in nodes if node not in held]
         for node in new_nodes:
             slots[node] = add_row(slots[node[:-1]], node[-1], len(prompt) + len(node) - 1)

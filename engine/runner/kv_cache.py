@@ -1,7 +1,8 @@
 """Which token is in which slot: a tree of all the texts that the cache holds, as in SGLang.
 
-Texts that begin alike share their slots, whether they are two keystrokes, two drafts or two
-clients. Nothing is ever copied or moved. The tensors are the back end's.
+Texts that begin alike share their slots, such as two keystrokes or two drafts. Each cache salt has
+a tree of its own, as in vLLM, so that no client can time its guesses at another's text.
+Nothing is ever copied or moved. The tensors are the back end's.
 """
 
 from collections.abc import Sequence
@@ -9,18 +10,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-ROOT = -1
+Parent = int | str
+"""The slot of the token before or, for a text's first token, the cache salt."""
 NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
-"""A prompt outlives the drafts of so many later passes: it is dear, and they are mostly refused."""
+"""A prompt outlives the drafts of this many later passes, since most drafts are refused."""
 EVICTED_SHARE = 1 / 16
 
 
 class KVCache:
     def __init__(self, slots: int) -> None:
-        self._slots: dict[tuple[int, int], int] = {}
-        """(the slot before, token) -> slot"""
-        self._edges: list[tuple[int, int] | None] = [None] * slots
+        self._slots: dict[tuple[Parent, int], int] = {}
+        """(parent, token) -> slot"""
+        self._edges: list[tuple[Parent, int] | None] = [None] * slots
         self._depths = np.zeros(slots, np.int32)
         self._used_at = np.full(slots, NEVER_USED)
         self._kept_until = np.zeros(slots, np.int64)
@@ -31,7 +33,7 @@ class KVCache:
     def held_slots(self) -> int:
         return len(self._slots)
 
-    def match(self, tokens: Sequence[int], parent: int = ROOT) -> list[int]:
+    def match(self, tokens: Sequence[int], parent: Parent = "") -> list[int]:
         """The slots of as many leading `tokens` as are held after `parent`."""
         slots, find = [], self._slots.get
         for token in tokens:
@@ -60,12 +62,12 @@ class KVCache:
             self.release(idle[order[:wanted]].tolist())
         return len(self._free) >= count
 
-    def add(self, parent: int, token: int) -> int:
+    def add(self, parent: Parent, token: int) -> int:
         """A reserved slot, pinned. The pass must fill it, or else `release` it."""
         slot = self._free.pop()
         if token >= 0:  # A mask depends on the rest of its block, so nobody else may find it.
             self._slots[parent, token], self._edges[slot] = slot, (parent, token)
-        self._depths[slot] = 0 if parent == ROOT else self._depths[parent] + 1
+        self._depths[slot] = 0 if isinstance(parent, str) else self._depths[parent] + 1
         self._used_at[slot] = self._kept_until[slot] = self._passes
         return slot
 

@@ -21,6 +21,7 @@ class Meter:
     cycles: int = 0
     drafted: int = 0
     accepted: int = 0
+    model_ms: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,7 +113,7 @@ def test_an_answer_drafts_the_next_keystrokes_and_no_other_clients(tiny):
 
     def passes(client):
         decoder.runner.cache.clear()
-        task = replace(task_for(decoder, request), client=client)
+        task = task_for(decoder, replace(request, cache_salt=client))
         run_alone(decoder.decode(task))
         return task.meter.passes
 

@@ -17,12 +17,12 @@ def scored(table, effort=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
     """`table` has each line's logprobs of the suffix. Returns their sums, and each pass's rows."""
     passes = []
 
-    def predict(meter, prompt, queries):
+    def predict(meter, prompt, queries, salt):
         passes.append(len(queries))
         yield from ()
         return [Prediction([], [], 0.0, table[line][token]) for (line, token), *_ in queries]
 
-    runner = SimpleNamespace(predict=predict, recall=lambda prompt: {}.get, row_cost=row_cost)
+    runner = SimpleNamespace(predict=predict, recall=lambda *_: {}.get, row_cost=row_cost)
     queries = [[Query((line, n)) for n in range(len(row))] for line, row in enumerate(table)]
     lines = [Evidence(0.2, share) for share in end_shares or [1.0] * len(table)]
     steps = with_suffix_logprobs(runner, None, (), queries, lines, effort, Weights())
