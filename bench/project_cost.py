@@ -66,8 +66,8 @@ def time_keys(
         for editor in (off, on):
             _open_and_ask(editor, root, holes[0]).close()
         indexer = _indexer_of(on)
-        while not while_indexing and _is_working(indexer):
-            pass
+        if not while_indexing:
+            wait_until_indexed(on)
         for number, hole in enumerate(holes[1:]):
             times_now = {}
             for editor in (on, off) if number % 2 else (off, on):
@@ -109,6 +109,13 @@ def time_indexing(
             times = first_answer_s, ready_s, cpu_s
             sizes = memory / 1e6, editor.server_memory_mb(), stored / 1e6
             return IndexCost(files, source_bytes / 1e6, *times, *sizes)
+
+
+def wait_until_indexed(editor: Editor) -> None:
+    """The server must have answered a request in the project, which starts its index."""
+    indexer = _indexer_of(editor)
+    while _is_working(indexer):
+        pass
 
 
 def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Iterator[tuple[str, float]]:

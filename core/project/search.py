@@ -2,11 +2,12 @@
 
 import heapq
 import math
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.definitions import Definition
@@ -42,7 +43,14 @@ class Search:
         self.store, self.permission = store, permission
         self._revision = store.revision
         # Most of a keystroke's questions were asked for the one before.
-        self.ask = lru_cache(REMEMBERED_ANSWERS)(lambda question, *of: question(store, *of))
+        self.ask = lru_cache(REMEMBERED_ANSWERS)(self._ask)
+        self.deadline_s = math.inf
+        """On `time.monotonic`. After it, a question that is not remembered raises TimeoutError."""
+
+    def _ask(self, question: Callable[..., Any], *arguments: object) -> Any:
+        if time.monotonic() > self.deadline_s:
+            raise TimeoutError
+        return question(self.store, *arguments)
 
     def begin(self) -> None:
         self.permission.begin()
