@@ -67,12 +67,8 @@ class Patterns:
         return unicodedata.normalize("NFC", text.lower() if self._ignores_case else text)
 
 
-def compile_gitignore(lines: Iterable[str]) -> GitIgnoreSpec:
-    """Git's reading alone. As git does, it passes over a line that is no valid pattern."""
-    return GitIgnoreSpec([pattern for line in lines for pattern in _compile_line(line)])
-
-
 def _compile_line(line: str) -> list[Any]:
+    """As git does, it passes over a line that is no valid pattern."""
     try:
         return list(GitIgnoreSpec.from_lines([line]).patterns)
     except (ValueError, re.error):

@@ -1,15 +1,13 @@
 """Which of a folder's files are its own, hand-written source."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 
-from pathspec import GitIgnoreSpec
-
 from midspan.core.errors import MidspanError
+from midspan.core.git_ignores import GITIGNORE, has_gitignore, ignored, repository_of
 from midspan.core.languages import language_of
-from midspan.core.patterns import compile_gitignore
 from midspan.core.source_text import read_source
 
 MAX_FILE_BYTES = 2**20
@@ -35,87 +33,93 @@ GENERATED_COMMENT = re.compile(
 PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[\w+/]{60}", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class IgnoreFile:
-    folder: Path
-    patterns: GitIgnoreSpec
-
-
 def walk(root: Path, unreadable: dict[Path, str]) -> Iterator[Path]:
-    """The files that git does not ignore, by its rules from the repository's top. No links.
+    """The files that git does not ignore, outside folders of others' code. It follows no links.
 
-    A folder that cannot be read is put in `unreadable`, with the reason.
+    A folder that cannot be read is left out, and put in `unreadable` with the reason. So is one
+    whose ignore rules cannot be read, under the path of its `.gitignore`.
     """
-    pending = [(root, _inherited_rules(root))]
-    while pending:
-        folder, rules = pending.pop()
-        try:
-            entries = [entry for entry in folder.iterdir() if not entry.is_symlink()]
-            rules = rules + _rules_in(folder)
-        except (PermissionError, FileNotFoundError, NotADirectoryError) as error:
-            unreadable[folder] = f"cannot read {folder}: {error.strerror}"
-            continue
-        for entry in entries:
-            if _is_ignored(entry, rules):
-                continue
-            if not entry.is_dir():
-                yield entry
-            elif not _is_foreign(entry):
-                pending.append((entry, rules))
+    return _walk(root, unreadable, _entries_of)
 
 
 def is_own_source(root: Path | None, path: Path, text: str) -> bool:
-    """For a file that is open, and so was not found by `walk`."""
+    """Whether an open file, which `walk` may not have seen, is of the kind that it finds."""
     return len(text) <= MAX_FILE_BYTES and is_hand_written(text) and not is_passed_over(root, path)
 
 
 def is_passed_over(root: Path | None, path: Path) -> bool:
-    """Whether git ignores it, or it lies in a folder of others' code."""
-    if root is None or root not in path.parents:
-        return False
+    """Whether git ignores it, or it lies in a folder of others' code. This may run git."""
+    if root not in path.parents:
+        root = repository_of(path.parent) if path.is_absolute() else None
+
+    def next_step(folder: Path) -> list[tuple[str, bool]]:
+        name = path.parts[len(folder.parts)]
+        return [(name, folder / name != path)]
+
+    return root is not None and not any(_walk(root, {}, next_step))
+
+
+def _walk(
+    root: Path, unreadable: dict[Path, str], entries_of: Callable[[Path], list[tuple[str, bool]]]
+) -> Iterator[Path]:
+    """Goes down a level at a time, so that one call of git covers many folders."""
     try:
-        rules = _inherited_rules(root)
-        for part in reversed([path, *path.parents][: len(path.parts) - len(root.parts)]):
-            rules += _rules_in(part.parent)
-            if _is_ignored(part, rules) or (part != path and _is_foreign(part)):
-                return True
-    except (MidspanError, OSError):  # An unreadable .gitignore could name anything.
-        return True
-    return False
+        level = [(root, _enclosing_repository(root))]
+    except (MidspanError, OSError) as error:
+        unreadable[root / GITIGNORE], level = str(error), []
+    while level:
+        # Each entry has its name from every folder above it where git's rules start.
+        entries: list[tuple[Path, bool, dict[Path, str]]] = []
+        for folder, starts in level:
+            try:
+                if (has_gitignore(folder) and not starts) or os.path.lexists(folder / ".git"):
+                    starts = starts | {folder: ""}
+                for name, is_folder in entries_of(folder):
+                    names = {top: start + name for top, start in starts.items()}
+                    entries.append((folder / name, is_folder, names))
+            except MidspanError as error:
+                unreadable[folder / GITIGNORE] = str(error)
+            except OSError as error:
+                unreadable[folder] = f"cannot read {folder}: {error.strerror}"
+        asked: dict[Path, set[str]] = {}
+        for _, _, names in entries:
+            for top, name in names.items():
+                asked.setdefault(top, set()).add(name)
+        for top in asked:
+            try:
+                asked[top] -= ignored(top, asked[top])
+            except MidspanError as error:
+                unreadable[top / GITIGNORE], asked[top] = str(error), set()
+        level = []
+        for path, is_folder, names in entries:
+            if not all(name in asked[top] for top, name in names.items()):
+                continue
+            if not is_folder:
+                yield path
+            elif not _is_foreign(path):
+                level.append((path, {top: f"{name}/" for top, name in names.items()}))
+
+
+def _entries_of(folder: Path) -> list[tuple[str, bool]]:
+    """Each name, and whether it is a folder's."""
+    with os.scandir(folder) as entries:
+        return [(one.name, one.is_dir()) for one in entries if not one.is_symlink()]
 
 
 def _is_foreign(folder: Path) -> bool:
-    is_environment = any(folder.glob("pyvenv.cfg"))
+    is_environment = os.path.lexists(folder / "pyvenv.cfg")
     return folder.name.startswith(".") or folder.name.lower() in FOREIGN_FOLDERS or is_environment
 
 
-def _inherited_rules(root: Path) -> list[IgnoreFile]:
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    rules = _read_rules(top, top / ".git" / "info" / "exclude")
-    for folder in reversed(root.parents):
-        if folder.is_relative_to(top):
-            rules += _rules_in(folder)
-    return [rule for rule in rules if rule.folder == root or not _is_ignored(root, [rule])]
-
-
-def _rules_in(folder: Path) -> list[IgnoreFile]:
-    return _read_rules(folder, folder / ".gitignore")
-
-
-def _read_rules(folder: Path, path: Path) -> list[IgnoreFile]:
-    if not path.is_file():
-        return []
-    return [IgnoreFile(folder, compile_gitignore(read_source(path).splitlines()))]
-
-
-def _is_ignored(path: Path, rules: Sequence[IgnoreFile]) -> bool:
-    """The deepest file that mentions `path` decides."""
-    ending = "/" if path.is_dir() else ""
-    for rule in reversed(rules):
-        name = path.relative_to(rule.folder).as_posix() + ending
-        if (verdict := rule.patterns.check_file(name).include) is not None:
-            return verdict
-    return False
+def _enclosing_repository(root: Path) -> dict[Path, str]:
+    """Its top and the way from there to `root`. One that ignores all of `root` does not count."""
+    real = Path(os.path.realpath(root))
+    if (top := repository_of(real)) is None or top == real:
+        return {}
+    way = real.relative_to(top)
+    for folder in way.parents:
+        has_gitignore(top / folder)
+    return {} if ignored(top, [way.as_posix()]) else {top: f"{way.as_posix()}/"}
 
 
 def is_named_as_source(path: PurePath) -> bool:

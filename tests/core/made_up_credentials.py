@@ -37,7 +37,7 @@ def made_up_credentials(seed=0):
         "gitlab": "gl" + "pat-" + chars(20),
         "slack": "xo" + f"xb-{chars(12, digits)}-{chars(12, digits)}-{chars(24)}",
         "slack webhook": "https://hooks.slack"
-        + f".com/services/T{chars(10)}/B{chars(10)}/{chars(24)}",  # noqa: E501
+        + f".com/services/T{chars(10)}/B{chars(10)}/{chars(24)}",
         "google": "AI" + "za" + chars(35),
         "openai": "sk-" + f"proj-{chars(74)}T3Blbk" + f"FJ{chars(74)}",
         "anthropic": "sk-" + f"ant-api03-{chars(93)}AA",
