@@ -1,16 +1,15 @@
 """From the `arena` and `arms` settings to a completer."""
 
-from collections.abc import Callable
-
 from midspan.arena.arms import Arm
 from midspan.arena.contest import Contest
+from midspan.cli.engines import Factory
 from midspan.core.completion import Completer, Progress
 from midspan.core.errors import MidspanError
+from midspan.core.own_server import OwnServer
 from midspan.core.schema import ENGINE_KEYS, ArmSettings, Settings
 
-Factory = Callable[[Settings, Progress], Completer]
-
 REMOTE_TIMEOUT_S = 3
+REMOTE_MAX_TOKENS = 64
 # An arm's time must be up before the server's own, or its time-out would pass for a cancellation.
 SHARE_OF_TIMEOUT = 0.9
 
@@ -28,7 +27,7 @@ def with_arena(build_local: Factory) -> Factory:
             overrides = arm.model_dump(include=set(ENGINE_KEYS), exclude_none=True)
             try:
                 completer = (
-                    _build_remote(arm, timeout_s)
+                    _build_remote(arm, timeout_s, settings.unload_after_s)
                     if arm.url
                     else build_local(settings.model_copy(update=overrides), progress)
                 )
@@ -43,8 +42,15 @@ def with_arena(build_local: Factory) -> Factory:
     return build
 
 
-def _build_remote(arm: ArmSettings, timeout_s: float) -> Completer:
+def _build_remote(arm: ArmSettings, timeout_s: float, keep_alive_s: float) -> Completer:
     # Slow to import, and the language server must answer `initialize` at once.
     from midspan.cli.remote_arm import RemoteArm
+    from midspan.serve.access import key_in
+    from midspan.serve.upstream import Upstream
 
-    return RemoteArm(arm, timeout_s)
+    key = key_in(arm.key_env) if arm.key_env else ""
+    if arm.key_env and not key:
+        raise MidspanError(f"the environment variable {arm.key_env} is not set")
+    server = OwnServer(arm.api or "openai", arm.url or "", arm.model or "")
+    upstream = Upstream(server, key, timeout_s, keep_alive_s)
+    return RemoteArm(upstream, arm.max_tokens or REMOTE_MAX_TOKENS)

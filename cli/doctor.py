@@ -2,26 +2,69 @@
 
 import platform
 import shutil
+import time
+from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
 from midspan.cli.completers import engine_options, options_of
+from midspan.cli.engines import connect
 from midspan.cli.progress import terminal_progress
+from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
-from midspan.core.settings import load_settings, user_config_path
+from midspan.core.settings import Settings, load_settings, user_config_path
 
 if TYPE_CHECKING:
-    from midspan.engine.loading.cpu_tuning import Tuning
     from midspan.engine.loading.routes import Hardware
+
+EASY_HOLE = Request("import os\nimport numpy as ", "\n\nzeros = np.zeros(3)\n", "python")
 
 
 @click.command("doctor")
+@click.option("--engine", help="Check this engine, in place of the one that is set.")
 @engine_options
 def command(**flags: object) -> None:
-    """Load the model, check it, and say what could be better. Exits with 1 if anything could."""
+    """Check the engine and the model. Exits with 1 if anything could be better."""
+    settings, problems = load_settings(flags=flags)
+    config = user_config_path()
+    show("midspan", f"{version('midspan')}, Python {platform.python_version()}")
+    show("Settings", f"{config}" if config.exists() else f"defaults ({config} does not exist)")
+    if not settings.enabled:
+        problems.append("suggestions are switched off: set `enabled = true`")
+    try:
+        # With a server as the engine, editors load no model here. `--model` still asks for one.
+        if not settings.engine_host or flags["model"]:
+            check_this_machine(settings, problems)
+        if settings.engine != "in-process" and settings.arena == "off":
+            check_engine(settings, problems)
+    except MidspanError as error:
+        problems.append(str(error))
+    for problem in problems:
+        show("Problem", problem)
+    if problems:
+        raise click.exceptions.Exit(1)
+    click.echo("No problems found.")
+
+
+def check_engine(settings: Settings, problems: list[str]) -> None:
+    """Connects as an editor would, and sends a made-up hole."""
+    show("Engine", settings.engine)
+    with terminal_progress() as progress, closing(connect(settings, progress)) as engine:
+        began = time.monotonic()
+        completion = engine.complete(EASY_HOLE)
+        elapsed_ms = 1000 * (time.monotonic() - began)
+    show("Serves", engine.description)
+    show("Answer", f"{completion.text!r} after `import numpy as`, in {elapsed_ms:.0f} ms")
+    if not completion.text:
+        problems.append(f"the engine left an easy hole empty: {completion.reason}")
+    if completion.notice:
+        problems.append(completion.notice)
+
+
+def check_this_machine(settings: Settings, problems: list[str]) -> None:
     import torch
 
     from midspan.engine.loading.automatic_model import load_engine
@@ -29,63 +72,31 @@ def command(**flags: object) -> None:
     from midspan.engine.loading.routes import Hardware
     from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 
-    settings, problems = load_settings(flags=flags)
-    config = user_config_path()
-    show(
-        "midspan",
-        f"{version('midspan')}, Python {platform.python_version()}, torch {torch.__version__}",
-    )
-    show(
-        "Machine",
-        f"{platform.system()} {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}",
-    )
-    show("Settings", f"{config}" if config.exists() else f"defaults ({config} does not exist)")
-
+    cpu = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    show("Machine", f"{platform.system()} {cpu}, torch {torch.__version__}")
     hardware = Hardware.probe("cpu" if settings.device == "cpu" else "auto")
     card = hardware.card
-    show(
-        "GPU",
-        f"{card.name}, {card.free_bytes / 2**30:.1f} GiB free" if card else "no CUDA card in use",
-    )
+    show("GPU", f"{card.name}, {card.free_bytes / 2**30:.1f} GiB free" if card else "no CUDA card")
     if settings.device != "cpu":
         has_driver = shutil.which("nvidia-smi") is not None
         problems += unused_card(hardware, has_driver, torch.version.cuda is not None)
 
-    try:
-        with terminal_progress() as progress:
-            options = options_of(settings, in_editor=False)
-            engine = load_engine(options, progress)
-            loader = Loader(
-                replace(
-                    options, model=engine.description if options.model == "auto" else options.model
-                )
-            )
-            trial = fill_easy_holes(engine.pipeline)
-    except MidspanError as error:
-        conclude([*problems, str(error)])
+    with terminal_progress() as progress:
+        options = options_of(settings, in_editor=False)
+        engine = load_engine(options, progress)
+        model = engine.description if options.model == "auto" else options.model
+        loader = Loader(replace(options, model=model))
+        trial = fill_easy_holes(engine.pipeline)
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
     own = [loader.preset.adapter, loader.preset.filling_adapter]
     adapters = own if options.adapter == "auto" else [options.adapter]
     show("Adapter", ", ".join(filter(None, adapters)) or "none")
     show("Runs on", str(engine.route))
     if engine.route.device == "cpu":
-        if not loader.checkpoint.is_causal:
-            show("Weights", describe_tuning(loader.masked.cpu_tuning()))
         show("Threads", f"{loader.governor.count()} now")
     quickest = f"the quickest in {trial.seconds * 1000:.0f} ms"
     show("Self-check", f"{trial.filled} of {len(EASY_HOLES)} easy holes, {quickest}")
-
-    if not settings.enabled:
-        problems.append("suggestions are switched off: set `enabled = true`")
-    conclude(problems + engine.problems)
-
-
-def conclude(problems: list[str]) -> NoReturn:
-    for problem in problems:
-        show("Problem", problem)
-    if not problems:
-        click.echo("No problems found.")
-    raise click.exceptions.Exit(1 if problems else 0)
+    problems += engine.problems
 
 
 def unused_card(hardware: "Hardware", has_driver: bool, torch_has_cuda: bool) -> list[str]:
@@ -98,14 +109,6 @@ def unused_card(hardware: "Hardware", has_driver: bool, torch_has_cuda: bool) ->
     return [
         "there is an NVIDIA driver, but torch has no CUDA: install a CUDA build from pytorch.org"
     ]
-
-
-def describe_tuning(tuning: "Tuning") -> str:
-    speeds = (f"{form} {tuning.seconds['plain'] / s:.1f}x" for form, s in tuning.seconds.items())
-    agreement = (
-        f"; {form} agrees with fp32 on {share:.0%}" for form, share in tuning.agreement.items()
-    )
-    return f"{tuning.form} (speed of each form: {', '.join(speeds)}{''.join(agreement)})"
 
 
 def show(label: str, text: str) -> None:

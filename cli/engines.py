@@ -27,7 +27,7 @@ def with_remote_engine(build_local: Factory) -> Factory:
     return build
 
 
-def connect(settings: Settings, progress: Progress | None = None) -> Remote:
+def connect(settings: Settings, progress: Progress) -> Remote:
     """To the server that the `engine` setting names, or else to the shared engine."""
     # Slow to import, and the language server must answer `initialize` at once.
     from midspan.serve.access import key_in
@@ -36,8 +36,11 @@ def connect(settings: Settings, progress: Progress | None = None) -> Remote:
 
     if server := own_server(settings.engine):
         from midspan.cli.own_engine import OwnEngine
+        from midspan.serve.upstream import Upstream
 
-        return OwnEngine(server, settings.model, settings.timeout_s)
+        engine = OwnEngine(Upstream(server, key_in(), settings.timeout_s, settings.unload_after_s))
+        engine.start(settings.model, progress)
+        return engine
     if settings.engine_host:
         return RemoteEngine(Address(settings.engine, key_in()), progress)
     flags = engine_flags(settings)

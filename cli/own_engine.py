@@ -1,4 +1,4 @@
-"""A user's own server as the engine. It only writes: scope, fitting and silence stay ours."""
+"""A user's own server as the engine. It only writes: midspan fits the text, or holds it back."""
 
 import math
 import time
@@ -6,41 +6,50 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from midspan.core.completion import Completion, Cost, Request, Stop, Trigger
+from midspan.core.completion import Completion, Cost, Progress, Request, Stop, Trigger
 from midspan.core.errors import MidspanError
-from midspan.core.own_server import OwnServer
 from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.confidence import Odds, keys_saved, visible_chars, worth_showing
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.scope import EmptyBlock
 from midspan.engine.text.stops import IN_COMMENT, UNSURE, Stops, holds_back
 from midspan.engine.text.syntax import count_errors
-from midspan.serve.access import KEY_VARIABLE, key_in
-from midspan.serve.dialects import Chunk, Manner
-from midspan.serve.http_completer import HttpCompleter
-from midspan.serve.http_connection import Endpoint
+from midspan.serve.dialects import Chunk, Params
+from midspan.serve.upstream import Upstream
 
 MAX_CHARS_PER_TOKEN = 8
 MAX_MODELS_NAMED = 12
+NO_SUFFIX = (
+    "Code is sent to {}, whose model reads none after the cursor: it cannot fill in the middle, "
+    "or the server is of another kind than the settings say"
+)
 
 
 class OwnEngine:
-    """A `Remote`. Making one checks that the server is there."""
+    """A `Remote`."""
 
     is_connected = True
     """Each request connects anew if it must, and says so if it cannot."""
 
-    def __init__(self, server: OwnServer, model_setting: str, timeout_s: float) -> None:
-        key_env = KEY_VARIABLE if key_in() else ""
-        self._http = HttpCompleter(
-            Endpoint(server.api, server.url, "", key_env, timeout_s=timeout_s)
-        )
+    def __init__(self, upstream: Upstream, max_tokens: int = 0) -> None:
+        """Without `max_tokens`, the limit depends on whether a line or a block is wanted."""
+        self._upstream, self._max_tokens = upstream, max_tokens
+
+    @property
+    def description(self) -> str:
+        return f"{self._upstream.model or 'your server'}. Code is sent to {self._upstream.host}"
+
+    def start(self, model_setting: str, progress: Progress) -> None:
+        """Checks that the server is there, chooses its model, and waits until that is loaded."""
+        upstream = self._upstream
         try:
-            self._model = chosen_model(server, model_setting, self._http.models())
+            listed = upstream.models()
+            upstream.model = upstream.model or chosen_model(model_setting, listed)
+            progress(f"Loading the model at {upstream.host}", None)
+            upstream.preload()
         except MidspanError:
             self.close()
             raise
-        self.description = f"{self._model or server.api}. Code is sent to {self._http.host}"
 
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         if request.trigger is Trigger.PREPARE:
@@ -49,25 +58,26 @@ class OwnEngine:
         if holds_back(request) and gap.is_in_comment:
             return Completion("", IN_COMMENT)
         around, stop = gap.around, () if isinstance(gap.scope, EmptyBlock) else ("\n",)
-        # Uncut, if the gap is as it was asked for: the server's cache needs a steady start.
+        # The gap's window moves with each key, but the server's cache needs a steady start.
         is_as_asked = request.prefix.endswith(around.head)
         prefix = request.prefix if is_as_asked else around.above + around.head
         asked = replace(request, prefix=prefix, suffix=around.tail + around.below)
-        manner = Manner(self._model, gap.scope.max_tokens, stop, streams=True)
-        written = self._http.write(asked, manner, cancel, partial(is_enough, request, gap))
+        params = Params(self._max_tokens or gap.scope.max_tokens, stop)
+        written = self._upstream.write(asked, params, partial(is_enough, request, gap), cancel)
         if written is None:
             return Completion("", "the request was cancelled")
         cost = Cost(tokens=len(written.tokens), elapsed_ms=1000 * (time.monotonic() - began))
-        return replace(fitted(request, gap, written), cost=cost, notice=self._http.notice)
+        notice = "" if self._upstream.reads_suffix else NO_SUFFIX.format(self._upstream.host)
+        return replace(fitted(request, gap, written), cost=cost, notice=notice)
 
     def close(self) -> None:
-        self._http.close()
+        self._upstream.close()
 
 
-def chosen_model(server: OwnServer, setting: str, listed: list[str]) -> str:
+def chosen_model(setting: str, listed: list[str]) -> str:
     """The `model` setting may be meant for the commands, which run a model of our own."""
-    if server.model or setting in listed or f"{setting}:latest" in listed:
-        return server.model or setting
+    if setting in listed or f"{setting}:latest" in listed:
+        return setting
     if len(listed) > 1:
         raise MidspanError(
             "the server has several models, so end the `engine` setting with `#` and one of "
@@ -88,7 +98,7 @@ def is_enough(request: Request, gap: Gap, written: Chunk) -> bool:
 
 def fitted(request: Request, gap: Gap, written: Chunk) -> Completion:
     """Without probabilities, an automatic request gets the longest start that is sound."""
-    is_finished = not written.is_cut or gap.scope.is_whole(written.text)
+    is_finished = written.finish == "stop" or gap.scope.is_whole(written.text)
     text, reason = gap.fit(written.text, is_finished)
     if not text:
         return Completion("", UNSURE if holds_back(request) and not is_finished else reason)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from midspan.core.completion import Request, Snippet
 from midspan.core.fill_templates import Gapped, Template
@@ -26,10 +26,12 @@ LAST_TOKEN = r" ?([A-Za-z]+|[!-/:-@\[-`{-~]+)?\Z"
 MAX_HEALED_CHARS = 32
 HEALING_RIVALS = 16
 CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
+TOKEN_LIMIT_REASONS = ("length", "limit", "model_length")
+ABORT_REASONS = ("abort", "error", "content_filter", "insufficient_system_resource")
 
 
 def endpoint_url(api: Api, url: str, route: str = "") -> str:
-    """People give a host, a base such as `/v1`, or the whole route. `route` is one beside it."""
+    """People give a host, a base such as `/v1`, or the whole route. `route` names another route."""
     address, mark, query = url.partition("?")
     scheme, _, rest = address.rstrip("/").partition("://")
     host, slash, path = rest.partition("/")
@@ -44,56 +46,52 @@ def endpoint_url(api: Api, url: str, route: str = "") -> str:
 
 
 @dataclass(frozen=True)
-class Manner:
-    """All of a request but its text."""
-
-    model: str = ""
-    max_tokens: int = 64
+class Params:
+    max_tokens: int
     stop: tuple[str, ...] = ()
-    streams: bool = False
-    """A stream also carries each token's probability, from servers known to give it."""
     reads_suffix: bool = True
     template: Template | None = None
     """For vLLM, which refuses `suffix` and takes the model's own prompt."""
 
 
-def withheld(api: Api, request: Request, manner: Manner) -> str:
-    """Token healing: a model that never saw a file cut mid-token writes the last one again.
+def withheld(api: Api, request: Request, params: Params) -> str:
+    """The prefix's end, which token healing keeps back for a left-to-right model to write again.
 
-    Only llama.cpp can be made to. The others are likely to write a space again unasked.
+    Only llama.cpp can be made to write given text. From the others, only a space is kept back.
     """
-    if manner.reads_suffix:
+    if params.reads_suffix:
         return ""
     pattern = LAST_TOKEN if api == "llama.cpp" else r" \Z"
     return found[0] if (found := re.search(pattern, request.prefix[-MAX_HEALED_CHARS:])) else ""
 
 
-def request_body(api: Api, request: Request, manner: Manner) -> dict[str, Any]:
-    typed, file = withheld(api, request, manner), _gapped(request)
+def request_body(api: Api, model: str, request: Request, params: Params) -> dict[str, Any]:
+    typed, file = withheld(api, request, params), _gapped(request)
     file = file._replace(prefix=file.prefix[: len(file.prefix) - len(typed)])
     # Given an empty suffix, Ollama would put the code in the model's chat template.
-    suffix: dict[str, Any] = {"suffix": file.suffix or "\n"} if manner.reads_suffix else {}
-    sampling = {"temperature": 0} | ({"stop": manner.stop} if manner.stop else {})
-    body: dict[str, Any] = {"prompt": file.commented_prefix(), "stream": manner.streams}
-    body |= {"model": manner.model} if manner.model else {}
+    suffix: dict[str, Any] = {"suffix": file.suffix or "\n"} if params.reads_suffix else {}
+    sampling = {"temperature": 0} | ({"stop": params.stop} if params.stop else {})
+    body: dict[str, Any] = {"prompt": file.commented_prefix(), "stream": True}
+    body |= {"model": model} if model else {}
     if api == "ollama":
-        options = sampling | {"num_predict": manner.max_tokens, "repeat_penalty": 1}
-        return body | (suffix or {"raw": True}) | {"logprobs": manner.streams, "options": options}
+        options = sampling | {"num_predict": params.max_tokens, "repeat_penalty": 1}
+        return body | (suffix or {"raw": True}) | {"logprobs": True, "options": options}
     if api == "llama.cpp":
-        body |= sampling | {"n_predict": manner.max_tokens, "cache_prompt": True}
+        body |= sampling | {"n_predict": params.max_tokens, "cache_prompt": True}
         body |= {"grammar": f"root ::= {json.dumps(typed)} .*"} if typed else {}
-        body |= {"n_probs": HEALING_RIVALS if typed else 1} if manner.streams else {}
+        body |= {"n_probs": HEALING_RIVALS if typed else 1}
         return body | (_infill(file) if suffix else {})
-    body |= sampling | {"max_tokens": manner.max_tokens}
+    body |= sampling | {"max_tokens": params.max_tokens}
     if api != "vllm":
         return body | suffix
-    body |= {"logprobs": 1} if manner.streams else {}
-    return body | ({"prompt": _templated(file, manner.template)} if manner.template else {})
+    # By default vLLM leaves out the control token that ends a middle, and the next file follows on.
+    body |= {"logprobs": 1, "skip_special_tokens": False, "spaces_between_special_tokens": False}
+    return body | ({"prompt": _templated(file, params.template)} if params.template else {})
 
 
 def _gapped(request: Request) -> Gapped:
     def text(given: str) -> str:
-        """Servers read control tokens wherever a prompt spells them."""
+        """Breaks up control tokens, which servers read wherever a prompt spells them."""
         return CONTROL_TOKEN.sub("< ", _clean(given))
 
     excess = max(len(request.prefix) - PREFIX_CHARS, 0)
@@ -128,18 +126,19 @@ class Token(NamedTuple):
     piece: bytes
     probability: float
     rivals: tuple["Token", ...] = ()
-    """The likeliest at its place."""
+    """The likeliest tokens at its position."""
 
 
 def after_typed(typed: str, tokens: tuple[Token, ...]) -> tuple[Token, ...]:
-    """What healed tokens add, each with its probability given that `typed` is there."""
+    """The tokens beyond `typed`, each with its probability given that `typed` is there."""
     left, added = typed.encode(), []
     for piece, probability, rivals in tokens:
         if len(piece) > len(left):
             others = (one for one in rivals if one.piece.startswith(left) and one.piece != piece)
             total = probability + sum(one.probability for one in others)
             if all(one.piece != piece for one in rivals):
-                total += probability  # Its own rivals are out of sight too, so count one as likely.
+                # The list stops above this token, so assume one unlisted rival that is as likely.
+                total += probability
             is_constrained = left and len(rivals) > 1 and total
             added.append(Token(piece[len(left) :], probability / (total if is_constrained else 1)))
         left = left[len(piece) :]
@@ -151,8 +150,8 @@ class Chunk(NamedTuple):
 
     text: str
     tokens: tuple[Token, ...] = ()
-    is_cut: bool = False
-    """Whether the model would have gone on."""
+    finish: Literal["", "stop", "length", "abort"] = ""
+    """Why the server stopped writing. Empty until it says so."""
 
 
 def chunk_of(reply: object) -> Chunk | None:
@@ -179,10 +178,12 @@ def chunk_of(reply: object) -> Chunk | None:
             text = ""
         case _:
             return None
+    chunk = Chunk(text.encode(errors="replace").decode(), _tokens(fields))
     why = fields.get("finish_reason") or fields.get("done_reason") or fields.get("stop_type")
-    return Chunk(
-        text.encode(errors="replace").decode(), _tokens(fields), why in ("length", "limit")
-    )
+    if why in ABORT_REASONS or why in TOKEN_LIMIT_REASONS:
+        return chunk._replace(finish="abort" if why in ABORT_REASONS else "length")
+    has_stopped = why not in (None, "", "none") or fields.get("done") or fields.get("stop")
+    return chunk._replace(finish="stop" if has_stopped else "")
 
 
 def _tokens(fields: dict[str, Any]) -> tuple[Token, ...]:
@@ -201,7 +202,7 @@ def _tokens(fields: dict[str, Any]) -> tuple[Token, ...]:
             case {"content": list(entries)} | list(entries):
                 return tuple(map(entry, entries))
     except (LookupError, TypeError, ValueError, AttributeError):
-        pass  # An older shape. The text is of use without them.
+        pass  # Older servers use other shapes, and their text is still of use.
     return ()
 
 

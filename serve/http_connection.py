@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import math
 import re
 import time
 from collections.abc import AsyncGenerator, Coroutine
-from dataclasses import dataclass
 from http import HTTPStatus
 from threading import Event
 from typing import Any, TypeVar
@@ -14,10 +12,10 @@ from typing import Any, TypeVar
 import httpx2
 
 from midspan.core.errors import MidspanError
-from midspan.core.own_server import Api
+from midspan.core.own_server import OwnServer
 from midspan.core.remote import UnreachableError
 from midspan.core.service import BusyError
-from midspan.serve.access import is_loopback, key_in
+from midspan.serve.access import is_loopback
 from midspan.serve.dialects import endpoint_url
 
 Result = TypeVar("Result")
@@ -28,20 +26,12 @@ DEFAULT_BACK_OFF_S = 1
 MAX_BACK_OFF_S = 60
 
 SUFFIX_REFUSED = re.compile(rb"does not support insert|suffix is not currently supported")
+CHECK_KEY = "check the key"
 CHECK_SETTINGS = "check its address, its kind and the model's name"
-STATUS_HINTS = {
-    400: CHECK_SETTINGS,
-    401: "check the key",
-    403: "check the key",
-    404: CHECK_SETTINGS,
-}
+STATUS_HINTS = {400: CHECK_SETTINGS, 401: CHECK_KEY, 403: CHECK_KEY, 404: CHECK_SETTINGS}
 
 
 class TimedOutError(MidspanError):
-    pass
-
-
-class RateLimitedError(BusyError):
     pass
 
 
@@ -53,31 +43,19 @@ class SuffixRefusedError(MidspanError):
     pass
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    api: Api
-    url: str
-    model: str = ""
-    key_env: str = ""
-    """The environment variable that holds the key."""
-    max_tokens: int = 64
-    stop: tuple[str, ...] = ()
-    timeout_s: float = 5
-
-
 class Connection:
     """Failures raise MidspanError. None quotes the server's reply, which may quote the code."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, server: OwnServer, key: str) -> None:
+        self._server = server
         try:
-            url = httpx2.URL(endpoint_url(endpoint.api, endpoint.url))
+            url = httpx2.URL(endpoint_url(server.api, server.url))
         except httpx2.InvalidURL as error:
             raise MidspanError(f"`url` is not valid: {error}") from None
         self.host = url.netloc.decode()
         # Redirects are not followed: code and key go to the named server and nowhere else.
         self._client = httpx2.AsyncClient(
-            headers=_authorisation(endpoint.key_env),
+            headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=None,
             # Code for a server on this machine must not take a detour through $HTTP_PROXY.
             trust_env=not is_loopback(url.host),
@@ -86,21 +64,16 @@ class Connection:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._quiet_until = 0.0
 
-    def check_not_backing_off(self) -> None:
-        if time.monotonic() < self._quiet_until:
-            raise RateLimitedError(f"{self.host} asked for fewer requests")
-
     def close(self) -> None:
         with self._runner:
+            for task in asyncio.all_tasks(self._runner.get_loop()):
+                task.cancel()
             self._runner.run(self._client.aclose())
 
     def run(
-        self,
-        work: Coroutine[Any, Any, Result],
-        deadline_s: float | None = None,
-        cancel: Event | None = None,
+        self, work: Coroutine[Any, Any, Result], timeout_s: float, cancel: Event | None = None
     ) -> Result | None:
-        timeout_s = min(self._endpoint.timeout_s, deadline_s or math.inf)
+        """The result of `work`, or None if cancelled."""
         return self._runner.run(self._unless_cancelled(work, timeout_s, cancel or Event()))
 
     async def _unless_cancelled(
@@ -119,12 +92,16 @@ class Connection:
             raise TimedOutError(f"{self.host} did not answer within {timeout_s:g} s")
         return None
 
-    async def reply(self, route: str, body: dict[str, Any] | None = None) -> object:
-        return next(iter([event async for event in self.events(route, body)]), None)
+    async def reply(self, route: str, body: dict[str, Any] | None = None) -> Any:
+        return next(iter([event async for event, _ in self.events(route, body)]), None)
 
-    async def events(self, route: str, body: dict[str, Any] | None) -> AsyncGenerator[object]:
-        """The JSON of a reply, or of each event of a stream. None stands for what is not JSON."""
-        url = endpoint_url(self._endpoint.api, self._endpoint.url, route)
+    async def events(
+        self, route: str, body: dict[str, Any] | None
+    ) -> AsyncGenerator[tuple[object, bool]]:
+        """The reply's JSON or each event's (None if it is invalid), and whether it is a stream."""
+        if time.monotonic() < self._quiet_until:
+            raise BusyError(f"{self.host} asked for fewer requests")
+        url = endpoint_url(self._server.api, self._server.url, route)
         unread, size_bytes = b"", 0
         try:
             async with self._client.stream("POST" if body else "GET", url, json=body) as response:
@@ -138,9 +115,9 @@ class Connection:
                     if is_stream:
                         *lines, unread = unread.split(b"\n")
                         for data in filter(None, map(_event_data, lines)):
-                            yield _parsed(data)
-                if data := _event_data(unread) if is_stream else unread:
-                    yield _parsed(data)
+                            yield _parsed(data), is_stream
+                if not is_stream or (unread := _event_data(unread)):
+                    yield _parsed(unread), is_stream
         except httpx2.ConnectError as error:
             raise UnreachableError(f"{self.host} cannot be reached: {error}") from None
         except httpx2.HTTPError as error:
@@ -156,19 +133,19 @@ class Connection:
                 float(asked) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked) else DEFAULT_BACK_OFF_S
             )
             self._quiet_until = time.monotonic() + min(wait_s, MAX_BACK_OFF_S)
-            raise RateLimitedError(f"{self.host} asked for fewer requests")
+            raise BusyError(f"{self.host} asked for fewer requests")
         hint = f": {STATUS_HINTS[status]}" if status in STATUS_HINTS else ""
         message = f"{self.host} answered with status {status}{hint}"
         said = await anext(response.aiter_bytes(), b"") if status == HTTPStatus.BAD_REQUEST else b""
-        if SUFFIX_REFUSED.search(said) or (self._endpoint.api, status) == ("llama.cpp", 501):
+        if SUFFIX_REFUSED.search(said) or (self._server.api, status) == ("llama.cpp", 501):
             raise SuffixRefusedError(message)
-        raise (UnreachableError if status == HTTPStatus.SERVICE_UNAVAILABLE else StatusError)(
-            message
-        )
+        if status == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise UnreachableError(message)
+        raise StatusError(message)
 
 
 def _event_data(line: bytes) -> bytes:
-    """Of a server-sent event, or a line of Ollama's. Nothing, of a comment or the last event."""
+    """The JSON in a server-sent event or a line of Ollama's. Empty for comments and `[DONE]`."""
     data = line.removeprefix(b"data:").strip()
     return data if data.startswith(b"{") else b""
 
@@ -178,12 +155,3 @@ def _parsed(data: bytes) -> object:
         return json.loads(data)
     except (ValueError, RecursionError):
         return None
-
-
-def _authorisation(key_env: str) -> dict[str, str]:
-    if not key_env:
-        return {}
-    key = key_in(key_env)
-    if not key:
-        raise MidspanError(f"the environment variable {key_env} is not set")
-    return {"Authorization": f"Bearer {key}"}

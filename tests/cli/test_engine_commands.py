@@ -29,7 +29,7 @@ def test_doctor_names_the_route_and_each_problem(tiny, monkeypatch):
     monkeypatch.setenv("MIDSPAN_THREADS", "many")
     result = CliRunner().invoke(doctor.command, ["--model", tiny("modernbert"), "--device", "cpu"])
     assert result.exit_code == 1
-    for expected in ("cpu, float32", "plain 1.0x", "filled 0 of 3 easy holes", "MIDSPAN_THREADS"):
+    for expected in ("cpu, float32", "filled 0 of 3 easy holes", "MIDSPAN_THREADS"):
         assert expected in result.output
 
 

@@ -2,22 +2,32 @@
 
 import math
 import re
+import select
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
+from click.testing import CliRunner
 
+from midspan.cli import doctor
 from midspan.cli.engines import connect
-from midspan.core.completion import Request, Snippet, Trigger
+from midspan.core.completion import Completion, Request, Snippet, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.own_server import own_server
 from midspan.core.remote import UnreachableError
 from midspan.core.settings import load_settings
-from midspan.serve import http_completer
+from midspan.serve import upstream
 from tests.lsp.editor import INVOKED, Editor, eventually
 from tests.serve.fake_server import Handler, Reply, events, fake_server, saying
+from tests.serve.running import InThread
 
 QWEN = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>", "<|repo_name|>")
+MELLUM = ("<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<filename>", "</assistant>")
+DEEPSEEK = ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>")
+SPECIAL = (*QWEN, *MELLUM, *DEEPSEEK, "<|fim_pad|>", "<fim_pad>", "<｜end▁of▁sentence｜>")
+STOPPED = {"choices": [{"finish_reason": "stop"}]}
 VALUES = [("values", 0.9), (")", 0.99)]
 MEAN = "def mean(values):\n    return sum(values) / len(|)\n"
 
@@ -50,33 +60,40 @@ def ollama(tokens, fills=True):
     return reply
 
 
-def vllm(tokens, fills=True):
+def vllm(tokens, fills=True, markers=QWEN):
     def reply(path, body):
         if path == "/tokenize":
-            is_one = fills and body["prompt"] in QWEN and not body["add_special_tokens"]
+            is_one = fills and body["prompt"] in markers and not body["add_special_tokens"]
             return Reply({"tokens": [7] if is_one else [1, 2, 3]})
         if body.get("suffix") is not None:
             return Reply({"error": {"message": "suffix is not currently supported"}}, 400)
         choices = (
             {"text": piece, "logprobs": {"tokens": [piece], "token_logprobs": [math.log(p)]}}
             for piece, p in tokens
+            if piece not in SPECIAL or body.get("skip_special_tokens") is False
         )
-        return events(*({"choices": [choice]} for choice in choices), {"choices": []})
+        return events(*({"choices": [choice]} for choice in choices), STOPPED, {"choices": []})
 
     return reply
 
 
 def openai(tokens):
-    return events(*({"choices": [{"text": piece, "logprobs": None}]} for piece, _ in tokens))
+    return events(
+        *({"choices": [{"text": piece, "logprobs": None}]} for piece, _ in tokens), STOPPED
+    )
 
 
 def mistral(tokens):
     deltas = [{"role": "assistant"}, *({"content": piece} for piece, _ in tokens)]
-    return events(*({"choices": [{"delta": delta}]} for delta in deltas))
+    return events(*({"choices": [{"delta": delta}]} for delta in deltas), STOPPED)
 
 
 SERVERS = {"llama.cpp": llama_cpp, "ollama": ollama, "vllm": vllm}
 HOSTED = {"openai": openai, "mistral": mistral}
+
+
+def connected(**flags):
+    return connect(load_settings(flags=flags)[0], lambda message, fraction: None)
 
 
 @pytest.fixture
@@ -87,7 +104,7 @@ def serving():
             server = stack.enter_context(fake_server(reply))
             server.models = models
             flags = {"engine": f"{kind}+{server.url}{named}", **settings}
-            return stack.enter_context(closing(connect(load_settings(flags=flags)[0]))), server
+            return stack.enter_context(closing(connected(**flags))), server
 
         yield serving
 
@@ -127,7 +144,7 @@ def test_a_model_that_cannot_fill_in_still_serves_and_says_so(serving, kind, mon
     assert len(server.requests) == 1
 
     server.reply = SERVERS[kind]([("42", 0.99)])
-    monkeypatch.setattr(http_completer, "OFFER_SUFFIX_AGAIN_S", 0)
+    monkeypatch.setattr(upstream, "OFFER_SUFFIX_AGAIN_S", 0)
     assert not ask(engine, "x = |\nafter = 1").notice
     assert "after = 1" in repr(server.requests[-1]["body"])
 
@@ -176,7 +193,131 @@ def test_a_line_cut_by_the_token_limit_strands_nothing(serving):
     assert ask(serving("openai", Reply(cut))[0], "x = |\n").text in ("name", "name +", "name + ")
 
 
-def test_nothing_is_sent_from_a_comment_or_a_resting_cursor(serving):
+@pytest.mark.parametrize(
+    ("markers", "end"),
+    [
+        (QWEN, "<|file_sep|>"),
+        (QWEN, "<|fim_pad|>"),
+        (MELLUM, "<filename>"),
+        (MELLUM, "<fim_pad>"),
+        (DEEPSEEK, "<｜end▁of▁sentence｜>"),
+    ],
+)
+def test_vllms_answer_ends_at_a_special_token(serving, markers, end):
+    engine, _ = serving("vllm", vllm([("count", 1), (end, 1), ("utils.py", 1)], markers=markers))
+    assert ask(engine, "total = |\n").text == "count"
+
+
+CUT_OFF = {
+    "llama.cpp": {"content": "compute_to", "stop": False},
+    "ollama": {"response": "compute_to", "done": False},
+    "vllm": {"choices": [{"text": "compute_to", "finish_reason": None}]},
+    "openai": {"choices": [{"text": "compute_to", "finish_reason": None}]},
+    "mistral": {"choices": [{"delta": {"content": "compute_to"}, "finish_reason": None}]},
+}
+
+
+@pytest.mark.parametrize("says_done", [False, True])
+@pytest.mark.parametrize("kind", CUT_OFF)
+def test_a_stream_that_closes_without_finishing_gives_no_answer(serving, kind, says_done):
+    reply = events(CUT_OFF[kind], ndjson=kind == "ollama")
+    if not says_done:
+        reply.body = reply.body.removesuffix(b"data: [DONE]\n\n")
+    engine, _ = serving(kind, lambda path, body: vllm([])(path, body) if "token" in path else reply)
+    for trigger in (Trigger.AUTOMATIC, Trigger.INVOKED):
+        with pytest.raises(MidspanError, match="broke off"):
+            ask(engine, "total = |\n", trigger)
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "content_filter"])
+def test_nor_does_one_that_the_server_gave_up_on(serving, reason):
+    reply = events(CUT_OFF["openai"], {"choices": [{"text": "", "finish_reason": reason}]})
+    with pytest.raises(MidspanError, match="gave up"):
+        ask(serving("openai", reply)[0], "total = |\n")
+
+
+class SlowOllama:
+    """As in the real one, a request loads the model, and hanging up abandons the load."""
+
+    def __init__(self, server):
+        self.server, self.aborted = server, 0
+        self.has_begun, self.may_finish = threading.Event(), threading.Event()
+        server.loaded, server.reply = [], self
+
+    def __call__(self, path, body):
+        while not self.server.loaded:
+            self.has_begun.set()
+            may_finish = self.may_finish.wait(0.005)
+            if select.select([self.server.current.connection], [], [], 0)[0]:
+                self.aborted += 1
+                return Reply()
+            if may_finish:
+                self.server.loaded = [f"{body['model']}:latest"]
+        if not body.get("prompt"):
+            return Reply({"response": "", "done": True, "done_reason": "load"})
+        return ollama([("42", 0.99)])(path, body)
+
+
+@pytest.mark.parametrize(("unload_after_s", "keep_alive"), [(900, 900), (0, -1)])
+def test_ollama_loads_before_the_first_key_and_is_kept_loaded(unload_after_s, keep_alive):
+    with fake_server(None) as server:
+        SlowOllama(server).may_finish.set()
+        flags = {"engine": f"ollama+{server.url}", "unload_after_s": unload_after_s}
+        with closing(connected(**flags)) as engine:
+            assert server.loaded
+            assert [ask(engine, "x = |").text for _ in range(2)] == ["42", "42"]
+    assert [each["body"]["keep_alive"] for each in server.requests] == [keep_alive] * 3
+
+
+def test_no_key_aborts_the_load_of_a_model_that_ollama_has_dropped(serving):
+    engine, server = serving("ollama", None)
+    slow = SlowOllama(server)
+    with ThreadPoolExecutor(1) as pool:
+        for prefix in ("x", "x ", "x ="):
+            cancel = threading.Event()
+            answer = pool.submit(engine.complete, Request(prefix), cancel)
+            assert slow.has_begun.wait(30)
+            cancel.set()
+            assert answer.result(30).text == ""
+    with pytest.raises(MidspanError, match="did not answer"):
+        ask(engine, "x = |", deadline_s=0.05)
+    slow.may_finish.set()
+    assert (ask(engine, "x = |").text, slow.aborted, len(server.requests)) == ("42", 0, 2)
+
+
+def diagnose(engine, monkeypatch):
+    monkeypatch.setenv("MIDSPAN_ENGINE", engine)
+    monkeypatch.setenv("MIDSPAN_MODEL", "no model here")
+    result = CliRunner().invoke(doctor.command, catch_exceptions=False)
+    assert result.exit_code == ("No problems found" not in result.output)
+    return result.output
+
+
+@pytest.mark.parametrize("kind", SERVERS | HOSTED)
+def test_doctor_checks_the_server_that_is_set(kind, monkeypatch):
+    with fake_server((SERVERS | HOSTED)[kind]([("np", 0.99)])) as server:
+        engine = f"{kind}+{server.url}"
+        said = diagnose(engine, monkeypatch)
+        assert "the-model" in said and "'np'" in said and "No problems found" in said
+        server.reply = Reply(status=401)
+        assert "check the key" in diagnose(engine, monkeypatch)
+        server.reply = saying("")
+        assert "left an easy hole empty" in diagnose(engine, monkeypatch)
+    assert "cannot be reached" in diagnose(engine, monkeypatch)
+
+
+def test_doctor_checks_a_midspan_server(monkeypatch):
+    server = InThread()
+    try:
+        assert "No problems found" in diagnose(server.url, monkeypatch)
+        server.service.answer = Completion("np", notice="The GPU failed")
+        assert "The GPU failed" in diagnose(server.url, monkeypatch)
+    finally:
+        server.stop()
+    assert "Cannot reach" in diagnose(server.url, monkeypatch)
+
+
+def test_nothing_is_sent_from_a_comment_or_an_idle_editor(serving):
     engine, server = serving("openai", saying("more"))
     assert not ask(engine, "# some |").text and not ask(engine, "x = |", Trigger.PREPARE).text
     assert not server.requests
@@ -207,7 +348,7 @@ def test_a_url_without_its_kind_is_told_to_add_it():
     with fake_server(saying("1")) as server:
         server.RequestHandlerClass = type("Http11", (Handler,), {"protocol_version": "HTTP/1.1"})
         with pytest.raises(MidspanError, match="put its kind first"):
-            connect(load_settings(flags={"engine": server.url})[0])
+            connected(engine=server.url)
 
 
 def test_a_server_that_is_loading_or_gone_is_tried_again(serving):

@@ -38,8 +38,12 @@ class FakeServer(ThreadingHTTPServer):
         self.reply = reply
         """Or what makes one of a path and a body."""
         self.models = ["the-model"]
+        self.loaded = ["the-model"]
+        """What Ollama says that it has in memory."""
         self.requests = []
         self.asked = threading.Event()
+        self.current = threading.local()
+        """Has the `connection` of the request that this thread answers."""
         self.hung_up = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -50,17 +54,16 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append({"path": self.path, "headers": self.headers, "body": body})
         server.asked.set()
+        server.current.connection = self.connection
         self.send(reply(self.path, body) if callable(reply) else reply)
 
     def do_GET(self):
-        models = self.server.models
-        is_listed = self.path == "/v1/models" and models is not None
-        self.send(
-            Reply(
-                {"data": [{"id": one} for one in models]} if is_listed else {},
-                200 if is_listed else 404,
-            )
-        )
+        models, reply = self.server.models, Reply({}, 404)
+        if self.path == "/v1/models" and models is not None:
+            reply = Reply({"data": [{"id": one} for one in models]})
+        elif self.path == "/api/ps":
+            reply = Reply({"models": [{"name": one} for one in self.server.loaded]})
+        self.send(reply)
 
     def send(self, reply):
         content = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()

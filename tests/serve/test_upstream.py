@@ -1,13 +1,16 @@
+"""Asking someone else's server, as an arm of the arena does."""
+
 import contextlib
 import threading
 
 import pytest
 
+from midspan.arena.arms import ArmError
+from midspan.cli.arms import _build_remote
 from midspan.core.completion import Request, Snippet, Trigger
 from midspan.core.errors import MidspanError
-from midspan.serve.dialects import PREFIX_CHARS, Manner, endpoint_url, request_body
-from midspan.serve.http_completer import HttpCompleter
-from midspan.serve.http_connection import Endpoint, RateLimitedError, TimedOutError
+from midspan.core.schema import ArmSettings
+from midspan.serve.dialects import PREFIX_CHARS, Params, endpoint_url, request_body
 from tests.serve.fake_server import Reply, fake_server, saying
 
 SNIPPETS = (Snippet("best.py", "e = 5"), Snippet("x.py", "d = 4"))
@@ -16,12 +19,11 @@ REQUEST = Request("a = 1\r\nb = ", "\r\nc = 3", "python", snippets=SNIPPETS)
 
 
 @contextlib.contextmanager
-def connected(reply, api="openai", **options):
-    with (
-        fake_server(reply) as server,
-        contextlib.closing(HttpCompleter(Endpoint(api, server.url, **options))) as completer,
-    ):
-        yield completer, server
+def connected(reply, api="openai", timeout_s=5, **options):
+    with fake_server(reply) as server:
+        arm = ArmSettings(api=api, url=server.url, **options)
+        with contextlib.closing(_build_remote(arm, timeout_s, 900)) as completer:
+            yield completer, server
 
 
 @pytest.mark.parametrize(
@@ -53,19 +55,20 @@ def connected(reply, api="openai", **options):
                 ],
                 "n_predict": 64,
                 "cache_prompt": True,
+                "n_probs": 1,
             },
         ),
     ],
 )
 def test_each_api(api, path, reply, fields, monkeypatch):
     monkeypatch.setenv("SOME_KEY", "k-1\n")
-    options = {"model": "m", "key_env": "SOME_KEY", "stop": ("\n",)}
+    options = {"model": "m", "key_env": "SOME_KEY"}
     with connected(Reply(reply), api, **options) as (completer, server):
         assert completer.complete(REQUEST).text == "2"
     [request] = server.requests
     assert request["path"] == path
     assert request["headers"]["Authorization"] == "Bearer k-1"
-    common = {"model": "m", "temperature": 0, "stream": False, "stop": ["\n"]}
+    common = {"model": "m", "temperature": 0, "stream": True, "stop": ["\n"]}
     assert request["body"] == common | fields
 
 
@@ -92,7 +95,7 @@ def test_a_host_a_base_or_a_route_will_do(api, given, used):
 def test_a_long_prefix_is_cut_at_a_point_that_typing_does_not_move():
     text = "".join(f"x{i} = {i}\n" for i in range(1000)) + "\ud800"
     before, after = (
-        request_body("openai", Request(t), Manner())["prompt"] for t in (text, text + "y")
+        request_body("openai", "", Request(t), Params(64))["prompt"] for t in (text, text + "y")
     )
     assert after == before + "y"
     assert PREFIX_CHARS / 2 < len(after.encode()) <= PREFIX_CHARS
@@ -133,28 +136,30 @@ def test_a_server_that_has_stopped():
 def test_a_429_is_respected_for_as_long_as_it_asks(retry_after, requests):
     with connected(Reply(status=429, headers={"Retry-After": retry_after})) as (completer, server):
         for _ in range(2):
-            with pytest.raises(RateLimitedError):
+            with pytest.raises(ArmError) as caught:
                 completer.complete(REQUEST)
+            assert caught.value.kind == "rate_limited"
     assert len(server.requests) == requests
 
 
 def test_a_time_out():
     with (
         connected(Reply(hangs=True), timeout_s=0.2) as (completer, _),
-        pytest.raises(TimedOutError, match=r"within 0\.2 s"),
+        pytest.raises(ArmError, match=r"within 0\.2 s") as caught,
     ):
         completer.complete(REQUEST)
+    assert caught.value.kind == "timeout"
 
 
 def test_cancelling_hangs_up():
     with connected(Reply(hangs=True), timeout_s=30) as (completer, server):
         cancel = threading.Event()
         threading.Thread(target=lambda: server.asked.wait(30) and cancel.set()).start()
-        assert completer.complete(REQUEST, cancel).reason == "Cancelled"
+        assert completer.complete(REQUEST, cancel).reason == "the request was cancelled"
         assert server.hung_up.wait(30)
 
 
-def test_nothing_is_sent_when_the_cursor_only_rests():
+def test_nothing_is_sent_when_the_editor_is_only_idle():
     with connected(saying("2")) as (completer, server):
         assert completer.complete(Request("a", trigger=Trigger.PREPARE)).text == ""
     assert not server.requests
@@ -171,5 +176,5 @@ def test_code_for_this_machine_skips_the_proxy(monkeypatch):
 @pytest.mark.parametrize(("key", "message"), [("", "is not set"), ("a\nb", "no key has")])
 def test_a_missing_or_mangled_key_is_named(key, message, monkeypatch):
     monkeypatch.setenv("SOME_KEY", key)
-    with fake_server(saying("2")) as server, pytest.raises(MidspanError, match=message):
-        HttpCompleter(Endpoint("openai", server.url, key_env="SOME_KEY"))
+    with pytest.raises(MidspanError, match=message), connected(saying("2"), key_env="SOME_KEY"):
+        pass
