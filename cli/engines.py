@@ -30,6 +30,7 @@ def with_remote_engine(build_local: Factory) -> Factory:
 def connect(settings: Settings, progress: Progress) -> Remote:
     """To the server that the `engine` setting names, or else to the shared engine."""
     # Slow to import, and the language server must answer `initialize` at once.
+    from midspan.core.credentials import scanner
     from midspan.serve.access import key_in
     from midspan.serve.client import Address, RemoteEngine
     from midspan.serve.shared import SharedEngine
@@ -42,6 +43,7 @@ def connect(settings: Settings, progress: Progress) -> Remote:
         engine.start(settings.model, progress)
         return engine
     if settings.engine_host:
+        scanner()  # Its rules are slow to load, and no key should wait for them.
         return RemoteEngine(Address(settings.engine, key_in()), progress)
     flags = engine_flags(settings)
     # The host counts, because several machines may mount one home folder.

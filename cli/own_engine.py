@@ -7,6 +7,7 @@ from functools import partial
 from threading import Event
 
 from midspan.core.completion import Completion, Cost, Progress, Request, Stop, Trigger
+from midspan.core.credentials import scanner
 from midspan.core.errors import MidspanError
 from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.confidence import Odds, keys_saved, visible_chars, worth_showing
@@ -14,11 +15,14 @@ from midspan.engine.text.gap import Gap
 from midspan.engine.text.scope import EmptyBlock
 from midspan.engine.text.stops import IN_COMMENT, UNSURE, Stops, holds_back
 from midspan.engine.text.syntax import count_errors
-from midspan.serve.dialects import Chunk, Params
+from midspan.serve.dialects import Chunk, Params, cut_to_window
+from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 from midspan.serve.upstream import Upstream
 
 MAX_CHARS_PER_TOKEN = 8
 MAX_MODELS_NAMED = 12
+SCANNED_MARGIN_CHARS = 4000
+"""Beyond the text that is sent, so that a credential on its edge is seen whole."""
 NO_SUFFIX = (
     "Code is sent to {}, whose model reads none after the cursor: it cannot fill in the middle, "
     "or the server is of another kind than the settings say"
@@ -34,6 +38,7 @@ class OwnEngine:
     def __init__(self, upstream: Upstream, max_tokens: int = 0) -> None:
         """Without `max_tokens`, the limit depends on whether a line or a block is wanted."""
         self._upstream, self._max_tokens = upstream, max_tokens
+        scanner()  # Its rules are slow to load, and no key should wait for them.
 
     @property
     def description(self) -> str:
@@ -62,8 +67,10 @@ class OwnEngine:
         is_as_asked = request.prefix.endswith(around.head)
         prefix = request.prefix if is_as_asked else around.above + around.head
         asked = replace(request, prefix=prefix, suffix=around.tail + around.below)
+        if not (sent := scrubbed(cut_to_window(asked, SCANNED_MARGIN_CHARS))):
+            return Completion("", HOLDS_CREDENTIAL)
         params = Params(self._max_tokens or gap.scope.max_tokens, stop)
-        written = self._upstream.write(asked, params, partial(is_enough, request, gap), cancel)
+        written = self._upstream.write(sent, params, partial(is_enough, request, gap), cancel)
         if written is None:
             return Completion("", "the request was cancelled")
         cost = Cost(tokens=len(written.tokens), elapsed_ms=1000 * (time.monotonic() - began))

@@ -103,7 +103,9 @@ class Routes:
             while (await http.receive())["type"] != "http.disconnect":
                 pass
 
-        given, client = body.request(self._defaults), self._identify(http, name=body.sender)
+        # Scanning other files for credentials would hold up the event loop.
+        given = await asyncio.to_thread(body.request, self._defaults)
+        client = self._identify(http, name=body.sender)
         if is_secret(PurePosixPath(given.path)):
             return Completion("")
         request = client.salted(given)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from midspan.core.completion import Completion, Request, Snippet
+from midspan.core.credentials import without_credentials
 from midspan.core.languages import canonical_language, language_of
 from midspan.core.secrets import is_secret
 from midspan.serve.language_guess import guess_language
@@ -89,7 +90,11 @@ class Body(BaseModel):
             message = f"A file's name is over {MAX_NAME_CHARS} characters"
             raise RefusedError(Cause.INVALID, message)
         # Plugins gather from any open file. A Windows path takes either kind of slash.
-        snippets = tuple(each for each in snippets if not is_secret(PureWindowsPath(each.name)))
+        snippets = tuple(
+            Snippet(each.name, without_credentials(each.text, language_of(name)))
+            for each in snippets
+            if not is_secret(name := PureWindowsPath(each.name))
+        )
         named = self.named_language(prefix) or language_of(PureWindowsPath(path))
         return replace(
             defaults,

@@ -21,6 +21,7 @@ from midspan.core.service import BusyError
 from midspan.serve import limits, wire
 from midspan.serve.access import KEY_VARIABLE
 from midspan.serve.limits import MAX_LINES, MAX_NAME_CHARS, MAX_OTHER_FILES, Cause, RefusedError
+from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 
 CONNECT_TIMEOUT_S = 5
 CANCEL_POLL_S = 0.005
@@ -43,8 +44,14 @@ class Address:
 class RemoteEngine:
     """A `Remote`. Making one connects, and waits until the server's model is loaded."""
 
-    def __init__(self, address: Address, progress: Progress | None = None, name: str = "") -> None:
-        self._name = name or f"the engine at {urlsplit(address.url).netloc}"
+    def __init__(
+        self, address: Address, progress: Progress | None = None, is_shared: bool = False
+    ) -> None:
+        """The shared engine is the user's own, so it reads all that an in-process one would."""
+        self._is_shared = is_shared
+        self._name = (
+            "the shared engine" if is_shared else f"the engine at {urlsplit(address.url).netloc}"
+        )
         self._progress = progress or (lambda message, fraction: None)
         self._ids = itertools.count(1)
         self._closing = ExitStack()
@@ -65,8 +72,10 @@ class RemoteEngine:
 
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         """Raises `BusyError`, `UnreachableError`, or MidspanError with the server's reason."""
-        request_id = next(self._ids)
-        self._send(wire.Complete(id=request_id, request=_trimmed(request)))
+        request_id, request = next(self._ids), _trimmed(request)
+        if not (sent := request if self._is_shared else scrubbed(request)):
+            return Completion("", HOLDS_CREDENTIAL)
+        self._send(wire.Complete(id=request_id, request=sent))
         while cancel is None or not cancel.is_set():
             match self._receive(None if cancel is None else CANCEL_POLL_S):
                 case wire.Completed() as answer if answer.id == request_id:
@@ -75,7 +84,7 @@ class RemoteEngine:
                     kind = BusyError if refusal.cause == Cause.BUSY.label else MidspanError
                     raise kind(refusal.message)
                 case wire.Status(state="ready") as status if status.message:
-                    self._progress(status.message, status.fraction)
+                    self._progress(status.progress_message, status.fraction)
         # Its reply is skipped when it comes, so the next request does not wait a round trip.
         self._send(wire.Cancel(id=request_id))
         return Completion("", "the request was cancelled")
@@ -138,7 +147,7 @@ class RemoteEngine:
     def _wait_until_ready(self) -> wire.Status:
         status = self._receive(CONNECT_TIMEOUT_S)
         while isinstance(status, wire.Status) and status.state == "loading":
-            self._progress(status.message, status.fraction)
+            self._progress(status.progress_message, status.fraction)
             status = self._receive(None)
         if not isinstance(status, wire.Status):
             raise UnreachableError(f"Cannot reach {self._name}: it sent no status")

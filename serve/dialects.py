@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from midspan.core.completion import Request, Snippet
@@ -89,20 +89,25 @@ def request_body(api: Api, model: str, request: Request, params: Params) -> dict
     return body | ({"prompt": _templated(file, params.template)} if params.template else {})
 
 
+def cut_to_window(request: Request, margin_chars: int = 0) -> Request:
+    excess = max(len(request.prefix) - PREFIX_CHARS - margin_chars, 0)
+    prefix = request.prefix[excess + -excess % PREFIX_STEP_CHARS :]
+    return replace(request, prefix=prefix, suffix=request.suffix[: SUFFIX_CHARS + margin_chars])
+
+
 def _gapped(request: Request) -> Gapped:
     def text(given: str) -> str:
         """Breaks up control tokens, which servers read wherever a prompt spells them."""
         return CONTROL_TOKEN.sub("< ", _clean(given))
 
-    excess = max(len(request.prefix) - PREFIX_CHARS, 0)
-    prefix = request.prefix[excess + -excess % PREFIX_STEP_CHARS :]
+    request = cut_to_window(request)
     return Gapped(
         text(request.path),
         request.language,
         # Nearest to the file is best, and llama.cpp drops the first when it runs out of room.
         [Snippet(text(one.name), text(one.text).rstrip()) for one in reversed(request.snippets)],
-        text(prefix),
-        text(request.suffix[:SUFFIX_CHARS]),
+        text(request.prefix),
+        text(request.suffix),
     )
 
 

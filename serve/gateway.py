@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Event, Lock
 
-from midspan.core.completion import Completion, Request
+from midspan.core.completion import Completion, DownloadMessage, Request
 from midspan.core.errors import MidspanError
 from midspan.core.service import BusyError, Load, Service
 from midspan.serve.limits import Cause, RefusedError
@@ -47,19 +47,19 @@ class Gateway:
     def report(self, message: str, fraction: float | None) -> None:
         """A `Progress`. An engine that is ready may still load a part, such as its verifier."""
         self._loading_until = time.monotonic() + LOAD_SILENCE_S
-        self._show(message=message, fraction=fraction)
+        self._show(message, fraction)
 
     def open(self, service: Service) -> None:
         self._service, self._loading_until = service, 0.0
         model = getattr(service, "description", "") or self.status.model
-        self._show(state="ready", model=model, message="", fraction=None)
+        self._show("", state="ready", model=model)
 
     def fail(self, reason: str) -> None:
-        self._show(state="failed", message=reason, fraction=None)
+        self._show(reason, state="failed")
 
     def close(self, reason: str = "The server is stopping") -> None:
         if self.status.state != "failed":
-            self._show(state="loading", message=reason, fraction=None)
+            self._show(reason, state="loading")
         if service := self._service:
             self._service = None
             service.close()
@@ -128,7 +128,7 @@ class Gateway:
             del self._jobs[key]
         if self._loading_until and not self._may_be_loading() and self.status.state == "ready":
             self._loading_until = 0.0
-            self._show(message="", fraction=None)
+            self._show("")
         error = None if answer.cancelled() else answer.exception()
         if error and not isinstance(error, MidspanError):
             # Its message may quote someone's code.
@@ -150,7 +150,9 @@ class Gateway:
                 raise RefusedError(Cause.TIMEOUT, message)
             await asyncio.wait(any_of, timeout=left_s, return_when=asyncio.FIRST_COMPLETED)
 
-    def _show(self, **changes: object) -> None:
+    def _show(self, message: str, fraction: float | None = None, **changes: object) -> None:
+        is_download = isinstance(message, DownloadMessage)
+        changes |= {"message": str(message), "fraction": fraction, "is_download": is_download}
         with self._showing:
             self.status = self.status.model_copy(update=changes)
 

@@ -47,7 +47,7 @@ class SharedEngine:
             if self._is_running():
                 if address := self._address():
                     with suppress(UnreachableError):  # It is starting, or stopping.
-                        return RemoteEngine(address, progress, "the shared engine")
+                        return RemoteEngine(address, progress, is_shared=True)
             elif child is None or child.returncode == 0:
                 child = self._start(command)
                 if progress:

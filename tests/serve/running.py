@@ -10,6 +10,7 @@ import httpx2
 import msgpack
 from websockets.sync.client import connect
 
+from midspan.core.completion import DownloadMessage
 from midspan.core.errors import MidspanError
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.server import Options, Server, listen
@@ -43,12 +44,14 @@ class Reachable:
 
 
 class InThread(Reachable):
-    def __init__(self, is_loaded=True, threads=1, room=8, port=0, **options):
+    def __init__(self, is_loaded=True, threads=1, room=8, port=0, build=None, **options):
         self.may_load, self.failure = threading.Event(), ""
 
         def factory(progress):
-            progress("Downloading the script", 0.5)
+            progress(DownloadMessage("Downloading the script"), 0.5)
             self.may_load.wait()
+            if build:
+                return build(progress)
             self.service = scripted.ScriptedService(progress, threads, room)
             return self.service
 

@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from midspan.core.completion import Completion, Cost, Trigger
+from midspan.core.completion import Completion, Cost, DownloadMessage, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.service import BusyError, Load
 
@@ -71,7 +71,7 @@ class ScriptedService:
         order = request.prefix.rpartition("@")[2]
         note(order)
         if order == "loads":
-            self._progress("Downloading the verifier", 0.25)
+            self._progress(DownloadMessage("Downloading the verifier"), 0.25)
         if order == "stuck":
             self.release.wait()
         while order in ("wait", "loads") and not self.release.is_set():

@@ -10,9 +10,12 @@ from contextlib import closing
 import httpx2
 import pytest
 
+from midspan.cli.completers import build_service
 from midspan.core.completion import Request
+from midspan.core.settings import Settings
 from midspan.serve import identity, prefetch
 from midspan.serve.client import Address, RemoteEngine
+from tests.engine.tiny import CODE
 from tests.lsp.editor import PATIENCE_S, eventually
 
 ANN, BO = "a1" * 16, "b2" * 16
@@ -120,6 +123,20 @@ def test_a_forwarded_request_cannot_borrow_the_accounts_connection(server):
 def test_where_accounts_cannot_be_looked_up_nothing_is_shared(server, monkeypatch, tmp_path):
     monkeypatch.setattr(identity, "TCP_TABLES", [tmp_path / "missing"])
     assert salt_of(server) != salt_of(server)
+
+
+def test_a_right_guess_at_anothers_text_costs_what_a_wrong_one_does(start, tiny):
+    settings = Settings(model=str(tiny("llama")), device="cpu")
+    server = start(key="sesame", build=lambda progress: build_service(settings, progress))
+
+    def prompt_tokens(secret, pin):
+        body = {"prompt": f"{CODE}pin = {pin}\nprint(", "suffix": ")\n", "stop": "\n", "user": "x"}
+        reply = server.post("/v1/completions", body, **bearing(secret))
+        return reply.json()["usage"]["prompt_tokens"]
+
+    cold = prompt_tokens(ANN, 4711)
+    assert prompt_tokens(ANN, 4711) < cold / 4
+    assert [prompt_tokens(BO, 4711), prompt_tokens("", 4711), prompt_tokens("", 4712)] == [cold] * 3
 
 
 def test_equal_requests_of_two_clients_are_not_merged(team):

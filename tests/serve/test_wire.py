@@ -10,7 +10,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from midspan.core.completion import Completion, Cost, Request, Snippet, Trigger
+from midspan.core.completion import Completion, Cost, DownloadMessage, Request, Snippet, Trigger
 from midspan.core.edits.asking import NextEdit, next_edit
 from midspan.core.edits.question import Edit, Rewrite
 from midspan.core.errors import MidspanError
@@ -173,6 +173,7 @@ def test_connecting_waits_for_the_model_and_tells_of_every_load(start):
     with closing(server.engine(progress)) as engine:
         assert engine.complete(Request("@loads")).text == TEXT
     assert told[-2:] == [("Downloading the script", 0.5), ("Downloading the verifier", 0.25)]
+    assert all(isinstance(message, DownloadMessage) for message, _ in told[-2:])
 
 
 def test_a_server_that_has_gone_is_unreachable(start):

@@ -1,0 +1,34 @@
+"""Keeping the credentials in the cursor's own file away from servers. Other files arrive clean."""
+
+import re
+from dataclasses import replace
+
+from midspan.core.completion import Request
+from midspan.core.credentials import credential_lines, without_credentials
+from midspan.core.edits.question import EditQuestion
+
+HOLDS_CREDENTIAL = "the line holds a credential, which is not sent to a server"
+
+
+def scrubbed(request: Request) -> Request | None:
+    """`request` with its credentials' lines emptied, or None if it is about such a line."""
+    if request.next_edit and credential_lines(_text_of(request.next_edit), request.language):
+        return None
+    # Both sides are scanned as one text, since a credential may span the cursor.
+    prefix, suffix = (re.sub(r"\r\n?", "\n", side) for side in (request.prefix, request.suffix))
+    text, row = prefix + suffix, prefix.count("\n")
+    if (clean := without_credentials(text, request.language)) == text:
+        return request
+    lines, head = clean.split("\n"), prefix.rpartition("\n")[2]
+    if lines[row] != text.split("\n")[row]:
+        return None
+    suffix = "\n".join(lines[row:]).removeprefix(head)
+    return replace(request, prefix="\n".join([*lines[:row], head]), suffix=suffix)
+
+
+def _text_of(question: EditQuestion) -> str:
+    lines = [line for edit in question.history for line in (*edit.above, edit.old, *edit.new)]
+    for site in question.sites:
+        lines += [*site.above, site.line, *site.below]
+        lines += [line for proposal in site.proposals for line in proposal.lines]
+    return "\n".join(lines)
