@@ -29,8 +29,8 @@ from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.foresight import LOGPROB_SCALE, Rows, rows_for
 from midspan.engine.decoding.greedy import Greedy, Known
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.training.causal.documents import Document, Lottery, read_documents
-from midspan.engine.training.causal.holes import appeal, cut_hole, indent_of, lines_of, suffix_of
+from midspan.engine.training.documents import Document, Lottery, read_documents
+from midspan.engine.training.holes import appeal, cut_hole, indent_of, lines_of, suffix_of
 
 HOLES = 24_000
 NEIGHBOURING_HOLES = 8

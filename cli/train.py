@@ -1,4 +1,4 @@
-"""`midspan train`: teach a model to draft in parallel, or to fill holes in your code."""
+"""`midspan train`: teach a causal model to draft in parallel."""
 
 import math
 import sys
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import click
 from rich import box
@@ -48,17 +47,16 @@ POSITIVE = click.FloatRange(0, min_open=True)
 )
 @click.option(
     "--objective",
-    type=click.Choice(["drafting", "filling"]),
-    help="For a causal model: to draft in parallel, or to read the suffix.  [default: drafting]",
+    type=click.Choice(["drafting"]),
+    default="drafting",
+    show_default=True,
+    help="What to teach the model.",
 )
-@click.option("--teacher", metavar="MODEL", help="Learn from this model's answers too.")
-@click.option(
-    "--learning-rate", type=POSITIVE, help="For a causal model: the peak.  [default: by the step]"
-)
+@click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: by the step's size]")
 @click.option(
     "--step-tokens",
     type=click.IntRange(1),
-    help="For a causal model: of text in a step.  [default: 32768 on a GPU, else 1024]",
+    help="Tokens of text in a step.  [default: 32768 on a GPU, else 1024]",
 )
 @click.option(
     "--rank", type=click.IntRange(1, 256), help="Of an adapter from scratch.  [default: 16]"
@@ -76,8 +74,7 @@ def command(
     minutes: float | None,
     holes: int | None,
     adapter: str,
-    objective: Literal["drafting", "filling"] | None,
-    teacher: str | None,
+    objective: str,
     learning_rate: float | None,
     step_tokens: int | None,
     rank: int | None,
@@ -108,10 +105,8 @@ def command(
         output,
         model=settings.model,
         adapter=adapter,
-        objective=objective,
         learning_rate=learning_rate,
         step_rows=step_tokens,
-        teacher=teacher,
         budget_s=60 * (minutes or (math.inf if holes else DEFAULT_MINUTES)),
         budget_holes=holes or math.inf,
         rank=rank,
@@ -127,8 +122,6 @@ def command(
     with terminal_progress() if sys.stderr.isatty() else nullcontext(log_line()) as progress:
         reports = train(plan, progress)
         first = next(reports)
-    if first.notice:
-        click.echo(f"midspan: the teacher: {first.notice}", err=True)
     compare(follow(first, reports), output)
 
 
@@ -164,7 +157,7 @@ def follow(report: Report, later: Iterator[Report]) -> Report:
             is_due = time.monotonic() - logged_at > LOG_EVERY_S
             if report.latest != score:
                 score = report.latest
-                console.print(f"{description}, {score.exact:.1%} of {report.answers} exact")
+                console.print(description)
             elif not console.is_terminal and (
                 is_due or int(10 * report.fraction_done) > tenths_done
             ):
@@ -178,12 +171,8 @@ def compare(report: Report, output: Path) -> None:
     scores = report.before, report.latest
     table = Table("Held-out files", "before", f"after {report.holes:,} holes", box=box.SIMPLE_HEAD)
     table.add_row("Loss", *(f"{score.loss:.3f}" for score in scores))
-    shares = [
-        {"tokens right": s.token_accuracy, f"{report.answers} exact": s.exact, **s.details}
-        for s in scores
-    ]
-    for name in shares[-1]:
-        table.add_row(name.capitalize(), *(f"{column.get(name, 0):.1%}" for column in shares))
+    for number, shares in enumerate(zip(*(score.accepted for score in scores), strict=True), 1):
+        table.add_row(f"Draft {number} accepted", *(f"{share:.1%}" for share in shares))
     Console().print(table)
     if report.latest.loss >= report.before.loss:
         click.echo("This adapter is no better on the held-out files. Try more code or more time.")

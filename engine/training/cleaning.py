@@ -25,7 +25,7 @@ GENERATED_OR_COPYLEFT = re.compile(
 )
 SECRET = re.compile(r"BEGIN [A-Z ]*PRIVATE KEY|AKIA[0-9A-Z]{16}|gh[pousr]_\w{30}|sk-\w{30}")
 FIRST_COMMENT = re.compile(r"\s*(/\*.*?\*/|((#(?![a-z])|//|--)[^\n]*\n)+)\s*", re.DOTALL)
-"""`#include` and `#pragma` after a notice are code."""
+"""A `#` before a letter starts no comment, so that `#include` and `#pragma` are kept."""
 NOTICE = re.compile(r"copyright|licen[sc]e", re.IGNORECASE)
 EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@(?:[\w-]+\.)+(?:com|org|net|io|edu|de)\b")
 
@@ -55,7 +55,7 @@ def cleaned(data: bytes) -> str | None:
 
 
 def looks_like_code(text: str) -> bool:
-    """As opposed to a stub, a minified bundle, a translation or a table of numbers."""
+    """False for a stub, a minified bundle, a translation or a table of numbers."""
     lines = text.split("\n")
     return (
         len(lines) >= MIN_LINES

@@ -9,19 +9,23 @@ from pathlib import Path
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.training.corpus_layout import (
-    HELD_OUT_EDITS,
+from midspan.engine.training.corpus_selection import (
+    BenchmarkLines,
+    Selection,
+    candidate_files,
+    select,
+)
+from midspan.engine.training.documents import (
     HELD_OUT_TREES,
     TRAINING_EDITS,
     TRAINING_TEXT,
+    Document,
 )
-from midspan.engine.training.corpus_selection import Selection, candidate_files, select
-from midspan.engine.training.decontamination import BenchmarkLines
 from midspan.engine.training.edit_runs import EditRun, edit_runs
 from midspan.engine.training.git_directory import GitDirectory
 from midspan.engine.training.repositories import Repository, Role
 
-GITHUB = "https://github.com"
+HELD_OUT_EDITS = "held-out-edits.jsonl.xz"
 MAX_RUNS_PER_REPOSITORY = 500
 
 
@@ -39,7 +43,7 @@ class CorpusBuilder:
     """Holds a git directory for each repository, named OWNER+NAME. What it lacks is fetched."""
     benchmarks: BenchmarkLines
     progress: Progress
-    host: str = GITHUB
+    host: str = "https://github.com"
 
     def build(self, repositories: Sequence[Repository], megabytes: float) -> CorpusReport:
         training = [each for each in repositories if each.role is Role.TRAIN]
@@ -51,7 +55,7 @@ class CorpusBuilder:
         for repository in self._each("Checking out", held_out):
             self._git(repository).check_out(repository.commit, self._tree(repository))
         self.progress("Compressing", None)
-        write_records(self.output / TRAINING_TEXT, map(asdict, selection.files))
+        write_records(self.output / TRAINING_TEXT, map(Document._asdict, selection.files))
         return CorpusReport(
             selection,
             write_records(self.output / TRAINING_EDITS, self._edit_records(training)),
@@ -59,7 +63,7 @@ class CorpusBuilder:
         )
 
     def _check_no_other_trees(self, held_out: Sequence[Repository]) -> None:
-        """One from an earlier manifest would pass for held out, and might now be trained on."""
+        """A tree left by an earlier manifest would look held out, though it may be trained on."""
         trees = {tree for tree in self.output.glob(f"{HELD_OUT_TREES}/*/[!.]*") if tree.is_dir()}
         if others := sorted(trees - set(map(self._tree, held_out))):
             raise MidspanError(

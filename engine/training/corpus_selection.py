@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from midspan.core.languages import language_of
 from midspan.engine.training.cleaning import MAX_FILE_BYTES, MIN_FILE_BYTES, cleaned, is_own_source
-from midspan.engine.training.decontamination import BenchmarkLines
+from midspan.engine.training.documents import Document
 from midspan.engine.training.git_directory import GitDirectory, TreeFile
 from midspan.engine.training.repositories import Repository
 
@@ -43,28 +44,40 @@ COUNTED_AS = {"c": "cpp", "javascriptreact": "typescriptreact", "scss": "css"}
 MAX_REPOSITORY_FILES = 1500
 KEPT_SHARE_OF_TESTS = 0.4
 """Tests are much of a repository, and repeat themselves."""
+MIN_PAIR_CHARACTERS = 60
+"""Shorter pairs, such as two closing braces, are in every program."""
 
 
-@dataclass(frozen=True)
-class SourceFile:
-    repo: str
-    path: str
-    language: str
-    text: str
+class BenchmarkLines:
+    """Recognises text that shares lines with a benchmark."""
+
+    def __init__(self, programs: Iterable[str]) -> None:
+        self._pairs = {pair for program in set(programs) for pair in line_pairs(program)}
+
+    def occur_in(self, text: str) -> bool:
+        return not self._pairs.isdisjoint(line_pairs(text))
+
+
+def line_pairs(text: str) -> Iterator[tuple[str, str]]:
+    """Neighbouring lines, whatever their indentation and the blank lines between them."""
+    lines = filter(None, map(str.strip, text.split("\n")))
+    return (pair for pair in pairwise(lines) if len(pair[0] + pair[1]) >= MIN_PAIR_CHARACTERS)
 
 
 @dataclass(frozen=True)
 class Selection:
-    files: list[SourceFile]
+    files: list[Document]
     contaminated_files: int
 
 
-def candidate_files(repository: Repository, git: GitDirectory) -> list[SourceFile]:
+def candidate_files(repository: Repository, git: GitDirectory) -> list[Document]:
     """A repository's clean files, in a shuffled order that depends on their paths alone."""
     wanted = [file for file in git.files(repository.commit) if is_candidate(file)]
-    wanted = sorted(wanted, key=lambda file: lot("order", file.path))[:MAX_REPOSITORY_FILES]
+    wanted = sorted(wanted, key=lambda file: hash_fraction("order", file.path))[
+        :MAX_REPOSITORY_FILES
+    ]
     return [
-        SourceFile(repository.name, file.path, language_of(PurePosixPath(file.path)), text)
+        Document(repository.name, file.path, language_of(PurePosixPath(file.path)), text)
         for file, data in zip(wanted, git.contents(wanted), strict=True)
         if (text := cleaned(data))
     ]
@@ -76,14 +89,14 @@ def is_candidate(file: TreeFile) -> bool:
         MIN_FILE_BYTES < file.size < MAX_FILE_BYTES
         and share_name(language_of(PurePosixPath(file.path))) in SHARES
         and is_own_source(file.path)
-        and (not is_test or lot("test", file.path) < KEPT_SHARE_OF_TESTS)
+        and (not is_test or hash_fraction("test", file.path) < KEPT_SHARE_OF_TESTS)
     )
 
 
 def select(
-    candidates: Iterable[SourceFile],
+    candidates: Iterable[Document],
     characters: float,
-    held_out: Iterable[SourceFile],
+    held_out: Iterable[Document],
     benchmarks: BenchmarkLines,
 ) -> Selection:
     """A language with too few candidates leaves its share partly empty."""
@@ -103,8 +116,8 @@ def select(
     return Selection(sorted(kept, key=lambda file: (file.repo, file.path)), contaminated_files)
 
 
-def in_turns(files: Iterable[SourceFile]) -> list[SourceFile]:
-    """In each language, a repository's first characters come before any other's later ones."""
+def in_turns(files: Iterable[Document]) -> list[Document]:
+    """Interleaves each language's repositories, so that each has offered as much text so far."""
     offered: Counter[tuple[str, str]] = Counter()
     turns = []
     for file in files:
@@ -119,7 +132,7 @@ def share_name(language: str) -> str:
     return COUNTED_AS.get(language, language)
 
 
-def lot(purpose: str, path: str) -> float:
+def hash_fraction(purpose: str, path: str) -> float:
     """A number in [0, 1) that, unlike `random`'s samples, no Python release will change."""
     return int.from_bytes(hashlib.sha256(f"{purpose}:{path}".encode()).digest()[:4]) / 2**32
 

@@ -23,7 +23,7 @@ MAX_STAYED_LINES = 4
 MIN_STAYED_CHARACTERS = 6
 MAX_LINE_CHARACTERS = 149
 KEPT_SHARE_OF_UNRELATED_RUNS = 0.06
-"""Most commits have no edit that follows. A few teach when to offer nothing."""
+"""In most commits no edit follows from another. A few are kept to teach when to offer nothing."""
 
 NAME = re.compile(r"[A-Za-z_]\w{2,}")
 PERSONAL = re.compile(r"\w@\w+\.\w|[Cc]opyright")

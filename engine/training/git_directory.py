@@ -85,7 +85,7 @@ class GitDirectory:
         partial.rename(target)
 
     def _modifications(self, commits: bytes, pathspecs: Sequence[str], *options: str) -> bytes:
-        # Plumbing, so that the user's diff settings and drivers have no say.
+        # Unlike `git log`, this ignores the user's diff settings and drivers.
         command = ("diff-tree", "--stdin", "-r", "--diff-filter=M", *options, "--", *pathspecs)
         return self._git(*command, given=commits)
 

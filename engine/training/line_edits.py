@@ -24,7 +24,7 @@ class LineEdit:
     new: list[str]
     """Empty for a deletion. An insertion rewrites the line before it, so it starts with `old`."""
     follows: bool = False
-    """Whether the earlier edits of its run give it away."""
+    """Whether it can be predicted from the earlier edits of its run."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class FileChanges:
     edits: list[LineEdit] = field(default_factory=list)
     stayed: list[StayedLine] = field(default_factory=list)
     tangled: int = 0
-    """How many changes could not be told line by line."""
+    """How many changes could not be split into rewrites of single lines."""
 
 
 def read_patch(patch: str) -> FileChanges:

@@ -9,7 +9,6 @@ from pathlib import Path
 from midspan.core.errors import MidspanError
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import is_adapter_file, user_path
-from midspan.engine.models.causal_adapter import Kind
 
 DEFAULT_RANK = 16
 
@@ -21,11 +20,8 @@ class Plan:
     model: str = "block-small"
     adapter: str = "auto"
     """What to start from: the preset's own, `none`, or a file."""
-    objective: Kind | None = None
-    """This and the next two are for causal models, and have defaults."""
     learning_rate: float | None = None
     step_rows: int | None = None
-    teacher: str | None = None
     budget_s: float = math.inf
     budget_holes: float = math.inf
     rank: int | None = None
@@ -36,15 +32,6 @@ class Plan:
     threads: int = 0
     agrees_to: Consent = field(default=lambda question: True)
     """Asked before a large download."""
-
-    @property
-    def kind(self) -> Kind:
-        return self.objective or "drafting"
-
-    @property
-    def blank_rank(self) -> int:
-        """Of an adapter from scratch."""
-        return self.rank or DEFAULT_RANK
 
     def fraction_done(self, holes: int, seconds: float) -> float:
         return min(1.0, max(holes / self.budget_holes, seconds / self.budget_s))
@@ -60,9 +47,7 @@ class Plan:
         return {
             "PATHS": sorted(str(path.resolve()) for path in self.paths),
             "--adapter": str(user_path(self.adapter).resolve()) if is_file else self.adapter,
-            "--objective": "filling" if self.objective == "filling" else None,
-            "--teacher": self.teacher,
-            "--rank": self.blank_rank,
+            "--rank": self.rank or DEFAULT_RANK,
             "--weight": dict(self.language_weights),
             "--held-out-holes": self.held_out_holes,
             "--seed": self.seed,
@@ -70,18 +55,12 @@ class Plan:
 
     def check_resumes(self, killed: Mapping[str, object]) -> None:
         """`killed` is the `identity` of the run that left the state."""
-        for name, value in self.identity.items():
-            if killed.get(name) != value:
+        for name, value in killed.items():
+            if self.identity.get(name) != value:
                 raise MidspanError(
-                    f"{self.state_path} is from a run with {name} = {killed.get(name)}: "
+                    f"{self.state_path} is from a run with {name} = {value}: "
                     "repeat that command, or choose another --output"
                 )
-
-    def check_flags(self, model: str) -> None:
-        if self.teacher and self.kind == "drafting":
-            raise MidspanError(
-                f"drafts learn from {model} itself: --teacher needs --objective filling"
-            )
 
     def check_weights(self, found: Set[str]) -> None:
         """`found` holds the files' languages."""
@@ -91,7 +70,7 @@ class Plan:
             )
 
     def check_output(self, start_path: Path | None) -> None:
-        """Fail now rather than after an hour, and overwrite nothing by surprise."""
+        """Fails now rather than after an hour. Only the adapter trained further may be replaced."""
         output = self.output
         is_start = start_path is not None and start_path.resolve() == output.resolve()
         if output.exists() and not (is_start or self.state_path.exists()):

@@ -1,19 +1,15 @@
-"""What a training run tells of itself."""
+"""What a training run reports."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Score:
-    """On held-out files. Each token is predicted from the true ones before it."""
+    """How well drafts match the model's own continuations of held-out files."""
 
     loss: float
-    token_accuracy: float
-    exact: float
-    """The share of answers in which every token is right."""
-    details: Mapping[str, float] = field(default_factory=dict)
-    """Further shares, under the names to show them by."""
+    accepted: list[float]
+    """How often a block's first draft is accepted, how often its second is too, and so on."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,3 @@ class Report:
     fraction_done: float
     before: Score
     latest: Score
-    notice: str = ""
-    """What the teacher warns of, such as that its answers are not ranked."""
-    answers: str = "holes"
-    """What a score's `exact` counts."""

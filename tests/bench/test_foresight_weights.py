@@ -6,7 +6,7 @@ import pytest
 from midspan.bench import foresight_weights
 from midspan.bench.foresight_weights import Choice, fit_network, holes_in, weights_for
 from midspan.engine.decoding.foresight import fitted_weights
-from midspan.engine.training.causal.documents import Document
+from midspan.engine.training.documents import Document
 from tests.engine.tiny import CODE
 
 

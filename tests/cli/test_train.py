@@ -20,17 +20,11 @@ def run(tiny, tmp_path, monkeypatch):
     )
 
 
-def test_a_small_package_is_trained_on_and_compared(run, tmp_path):
-    result = run("--holes", "1", "--weight", "python=2")
+def test_a_small_package_is_trained_on_and_compared_and_a_log_hears_of_each_step(run, tmp_path):
+    result = run("--holes", "1", "--weight", "python=2", "--objective", "drafting")
     assert result.exit_code == 0, result.output
-    assert "before" in result.stdout and "after" in result.stdout
+    assert "before" in result.stdout and "Draft 1 accepted" in result.stdout
     assert str(tmp_path / "midspan-adapter.safetensors") in result.stdout
-
-
-def test_a_causal_model_learns_drafts_and_a_log_hears_of_each_step(run, tiny):
-    result = run("--model", str(tiny("llama")), "--holes", "1")
-    assert result.exit_code == 0, result.output
-    assert "Draft 1 accepted" in result.stdout
     steps = [line.split()[0] for line in result.stderr.splitlines()]
     assert steps[steps.index("Starting") :][:5] == [
         "Starting",
@@ -69,7 +63,7 @@ def test_a_bad_value_is_refused_by_its_flag(run, flag, value):
 
 
 def test_a_log_gets_a_line_for_each_tenth_of_a_run(capsys):
-    score = Score(loss=2.0, token_accuracy=0.5, exact=0.1)
+    score = Score(loss=2.0, accepted=[0.5])
     first, *later = (Report(holes, holes / 40, score, score) for holes in range(10))
     train.follow(first, iter(later))
     lines = [line for line in capsys.readouterr().err.splitlines() if line.endswith("done")]

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from midspan.engine.training.cleaning import MAX_KEPT_CHARACTERS, cleaned
-from midspan.engine.training.corpus_selection import SHARES, SourceFile, select
-from midspan.engine.training.decontamination import BenchmarkLines
+from midspan.engine.training.corpus_selection import SHARES, BenchmarkLines, select
+from midspan.engine.training.documents import Document
 from tests.engine.training.histories import source
 
 CODE = source("box")
@@ -52,7 +52,7 @@ def test_a_long_file_is_cut_at_the_end_of_a_line():
 def test_languages_get_their_shares_and_a_large_repository_does_not_crowd_out_a_small_one():
     offered = {("a/large", "python"): 90, ("z/small", "python"): 10, ("a/large", "go"): 90}
     files = [
-        SourceFile(repo, str(number), language, f"{repo} {language} {number}".ljust(100))
+        Document(repo, str(number), language, f"{repo} {language} {number}".ljust(100))
         for (repo, language), count in offered.items()
         for number in range(count)
     ]

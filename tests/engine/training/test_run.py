@@ -6,18 +6,21 @@ import sys
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.causal_adapter import CausalAdapter
-from midspan.engine.training.causal import course, run
-from midspan.engine.training.causal.documents import read_documents
-from midspan.engine.training.causal.shapes import Shapes
+from midspan.engine.training import examples, run
+from midspan.engine.training.device_config import DeviceConfig
+from midspan.engine.training.documents import read_documents
 from midspan.engine.training.plan import Plan
 from midspan.engine.training.run import train
 from tests.engine.tiny import CODE, open_checkpoint
+from tests.engine.training.adapters import random_adapter
 from tests.test_layout import NOT_ON_A_BARE_GPU_HOST
 
 
@@ -36,8 +39,9 @@ def write_corpus(path, records):
 
 @pytest.fixture
 def plan(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(course, "choose_shapes", lambda *_: Shapes(384, 1, 384, workers=0))
-    monkeypatch.setattr(course, "PASSES_WRITTEN_AT_ONCE", 1)
+    config = DeviceConfig(torch.device("cpu"), rows_per_pack=384, default_step_rows=384)
+    monkeypatch.setattr(run, "choose_config", lambda *_: config)
+    monkeypatch.setattr(examples, "PASSES_PER_BATCH", 1)
     (tmp_path / "code").mkdir()
     for number in range(4):
         (tmp_path / "code" / f"module{number}.py").write_text(f"{CODE}\nN = {number}\n{CODE}")
@@ -45,41 +49,38 @@ def plan(tiny, tmp_path, monkeypatch):
     return Plan([tmp_path / "code"], output, model, budget_holes=12, held_out_holes=3, device="cpu")
 
 
-@pytest.mark.parametrize(("family", "objective"), [("qwen2", None), ("llama", "filling")])
-def test_training_lowers_the_held_out_loss(tiny, plan, family, objective):
-    plan = replace(plan, model=str(tiny(family)), objective=objective, learning_rate=0.03)
-    *_, last = quietly(replace(plan, budget_holes=70))
-    assert last.latest.loss < last.before.loss * 0.95
+def test_training_lowers_the_held_out_loss_and_goes_on_from_its_result(tiny, plan):
+    plan = replace(plan, model=str(tiny("qwen2")), learning_rate=0.03, budget_holes=70)
+    *_, first = quietly(plan)
+    assert first.latest.loss < first.before.loss * 0.95
     assert list(plan.output.parent.iterdir()) == [plan.output]
-    assert written(plan).kind == (objective or "drafting")
-
-
-def test_drafts_are_learnt_on_a_filled_model_and_either_adapter_is_trained_further(plan):
-    filling = replace(plan, objective="filling", learning_rate=0.1)
-    *_, first = quietly(filling)
-    *_, second = quietly(replace(filling, adapter=str(plan.output)))
+    *_, second = quietly(replace(plan, adapter=str(plan.output), budget_holes=1))
     assert second.before.loss == pytest.approx(first.latest.loss, rel=1e-2)
     assert written(plan).card["holes"] == first.holes + second.holes
 
-    drafting = replace(plan, output=plan.output.with_name("drafting"), budget_holes=1)
-    *_, on_filled = quietly(replace(drafting, adapter=str(plan.output)))
-    assert written(drafting).kind == "drafting"
-    assert "draft 1 accepted" in on_filled.latest.details
+
+def test_drafts_are_learnt_for_a_model_with_a_filling_adapter_which_is_kept(plan, tmp_path):
+    base, filling = open_checkpoint(Path(plan.model)), tmp_path / "filling.safetensors"
+    random_adapter(base, "filling").save(filling, base)
+    unfilled = next(quietly(plan))
+    *_, filled = quietly(replace(plan, adapter=str(filling), budget_holes=1))
+    assert written(plan).kind == "drafting"
+    assert filled.before != unfilled.before
     with pytest.raises(MidspanError, match="exists"):
-        next(quietly(replace(plan, adapter=str(plan.output))))
+        next(quietly(replace(plan, adapter=str(filling), output=filling)))
 
 
-@pytest.mark.parametrize("objective", ["drafting", "filling"])
-def test_a_killed_run_resumes_to_the_same_adapter(plan, objective, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_adapter(plan, monkeypatch, tmp_path):
     monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
-    plan = replace(plan, objective=objective)
     whole = replace(plan, output=plan.output.with_name("whole"))
     *_, expected = quietly(whole)
 
     *_, interrupted = islice(quietly(plan), 2)
-    other = "filling" if objective == "drafting" else "drafting"
-    with pytest.raises(MidspanError, match="from a run with --objective"):
-        next(quietly(replace(plan, objective=other)))
+    other_code = shutil.copytree(plan.paths[0], tmp_path / "other")
+    changes = {"PATHS": {"paths": [other_code]}, "--rank": {"rank": 2}, "--seed": {"seed": 1}}
+    for name, change in changes.items():
+        with pytest.raises(MidspanError, match=f"from a run with {name}"):
+            next(quietly(replace(plan, **change)))
     first, *_, last = quietly(plan)
     assert 0 < first.holes == interrupted.holes < last.holes == expected.holes
     assert last.before == expected.before
@@ -146,24 +147,48 @@ def test_a_budget_too_small_for_one_step_writes_nothing(plan):
     assert not plan.output.exists()
 
 
-def test_a_teacher_changes_what_is_learnt_and_must_share_the_tokens(tiny, plan):
-    alone = replace(plan, objective="filling", budget_holes=1)
-    taught = replace(alone, output=plan.output.with_name("taught"), teacher=plan.model)
-    for changes, message in (
-        ({"teacher": str(tiny("qwen2"))}, "other tokens"),
-        ({"teacher": str(tiny("modernbert"))}, "not a causal model"),
-        ({"objective": None}, "needs --objective filling"),
-    ):
-        with pytest.raises(MidspanError, match=message):
-            next(quietly(replace(taught, **changes)))
-    (*_, first), (*_, second) = quietly(alone), quietly(taught)
-    assert first.before == second.before
-    assert first.latest != second.latest
+def test_held_out_files_that_changed_since_a_kill_are_scored_again(plan, monkeypatch):
+    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    *_, killed = islice(quietly(plan), 2)
+    for path in plan.paths[0].iterdir():
+        path.write_text(CODE * 3)
+    resumed = next(quietly(plan))
+    assert resumed.holes == killed.holes
+    assert resumed.latest == resumed.before != killed.before
+
+
+def test_the_time_budget_ends_a_run(plan):
+    *_, last = quietly(replace(plan, budget_holes=10**9, budget_s=1e-6))
+    assert 0 < last.holes <= 3
+
+
+def test_a_large_model_needs_consent_and_memory(plan, monkeypatch):
+    def fetch(checkpoint, revision, progress, agrees_to):
+        raise MidspanError(f"agreed: {agrees_to('15 GB?')}")
+
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
+    with pytest.raises(MidspanError, match="over half"):
+        next(quietly(plan))
+    monkeypatch.setattr("midspan.engine.loading.checkpoints.fetch", fetch)
+    with pytest.raises(MidspanError, match="agreed: False"):
+        next(quietly(replace(plan, agrees_to=lambda question: False)))
+
+
+def test_a_credential_in_the_users_code_is_not_learnt(plan):
+    (plan.paths[0] / "module0.py").write_text(f'DB_PASSWORD = "made-up-7Hq2"\n{CODE}')
+    assert read_documents(plan.paths)[0].text == f"\n{CODE}"
+
+
+def test_an_absent_language_and_too_few_files_are_refused(plan):
+    with pytest.raises(MidspanError, match="names pyton, and the files are python"):
+        next(quietly(replace(plan, language_weights={"pyton": 9})))
+    with pytest.raises(MidspanError, match="found 1"):
+        next(quietly(replace(plan, paths=[plan.paths[0] / "module0.py"])))
 
 
 def test_a_run_that_diverges_writes_nothing(plan):
     with pytest.raises(MidspanError, match="diverged"):
-        list(quietly(replace(plan, objective="filling", learning_rate=1e30)))
+        list(quietly(replace(plan, learning_rate=1e30)))
     assert not plan.output.exists()
 
 

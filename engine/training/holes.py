@@ -28,17 +28,18 @@ KIND_WEIGHTS = (
     ("empty", 2),
 )
 WHOLE_BODY_SHARE = 0.25
-"""Of the holes after a header or docstring, these take the body whatever their kind."""
+"""This share of the holes after a header or docstring take the whole body, whatever their kind."""
 ENDS_EARLY_SHARE = 0.25
 RESPACED_SHARE = 0.08
-"""People leave themselves room, so these suffixes start with some other number of line breaks."""
+"""People leave themselves room, so this share of suffixes get a random number of line breaks."""
 
 
 class Hole(NamedTuple):
     lines: range
     head: str = ""
-    """What is typed of the first line, where there is a tail."""
+    """What is typed of the first line. It is set only together with `tail`."""
     tail: str = ""
+    """What stands after the cursor on its line."""
     ends_file: bool = False
 
 
@@ -51,7 +52,7 @@ def indent_of(line: str) -> int:
 
 
 def appeal(line: str) -> float:
-    """How often a hole starts at this line, beside one of ordinary code."""
+    """The odds that a hole starts at this line, where a line of ordinary code has 1."""
     return 0.3 if COMMENT.match(line) or len(line.strip()) < 5 or len(line) > 140 else 1.0
 
 

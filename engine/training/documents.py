@@ -14,9 +14,9 @@ from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
 from midspan.engine.text.surroundings import normalise
-from midspan.engine.training.corpus_layout import corpus_file
-from midspan.engine.training.split import split_held_out
 
+TRAINING_TEXT, TRAINING_EDITS, HELD_OUT_TREES = "train.jsonl.xz", "edits.jsonl.xz", "heldout"
+HELD_OUT_PERCENT, ENOUGH_HELD_OUT_CHARS = 5, 5_000
 MAX_WEIGHED_CHARS = 16_000
 SIZE_EXPONENT = 0.85
 """Below 1, since long files repeat themselves."""
@@ -31,7 +31,7 @@ class Document(NamedTuple):
 
 
 def read_documents(paths: Sequence[Path]) -> list[Document]:
-    """Sorted, so that a file's neighbours are those of its folder."""
+    """Each file once, sorted by repository and path."""
     files: set[Document] = set()
     for path in sorted({path.resolve() for path in paths}):
         corpus = corpus_file(path)
@@ -40,27 +40,30 @@ def read_documents(paths: Sequence[Path]) -> list[Document]:
 
 
 def split_documents(files: Sequence[Document]) -> tuple[list[Document], list[Document]]:
-    """(to train on, held out)"""
-    names = [file.path.rpartition("/")[2] for file in files]
-    held_out = split_held_out(names, [weighed_chars(file) for file in files])
-    sides: tuple[list[Document], list[Document]] = [], []
-    for index, file in enumerate(files):
-        sides[index in held_out].append(file)
-    return sides
+    """returns: the files to train on, and those held out
+
+    A hash of its name decides, so an edit or a move seldom changes a file's side. In a small
+    project, sizes also count: enough code is held out to score on, but never over half of it.
+    """
+    if len(files) < 2:
+        raise MidspanError(f"training needs two source files or more, and found {len(files)}")
+    total_chars, held_out, held_out_chars = sum(map(weighed_chars, files)), set(), 0
+    enough_chars = min(ENOUGH_HELD_OUT_CHARS, total_chars / 10)
+    for file in sorted(files, key=name_percentile):
+        is_wanted = name_percentile(file) < HELD_OUT_PERCENT or held_out_chars < enough_chars
+        if is_wanted and held_out_chars + weighed_chars(file) <= total_chars / 2:
+            held_out.add(file)
+            held_out_chars += weighed_chars(file)
+    return [file for file in files if file not in held_out], sorted(held_out)
 
 
-def repositories_of(files: Sequence[Document]) -> set[str]:
-    """To credit. The user's own folders are nobody else's business."""
-    return {repo for repo in {file.repo for file in files} if not Path(repo).is_absolute()}
-
-
-def fingerprint(files: Sequence[Document]) -> str:
-    described = [(file.path, len(file.text)) for file in files]
-    return hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
+def name_percentile(file: Document) -> int:
+    name = file.path.rpartition("/")[2].encode(errors="replace")
+    return int.from_bytes(hashlib.sha256(name).digest()[:4]) % 100
 
 
 class Lottery:
-    """Draws a language by its weight and a little less than its size, and then a file."""
+    """Draws a file's index. A language's odds are its weight times its size to the power 0.75."""
 
     def __init__(self, files: Sequence[Document], language_weights: Mapping[str, float]) -> None:
         totals: Counter[str] = Counter()
@@ -82,14 +85,24 @@ def weighed_chars(file: Document) -> int:
     return min(len(file.text), MAX_WEIGHED_CHARS) + 1
 
 
+def corpus_file(path: Path) -> Path | None:
+    """A corpus's folder stands for its training text, since the source files in it are held out."""
+    if path.name.endswith(".jsonl.xz"):
+        return path
+    is_corpus = (path / HELD_OUT_TREES).is_dir() or (path / TRAINING_EDITS).is_file()
+    return path / TRAINING_TEXT if is_corpus and (path / TRAINING_TEXT).is_file() else None
+
+
 def source_documents(root: Path) -> Iterator[Document]:
-    # A bare GPU host lacks what the privacy rules need, and can still read corpus files.
+    # A bare GPU host lacks what these two need, and can still read corpus files.
+    from midspan.core.credentials import without_credentials
     from midspan.engine.training.sources import find_sources
 
     folder = root if root.is_dir() else root.parent
     for path in find_sources([root]):
         name = normalise(path.relative_to(folder).as_posix())
-        yield Document(str(folder), name, language_of(path), normalise(read_source(path)))
+        text = without_credentials(normalise(read_source(path)), language_of(path))
+        yield Document(str(folder), name, language_of(path), text)
 
 
 def corpus_documents(path: Path) -> Iterator[Document]:

@@ -13,12 +13,13 @@ from midspan.core.errors import MidspanError
 from midspan.engine.models.causal_adapter import (
     METADATA_KEY,
     CausalAdapter,
-    Kind,
     check_base,
     read_card,
 )
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.models.llama_weights import EMBEDDING, LlamaWeights
 
+MAX_MASKS = 8
 DOWN_RATE_SHARE = 0.25
 """`down` starts with columns of length 1, which the full rate would soon drown in noise."""
 OPTIMISER_STATE = ("step", "exp_avg", "exp_avg_sq")
@@ -35,20 +36,20 @@ class Learner:
         )
 
     def step(self, rate: float) -> None:
-        """Follow the gradients that have built up."""
+        """Applies the gradients that have built up since the last step."""
         torch.nn.utils.clip_grad_norm_(self.tensors.values(), 1.0)
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["share"]
         self._optimiser.step()
         self._optimiser.zero_grad()
 
-    def adapter(self, kind: Kind, card: Mapping[str, Any]) -> CausalAdapter:
+    def adapter(self, card: Mapping[str, Any]) -> CausalAdapter:
         if not torch.nn.utils.get_total_norm(self.tensors.values()).isfinite():
             raise MidspanError("training diverged: try a lower --learning-rate")
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in self.tensors.items()}
         names = [name.removesuffix(".up") for name in arrays if name.endswith(".up")]
         factors = {name: (arrays[f"{name}.down"], arrays[f"{name}.up"]) for name in names}
-        return CausalAdapter.quantised(kind, arrays["embeddings"], factors, card)
+        return CausalAdapter.quantised("drafting", arrays["embeddings"], factors, card)
 
     def save_state(self, path: Path, base: Checkpoint, notes: dict[str, Any]) -> None:
         tensors = {f"live/{name}": tensor for name, tensor in self.tensors.items()}
@@ -78,9 +79,12 @@ class Learner:
         return learner, card["notes"]
 
 
-def blank_factors(base: Checkpoint, rank: int, generator: torch.Generator) -> dict[str, Tensor]:
-    """They change nothing yet."""
-    tensors = {}
+def blank_tensors(base: Checkpoint, rank: int, seed: int) -> dict[str, Tensor]:
+    """The factors change nothing yet, and each mask's embedding is near the average token's."""
+    generator = torch.Generator().manual_seed(seed % 2**64)
+    table = torch.from_numpy(LlamaWeights(base)[EMBEDDING])
+    noise = torch.randn(MAX_MASKS, table.shape[1], generator=generator)
+    tensors = {"embeddings": table.mean(0) + noise * table.std() / 4}
     for name, (outputs, inputs) in base.projection_shapes.items():
         tensors[f"{name}.down"] = torch.randn(inputs, rank, generator=generator) * inputs**-0.5
         tensors[f"{name}.up"] = torch.zeros(rank, outputs)
@@ -88,7 +92,7 @@ def blank_factors(base: Checkpoint, rank: int, generator: torch.Generator) -> di
 
 
 def trained_tensors(adapter: CausalAdapter) -> dict[str, Tensor]:
-    """Scaled as blank ones are, so that the same rates suit them."""
+    """They are rescaled to be like blank ones, so that the same learning rates suit them."""
     tensors = {"embeddings": torch.tensor(adapter.embeddings)}
     for name in adapter.projections:
         down, up = map(torch.tensor, adapter.factors(name))
