@@ -21,6 +21,7 @@ SUFFIXES_BY_LANGUAGE = {
     "javascript": "js mjs cjs",
     "javascriptreact": "jsx",
     "json": "json",
+    "jsonc": "jsonc",
     "julia": "jl",
     "kotlin": "kt kts",
     "latex": "tex",
@@ -64,8 +65,10 @@ LANGUAGE_BY_NAME = {
     "dockerfile": "dockerfile",
     "gemfile": "ruby",
     "gnumakefile": "makefile",
+    "jsconfig.json": "jsonc",
     "makefile": "makefile",
     "rakefile": "ruby",
+    "tsconfig.json": "jsonc",
 }
 USUAL_NAMES = {"cmake": "CMakeLists.txt", "dockerfile": "Dockerfile", "makefile": "Makefile"}
 COMMENT_FORMS = {

@@ -1,26 +1,34 @@
-"""The gap at one request's cursor: how far an answer goes, and which part of one is sound."""
+"""The hole at one request's cursor: what to insert of an answer, and where it may be cut."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from midspan.core.completion import DEFAULT_MAX_LINES
-from midspan.engine.text.brackets import CLOSER_OF, balance, still_open
-from midspan.engine.text.fit import (
-    FENCE,
-    Fitted,
-    before_fence,
-    fit,
-    fit_lines,
-    without_control_tokens,
+from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
+from midspan.engine.text.boundary import BRACKET_FLAWS, OPEN_QUOTE, STRAY_CLOSER, BoundaryCheck
+from midspan.engine.text.lexing import (
+    CLOSER_OF,
+    PROSE,
+    STRING,
+    balance,
+    bare,
+    is_left_open,
+    still_open,
 )
-from midspan.engine.text.indentation import indent_width, leading_space
-from midspan.engine.text.lexing import STRING, bare, is_left_open
 from midspan.engine.text.outline import GOES_ON, Outline, lines_of, opens_block
-from midspan.engine.text.regions import CountErrors, Regions
-from midspan.engine.text.scope import EmptyBlock, RestOfLine, scope_at
-from midspan.engine.text.seam import BRACKET_FLAWS, OPEN_QUOTE, Seam
-from midspan.engine.text.surroundings import Surroundings
+from midspan.engine.text.surroundings import Style, Surroundings, indent_width, leading_space
+from midspan.engine.text.syntax import DATA_LANGUAGES, CountErrors, Regions
+from midspan.engine.text.trimming import (
+    EmptyBlock,
+    Fitted,
+    RestOfLine,
+    Scope,
+    fit_line,
+    fit_lines,
+    scope_at,
+    without_artifacts,
+)
 
 MAX_PARSED_LINE_CHARS = 2000
 PLACEHOLDER = "x"
@@ -33,10 +41,22 @@ ENDINGS = {
     "shellscript": (" :; fi", " :; done", " :; }", "; then :; fi", "; do :; done", "%s"),
 }
 BRACED_ENDINGS = ("\n%s", "\n%s;", "\n%s,", "x%s", " {}")
+BRACE_LINES = 2
+MAX_HEADER_CHARS = 400
+BLOCK_HEADER = re.compile(
+    r"(\)|[=-]>|\b(else|try|do|finally)|\)\s*(:|->)[^=]*[\w>\]]|\)[\w\s,]+\w|^\s*)\s*\{$"
+    r"|\b(if|for|while|loop|switch|select|match|unsafe|fn|func|class|struct|enum|impl|trait"
+    r"|interface|namespace|mod)\b(.*[^\s(\[,=:])?(?<!const)(?<!let)(?<!var) \{$"
+)
+"""Braces after any other text hold a value, which stays on its line."""
+WITHOUT_BRACED_BLOCKS = (*PROSE, *DATA_LANGUAGES, "lua", "python", "ruby")
+IN_COMMENT = "the cursor is in a comment"
+SYNTAX_ERROR = "the answer would add a syntax error"
+UNSURE = "the model is not sure enough"
 
 
 class Gap:
-    """Make one for each request. It reads and parses only when asked, and each text once."""
+    """Fits and checks the answers to one request. It lexes and parses only when asked."""
 
     def __init__(
         self,
@@ -49,7 +69,7 @@ class Gap:
         self.around, self.language, self.count_errors = around, language, count_errors
 
     @cached_property
-    def scope(self) -> RestOfLine | EmptyBlock:
+    def scope(self) -> Scope:
         if (self.around.head + self.around.tail).strip():
             return RestOfLine(self.around.tail)
         return scope_at(
@@ -57,8 +77,8 @@ class Gap:
         )
 
     @cached_property
-    def seam(self) -> Seam:
-        return Seam(self.around, self.language, self.outline)
+    def seam(self) -> BoundaryCheck:
+        return BoundaryCheck(self.around, self.language, self.outline)
 
     @property
     def is_in_comment(self) -> bool:
@@ -69,26 +89,28 @@ class Gap:
 
         A first line is always kept: it is the best guess, even if it does not parse.
         """
-        scope = self.scope
-        if FENCE in written and not self.is_in_comment:
-            before = self.outline.string_above + self.around.head
-            unfenced = before_fence(written, before, self.language)
-            written, is_finished = unfenced, is_finished or unfenced != written
-        if isinstance(scope, RestOfLine):
-            opened = self.seam.opened_above() if self.around.tail else ""
-            line = fit(written, self.around, self.language, is_finished, opened)
-            return self._fit_line(line, is_finished)
-        written = without_control_tokens(written.replace("\r\n", "\n"), self.around)
-        end = scope.end_of(written + "\n" * is_finished)
-        if end is None and not is_finished and "\n" in written.strip():
-            end = written.rfind("\n")
-        is_finished = is_finished or end is not None or "\n" in written.lstrip()
-        fitted = fit_lines(written[:end], self.around, self.language, is_finished)
-        lines = fitted.text.split("\n")
+        around, language = self.around, self.language
+        raw = written.replace("\r\n", "\n")
+        head = self.outline.string_above + around.head
+        dialect = "markdown" if self.is_in_comment else language  # A comment may hold a fence.
+        written = without_artifacts(raw, around, head, dialect)
+        is_finished = is_finished or written != raw
+        if isinstance(self.scope, RestOfLine):
+            opened = self.seam.opened_above() if around.tail else ""
+            fitted = fit_line(written, around, language, is_finished, opened)
+        else:
+            end = self.scope.end_of(written + "\n" * is_finished)
+            if end is None and not is_finished and "\n" in written.strip():
+                end = written.rfind("\n")
+            is_finished = is_finished or end is not None or "\n" in written.lstrip()
+            fitted = fit_lines(written[:end], around, language, is_finished)
+        if not fitted.text:
+            return fitted
+        lines = self.seam.before_repeat(fitted.text).split("\n")
+        if not lines[0].strip() or self._repeats_last_statement(fitted.text):
+            return Fitted("", "the file already has that")
         sound = next(self._sound_parts(lines), "") if lines[1:] else ""
-        if "\n" in sound:
-            return Fitted(sound)
-        return self._fit_line(fitted._replace(text=lines[0]), is_finished)
+        return Fitted(sound) if "\n" in sound else self._fit_line(lines[0], is_finished)
 
     def errors_added(self, text: str) -> int:
         """The syntax errors with `text` at the cursor, less those without. It may be negative."""
@@ -100,10 +122,12 @@ class Gap:
             return True
         line = self.around.head + text + self.around.tail
         code = bare(line, self.language).strip()
-        # A half-typed line is an error too, so a count misses one that only takes its place.
+        # A half-typed line is an error too, so counting misses an error that only replaces it.
         if "\n" not in text and not self._is_viable(text + self.around.tail):
             return False
         awaited, added = balance(code).awaited, self.errors_added(text)
+        if self.language in DATA_LANGUAGES:
+            return added <= 0
         if added < 0 or (added == 0 and not self.seam.left_open(text)):
             return True
         if is_left_open(line, self.language) or (added == 0 and self._starts_in_prose):
@@ -117,10 +141,10 @@ class Gap:
         return any(self._errors_added(line + end.replace("%s", awaited)) <= 0 for end in endings)
 
     def soundest(self, texts: Sequence[str]) -> list[str]:
-        """Those that mend the file first. Those that break it go, unless all do."""
+        """Puts first the texts that mend the file, and drops those that break it unless all do."""
         if len(texts) < 2:
             return list(texts)
-        sound = [text for text in texts if self.is_sound(text) and not self.seam.has_stray(text)]
+        sound = [t for t in texts if self.is_sound(t) and self.seam.bracket_flaw(t) != STRAY_CLOSER]
         if sound:
             return sorted(sound, key=lambda text: min(self.errors_added(text), 0))
         return sorted(texts, key=self.errors_added)
@@ -143,31 +167,45 @@ class Gap:
         head = self.around.head
         if self._starts_in_prose or len(head + text) > MAX_PARSED_LINE_CHARS:
             return True
-        if self.seam.ends_in_prose(text):  # A parser takes half a string for an error.
+        # tree-sitter takes half a string for an error.
+        if self.language not in DATA_LANGUAGES and self.seam.ends_in_prose(text):
             code = bare(head + text, self.language)
             text = text[: max(0, len(code.rstrip(f"{STRING} ")) - len(head))]
         return not text or self._regions.can_go_on(head, text, self.seam.list_indent)
 
-    def _fit_line(self, line: Fitted, is_finished: bool) -> Fitted:
-        """One line against the brackets of the lines around it, and the syntax of its tail."""
-        text = line.text and self.seam.before_doubled_closer(line.text)
-        if text != line.text and self._parses(line.text):
-            text = line.text
-        if line.text and not text.strip():
-            return Fitted("", "the file already has that closer")
-        if not text or not is_finished:
-            return line._replace(text=text)
-        text = self._with_closers(text)
-        if not self._keeps_tail(text):
-            starts = (text[:end] for end in reversed(self.seam.word_ends(text.partition("\n")[0])))
-            fitting = (start for start in starts if not self.seam.flaw(start, is_whole=False))
-            text = next(filter(self._keeps_tail, fitting), "")
+    def _fit_line(self, line: str, is_finished: bool) -> Fitted:
+        """Fits one line to the brackets of the lines around it, and to the syntax of its tail."""
+        text = self.seam.before_doubled_closer(line)
+        if text != line and self._parses(line):
+            text = line
         if not text.strip():
-            return Fitted("", "the answer does not join up with the rest of the line")
+            return Fitted("", "the file already has that closer")
+        if not is_finished:
+            return Fitted(text)
+        text, fits = self._with_closers(text), self._keeps_tail
+        if self.language in DATA_LANGUAGES and not self.is_in_comment:
+            # Whether an item needs a comma depends on the next line, which the model may not read.
+            text = next(filter(self._parses, (text, text.removesuffix(","), f"{text},")), text)
+            fits = self._parses if not self.is_sound(text) else fits
+        if not fits(text):
+            starts = (text[:end] for end in reversed(self.seam.word_ends(text.partition("\n")[0])))
+            flawless = (start for start in starts if not self.seam.flaw(start, is_whole=False))
+            text = next(filter(fits, flawless), "")
+        if not text.strip():
+            return Fitted("", "the answer does not join up with the text around it")
         return Fitted(text)
 
+    def _repeats_last_statement(self, text: str) -> bool:
+        """At the end of a finished file, a model tends to write its last block again."""
+        if self.outline.code_below.strip() or not (above := list(self.outline.enclosing())):
+            return False
+        header, _, body = self.outline.above[above[-1].offset :].rstrip().partition("\n")
+        first, _, later = (self.around.head + text).partition("\n")
+        is_copy = later.split() == body.split() or header.startswith("if")
+        return bool(body) and first == header and is_copy
+
     def _with_closers(self, text: str) -> str:
-        """What opens a block or a list brings its closers, unless the file has them."""
+        """A line that opens a block or a list gets its closers, unless the file has them."""
         if text[-1] not in CLOSER_OF or not (opened := self.seam.left_open(text)):
             return text
         if self._parses(text):
@@ -191,22 +229,25 @@ class Gap:
         return True
 
     def _parses(self, text: str, ending: str = "") -> bool:
-        """False also where it cannot be told."""
+        """Whether the line parses with `text` in it. False also where that cannot be told."""
         line = self.around.head + text + self.around.tail
         if len(line) > MAX_PARSED_LINE_CHARS or not self.has_grammar:
+            return False
+        is_data = self.language in DATA_LANGUAGES and self.language not in PROSE
+        if is_data and self.seam.bracket_flaw(text):  # Its region ends before the closers.
             return False
         line = line[: len(bare(line, self.language).rstrip())] + ending if ending else line
         return self._regions.parses(line, self._least_indent(line))
 
     @cached_property
     def has_grammar(self) -> bool:
-        return self.count_errors("<?php (]", self.language) > 0
+        return self.language in DATA_LANGUAGES or self.count_errors("<?php )", self.language) > 0
 
     def _errors_added(self, lines: str) -> int:
         old = [self.around.head + self.around.tail]
         if len(old[0]) > MAX_PARSED_LINE_CHARS:
             return 0
-        if isinstance(self.scope, EmptyBlock):  # That it is empty excuses no error in an answer.
+        if isinstance(self.scope, EmptyBlock):  # An empty block's own error excuses no other.
             old.append(" " * (self.scope.header_indent + 1) + "pass")
         return self._regions.errors_added(tuple(old), lines, self._least_indent(lines))
 
@@ -215,9 +256,10 @@ class Gap:
         return min(depths, default=indent_width(lines))
 
     def _sound_parts(self, lines: list[str]) -> Iterator[str]:
-        """Leading lines that parse, the most first. Braces that they leave open are closed."""
+        """Yields the leading lines that parse, the most first, with their open braces closed."""
         for count in range(len(lines), 0, -1):
             text = "\n".join(lines[:count])
+            text = text.removesuffix(",") if self.language == "json" else text
             whole = self.around.head + text
             code = bare(whole, self.language)
             last = code.rpartition("\n")[2].strip()
@@ -256,3 +298,107 @@ def closing_lines(text: str, code: str) -> str | None:
         return None
     lines = (text[text.rfind("\n", 0, index) + 1 : index + 1] for index in reversed(opened))
     return "".join(f"\n{leading_space(line)}}}" for line in lines)
+
+
+def gap_for(request: Request, count_errors: CountErrors) -> Gap:
+    """An invoked request between a block's braces gets a hole on a line of its own."""
+    around = Surroundings.of(request.prefix, request.suffix, request.snippets, request.indent)
+    gap = Gap(around, request.language, count_errors, request.max_lines)
+    may_open = request.trigger is Trigger.INVOKED and request.max_lines > BRACE_LINES
+    if may_open and is_between_braces(gap):
+        return OpenedBlock(around, request.language, count_errors, request.max_lines)
+    return gap
+
+
+def is_between_braces(gap: Gap) -> bool:
+    head, tail = gap.around.head[-MAX_HEADER_CHARS:], gap.around.tail
+    if not (head.endswith("{") and tail.startswith("}")) or gap.language in WITHOUT_BRACED_BLOCKS:
+        return False
+    is_code = not gap.is_in_comment and not gap.seam.ends_in_prose("")
+    return is_code and bool(BLOCK_HEADER.search(bare(head, gap.language)))
+
+
+class OpenedBlock(Gap):
+    """Shows a model `{|}` as it would be after Enter, and adds both line breaks to an answer."""
+
+    def __init__(
+        self, around: Surroundings, language: str, count_errors: CountErrors, max_lines: int
+    ) -> None:
+        outer, style = leading_space(around.head), Style.of(around, language)
+        inner = outer + style.indent(style.step_columns)
+        self._before, self._after = f"\n{inner}", f"\n{outer}"
+        above, below = f"{around.above}{around.head}\n", self._after + around.tail + around.below
+        opened = replace(around, above=above, head=inner, tail="", below=below)
+        super().__init__(opened, language, count_errors, max_lines - BRACE_LINES)
+
+    def fit(self, written: str, is_finished: bool = True) -> Fitted:
+        body = super().fit(written, is_finished)
+        return Fitted(self._before + body.text + self._after) if body.text else body
+
+    def errors_added(self, text: str) -> int:
+        return super().errors_added(self._body(text))
+
+    def is_sound(self, text: str) -> bool:
+        return super().is_sound(self._body(text))
+
+    def _body(self, text: str) -> str:
+        return text.removeprefix(self._before).rstrip()
+
+
+def holds_back(request: Request) -> bool:
+    return request.trigger is Trigger.AUTOMATIC and request.eagerness < 1
+
+
+class Stops:
+    """The places where an answer may be cut, so that only its likely start is shown.
+
+    Lexing finds them. Parsing costs more, so it waits until one is about to be shown.
+    """
+
+    def __init__(self, text: str, gap: Gap, is_line_ended: bool, may_grow: bool = False) -> None:
+        """`text` is fitted. `may_grow`: the model may yet lengthen its last word or operator."""
+        self._text, self._gap = text, gap
+        self._line = text.partition("\n")[0]
+        self.is_line_ended, self._may_grow = is_line_ended, may_grow
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """Their offsets, in order. Past the first line, they end whole statements."""
+        return [end for end, flaw in self._flaws.items() if not flaw]
+
+    @property
+    def reason(self) -> str:
+        """Why nothing is sound."""
+        if self._gap.is_in_comment:
+            return IN_COMMENT
+        return SYNTAX_ERROR if self.ends else next(iter(self._flaws.values()), UNSURE)
+
+    def is_sound(self, end: int) -> bool:
+        """Whether the text up to `end` adds no syntax error that more typing could not mend."""
+        if end >= len(self._line) and self.is_line_ended:
+            return self._is_all_sound
+        if self._gap.seam.has_code_after and self._is_all_sound:
+            return True
+        return self._gap.can_go_on(self._text[:end]) or self._is_all_sound
+
+    def sound_ends(self) -> list[int]:
+        return self.ends if self._is_all_sound else list(filter(self.is_sound, self.ends))
+
+    @cached_property
+    def _is_all_sound(self) -> bool:
+        return self.is_line_ended and self._gap.is_sound(self._text)
+
+    @cached_property
+    def _flaws(self) -> dict[int, str]:
+        text, line, gap = self._text, self._line, self._gap
+        if gap.is_in_comment:
+            return {}
+        starts = (end for end in gap.seam.word_ends(line) if end < len(line) or not self._may_grow)
+        is_whole = dict.fromkeys(starts, False)
+        if self.is_line_ended:
+            is_whole[len(line)] = True
+        if text != line and isinstance(scope := gap.scope, EmptyBlock):
+            breaks = [match.start() for match in re.finditer(r"(?<=\S)\n", text)][1:]
+            later = [*(end for end in breaks if scope.may_end(text[:end])), len(text)]
+            is_whole |= dict.fromkeys(later, True)
+        return {end: gap.flaw(text[:end], whole) for end, whole in is_whole.items()}

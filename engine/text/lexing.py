@@ -1,13 +1,15 @@
-"""Telling code from comments and strings, in text that is half typed and cut out of a file.
+"""Telling code from comments and strings, and pairing brackets, without a parser.
 
-A parser gives up on such text: to it, a string with no end yet is no string at all.
+The text is half typed and cut out of a file, and a parser gives up on an unclosed string.
 """
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 STRING = "_"
-"""Stands for each character of a string. A string then reads as one word, on one line."""
+"""Replaces each character of a string, so that a string reads as one word on one line."""
+FENCE = "```"
 
 C_LIKE = "c cpp csharp dart go groovy java kotlin rust scala swift zig"
 JS_LIKE = "javascript javascriptreact typescript typescriptreact svelte vue"
@@ -17,11 +19,11 @@ PROSE = ("html", "latex", "markdown", "plaintext", "xml")
 AWAITS_VALUE = r"(?:(?<=[=(,:~&|?] )|(?<=[(,!\[])|(?<==> )|(?<=return )|(?<=when ))"
 """Where a slash starts a regular expression rather than divides."""
 
-# A pattern, and the languages that have it. "?" is any that is not named here. Earlier ones win.
+# Each row is a pattern and the languages that have it. "?" stands for any unlisted language.
 COMMENTS = (
-    (r"/\*(?s:.*?)(?:\*/|\Z)", f"{C_LIKE} {JS_LIKE} css php scss sql"),
+    (r"/\*(?s:.*?)(?:\*/|\Z)", f"{C_LIKE} {JS_LIKE} css json jsonc php scss sql"),
     (r"(?<!\S)/\*(?s:.*?)(?:\*/|\Z)|(?<!\S)(?://|#+ ).*", "?"),
-    (r"//.*", f"{C_LIKE} {JS_LIKE} fsharp php scss"),
+    (r"//.*", f"{C_LIKE} {JS_LIKE} fsharp json jsonc php scss"),
     (r"#.*", "python"),
     (r"#(?!\[).*", "php"),
     (r"(?<!\S)#.*", f"{HASHED} ini"),
@@ -32,8 +34,11 @@ COMMENTS = (
     (r"<!--(?s:.*?)(?:-->|\Z)", "html markdown plaintext svelte vue xml"),
 )
 STRINGS = (
-    (r'"""(?s:\\.|.)*?(?:"""|\Z)', "csharp dart elixir java julia kotlin python scala swift ?"),
-    (r"'''(?s:\\.|.)*?(?:'''|\Z)", "dart python ?"),
+    (
+        r'"""(?s:\\.|.)*?(?:"""|\Z)',
+        "csharp dart elixir java julia kotlin python scala swift toml ?",
+    ),
+    (r"'''(?s:\\.|.)*?(?:'''|\Z)", "dart python toml ?"),
     (r"`(?:\\(?s:.)|[^`])*`?", JS_LIKE),
     (r"`[^`]*`?", "go"),
     (rf"{AWAITS_VALUE}/(?![/*>])(?:\\.|\[[^\]\n]*\]|[^/\n\\\[])+/", f"{JS_LIKE} ruby"),
@@ -47,8 +52,11 @@ STRINGS = (
         r"(?s:.*?)(?:\n[ \t]*(?P=tag)\b|\Z)",
         "php ruby shellscript",
     ),
-    (r'"(?:\\(?s:.)|[^"\n])*"?', f"{C_LIKE} {JS_LIKE} {HASHED} css json lua php python sql ?"),
-    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby sql"),
+    (
+        r'"(?:\\(?s:.)|[^"\n])*"?',
+        f"{C_LIKE} {JS_LIKE} {HASHED} css json jsonc lua php python sql ?",
+    ),
+    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby sql toml"),
     (r"'(?:\\.[^'\n]{0,8}|[^'\\\n])'", C_LIKE),
     (r"'\w+", "rust"),  # A lifetime, whose apostrophe would pass for an open quote.
     (r"(?<![\w&<])'[^'\n]*'", "?"),
@@ -57,20 +65,27 @@ FIRST_CHARACTERS = r"""(?=[-/#;%<"'`\[\\])"""
 NOT_A_LONG_QUOTE = re.compile(r"^\s*(#|//|\*)|['\"\\]$")
 AWAITS_STRING = re.compile(r"([=(,\[{:+%]\s*|\breturn |\b[rbfuRBFU]{1,2}|[=(]\s*[\w.]+)$")
 AWAITS_DOCSTRING = re.compile(r"(^|\n)\s*(def|class) .*:$|[)\]]:$|->.*:$|[(,=]$")
+OPENERS = "([{"
+CLOSERS = ")]}"
+CLOSER_OF = dict(zip(OPENERS, CLOSERS, strict=True))
+BRACKET = re.compile(r"[(\[{}\])]")
+# An apostrophe after a word, `&` or `<` is prose or a Rust lifetime, unless the word is a
+# Python string prefix.
+OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbBfF]{2}))'""")
 
 
 def bare(text: str, language: str, may_be_cut: bool = False) -> str:
     """`text` at the same length, with comments and docstrings blank, and strings as `STRING`.
 
-    With `may_be_cut`, it may start in the middle of a file, perhaps inside either.
+    With `may_be_cut`, it may start in the middle of a file, perhaps inside a comment or a string.
     """
     start = leftover_chars(text, language) if may_be_cut else 0
 
     def hide(match: re.Match[str]) -> str:
-        if code := match.groupdict().get("code"):  # Brackets close after a heredoc's tag.
+        if match.lastgroup == "code" and (code := match["code"]):  # It follows a heredoc's tag.
             before, after = match.start("code") - match.start(), match.end() - match.end("code")
             return STRING * before + re.sub(r"[^()\[\]{}]", STRING, code) + STRING * after
-        is_prose = match["comment"] is not None or is_docstring(match)
+        is_prose = match.lastgroup == "comment" or is_docstring(match)
         return blank(match[0]) if is_prose else STRING * len(match[0])
 
     return blank(text[:start]) + pattern_for(language).sub(hide, text[start:])
@@ -102,7 +117,7 @@ def leftover_chars(text: str, language: str) -> int:
 
 
 def leftover_string_chars(text: str, mark: str) -> int:
-    """Long strings open and close with the same `mark`, so each that looks like either votes."""
+    """A long string opens and closes with the same `mark`. The marks vote on which came first."""
     ends: list[int] = []
     votes = 0
     for quote in re.finditer(mark, text):
@@ -129,3 +144,60 @@ def pattern_for(language: str) -> re.Pattern[str]:
     name = language if either(COMMENTS + STRINGS, language) else "?"
     comments, strings = (either(table, name) or "(?!)" for table in (COMMENTS, STRINGS))
     return re.compile(f"{FIRST_CHARACTERS}(?:(?P<comment>{comments})|{strings})")
+
+
+class Balance(NamedTuple):
+    awaited: str
+    """The closers that the text still needs, innermost first."""
+    stray: str
+    """Closers that nothing in the text opened."""
+
+    @property
+    def faults(self) -> int:
+        return len(self.awaited) + len(self.stray)
+
+
+def balance(text: str) -> Balance:
+    """Pairs the brackets and quotes of raw text, in any language."""
+    awaited: list[str] = []
+    stray, in_string, escaped = "", False, False
+    for index, char in enumerate(text):
+        if escaped:
+            escaped = False
+        elif in_string:
+            escaped = char == "\\"
+            if char == awaited[-1]:
+                awaited.pop()
+                in_string = False
+        elif char in OPENERS:
+            awaited.append(CLOSERS[OPENERS.index(char)])
+        elif awaited and char == awaited[-1]:
+            awaited.pop()
+        elif char in CLOSERS:
+            stray += char
+        elif OPENING_QUOTE.match(text, index):
+            awaited.append(char)
+            in_string = True
+    return Balance("".join(reversed(awaited)), stray)
+
+
+def unpaired(code: str) -> str:
+    """The brackets of `code` that have no partner in it. `code` comes from `bare`."""
+    left: list[str] = []
+    for bracket in BRACKET.findall(code):
+        if left and CLOSER_OF.get(left[-1]) == bracket:
+            left.pop()
+        else:
+            left.append(bracket)
+    return "".join(left)
+
+
+def still_open(code: str) -> list[int]:
+    """Where the brackets stand that `code` opens and does not close."""
+    opened: list[int] = []
+    for bracket in BRACKET.finditer(code):
+        if bracket[0] in OPENERS:
+            opened.append(bracket.start())
+        elif opened:
+            opened.pop()
+    return opened

@@ -3,22 +3,21 @@
 from functools import cached_property
 from itertools import islice
 
-from midspan.engine.text.brackets import balance
-from midspan.engine.text.choose_gap import OpenedBlock
-from midspan.engine.text.gap import Gap
-from midspan.engine.text.indentation import indent_width
-from midspan.engine.text.lexing import bare
+from midspan.engine.text.gap import Gap, OpenedBlock
+from midspan.engine.text.lexing import balance, bare
 from midspan.engine.text.outline import lines_of
-from midspan.engine.text.scope import EmptyBlock
+from midspan.engine.text.surroundings import indent_width
+from midspan.engine.text.syntax import DATA_LANGUAGES
+from midspan.engine.text.trimming import EmptyBlock
 
 LONGEST_CLAUSE_WORD = "implements"
 
 
 class Stretch(Gap):
-    """It stays in its definition. Outside any, it is one statement."""
+    """Its lines stay within the cursor's definition. Outside any, they are one statement."""
 
     def __init__(self, gap: Gap, answer: str) -> None:
-        """`answer` is what `gap` got. It says how deep the cursor's line is."""
+        """`answer` is the line that was written for `gap`, and shows how deep that line lies."""
         super().__init__(gap.around, gap.language, gap.count_errors, gap.max_lines)
         self.outline, self._indent = gap.outline, indent_width(gap.around.head + answer)
 
@@ -42,7 +41,7 @@ class Stretch(Gap):
 
 
 class OneStatement(EmptyBlock):
-    """With its decorators, clauses and closer. Its first line is the header."""
+    """The scope of one statement, with its decorators, clauses and closer."""
 
     def _where_block_ends(self, text: str) -> int | None:
         code = bare(text, self.language)
@@ -62,5 +61,6 @@ class OneStatement(EmptyBlock):
 
 def may_stretch(gap: Gap) -> bool:
     is_blank = not (gap.around.head + gap.around.tail).strip()
-    is_code = gap.outline.cursor_kind == "x" and gap.has_grammar
+    is_parsed = gap.has_grammar and gap.language not in DATA_LANGUAGES
+    is_code = is_parsed and gap.outline.cursor_kind == "x"
     return is_blank and is_code and gap.max_lines > 1 and not isinstance(gap, OpenedBlock)

@@ -8,10 +8,9 @@ import pytest
 from midspan.core.grammars import GRAMMARS
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.lexing import is_left_open
-from midspan.engine.text.regions import MAX_REGION_CHARS
 from midspan.engine.text.scope import EmptyBlock
 from midspan.engine.text.surroundings import Surroundings
-from midspan.engine.text.syntax import count_errors
+from midspan.engine.text.syntax import MAX_REGION_CHARS, PARSED_LANGUAGES, count_errors
 
 GARBAGE = "if (ball.G 0 ball.radius"
 
@@ -51,21 +50,19 @@ SAMPLES = {
     "java": Sample("public void f(boolean a) {", **IN_CLASS),
     "javascript": SCRIPT,
     "javascriptreact": SCRIPT,
-    "kotlin": Sample("fun f(a: Boolean) {", statement="%s(1)", **IN_CLASS),
     "lua": Sample("function f(a)", "end", "%s(1)", ("if a then", "end"), comment="-- "),
     "php": Sample("public function f($a) {", top="<?php\nclass A {\n", bottom="}\n"),
     "python": Sample("def f(a):", "", "%s(1)", ("if a:", ""), "class A:\n", comment="# "),
     "ruby": Sample("def f(a)", "end", "%s(1)", ("if a", "end"), comment="# "),
     "rust": Sample("fn f(a: bool) {", block=("if a {", "}"), top="impl A {\n", bottom="}\n"),
     "shellscript": Sample("f() {", "}", "%s 1", ("if a; then", "fi"), comment="# "),
-    "swift": Sample("func f(a: Bool) {", statement="%s(1)", block=("if a {", "}"), **IN_CLASS),
     "typescript": Sample("private f(a: boolean): void {", **IN_CLASS),
     "typescriptreact": SCRIPT,
 }
 # Files that hold no functions: a file, a line that fits its gap, and one that breaks it.
 DATA_SAMPLES = {
     "css": ("a {\n  top: 0;\n  |\n}\n", "color: red;", "color red: ;)"),
-    "html": ("<div>\n  <br>\n  |\n</div>\n", '<p class="a">b</p>', '<p =>b</p>'),
+    "html": ("<div>\n  <br>\n  |\n</div>\n", '<p class="a">b</p>', '<p class="a>b</p>'),
     "json": ('{\n  |\n  "b": 2\n}\n', '"a": 1,', '"a" 1,'),
     "jsonc": ('{\n  // Note.\n  |\n  "b": 2\n}\n', '"a": 1,', '"a" 1,'),
     "toml": ("[a]\nb = 1\n|\n", 'c = "d"', "c = d e"),
@@ -80,7 +77,7 @@ def gap_at(source, language, count=count_errors):
 
 
 def test_every_grammar_has_a_sample():
-    assert SAMPLES.keys() | DATA_SAMPLES.keys() == GRAMMARS.keys()
+    assert SAMPLES.keys() | DATA_SAMPLES.keys() == PARSED_LANGUAGES
 
 
 @pytest.mark.parametrize("language", DATA_SAMPLES)

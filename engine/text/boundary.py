@@ -1,0 +1,494 @@
+"""The boundary check: whether an insertion clashes with the prefix or the suffix."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import takewhile
+from typing import NamedTuple
+
+from midspan.core.insertion_rules import TAKES_TAB, glues, takes_indenting_tab
+from midspan.engine.text.lexing import (
+    BRACKET,
+    C_LIKE,
+    CLOSER_OF,
+    CLOSERS,
+    FENCE,
+    JS_LIKE,
+    OPENERS,
+    PROSE,
+    STRING,
+    balance,
+    bare,
+    still_open,
+    unpaired,
+)
+from midspan.engine.text.outline import Outline
+from midspan.engine.text.surroundings import Surroundings, awaits_indentation, indent_width
+from midspan.engine.text.trimming import BALANCED_CHARS
+
+GLUES = "it would run into the word after the cursor"
+OPEN_QUOTE = "it would leave a quote or a comment open"
+OPEN_BRACKET = "it would leave a bracket open"
+STRAY_CLOSER = "it would add a closer that the file does not need"
+TRAILING_COMMA = "it would leave a trailing comma"
+BRACKET_FLAWS = OPEN_BRACKET, STRAY_CLOSER
+
+MAX_LEXED_CHARS = 1000
+PROBE = " x\nx"
+"""Lexed after a line, this shows whether the line left a string or a comment open."""
+WORD_END = re.compile(r"\w(?!\w)|[^\w\s](?![-+*/<>=!&|:.?])|[)\]}\"'`]")
+QUOTE = re.compile(r"['\"`]")
+
+LINE = re.compile(r"(?m)^.{1,300}$")
+"""Longer lines are generated, and would make the patterns below slow."""
+START = r"(?:^|(?<=[;&]))[ \t]*"
+MARKUP = "html svelte vue xml"
+# Each row is a closer that is a word, its opener, and the languages that have them. In an opener,
+# `%s` is the name that the closer gave.
+WORD_PAIRS = (
+    (rf"{START}fi\b", rf"{START}if\b", "shellscript"),
+    (rf"{START}done\b", rf"{START}do\b", "shellscript"),
+    (rf"{START}esac\b", rf"{START}case\b", "shellscript"),
+    (r"\bend\b", r"\b(?:function|if|do)\b", "lua"),
+    (r"\buntil\b", r"\brepeat\b", "lua"),
+    (
+        r"(?<![.:@$\[])\bend\b(?![:?\]])",
+        rf"(?:{START}|= )(?:def|class|module|if|unless|while|until|for|case|begin|function|try"
+        r"|struct|let|switch)\b(?!.*\bdo\b)|\b(?:do|fn)\b(?!:)",
+        "crystal elixir fish julia matlab ruby",
+    ),
+    (rf"(?i:{START}end ?(\w+))", rf"(?i:{START}(?:\w+ )?%s)", "cmake fortran makefile vb vim"),
+    (r"^ *# *endif\b", r"^ *# *if", "c cpp csharp"),
+    (r"\\end\{([\w*]+)\}", r"\\begin\{%s\}", "latex markdown"),
+    (r"\{%-? *end(\w+)", r"\{%-? *%s\b", f"{MARKUP} django-html htmldjango jinja"),
+    (r"</([\w.:-]+)", r"<%s(?![\w.:-]|[^<>]*/>)", f"{MARKUP} {JS_LIKE} markdown php"),
+)
+
+CODE = f"{C_LIKE} {JS_LIKE} lua php python ruby"
+ITEM = r"(?:^|(?<=[{,]))[ \t]*"
+MODIFIERS = r"^[ \t]*(?:(?:pub\S*|export|private|protected|static|final|async|local) )*"
+TYPE = (
+    r"^[ \t]*(?!(?:return|throw|goto|delete|else|new|case|await|yield|extern|assert|do)\b)"
+    r"(?:[\w.:]++(?:<[^=;()]*>)?[\[\]?*&]* +)+[*&]*"
+)
+# Each row matches a `name` that one scope may hold only once, in the languages that follow it.
+# Where functions can be overloaded, their parameters are part of the name.
+DECLARATIONS = (
+    (rf"{ITEM}(?P<name>_+) *(?::|$)", "json jsonc"),
+    (r"^[ -]*(?P<name>[\w./-]+):(?!\S)", "yaml"),
+    (rf"{ITEM}(?P<name>[\w.-]+(?= *=)|^\[[^\[\]]+\])", "toml"),
+    (r"(?<= )(?P<name>[\w:@.-]+)=\"", MARKUP),
+    (rf"{ITEM}(?P<name>[\w-]+:[^;{{]+);", "css scss"),  # With another value, it is a fallback.
+    (rf"(?:{MODIFIERS}|{ITEM})(?!else|try|except|finally|default)(?P<name>\w+)\??: +\S", CODE),
+    (rf"{ITEM}(?P<name>:?\w+) *=>", "perl php ruby"),
+    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>].*,$", CODE),
+    (r"[(,] ?(?P<name>\w+)=(?!=)", "python"),
+    (r"^[ \t]*(?P<name>case [\w.:]+):(?![:\w])", CODE),
+    (rf"{TYPE}(?P<name>\w+)(?:\[\w*\])* *(?:=(?!=)|;|\{{ get)", "c cpp csharp dart java"),
+    (rf"{TYPE}(?P<name>[\w:]+\([^()]*\)[\w ]*[{{;])", "c cpp csharp dart java"),
+    (rf"{MODIFIERS}(?:const|let|val) (?P<name>[\w$]+) *[:=;]", f"{JS_LIKE} kotlin scala swift"),
+    (rf"{MODIFIERS}(?:const|var) (?!fn)(?P<name>\w+)\W", "go kotlin php rust scala swift zig"),
+    (
+        r"^\s*(?!(?:return|goto|break|continue)\b)(?P<name>\w+) +(?::=|[*\[\]\w.]++[ _]*$)",
+        "go",
+    ),
+    (r"^[ \t]*(?:public|private|protected) (?:[\w?]+ )*(?P<name>\$\w+) *[=;]", "php"),
+    (
+        rf"{MODIFIERS}(?:class|struct|enum|trait|type) (?P<name>\w+) *(?:[{{:(=]|$|extends|impl)",
+        f"{C_LIKE} {JS_LIKE} php python",
+    ),
+    (r"^type (?P<name>\w+) ", "go"),
+    (
+        rf"{MODIFIERS}(?:def|fn|function) (?P<name>[\w$.:?!=]+) ?[(<]",
+        "javascript lua php python ruby rust",
+    ),
+    (r"^func (?!init\b)(?P<name>(?:\(.*?\) )?\w+)[(\[]", "go"),
+    (rf"{MODIFIERS}(?:fun |func |function )(?P<name>[\w$]+\(.*)\{{$", f"{JS_LIKE} kotlin swift"),
+    (
+        rf"{MODIFIERS}(?!(?:if|for|while|switch|with|function)\b)(?P<name>\w+\([^()]*\)[^=]*)\{{$",
+        f"{JS_LIKE} shellscript",
+    ),
+    (
+        r"^(?P<name>export default(?! (?:async )?function)|module.exports =|package|if __name__)\W",
+        CODE,
+    ),
+)
+IMPORT = re.compile(
+    r"[ \t]*(?:pub )?(?:import|from \S+ import|use|using(?!.*[=(])|require\w*|# *include) "
+)
+IMPORTED = re.compile(r"(?m)(?<![^\s,({:])(?<!from )(?P<name>[\w.*/<>-]+)(?= *(?:[,;)}]|$)| from )")
+LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")
+IS_VARIANT = re.compile(r"(#\[cfg|@[\w.]*(overload|[gs]etter|deleter|register|dispatch))[^;{}:]*$")
+"""A declaration under such an attribute or decorator is one of several with its name."""
+NEW_SCOPE = r"\n\s*(?:# *(?:if|el|endif)|---|\{[{%]|\[\[)"
+
+
+class Lexed(NamedTuple):
+    """The cursor's line with a text in it, as `bare` gives it."""
+
+    head: str
+    text: str
+    tail: str
+    probe: str
+
+    @property
+    def line(self) -> str:
+        return self.head + self.text + self.tail
+
+    @property
+    def spans_lines(self) -> bool:
+        return self.probe[-1] != "x"
+
+    @property
+    def is_open(self) -> bool:
+        return self.spans_lines or self.probe[1] == STRING
+
+
+class Bracket(NamedTuple):
+    closer: str
+    indent: int
+    """The indentation of its line, or of the earlier line that its line continues."""
+    is_at_edge: bool = True
+    """Whether an opener's line ends with an opener, or a closer's starts with a closer."""
+
+
+class BoundaryCheck:
+    """It lexes and never parses, so it is cheap enough to ask about every start of an answer."""
+
+    def __init__(self, around: Surroundings, language: str, outline: Outline) -> None:
+        self._around, self._language, self._outline = around, language, outline
+        self._head, self._tail = around.head[-MAX_LEXED_CHARS:], around.tail[:MAX_LEXED_CHARS]
+        self._nesting = Nesting(outline)
+        self._lexed_texts: dict[str, Lexed] = {}
+        self._old = self._lexed("")
+
+    @property
+    def has_code_after(self) -> bool:
+        return bool(self._old.tail.strip())
+
+    @cached_property
+    def wants_tab(self) -> bool:
+        """Whether the cursor is before code that is not yet indented."""
+        head, tail = self._around.head, self._tail
+        if head.strip() or not tail.strip():
+            return False
+        return tail[0].isspace() or (tail[0] not in CLOSERS and awaits_indentation(self._around))
+
+    @cached_property
+    def list_indent(self) -> int | None:
+        """The indentation of the line that opened the lists around the cursor, if any."""
+        opened = reversed(self._nesting.after("", 0) or [])
+        lists = takewhile(lambda opener: opener.closer != "}" or self._language == "python", opened)
+        return min((opener.indent for opener in lists), default=None)
+
+    def opened_above(self) -> str:
+        """The brackets, opened far before the cursor, that its line closes."""
+        start = max(0, len(self._head) - BALANCED_CHARS)
+        strays = len(balance(self._head[start:] + self._tail[:BALANCED_CHARS]).stray)
+        if not strays:
+            return ""
+        owed = self._nesting.owed(self._old.head[:start], indent_width(self._around.head))
+        return closers_of(owed[-strays:]).translate(str.maketrans(CLOSERS, OPENERS))
+
+    def word_ends(self, line: str) -> list[int]:
+        """Where a start of `line` may end, splitting no word or operator.
+
+        Before a word, it keeps the spaces that part it from that word.
+        """
+        ends = [match.end() for match in WORD_END.finditer(line)]
+        if glues("x", self._tail):
+            return [len(line) - len(line[end:].lstrip()) for end in ends]
+        return ends
+
+    def flaw(self, text: str, is_whole: bool) -> str:
+        """Why `text` may not be shown unasked, if so. `is_whole`: the model's line ends with it."""
+        head, tail = self._head, self._tail
+        if self.wants_tab or takes_indenting_tab(head, text.partition("\n")[0], tail):
+            return TAKES_TAB
+        mends_word = is_whole and glues(head, tail) and re.fullmatch(r"\w+", text)
+        if glues(text, tail) and not mends_word:
+            return GLUES
+        new = self._lexed(text)
+        if self._strands_quote(new, is_whole):
+            return OPEN_QUOTE
+        following = (new.tail + self._outline.code_below).lstrip()[:1]
+        if self._language == "json" and new.text.rstrip()[-1:] + following in (",]", ",}"):
+            return TRAILING_COMMA
+        if not is_whole and self._is_cut_in_brackets(text, new):
+            return OPEN_BRACKET
+        return self.bracket_flaw(text)
+
+    def ends_in_prose(self, text: str) -> bool:
+        before = self._outline.string_above + self._head
+        return not bare(f"{before}{text}x", self._language).endswith("x")
+
+    def left_open(self, text: str) -> list[int]:
+        """Where `text` opens brackets that neither it nor the file closes."""
+        opened = still_open(self._lexed(text).text)
+        return opened if opened and self.bracket_flaw(text) else []
+
+    def before_doubled_closer(self, text: str) -> str:
+        """Cuts `text` where it closes a bracket that a later line closes."""
+        if self._outline.cursor_kind == " ":
+            return text
+        new = self._lexed(text)
+        if not unpaired(new.text).strip("([{") or not self._closes_again(text, new):
+            return text
+        closers = (each.start() for each in BRACKET.finditer(new.text) if each[0] in CLOSERS)
+        doubled = (
+            i for i in closers if self._closes_again(text, new._replace(text=new.text[: i + 1]))
+        )
+        return text[: next(doubled)].rstrip()
+
+    def _strands_quote(self, new: Lexed, is_whole: bool) -> bool:
+        old = self._old
+        if QUOTE.search(new.text) and count_open_quotes(new.line) > count_open_quotes(old.line):
+            return True
+        if new.is_open:
+            stays_in_string = old.is_open and (old.spans_lines or not new.text.strip(STRING))
+            return not (stays_in_string and new.tail == old.tail)
+        if old.is_open:  # A later line may close it too, which only a parser can tell.
+            return old.spans_lines and not is_whole
+        return new.tail != old.tail
+
+    def _is_cut_in_brackets(self, text: str, new: Lexed) -> bool:
+        """Brackets in a string count too: they may be a pattern's, or hold a value."""
+        is_in_string = new.tail[:1] == STRING or new.is_open
+        has_own_list = self._tail[:1] in CLOSER_OF and text[-1] == CLOSER_OF[self._tail[0]]
+        in_string = text[len(new.text.rstrip(STRING)) :] if is_in_string else ""
+        return has_own_list or bool(still_open(new.text) or still_open(in_string))
+
+    def bracket_flaw(self, text: str) -> str:
+        new = self._lexed(text)
+        brackets, old_brackets = unpaired(new.line), unpaired(self._old.line)
+        if brackets == old_brackets:
+            return ""
+        before, after = self._nests(text, new)
+        if before is None:
+            return "" if len(brackets) < len(old_brackets) else STRAY_CLOSER
+        if after is None:
+            has_lone_closers = self._language in (*PROSE, "shellscript")  # As in `1)` and `case`.
+            return "" if has_lone_closers and not still_open(new.text) else STRAY_CLOSER
+        if self._closes_again(text, new):
+            return STRAY_CLOSER
+        opens = not closers_of(before).startswith(closers_of(after))
+        return OPEN_BRACKET if opens and not self._nesting.is_closed_below(after) else ""
+
+    def _closes_again(self, text: str, new: Lexed) -> bool:
+        if unpaired(new.line) == unpaired(self._old.line):
+            return False
+        before, after = self._nests(text, new)
+        if before is None or after is None or len(after) >= len(before):
+            return False
+        return self._nesting.is_closed_below(before)
+
+    def _nests(self, text: str, new: Lexed) -> tuple[list[Bracket] | None, list[Bracket] | None]:
+        """What is open after the line, without `text` and with it."""
+        indent = indent_width(self._around.head + text)
+        return self._nesting.after(self._old.line, indent), self._nesting.after(new.line, indent)
+
+    def before_repeat(self, text: str) -> str:
+        """Cuts `text` before a closing word, a declaration or a key that the file already has."""
+        outline, new = self._outline, self._lexed(text)
+        if outline.cursor_kind == " ":
+            return text
+        before = outline.code_above + new.head
+        code = before + new.text + new.tail + outline.code_below
+        source = outline.above + self._head + text + self._tail + outline.below
+        inserted = range(len(before), len(before) + len(text))
+        ends = [
+            *doubled_words(code, inserted, outline),
+            *redeclaring_lines(code, source, inserted, outline),
+        ]
+        return text[: max(0, min(ends) - len(before))].rstrip() if ends else text
+
+    def _lexed(self, text: str) -> Lexed:
+        if text not in self._lexed_texts:
+            lead = self._outline.string_above + self._head
+            code = bare(lead + text + self._tail + PROBE, self._language)
+            start, end = len(lead), len(lead) + len(text)
+            sides = code[start - len(self._head) : start], code[start:end], code[end : -len(PROBE)]
+            self._lexed_texts[text] = Lexed(*sides, code[-len(PROBE) :])
+        return self._lexed_texts[text]
+
+
+def closers_of(opened: list[Bracket]) -> str:
+    return "".join(opener.closer for opener in opened)
+
+
+def count_open_quotes(code: str) -> int:
+    """Counts the open quotes that the lexer has no rule for, such as those in prose."""
+    return len(QUOTE.findall(balance(code.replace(FENCE, "")).awaited))
+
+
+class Nesting:
+    """Which brackets are open at the cursor's line, and whether the lines below close them."""
+
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+
+    def after(self, code: str, indent: int) -> list[Bracket] | None:
+        """What is open after the cursor's line, outermost first. None if it has a stray closer."""
+        opened = list(self._above)
+        had_no_stray = self._follow(opened, code, indent)
+        return opened if had_no_stray else None
+
+    def is_closed_below(self, opened: list[Bracket]) -> bool:
+        """Whether the file closes the innermost bracket. Indentation tells whose a closer is."""
+        outline, below, own = self._outline, self._below, opened[-1].indent
+        # The items of a list may stand at any depth, and its closer after the last of them.
+        tells_depth = below and (below[0].is_at_edge or below[0].closer == "}")
+        if (outline.is_cut_above or outline.is_cut_below) and tells_depth and below[0].indent < own:
+            return False
+        for index, opener in enumerate(reversed(opened)):
+            if index == len(below):  # Only a block is long enough to end out of sight.
+                is_block = opener.closer == "}" and opener.is_at_edge
+                return outline.is_cut_below and is_block and self._goes_on(opened)
+            if opener.closer != below[index].closer:
+                return False
+        return True
+
+    def owed(self, code: str, indent: int) -> list[Bracket]:
+        """What is open after `code` on the cursor's line and no later line closes."""
+        opened = self.after(code, indent) or []
+        depths = range(len(opened), 0, -1)
+        return opened[next((n for n in depths if self.is_closed_below(opened[:n])), 0) :]
+
+    def _goes_on(self, opened: list[Bracket]) -> bool:
+        """Whether all that is in sight below lies within the blocks that it does not close."""
+        if below := self._below:
+            return below[-1].indent >= opened[-len(below)].indent
+        return any(line.indent > opened[-1].indent for line in self._outline.lines_below[:1])
+
+    def _follow(self, opened: list[Bracket], code: str, indent: int) -> bool:
+        is_matched = True
+        for bracket in unpaired(code):
+            if bracket in CLOSER_OF:
+                opened.append(Bracket(CLOSER_OF[bracket], indent, code.rstrip()[-1] in CLOSER_OF))
+            elif opened and opened[-1].closer == bracket:
+                indent = min(indent, opened.pop().indent)
+            else:
+                is_matched = False
+        return is_matched
+
+    @cached_property
+    def _above(self) -> list[Bracket]:
+        opened: list[Bracket] = []
+        for line in self._outline.lines_above:
+            self._follow(opened, line.code, line.indent)
+        return opened
+
+    @cached_property
+    def _below(self) -> list[Bracket]:
+        """The closers below that nothing there opened, each with its own line's indentation."""
+        strays, depth = [], 0
+        for line in self._outline.lines_below:
+            for bracket in unpaired(line.code):
+                if bracket in CLOSER_OF:
+                    depth += 1
+                elif depth:
+                    depth -= 1
+                else:
+                    strays.append(Bracket(bracket, line.indent, line.code[0] in CLOSERS))
+        return strays
+
+
+def doubled_words(code: str, inserted: range, outline: Outline) -> Iterator[int]:
+    """Where the insertion has a closing word, such as `done` or `</ul>`, that nothing needs."""
+    line_start = code.rfind("\n", 0, inserted.start) + 1
+    for closer, opener in word_pairs_of(outline.language):
+        for word in closer.finditer(code, line_start, inserted.stop):
+            if word.end() <= inserted.start:
+                continue
+            name = word[1] if closer.groups else ""
+            opens = opener.replace("%s", re.escape(name))
+            opened: list[int] = []  # The blocks that are open before the word, outermost first.
+            closed: list[int] = []  # The closers after the word that have no opener after it.
+            depth = 0
+            for mark in re.finditer(f"(?m){closer.pattern}|(?P<opener>{opens})", code):
+                is_opener, at = mark["opener"] is not None, mark.start()
+                if at == word.start() or (name and not is_opener and mark[1] != name):
+                    continue
+                if at < word.start():
+                    opened = [*opened, at] if is_opener else opened[:-1]
+                elif is_opener or depth:
+                    depth += 1 if is_opener else -1
+                else:
+                    closed.append(at)
+            if not opened:
+                follows_opener = re.search(r"<\w[^<]*$", code[line_start : word.start()])
+                is_template = outline.language in ("markdown", "php") or "{%" in code
+                is_partial = outline.is_cut_above or is_template
+                is_doubled = not is_partial or bool(follows_opener and not closed)
+            else:
+                indent = column_of(code, opened[-1])
+                is_all_closed = len(closed) >= len(opened) or (outline.is_cut_below and indent > 0)
+                is_closed = bool(closed) and column_of(code, closed[0]) >= indent and is_all_closed
+                is_doubled = is_closed and opened[-1] < inserted.start
+            if is_doubled:
+                yield word.start()
+
+
+def redeclaring_lines(code: str, source: str, inserted: range, outline: Outline) -> Iterator[int]:
+    """Where each inserted line starts that declares a name for a second time in its scope."""
+    language, column = outline.language, column_of(code, inserted.start)
+    header = next((line.code for line in reversed(outline.lines_above) if line.indent < column), "")
+    lines = LINE.finditer(code, code.rfind("\n", 0, inserted.start) + 1)
+    for line in takewhile(lambda line: line.start() < inserted.stop, lines):
+        is_listed = LISTS_NAMES.match(header) and re.fullmatch(r"[\w\s,]+", line[0])
+        is_import = language in CODE.split() and (is_listed or IMPORT.match(line[0]))
+        for pattern in (IMPORTED,) if is_import else declarations_of(language):
+            for new in pattern.finditer(code, *line.span()):
+                start, end = new.span("name")
+                name = source[start:end]
+                is_new = end > inserted.start and start < inserted.stop
+                if not is_new or name in ("_", "*", "self") or source.count(name) == 1:
+                    continue
+                others = (
+                    old.start("name")
+                    for other in LINE.finditer(code)
+                    if source.find(name, *other.span()) >= 0
+                    if not is_import or is_listed or IMPORT.match(other[0])
+                    for old in pattern.finditer(code, *other.span())
+                    if source[slice(*old.span("name"))] == name
+                    if not start <= old.start("name") < inserted.stop
+                )
+                pairs = (sorted((start, other)) for other in others)
+                if any(share_scope(code, *pair, language, pattern is IMPORTED) for pair in pairs):
+                    yield line.start()
+
+
+def share_scope(code: str, first: int, second: int, language: str, are_imports: bool) -> bool:
+    """Whether the names at two offsets stand in one block, going by indentation and brackets."""
+    if are_imports:  # The braces around imported names are no scope.
+        first, second = (code.rfind("\n", 0, at) + 1 for at in (first, second))
+    between, column = code[first:second], column_of(code, first)
+    if column != column_of(code, second) or unpaired(between):
+        return False
+    if any(IS_VARIANT.search(code[max(0, at - 200) : at]) for at in (first, second)):
+        return False
+    if language == "toml" and code[first] != "[" and re.search(r"\n *\[", between):
+        return False
+    if language in MARKUP.split() and ">" in between:
+        return False
+    is_dedented = column and re.search(rf"\n[ \t]{{0,{column - 1}}}\S", between)
+    return not (is_dedented or re.search(NEW_SCOPE, between))
+
+
+def column_of(code: str, offset: int) -> int:
+    """Where the line that holds `offset` starts, past the dashes of a YAML list."""
+    line = code[code.rfind("\n", 0, offset) + 1 : offset + 200]
+    return len(line) - len(re.sub(r"^[ \t]*(- +)*", "", line))
+
+
+@cache
+def word_pairs_of(language: str) -> list[tuple[re.Pattern[str], str]]:
+    rows = (row for row in WORD_PAIRS if language in row[2].split())
+    return [(re.compile(closer, re.MULTILINE), opener) for closer, opener, _ in rows]
+
+
+@cache
+def declarations_of(language: str) -> list[re.Pattern[str]]:
+    return [
+        re.compile(row, re.MULTILINE) for row, names in DECLARATIONS if language in names.split()
+    ]
