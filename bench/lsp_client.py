@@ -1,12 +1,13 @@
-"""A small JSON-RPC client for a language server on stdio, which times every reply."""
+"""The JSON-RPC client with which benchmarks and tests talk to the language server."""
 
 import itertools
 import json
+import re
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from midspan.core.errors import MidspanError
 
 Json = dict[str, Any]
 
-METHOD_NOT_FOUND = -32601
+LENGTH_HEADER = re.compile(rb"Content-Length: (\d+)\r\n")
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,15 @@ class Pending:
 class LspClient:
     """Starts `command` and talks to it. Send from one thread; another one reads."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        stderr: IO[bytes] | None = None,
+        on_message: Callable[[Json], None] = lambda message: None,
+    ) -> None:
+        self._stderr = stderr or tempfile.TemporaryFile()  # noqa: SIM115
+        self._on_message = on_message
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, env=env
         )
@@ -76,13 +84,13 @@ class LspClient:
         return result
 
     def notify(self, method: str, params: Json | None) -> None:
-        self._write(_envelope(method, params))
+        self.send_body(_body(method=method, params=params))
 
     def send(self, method: str, params: Json | None) -> Pending:
         """Send a request without waiting for its reply."""
         pending = Pending(next(self._ids), time.perf_counter(), Future())
         self._waiting[pending.id] = pending.reply
-        self._write({"id": pending.id, **_envelope(method, params)})
+        self.send_body(_body(id=pending.id, method=method, params=params))
         return pending
 
     def wait(self, pending: Pending, timeout_s: float = 120) -> Reply:
@@ -99,9 +107,10 @@ class LspClient:
         return reply.result
 
     def close(self) -> None:
-        with suppress(MidspanError):
-            self.call("shutdown", None, timeout_s=5)
-            self.notify("exit", None)
+        if self.process.poll() is None:
+            with suppress(MidspanError):
+                self.call("shutdown", None, timeout_s=5)
+                self.notify("exit", None)
         with suppress(OSError):
             cast(IO[bytes], self.process.stdin).close()
         try:
@@ -112,12 +121,14 @@ class LspClient:
         self._reader.join(5)
         self._stderr.close()
 
-    def _write(self, message: Json) -> None:
-        body = json.dumps({"jsonrpc": "2.0", **message}).encode()
+    def send_body(self, body: bytes) -> None:
+        self.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+
+    def write(self, data: bytes) -> None:
         stdin = cast(IO[bytes], self.process.stdin)
         with suppress(OSError, ValueError), self._write_lock:
             if not self._ended.is_set():
-                stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+                stdin.write(data)
                 stdin.flush()
                 return
         raise self._stopped()
@@ -131,16 +142,14 @@ class LspClient:
             reply.set_exception(self._stopped())
 
     def _receive(self, message: Json, received_s: float) -> None:
+        self._on_message(message)
         if "method" not in message:
             if reply := self._waiting.pop(message["id"], None):
                 reply.set_result(Reply(message.get("result"), message.get("error"), received_s))
         elif "id" not in message:
             self.notifications.append(message)
-        elif message["method"] == "window/workDoneProgress/create":
-            self._write({"id": message["id"], "result": None})
         else:
-            error = {"code": METHOD_NOT_FOUND, "message": "not supported"}
-            self._write({"id": message["id"], "error": error})
+            self.send_body(_body(id=message["id"], result=None))
 
     def _stopped(self) -> MidspanError:
         with suppress(subprocess.TimeoutExpired):
@@ -150,14 +159,13 @@ class LspClient:
         return MidspanError(f"the language server stopped: {last_words or 'it gave no reason'}")
 
 
-def _envelope(method: str, params: Json | None) -> Json:
-    return {"method": method} if params is None else {"method": method, "params": params}
+def _body(**fields: Any) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", **fields}).encode()
 
 
 def _read_message(stream: IO[bytes]) -> Json | None:
-    length = 0
-    while header := stream.readline().strip():
-        name, _, value = header.partition(b":")
-        if name.lower() == b"content-length":
-            length = int(value)
-    return json.loads(stream.read(length)) if length else None
+    """None at the end, and also at any stray output, which would break an editor too."""
+    length = LENGTH_HEADER.fullmatch(stream.readline())
+    while length and stream.readline().strip():
+        pass
+    return json.loads(stream.read(int(length[1]))) if length else None

@@ -1,14 +1,13 @@
 """A fake editor on a real server's standard streams. It keeps every message, and can send any."""
 
-import itertools
 import json
 import os
 import re
-import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
+
+from midspan.bench.lsp_client import LspClient
 
 SCRIPTED_SERVER = Path(__file__).with_name("scripted_server.py")
 PATIENCE_S = 60
@@ -41,8 +40,6 @@ class Editor:
         self.home, self.root = home, home / "project"
         self.root.mkdir(exist_ok=True)
         self.messages = []
-        self._ids = itertools.count(1)
-        self._write_lock = threading.Lock()
         self._calls, self._log = home / "calls.jsonl", home / "stderr.txt"
         self._calls.write_text("")
         (home / "script.json").write_text(json.dumps(list(script)))
@@ -50,16 +47,14 @@ class Editor:
         folders = {"XDG_CONFIG_HOME": home / "config", "XDG_STATE_HOME": home / "state"}
         if not command:  # A real engine keeps its packed weights there.
             folders["XDG_CACHE_HOME"] = home / "cache"
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command or [sys.executable, SCRIPTED_SERVER, home / "script.json"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env={**inherited, **folders, "SCRIPTED_CALLS": self._calls, **(env or {})},
-            )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        self._client = client = LspClient(
+            command or [sys.executable, SCRIPTED_SERVER, home / "script.json"],
+            {**inherited, **folders, "SCRIPTED_CALLS": self._calls, **(env or {})},
+            self._log.open("w+b"),
+            self.messages.append,
+        )
+        self.process, self.notify = client.process, client.notify
+        self.write, self.send_body = client.write, client.send_body
 
     def initialize(self, settings=None, encoding="utf-16", capabilities=None, **params):
         self.encoding = encoding
@@ -74,21 +69,8 @@ class Editor:
         self.notify("initialized", {})
         return result
 
-    def write(self, data):
-        with self._write_lock:
-            self.process.stdin.write(data)
-            self.process.stdin.flush()
-
-    def send_body(self, body):
-        self.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
-
-    def notify(self, method, params, **more):
-        message = {"jsonrpc": "2.0", "method": method, "params": params, **more}
-        self.send_body(json.dumps(message).encode())
-
     def send(self, method, params):
-        self.notify(method, params, id=(request_id := next(self._ids)))
-        return request_id
+        return self._client.send(method, params).id
 
     def replies(self, request_id):
         return [m for m in self.messages if "method" not in m and m["id"] == request_id]
@@ -97,7 +79,7 @@ class Editor:
         return eventually(lambda: self.replies(request_id))[0]
 
     def call(self, method, params=None):
-        return self.reply(self.send(method, params or {}))["result"]
+        return self._client.call(method, params or {}, PATIENCE_S)
 
     def configure(self, **settings):
         self.notify("workspace/didChangeConfiguration", {"settings": {"midspan": settings}})
@@ -130,27 +112,14 @@ class Editor:
         return self._log.read_text(errors="replace")
 
     def exit_code(self):
+        """Once it has returned, `messages` is complete."""
         code = self.process.wait(PATIENCE_S)
-        self._reader.join(PATIENCE_S)
+        self._client.close()
         return code
 
     def stop(self):
         self.process.kill()
         self.exit_code()
-        self.process.stdin.close()
-        self.process.stdout.close()
-
-    def _read(self):
-        # Strict on purpose: one stray byte on stdout fails whatever test is running.
-        while header := self.process.stdout.readline():
-            length = int(re.fullmatch(rb"Content-Length: (\d+)\r\n", header)[1])
-            while self.process.stdout.readline().strip():
-                pass
-            message = json.loads(self.process.stdout.read(length))
-            if "method" in message and "id" in message:
-                answer = {"jsonrpc": "2.0", "id": message["id"], "result": None}
-                self.send_body(json.dumps(answer).encode())
-            self.messages.append(message)
 
 
 class Buffer:
