@@ -1,8 +1,7 @@
-"""Suggestions in LSP's shapes: ghost text, menu entries, and the events that come back."""
+"""A request for suggestions, from its parameters to its reply, and the events that come back."""
 
 import re
 from dataclasses import asdict
-from typing import Any
 
 from lsprotocol import types
 from pydantic.alias_generators import to_camel
@@ -10,11 +9,10 @@ from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.core.completion import Trigger
 from midspan.lsp.document import Encoding
-from midspan.lsp.indents import Indents, InlineParams
-from midspan.lsp.memory import Suggestion
-from midspan.lsp.outcomes import Outcome
-from midspan.lsp.rpc import Json, dig
+from midspan.lsp.memory import Suggestion, Suggestions
+from midspan.lsp.rpc import InlineParams, Json, dig
 from midspan.lsp.session import Session
+from midspan.lsp.suggester import Channel
 
 ACCEPT_COMMAND = "midspan.accept"
 PAIR_MARK = "pair"
@@ -24,7 +22,9 @@ WORD_CHARS = 200
 
 class Completions:
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session, self._suggester = session, session.suggester
+        self._ledger, self._outcomes = session.ledger, session.outcomes
+        self._last = Suggestions(reason="No suggestion has been asked for yet")
 
     async def inline(self, params: InlineParams) -> types.InlineCompletionList:
         is_invoked = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
@@ -34,16 +34,38 @@ class Completions:
         if entry := params.context.selected_completion_info:
             replaced, selected = entry.range, entry.text
         uri = params.text_document.uri
-        self._note_indents(uri, params.formatting_options)
-        answer = await self._session.answer(uri, replaced, selected, trigger, "inline")
-        is_pair = self._session.ledger.is_pair([each.id for each in answer.suggestions])
+        if file := self._session.workspace.get(uri):
+            self._session.formatting_options[file.key] = params.formatting_options
+        found = await self._suggest(uri, replaced, selected, trigger, "ghost text")
+        is_pair = self._ledger.is_pair([each.id for each in found])
         items = [
             types.InlineCompletionItem(
                 insert_text=selected + each.text, range=replaced, command=_accept(each, is_pair)
             )
-            for each in answer.suggestions
+            for each in found
         ]
         return types.InlineCompletionList(items=items)
+
+    async def _suggest(
+        self, uri: str, replaced: types.Range, typed: str, trigger: Trigger, channel: Channel
+    ) -> tuple[Suggestion, ...]:
+        """Suggestions for the cursor as it would stand with `typed` in place of `replaced`."""
+        file = self._session.workspace.get(uri)
+        settings, reason = self._session.focus(file)
+        self._suggester.supersede(channel)
+        if not reason and trigger is Trigger.AUTOMATIC and not settings.auto_trigger:
+            reason = "`auto_trigger` is off, so suggestions come only when asked for"
+        if file is None or reason:
+            self._last = Suggestions(reason=reason or "The editor has not opened this document")
+        else:
+            place = self._session.place(file, replaced, typed, settings)
+            self._last = Suggestions(
+                reason="The last request was cancelled, or overtaken by typing"
+            )
+            self._last = await self._suggester.suggest(place, trigger, settings, channel)
+            self._outcomes.offered(self._last.items, file.language)
+        self._ledger.offered(each.id for each in self._last.items)
+        return self._last.items
 
     async def plain(self, params: types.CompletionParams) -> types.CompletionList:
         session, uri, position = self._session, params.text_document.uri, params.position
@@ -61,52 +83,44 @@ class Completions:
         column = max(position.character - session.workspace.encoding.units(word), 0)
         span = types.Range(start=types.Position(line=position.line, character=column), end=position)
         cursor = types.Range(start=position, end=position)
-        self._note_indents(uri, None)
-        answer = await session.answer(uri, cursor, "", trigger, "menu")
-        items = [_menu_item(word, each, span, rank) for rank, each in enumerate(answer.suggestions)]
+        found = await self._suggest(uri, cursor, "", trigger, "menu")
+        items = [_menu_item(word, each, span, rank) for rank, each in enumerate(found)]
         return types.CompletionList(is_incomplete=True, items=items)
 
     def explain(self, _: Json) -> Json:
-        answer = self._session.last_answer
+        message = self._session.why_unavailable() or self._last.reason
         return {
-            "message": self._session.explain(),
-            "source": answer.source,
-            "cost": {to_camel(name): value for name, value in asdict(answer.cost).items()},
-            "outcomes": self._session.outcomes.totals(),
+            "message": message or "The last request got a suggestion",
+            "model": self._session.worker.model,
+            "source": self._last.source,
+            "cost": {to_camel(name): value for name, value in asdict(self._last.cost).items()},
+            "outcomes": self._outcomes.totals,
         }
 
     def shown(self, params: Json) -> None:
-        self._session.outcomes.record(Outcome.SHOWN, _item_id(params))
-        self._session.ledger.shown(str(_item_id(params)))
+        self._outcomes.shown(_item_id(params))
+        self._ledger.shown(_item_id(params))
 
     def partly_accepted(self, params: Json) -> None:
-        length = params.get("acceptedLength")
-        if isinstance(length, int) and length > 0:
-            self._session.outcomes.record(Outcome.PARTLY_ACCEPTED, _item_id(params), length)
-            if isinstance(text := dig(params, "item", "insertText"), str):
-                chars_left = len(text) - Encoding.UTF16.characters(text, length)
-                self._session.ledger.partly_accepted(str(_item_id(params)), chars_left)
-                self._accepted(str(_item_id(params)), chars_left)
+        match _item_id(params), dig(params, "item", "insertText"), params.get("acceptedLength"):
+            case key, str(text), int(units) if text and units > 0:
+                chars_left = len(text) - Encoding.UTF16.characters(text, units)
+                self._outcomes.accepted(key, chars_left, len(text))
+                self._suggester.memory.accept(key, chars_left, self._session.text_around)
+                self._ledger.partly_accepted(key, chars_left)
 
     def execute_command(self, params: types.ExecuteCommandParams) -> Json | None:
         if params.command != ACCEPT_COMMAND or not params.arguments:
             raise JsonRpcInvalidParams(f"The one command is {ACCEPT_COMMAND}, with an item's id")
-        self._session.outcomes.record(Outcome.ACCEPTED, params.arguments[0])
-        ledger, key = self._session.ledger, str(params.arguments[0])
-        self._accepted(key, chars_left=0)
-        ledger.accepted(key)
-        vote = ledger.vote(key) if PAIR_MARK in params.arguments[1:] else None
+        key = str(params.arguments[0])
+        self._outcomes.accepted(key, chars_left=0)
+        self._suggester.memory.accept(key, 0, self._session.text_around)
+        self._ledger.accepted(key)
+        vote = self._ledger.vote(key) if PAIR_MARK in params.arguments[1:] else None
         if vote is None:
             return None
         arms = vote.top, vote.bottom
         return {"chosen": arms[vote.slot], "other": arms[1 - vote.slot]}
-
-    def _accepted(self, suggestion_id: str, chars_left: int) -> None:
-        self._session.suggester.accepted(suggestion_id, chars_left, self._session.text_around)
-
-    def _note_indents(self, uri: str, formatting_options: object) -> None:
-        if file := self._session.workspace.get(uri):
-            self._session.suggester.indents = Indents(file.key, file.path, formatting_options)
 
 
 def _accept(suggestion: Suggestion, is_in_pair: bool = False) -> types.Command:
@@ -114,9 +128,9 @@ def _accept(suggestion: Suggestion, is_in_pair: bool = False) -> types.Command:
     return types.Command(title="Accepted", command=ACCEPT_COMMAND, arguments=arguments)
 
 
-def _item_id(params: Json) -> Any:
+def _item_id(params: Json) -> str:
     arguments = dig(params, "item", "command", "arguments")
-    return arguments[0] if isinstance(arguments, list) and arguments else None
+    return str(arguments[0]) if isinstance(arguments, list) and arguments else ""
 
 
 def _menu_item(

@@ -1,15 +1,15 @@
 """Bringing what the project's index knows to a request, and the editor's changes to the index."""
 
 import asyncio
+import math
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from midspan.core.completion import Hints, Snippet
 from midspan.core.paths import on_this_system, stamp_of
@@ -22,12 +22,11 @@ from midspan.core.project.store import File, family_of
 from midspan.core.schema import Settings
 from midspan.core.source_files import MAX_FILE_BYTES, is_own_source
 from midspan.lsp.configuration import Configuration
+from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
 from midspan.lsp.live_index import LiveIndex
 from midspan.lsp.logs import log_failure
 from midspan.lsp.place import Place
 from midspan.lsp.workspace import OpenFile, Workspace
-
-Result = TypeVar("Result")
 
 MAX_INDEXES = 4
 MAX_OPEN_FILES = 64
@@ -35,82 +34,76 @@ RECENT_FILES, RECENT_CHARS = 3, 200
 PATIENCE_S = 0.1
 """A keystroke goes on without the index after this long."""
 SAME_CONTEXT_CHARS = 600
-"""A new context has the whole window read again, so one serves for so far from where it began."""
+"""The engine must prefill its whole window after a new context, so one is kept for this far."""
+GATHER_AFTER_S = 0.01
+"""The request that makes snippets due is answered first."""
 
 
 class Context(NamedTuple):
-    document: str
-    offset: int
-    sources: object
-    """Compares unequal once another file's text or the rules have changed."""
-    snippets: tuple[Snippet, ...]
+    """Code from other files, and what it was gathered for."""
+
+    document: str = ""
+    line_offset: int = 0
+    revisions: tuple[tuple[str, int], ...] = ()
+    snippets: tuple[Snippet, ...] = ()
 
 
 class Gatherer:
-    """Its methods are called on the event loop. Only the searches run on its thread."""
+    """Its methods are called on the event loop. Searches run on the engine's thread."""
 
-    def __init__(self, workspace: Workspace, configuration: Configuration) -> None:
-        self._workspace, self._configuration = workspace, configuration
+    def __init__(
+        self, workspace: Workspace, configuration: Configuration, queue: EngineQueue
+    ) -> None:
+        self._workspace, self._configuration, self._queue = workspace, configuration, queue
         self._privacy = configuration.privacy
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="gatherer")
         self._indexes: dict[PurePath | None, LiveIndex] = {}
         self._revision = 0
         self._current = ""
-        self._rested: Context | None = None
-        self._gathered: Context | None = None
-        self._gathering: asyncio.Task[None] | None = None
-        self._asked_for: object = None
+        self._context = Context()
+        self._gathering: Job[None] | None = None
         self._used_folders: set[str] = set()
         self._prompt_folders: dict[str, set[str]] = {}
-        """By document: those of any context that the engine may still put in its prompts."""
+        """By document, the folders of any context that the engine may still put in its prompts."""
         self._prompt_files: set[Path] = set()
-        """Those of all contexts, that were on disk."""
-        self._holders = 0
+        """The files on disk that any context came from."""
 
     def visit(self, file: OpenFile) -> None:
-        """The user is in `file`, which is served. On coming from another, both are indexed."""
+        """The user is in `file`. On coming from another file, the index is told of both."""
         if file.key != self._current and self._is_indexed(self._settings(file)):
             self._current = file.key
             asyncio.get_running_loop().call_soon(self._update, file)
 
-    async def hints(self, place: Place, is_question: bool, is_at_rest: bool) -> Hints | None:
+    async def hints(
+        self, place: Place, wants_text: bool, reads_context: bool
+    ) -> Callable[[], Hints | None]:
+        """Call this within a job, and its result on the engine's thread."""
         file = self._workspace.files.get(place.document)
         if file is None or not (settings := self._settings(file)).project:
-            return None
-        if is_at_rest:
-            return await self._at_rest(place, file, settings)
-        alone = Hints(revision=self._revision)
-        if not (is_question and settings.sends_project and (index := self._index_of(file))):
-            return alone
+            return lambda: None
+        revision = self._revision
+        if reads_context:
+            hints = Hints(context=await self._idle_context(place, file), revision=revision)
+            return lambda: hints
+        if not (wants_text and settings.sends_project):
+            return lambda: Hints(revision=revision)
         cursor = self._cursor(place, file)
-        found = await self._search(index, lambda search: hints_for(search, cursor()), PATIENCE_S)
-        return replace(found, revision=alone.revision) if found else alone
+        search = self._search(file, lambda search: hints_for(search, cursor()), PATIENCE_S)
+        return lambda: replace(search() or Hints(), revision=revision)
 
-    @contextmanager
-    def holding(self) -> Iterator[None]:
-        """Indexing waits meanwhile."""
-        self._holders += 1
+    def with_snippets(self, place: Place, file: OpenFile, budget_tokens: int) -> Place:
+        """For `context_tokens`. The snippets stay the same along a line, since new ones would
+        cost both the engine's cache and the remembered answers."""
+        if not budget_tokens:
+            return place
+        is_gathering = self._gathering and self._gathering.is_pending
+        if not (is_gathering or self._has_context(place, file, reach_chars=0)):
+            job = Job(Priority.IDLE, lambda _: self._gather(place, file, budget_tokens))
+            self._gathering = self._queue.add(job, GATHER_AFTER_S)
+        return replace(place, snippets=self._snippets(file))
+
+    def pause_indexing(self, is_paused: bool) -> None:
         for index in self._indexes.values():
-            index.send({"holds": True})
-        try:
-            yield
-        finally:
-            self._holders -= 1
-            for index in self._indexes.values():
-                index.send({"holds": self._holders > 0})
-
-    def with_snippets(self, place: Place, file: OpenFile, line: int, settings: Settings) -> Place:
-        """For `context_tokens`. They stay the same along a line, since new ones would cost both
-        the engine's cache and the remembered answers."""
-        gathered = (
-            self._gathered if self._gathered and self._gathered.document == file.key else None
-        )
-        asked_for = (file.key, line, self._sources(file))
-        is_idle = self._gathering is None or self._gathering.done()
-        if is_idle and (asked_for != self._asked_for or not (gathered and gathered.snippets)):
-            self._asked_for = asked_for
-            self._gathering = asyncio.create_task(self._gather(place, file, settings))
-        return replace(place, snippets=gathered.snippets) if gathered else place
+            index.send({"holds": is_paused})
 
     def check_sources(self, document: str) -> None:
         """Look at the rules for each snippet's source, so that a change is noticed."""
@@ -131,7 +124,9 @@ class Gatherer:
     def reset(self) -> None:
         """The settings or the rules have changed."""
         self._revision += 1
-        self._rested = self._gathered = self._asked_for = None
+        if self._gathering:
+            self._gathering.stop.set()
+        self._context = Context()
         self._current, self._used_folders = "", set()
         self._prompt_folders, self._prompt_files = {}, set()
         for root, index in list(self._indexes.items()):
@@ -142,62 +137,67 @@ class Gatherer:
             else:
                 self._indexes.pop(root).close()
 
-    async def _at_rest(self, place: Place, file: OpenFile, settings: Settings) -> Hints:
-        revision, rested = self._revision, self._rested
-        if not settings.sends_project or settings.context_tokens:
-            return Hints(context=(), revision=revision)
+    def _snippets(self, file: OpenFile) -> tuple[Snippet, ...]:
+        return self._context.snippets if self._context.document == file.key else ()
+
+    def _has_context(self, place: Place, file: OpenFile, reach_chars: int) -> bool:
+        """Whether one was gathered near the cursor, and no recent file has changed since."""
+        old, new = self._context, self._empty_context(place, file)
+        is_near = abs(old.line_offset - new.line_offset) <= reach_chars
+        return is_near and old.revisions == new.revisions and bool(self._snippets(file))
+
+    def _empty_context(self, place: Place, file: OpenFile) -> Context:
+        revisions = tuple((each.key, each.revision) for each in self._recent_files(file))
+        return Context(file.key, place.offset - len(place.line), revisions)
+
+    async def _idle_context(self, place: Place, file: OpenFile) -> tuple[Snippet, ...]:
+        if not (settings := self._settings(file)).sends_project or settings.context_tokens:
+            return ()
         self._update(file)
-        is_same = rested and (rested.document, rested.sources) == (file.key, self._sources(file))
-        is_near = rested and abs(rested.offset - place.offset) <= SAME_CONTEXT_CHARS
-        if not (rested and is_same and is_near and rested.snippets):
-            rested = await self._context(place, file, RESTED_TOKENS)
-        if revision == self._revision:
-            self._rested = rested
-        return Hints(context=rested.snippets if rested else (), revision=revision)
+        if not self._has_context(place, file, SAME_CONTEXT_CHARS):
+            await self._gather(place, file, RESTED_TOKENS)
+        return self._snippets(file)
 
-    async def _gather(self, place: Place, file: OpenFile, settings: Settings) -> None:
-        revision = self._revision
-        await asyncio.sleep(0.01)  # The request that started this goes first.
+    async def _gather(self, place: Place, file: OpenFile, budget_tokens: int) -> None:
         self._update(file)
-        gathered = await self._context(place, file, settings.context_tokens)
-        if revision == self._revision:
-            self._gathered = gathered
+        new = self._empty_context(place, file)
+        cursor, recent, revision = self._cursor(place, file), self._recent(file), self._revision
 
-    async def _context(self, place: Place, file: OpenFile, budget_tokens: int) -> Context | None:
-        cursor, recent, sources = self._cursor(place, file), self._recent(file), self._sources(file)
-        paths: list[Path] = []
-
-        def gather(search: Search) -> Context:
+        def gather(search: Search) -> tuple[list[Path], tuple[Snippet, ...]]:
             context = context_for(search, cursor(), recent(), budget_tokens)
-            paths.extend(Path(source.path) for source, _ in context)
-            return Context(file.key, place.offset, sources, as_snippets(search, context))
+            return [Path(source.path) for source, _ in context], as_snippets(search, context)
 
-        index = self._index_of(file)
-        found = await self._search(index, gather) if index else None
-        folders = self._prompt_folders.setdefault(file.key, set())
-        for path in paths:
-            folders.update(map(str, (*path.parents, *path.resolve().parents)))
-        self._prompt_files.update(filter(stamp_of, paths))
-        return found
+        paths, snippets = await self._queue.on_thread(self._search(file, gather)) or ([], ())
+        if revision == self._revision:
+            self._context = new._replace(snippets=snippets)
+            folders = self._prompt_folders.setdefault(file.key, set())
+            for path in paths:
+                folders.update(map(str, (*path.parents, *path.resolve().parents)))
+            self._prompt_files.update(filter(stamp_of, paths))
 
-    async def _search(
-        self,
-        index: LiveIndex,
-        ask: Callable[[Search], Result],
-        patience_s: float | None = None,
-    ) -> Result | None:
-        general = self._configuration.for_root(index.root)
-        index.search.permission.is_enabled = lambda name: general.for_language(name).enabled
-        try:
-            asked = asyncio.get_running_loop().run_in_executor(self._thread, ask, index.search)
-            found = await asyncio.wait_for(asked, patience_s)
-        except TimeoutError:
-            return None
-        except Exception as error:
-            log_failure("Searching the project", error)
-            return None
-        self._used_folders |= index.search.permission.folders.copy()
-        return found
+    def _search(
+        self, file: OpenFile, ask: Callable[[Search], Result], patience_s: float = math.inf
+    ) -> Callable[[], Result | None]:
+        """A call for the engine's thread. It gives None if the index is missing, slow or broken."""
+        root = self._configuration.root_of(file.path)
+        if (index := self._indexes.get(root)) is None:
+            return lambda: None
+        search, general = index.search, self._configuration.for_root(root)
+        search.permission.is_enabled = lambda name: general.for_language(name).enabled
+
+        def run() -> Result | None:
+            search.deadline_s = time.monotonic() + patience_s
+            try:
+                found = ask(search)
+            except Exception as error:
+                if not isinstance(error, TimeoutError):
+                    log_failure("Searching the project", error)
+                return None
+            # A new set, since the event loop may be reading the old one.
+            self._used_folders = self._used_folders | search.permission.folders
+            return found
+
+        return run
 
     def _cursor(self, place: Place, file: OpenFile) -> Callable[[], Cursor]:
         """A place has only the text near the cursor. The rest is copied now, and read later."""
@@ -211,7 +211,7 @@ class Gatherer:
         """The lines around where the user last was in each of the last few files."""
         root = self._configuration.root_of(file.path)
         local_root, visits = on_this_system(root) if root else None, []
-        for other in islice(self._others(file), RECENT_FILES):
+        for other in self._recent_files(file):
             if other.text and len(other.text) <= MAX_FILE_BYTES and other.visited_at is not None:
                 source = File(str(other.path), other.language)
                 visits.append((source, other.text.slice(0, len(other.text)), other.visited_at))
@@ -222,16 +222,16 @@ class Gatherer:
             if (lines := _lines_around(text, offset)).strip()
         ]
 
-    def _others(self, file: OpenFile) -> Iterator[OpenFile]:
-        """Open files of the same root and family, the most recently used first."""
+    def _recent_files(self, file: OpenFile) -> Iterator[OpenFile]:
+        """A few other open files of the same root and family, the most recently used first."""
         root_of, family = self._configuration.root_of, family_of(file.language)
-        for other in reversed(self._workspace.files.values()):
-            is_related = other.path != file.path and family_of(other.language) == family
-            if is_related and root_of(other.path) == root_of(file.path):
-                yield other
-
-    def _sources(self, file: OpenFile) -> object:
-        return [(other.key, other.revision) for other in islice(self._others(file), RECENT_FILES)]
+        others = (
+            other
+            for other in reversed(self._workspace.files.values())
+            if other.path != file.path and family_of(other.language) == family
+            if root_of(other.path) == root_of(file.path)
+        )
+        return islice(others, RECENT_FILES)
 
     def _settings(self, file: OpenFile) -> Settings:
         configuration = self._configuration
@@ -240,9 +240,6 @@ class Gatherer:
     def _is_indexed(self, settings: Settings) -> bool:
         budgets = (each.context_tokens for each in settings.languages.values())
         return settings.enabled and any((settings.sends_project, settings.context_tokens, *budgets))
-
-    def _index_of(self, file: OpenFile) -> LiveIndex | None:
-        return self._indexes.get(self._configuration.root_of(file.path))
 
     def _update(self, file: OpenFile) -> None:
         """Start the index of `file`'s root if need be, and tell it of the open files."""
@@ -271,7 +268,7 @@ class Gatherer:
         }
 
     def _send_buffers(self, index: LiveIndex) -> None:
-        """Those that have changed or closed. A private one's text never leaves this process."""
+        """Send the open files that changed or closed. A private one never leaves this process."""
         own = (
             file
             for file in reversed(self._workspace.files.values())

@@ -1,7 +1,4 @@
-"""Recent answers, reused while the user types through one or backspaces into it.
-
-The rest of an answer gives the same text as the whole would have, and that has been checked.
-"""
+"""Recent answers, reused while the user types through one or backspaces into it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -16,7 +13,7 @@ from midspan.lsp.place import Place
 MAX_ANSWERS = 128
 MAX_ACCEPTS = 8
 LANDED_CHARS = 80
-"""So much is compared, to see that an accepted text did reach the document."""
+"""This much of an accepted text is looked for in the document, to see that it got there."""
 AUTO_CLOSED = ")]}\"'`"
 MAX_AUTO_CLOSED = 8
 MAX_INDENT_CHARS = 200
@@ -34,13 +31,14 @@ class Suggestion:
 
 
 @dataclass(frozen=True)
-class Answer:
-    suggestions: tuple[Suggestion, ...] = ()
+class Suggestions:
+    items: tuple[Suggestion, ...] = ()
     """Best first."""
     reason: str = ""
     """Why there are none."""
     source: Literal["model", "memory", "none"] = "none"
     cost: Cost = Cost()  # noqa: RUF009 (it is frozen)
+    prompt: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,8 @@ class FirstLine:
 class _Entry:
     place: Place
     trigger: Trigger
-    answer: Answer
+    items: tuple[Suggestion, ...]
+    reason: str
     first_keys: str
     """What typing through a suggestion can start with. In a CRLF file, a line break is CR first."""
     extends: str
@@ -66,7 +65,7 @@ class _Entry:
 class _Accept:
     start: int
     after: Place
-    """With no code from other files, which changes as the cursor moves."""
+    """The cursor after the accept. It has no snippets, since they change as the cursor moves."""
 
     def deleted_at(self, place: Place) -> str:
         """What has gone from the end of the accepted text, for the cursor to be at `place`."""
@@ -78,13 +77,21 @@ class Memory:
         self._entries: deque[_Entry] = deque(maxlen=MAX_ANSWERS)
         self._accepts: deque[_Accept] = deque(maxlen=MAX_ACCEPTS)
         self.first_line: FirstLine | None = None
-        """The latest that idle time has yet to extend."""
-        self.answers_seen = 0
+        """The latest first line whose block has not been asked for yet."""
 
-    def remember(self, place: Place, trigger: Trigger, answer: Answer, extends: str = "") -> None:
-        first_keys = "".join(each.text[0] for each in answer.suggestions).replace("\n", "\r\n")
-        self._entries.appendleft(_Entry(place, trigger, answer, first_keys, extends))
-        self.answers_seen += 1
+    def remember(
+        self, place: Place, trigger: Trigger, found: Suggestions, extends: str = ""
+    ) -> None:
+        keys = "".join(each.text[0] for each in found.items).replace("\n", "\r\n")
+        self._entries.appendleft(_Entry(place, trigger, found.items, found.reason, keys, extends))
+
+    def extend(self, first: FirstLine, block: Suggestions) -> None:
+        """What is already shown never changes, so a block that starts otherwise is dropped."""
+        if self.first_line is first:
+            self.first_line, shown = None, first.suggestion
+            longer = next((each for each in block.items if each.text.startswith(shown.text)), shown)
+            if longer.text != shown.text:
+                self.remember(first.place, Trigger.AUTOMATIC, Suggestions((longer,)), shown.id)
 
     def forget(self, document: str) -> None:
         kept = (entry for entry in self._entries if entry.place.document != document)
@@ -95,12 +102,12 @@ class Memory:
             self.first_line = None
 
     def forget_answers_beside(self, documents: set[str]) -> None:
-        """Those in other files, since they may have drawn on what `documents` held."""
+        """Forget the answers in other files, which may have drawn on what `documents` held."""
         if any(entry.place.document not in documents for entry in self._entries):
             kept = (entry for entry in self._entries if entry.place.document in documents)
             self._entries = deque(kept, maxlen=MAX_ANSWERS)
 
-    def recall(self, place: Place, trigger: Trigger) -> Answer | None:
+    def recall(self, place: Place, trigger: Trigger) -> Suggestions | None:
         """What is left of the newest answer that still fits. Someone who asks is owed the best
         guess, so neither an automatic answer nor silence will do for an invoked request."""
         silence = None
@@ -108,14 +115,14 @@ class Memory:
             if trigger is Trigger.INVOKED and entry.trigger is not Trigger.INVOKED:
                 continue
             if suggestions := _still_fitting(entry, place):
-                return Answer(suggestions, source="memory")
-            if not entry.answer.suggestions and place.is_same(entry.place):
-                silence = Answer(reason=entry.answer.reason, source="memory")
+                return Suggestions(suggestions, source="memory")
+            if not entry.items and place.is_same(entry.place):
+                silence = Suggestions(reason=entry.reason, source="memory")
         return None if trigger is Trigger.INVOKED else silence
 
     def accept(self, suggestion_id: str, chars_left: int, text_around: TextAround) -> None:
-        """A whole accept is a choice, so what else was offered for that place goes."""
-        offers = ((entry, each) for entry in self._entries for each in entry.answer.suggestions)
+        """Accepting all of a suggestion also drops the others that were offered for its place."""
+        offers = ((entry, each) for entry in self._entries for each in entry.items)
         if (offer := next((one for one in offers if one[1].id == suggestion_id), None)) is None:
             return
         start, text = offer[0].place, offer[1].text
@@ -130,24 +137,24 @@ class Memory:
         here = replace(place, snippets=())
         return any(here.typed_since(each.after) == "" for each in self._accepts)
 
-    def unless_deleted(self, answer: Answer, place: Place, trigger: Trigger) -> Answer:
-        """`answer` without what was accepted here and taken back. Asking for it lifts that."""
+    def unless_deleted(self, found: Suggestions, place: Place, trigger: Trigger) -> Suggestions:
+        """`found` without what was accepted here and then deleted, until the user asks for it."""
         for accept in list(self._accepts):
             if not (deleted := accept.deleted_at(place)):
                 continue
             kept = tuple(
                 each
-                for each in answer.suggestions
+                for each in found.items
                 if place.offset + len(each.text) <= accept.start
                 or not (each.text.startswith(deleted) or deleted.startswith(each.text))
             )
-            if kept == answer.suggestions:
+            if kept == found.items:
                 continue
             if trigger is Trigger.INVOKED:
                 self._accepts.remove(accept)
             else:
-                answer = replace(answer, suggestions=kept, reason="" if kept else DELETED)
-        return answer
+                found = replace(found, items=kept, reason="" if kept else DELETED)
+        return found
 
     def _drop_rivals(self, chosen_id: str, after: Place) -> None:
         rivals = [
@@ -161,7 +168,7 @@ class Memory:
             self._entries.remove(entry)
 
     def _entries_before(self, place: Place) -> Iterator[_Entry]:
-        """A look at one character spares most entries the comparing of whole windows."""
+        """The entries that may fit. One character rules out most, with no text compared."""
         offset, prefix = place.offset, place.prefix
         for entry in self._entries:
             typed = offset - entry.place.offset
@@ -178,7 +185,7 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
     if closers is None or closers.strip(AUTO_CLOSED):
         return ()
     rests = []
-    for each in entry.answer.suggestions:
+    for each in entry.items:
         if each.text.startswith(typed) and each.text.endswith(closers):
             rest = each.text[len(typed) : len(each.text) - len(closers)]
             if not rest:  # The editor may ask before it says that this one was accepted.
@@ -191,6 +198,5 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
 def _may_be_offered(rest: str, place: Place) -> bool:
     if not rest.strip():  # Accepting `await ` word by word must not leave it glued to the tail.
         return glues(place.prefix, place.suffix)
-    head = LINE_END.split(place.prefix[-MAX_INDENT_CHARS:])[-1]
     tail = LINE_END.split(place.suffix[:MAX_INDENT_CHARS])[0]
-    return not takes_indenting_tab(head, rest, tail)
+    return not takes_indenting_tab(place.line[-MAX_INDENT_CHARS:], rest, tail)

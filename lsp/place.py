@@ -28,8 +28,14 @@ class Place:
     eagerness: float = Request.eagerness
     max_lines: int = Request.max_lines
     path: str = ""
+    indent: str = ""
 
-    def request(self, trigger: Trigger) -> Request:
+    @property
+    def line(self) -> str:
+        """The cursor's line, as far as the cursor."""
+        return self.prefix[max(self.prefix.rfind("\n"), self.prefix.rfind("\r")) + 1 :]
+
+    def request(self, trigger: Trigger, max_lines: int) -> Request:
         return Request(
             self.prefix,
             self.suffix,
@@ -37,12 +43,14 @@ class Place:
             trigger,
             self.snippets,
             eagerness=self.eagerness,
-            max_lines=self.max_lines,
+            max_lines=max_lines,
             path=self.path,
+            indent=self.indent,
+            wants_prompt=trigger is not Trigger.PREPARE,
         )
 
     def typed_since(self, earlier: "Place") -> str | None:
-        """What was typed at `earlier` to get here. None if anything but the suffix differs too."""
+        """What was typed at `earlier` to get here. None if more has changed before the cursor."""
         count = self.offset - earlier.offset
         if not 0 <= count <= min(len(self.prefix), WINDOW_STEP_CHARS):
             return None
@@ -73,7 +81,7 @@ class Place:
 
     def after_enter(self) -> "Place | None":
         """Where Enter would lead, with a guess at the editor's indentation. None in mid-line."""
-        line = self.prefix[max(self.prefix.rfind("\n"), self.prefix.rfind("\r")) + 1 :]
+        line = self.line
         if not line.strip() or self.suffix[:1] not in ("", "\r", "\n"):
             return None
         indent = line[: len(line) - len(line.lstrip(" \t"))]

@@ -1,27 +1,26 @@
-"""pygls' protocol, with checks in front: every request gets one reply, malformed or not."""
+"""pygls' protocol, with checks in front: every request gets one reply, malformed or not.
+
+It calls protected members of pygls' class, since no public one takes a message that is already
+parsed, or replies to one that was never dispatched.
+"""
 
 import asyncio
 import inspect
 import json
 import re
-import uuid
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import contextmanager
+from io import BufferedReader
 from typing import Any
 
+import attrs
 from lsprotocol import types
 from pygls import exceptions as errors
-from pygls.protocol import (
-    JsonRPCNotification,
-    JsonRPCRequestMessage,
-    JsonRPCResponseMessage,
-    LanguageServerProtocol,
-)
+from pygls.protocol import LanguageServerProtocol
 
-from midspan.lsp.indents import InlineParams
 from midspan.lsp.logs import log, log_failure
-from midspan.lsp.stdio import MAX_MESSAGE_BYTES, Oversized
+from midspan.lsp.stdio import MAX_MESSAGE_BYTES, Oversized, read_message
 
 MessageId = int | str
 Json = dict[str, Any]
@@ -31,26 +30,47 @@ Handler = Callable[[Any], Any]
 UNTYPED_METHODS = frozenset(
     {types.INITIALIZE, types.INITIALIZED, types.WORKSPACE_DID_CHANGE_CONFIGURATION}
 )
-EXTENDED_PARAMS: dict[str, type] = {types.TEXT_DOCUMENT_INLINE_COMPLETION: InlineParams}
+# An edit and its request come together. Reading both at once saves a hand-over between threads.
+READ_AHEAD_MESSAGES = 3
 ID_FIELD = re.compile(rb'"id"\s*:\s*(-?\d{1,18}|"[\w .:-]*")')
 URI_FIELD = re.compile(rb'"uri"\s*:\s*"([^"\n]*)"')
+
+
+@attrs.define
+class InlineParams(types.InlineCompletionParams):
+    formatting_options: Any = None
+    """`{tabSize, insertSpaces}`, which Copilot's clients add."""
 
 
 class Protocol(LanguageServerProtocol):
     on_lost_text: Callable[[str], None]
     """Told the URI of a document whose opening or edit was too large to read."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.initialized = False
-        self.is_shut_down = False
-        self._answering: set[asyncio.Task[Any] | None] = set()
-        self._asked: set[MessageId] = set()
+    initialized = False
+    is_shut_down = False
 
     def use_only(self, handlers: Mapping[str, Handler]) -> None:
         """In place of pygls' built-in handlers, which corrupt documents and leak."""
         self.fm.builtin_features.clear()
-        self.fm.features.update({name: self._guarded(each) for name, each in handlers.items()})
+        self.fm.features.update({name: _guarded(each) for name, each in handlers.items()})
+
+    async def read(self, stream: BufferedReader) -> None:
+        """Handle the editor's messages until it closes the stream."""
+        loop, room = asyncio.get_running_loop(), threading.Semaphore(READ_AHEAD_MESSAGES)
+        inbox: asyncio.Queue[bytes | Oversized | None] = asyncio.Queue()
+
+        def read_all() -> None:
+            try:
+                while room.acquire() and (message := read_message(stream)) is not None:
+                    loop.call_soon_threadsafe(inbox.put_nowait, message)
+            finally:
+                loop.call_soon_threadsafe(inbox.put_nowait, None)
+
+        threading.Thread(target=read_all, name="reader", daemon=True).start()
+        while (message := await inbox.get()) is not None:
+            room.release()
+            self.receive(message)
+            # A request's handler must take its view of the text before the next edit is applied.
+            await asyncio.sleep(0)
 
     def receive(self, body: bytes | Oversized) -> None:
         if isinstance(body, Oversized):
@@ -70,36 +90,10 @@ class Protocol(LanguageServerProtocol):
         else:
             self._receive_notification(message["method"], message.get("params"))
 
-    def send_request(
-        self,
-        method: str,
-        params: Any = None,
-        callback: Callable[[Any], None] | None = None,
-        msg_id: MessageId | None = None,
-    ) -> Future[Any]:
-        """Notes the id: pygls would take a stray response for the end of a request to us."""
-        msg_id = str(uuid.uuid4()) if msg_id is None else msg_id
-        self._asked.add(msg_id)
-        return super().send_request(method, params, callback, msg_id)
-
     async def finish_replies(self, timeout_s: float) -> None:
         """Give handlers that are about to finish the time to send their replies."""
-        await asyncio.sleep(0)
-        if running := [task for task in self._answering if task]:
+        if running := [each for each in self._request_futures.values() if asyncio.isfuture(each)]:
             await asyncio.wait(running, timeout=timeout_s)
-        await asyncio.sleep(0)
-
-    def _guarded(self, handler: Handler) -> Handler:
-        async def answer_later(params: Any) -> Any:
-            self._answering.add(task := asyncio.current_task())
-            try:
-                with _failure_without_text():
-                    return await handler(params)
-            finally:
-                self._answering.discard(task)
-
-        is_async = inspect.iscoroutinefunction(handler)
-        return answer_later if is_async else _failure_without_text()(handler)
 
     def _receive_request(self, message: Json) -> None:
         message_id, method = _as_id(message.get("id")), message.get("method")
@@ -113,7 +107,7 @@ class Protocol(LanguageServerProtocol):
         except errors.JsonRpcException as error:
             self._refuse(message_id, error)
         else:
-            self.handle_message(JsonRPCRequestMessage(message_id, method, self.VERSION, params))
+            self._handle_request(message_id, method, params)
 
     def _check_lifecycle(self, method: str) -> None:
         if self.is_shut_down:
@@ -132,24 +126,19 @@ class Protocol(LanguageServerProtocol):
             except errors.JsonRpcInvalidParams:
                 log.warning("Ignored %s: its parameters are not valid", method)
             else:
-                self.handle_message(JsonRPCNotification(method, self.VERSION, params))
+                self._handle_notification(method, params)
 
     def _receive_response(self, message: Json) -> None:
         message_id = _as_id(message.get("id"))
-        if message_id is None or message_id not in self._asked:
-            return
-        self._asked.remove(message_id)
-        if message.get("error"):
+        # pygls keeps the editor's requests and ours in one table. Only the editor's are tasks.
+        if message_id is not None and not asyncio.isfuture(self._request_futures.get(message_id)):
             refusal = types.ResponseError(code=-32603, message="The editor refused")
-            # pygls' own reader passes this type too, though its annotation rules it out.
-            reply: Any = types.ResponseErrorMessage(id=message_id, error=refusal)
-            self.handle_message(reply)
-        else:
-            self.handle_message(JsonRPCResponseMessage(message_id, self.VERSION, None))
+            self._handle_response(message_id, error=refusal if message.get("error") else None)
 
     def _structure(self, method: str, params: object) -> Any:
         params_type: Any = types.METHOD_TO_TYPES.get(method, (None, None, None))[2]
-        params_type = EXTENDED_PARAMS.get(method, params_type)
+        if method == types.TEXT_DOCUMENT_INLINE_COMPLETION:
+            params_type = InlineParams
         if params_type is None or method in UNTYPED_METHODS:
             return params if isinstance(params, dict) else {}
         try:
@@ -168,9 +157,16 @@ class Protocol(LanguageServerProtocol):
 
     def _refuse(self, message_id: MessageId | None, error: errors.JsonRpcException) -> None:
         described = {"code": error.code, "message": error.message}
-        # The one private member of pygls in use. No public call replies to a message that was
-        # never dispatched, or with the null id that a message without one is owed.
         self._send_data({"jsonrpc": "2.0", "id": message_id, "error": described})
+
+
+def _guarded(handler: Handler) -> Handler:
+    async def answer_later(params: Any) -> Any:
+        with _failure_without_text():
+            return await handler(params)
+
+    is_async = inspect.iscoroutinefunction(handler)
+    return answer_later if is_async else _failure_without_text()(handler)
 
 
 @contextmanager

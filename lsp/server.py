@@ -6,7 +6,6 @@ import importlib.metadata
 import itertools
 import os
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from io import BufferedReader, BufferedWriter
 from pathlib import PurePath
@@ -27,13 +26,11 @@ from midspan.lsp.paths import path_of
 from midspan.lsp.rpc import Handler, Json, Protocol, dig
 from midspan.lsp.session import Session
 from midspan.lsp.status import State, Status
-from midspan.lsp.stdio import Oversized, read_message
 from midspan.lsp.sync import Sync
+from midspan.lsp.watchdog import Watchdog
 from midspan.lsp.worker import CompleterFactory, Worker
 
 WATCHDOG_EXIT_CODE = 70
-# An edit and its request come together. Reading both at once saves a hand-over between threads.
-READ_AHEAD_MESSAGES = 3
 TICK_S = 1
 TICKS_PER_BATTERY_CHECK = 30
 MENU_OPTIONS = {"triggerCharacters": [".", "(", "[", ",", " ", "="]}
@@ -66,7 +63,8 @@ class Server(LanguageServer):
     ) -> None:
         super().__init__("midspan", importlib.metadata.version("midspan"), protocol_cls=Protocol)
         self._status = Status(self)
-        self._worker = Worker(factory, release_memory, self._status, on_fatal=self._give_up)
+        self._watchdog = Watchdog(on_fatal=self._give_up)
+        self._worker = Worker(factory, release_memory, self._status, self._watchdog)
         self._session = Session(self._worker, self._status, flags)
         self._exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._editor: psutil.Process | None = None
@@ -75,7 +73,6 @@ class Server(LanguageServer):
         self._next_edits = NextEdits(self._session, self._worker)
 
         sync, completions = Sync(self._session), Completions(self._session)
-        tally = self._session.tally
         self.protocol.on_lost_text = sync.lost_text
         handlers: dict[str, Handler] = {
             types.INITIALIZE: self._initialize,
@@ -94,11 +91,9 @@ class Server(LanguageServer):
             "midspan/cursorRested": sync.cursor_rested,
             types.TEXT_DOCUMENT_INLINE_COMPLETION: completions.inline,
             types.TEXT_DOCUMENT_COMPLETION: completions.plain,
-            "textDocument/didShowCompletion": _both(completions.shown, tally.shown),
-            "textDocument/didPartiallyAcceptCompletion": _both(
-                completions.partly_accepted, tally.partly_accepted
-            ),
-            types.WORKSPACE_EXECUTE_COMMAND: _both(completions.execute_command, tally.accepted),
+            "textDocument/didShowCompletion": completions.shown,
+            "textDocument/didPartiallyAcceptCompletion": completions.partly_accepted,
+            types.WORKSPACE_EXECUTE_COMMAND: completions.execute_command,
             "textDocument/copilotInlineEdit": self._next_edits.inline_edit,
             "midspan/editDismissed": self._next_edits.dismissed,
             "midspan/explain": completions.explain,
@@ -108,38 +103,21 @@ class Server(LanguageServer):
 
     async def run(self, from_editor: BufferedReader, to_editor: BufferedWriter) -> int:
         self.protocol.set_writer(StdoutWriter(to_editor))
-        tasks = [asyncio.create_task(self._read(from_editor)), asyncio.create_task(self._tick())]
+        tasks = [
+            asyncio.create_task(each) for each in (self.protocol.read(from_editor), self._tick())
+        ]
         for task in tasks:
             task.add_done_callback(self._exit_with)
         exit_code = await self._exit_code
         await self.protocol.finish_replies(timeout_s=1)
         if exit_code != WATCHDOG_EXIT_CODE:
-            self._worker.crashes.close()
+            self._watchdog.close()
         return exit_code
 
     def report_server_error(self, error: Exception, source: object) -> None:
         # A handler's failure is already logged, and a refusal is no failure.
         if not isinstance(error, JsonRpcException):
             log_failure("Sending a message", error)
-
-    async def _read(self, stream: BufferedReader) -> None:
-        """Ends when the editor closes the stream."""
-        loop, room = asyncio.get_running_loop(), threading.Semaphore(READ_AHEAD_MESSAGES)
-        inbox: asyncio.Queue[bytes | Oversized | None] = asyncio.Queue()
-
-        def read_all() -> None:
-            try:
-                while room.acquire() and (message := read_message(stream)) is not None:
-                    loop.call_soon_threadsafe(inbox.put_nowait, message)
-            finally:
-                loop.call_soon_threadsafe(inbox.put_nowait, None)
-
-        threading.Thread(target=read_all, name="reader", daemon=True).start()
-        while (message := await inbox.get()) is not None:
-            room.release()
-            self.protocol.receive(message)
-            # A request's handler must take its view of the text before the next edit is applied.
-            await asyncio.sleep(0)
 
     async def _tick(self) -> None:
         """Ends when the editor's process does."""
@@ -152,11 +130,10 @@ class Server(LanguageServer):
             if self.protocol.initialized and not self.protocol.is_shut_down:
                 self._session.gatherer.tick()
                 self._refresh()
-                self._session.unload_if_idle()
-                self._worker.stay_connected()
+                self._worker.tick()
                 self._session.ledger.tick(self._session.text_around)
-                if self._session.tally.writer.has_news:
-                    await asyncio.to_thread(self._session.tally.save)
+                if self._session.outcomes.writer.has_news:
+                    await asyncio.to_thread(self._session.outcomes.save)
 
     def _initialize(self, params: Json) -> Json:
         self._capabilities = params.get("capabilities")
@@ -223,14 +200,14 @@ class Server(LanguageServer):
         self.protocol.is_shut_down = True
         self._session.suggester.reset("The server is shutting down")
         self._session.ledger.close()
-        self._session.tally.save()
+        self._session.outcomes.save()
 
     def _give_up(self, reason: str) -> None:
-        """The watchdog's end: only a new process can mend this, and the editor will start one."""
+        """Only a new process can mend this, and the editor will start one."""
         log.error("%s; exiting", reason)
-        self._worker.crashes.write(reason)
+        self._watchdog.record_crash(reason)
         self._exit(WATCHDOG_EXIT_CODE)
-        self._status.update(state=State.ERROR, message=f"{reason}; the server is exiting")
+        self._status.show(State.ERROR, f"{reason}; the server is exiting")
 
     def _exit_with(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -242,17 +219,6 @@ class Server(LanguageServer):
         if not self._exit_code.done():
             self._exit_code.set_result(exit_code)
             self._shut_down({})
-
-
-def _both(handler: Handler, observer: Handler) -> Handler:
-    """`observer` sees the messages that `handler` has taken without an error."""
-
-    def handle(params: Any) -> Any:
-        result = handler(params)
-        observer(params)
-        return result
-
-    return handle
 
 
 def _as_list(value: object) -> list[Any]:

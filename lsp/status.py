@@ -2,9 +2,8 @@
 
 import asyncio
 import uuid
-from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
@@ -24,8 +23,7 @@ class State(StrEnum):
     ERROR = "error"
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     state: State = State.IDLE
     """The model's state, whatever the file."""
     message: str = "The model loads when it is first needed"
@@ -33,7 +31,7 @@ class Facts:
     off_reason: str = ""
     """Why the current file gets no suggestions."""
     enabled: bool = True
-    """The setting, from whichever source decides it."""
+    """The value of the `enabled` setting."""
     engine_warning: str = ""
     settings_warning: str = ""
     busy: bool = False
@@ -60,7 +58,7 @@ class Status:
         self._progress: asyncio.Task[None] | None = None
 
     def update(self, **changes: Any) -> None:
-        self.facts = replace(self.facts, **changes)
+        self.facts = self.facts._replace(**changes)
         self._changed.set()
         if self.client_wants_status and (params := _describe(self.facts)) != self._sent:
             self._sent = params
@@ -68,9 +66,12 @@ class Status:
         if self.client_wants_progress and self.facts.is_loading and self._progress is None:
             self._progress = asyncio.create_task(self._show_progress())
 
+    def show(self, state: State, message: str, fraction: float | None = None, **more: Any) -> None:
+        self.update(state=state, message=message, fraction=fraction, **more)
+
     def alert(self, message: str, kind: types.MessageType = types.MessageType.Warning) -> None:
         """For what the user must mend: it shows in every editor, with or without a plugin."""
-        # Settings are sent again, files pass through being empty, and models are loaded anew.
+        # The same problem comes up whenever settings are read or a model is loaded again.
         if message in self._alerted:
             return
         self._alerted.add(message)
@@ -102,7 +103,7 @@ class Status:
 
 
 def without_links(message: str) -> str:
-    """It may quote a workspace's file, and VS Code turns `[text](command:...)` into a link."""
+    """A message may quote a workspace's file, and VS Code runs `[text](command:...)` links."""
     return message.replace("](", "] (")
 
 

@@ -1,11 +1,12 @@
-"""When to ask the model: the newest request first, then whatever the next keystroke may need."""
+"""When to ask the model: for the newest request, then for what the next keystroke may need."""
 
 import asyncio
 import secrets
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
-from threading import Event
+from typing import Any, Literal
 
 from pygls.exceptions import JsonRpcContentModified, JsonRpcRequestCancelled
 
@@ -15,155 +16,148 @@ from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.insertion_rules import opens_bracket
 from midspan.core.schema import Settings
+from midspan.lsp.engine_queue import Job, Priority
 from midspan.lsp.gatherer import Gatherer
-from midspan.lsp.indents import Indents
-from midspan.lsp.logs import log, log_failure
-from midspan.lsp.memory import Answer, FirstLine, Memory, Suggestion, TextAround
+from midspan.lsp.logs import log
+from midspan.lsp.memory import FirstLine, Memory, Suggestion, Suggestions
 from midspan.lsp.place import Place
 from midspan.lsp.status import Status
 from midspan.lsp.worker import Worker
 
 BATTERY_DEBOUNCE_MS = 150
-REST_S = 0.1
-LONG_REST_S = 0.5
-"""After so much more, the engine may read a longer window and the project's context."""
+IDLE_AFTER_S = 0.1
+LONG_IDLE_AFTER_S = 0.5
+"""After this much more idle time, the engine prefills a longer window and the project's context."""
 BUSY_AFTER_S = 0.01
 # Editors often cancel a request and at once send the same again, as when their menu opens.
 RESEND_GRACE_S = 0.05
 TOO_LONG = "The answer needs more lines than `max_lines` allows"
 
+Channel = Literal["ghost text", "menu"]
 
-@dataclass
-class _Job:
-    """One call of the completer. It may outlive the request that started it, or precede it."""
+
+@dataclass(frozen=True)
+class _Question:
+    """One call of the completer. It may outlive the request that caused it, or precede it."""
 
     place: Place
     trigger: Trigger
-    memory: Memory
-    answers_seen: int
-    """By `memory`, when it was last searched for this job; -1 if it never was."""
-    answer: asyncio.Future[Answer]
-    is_first_line: bool
+    is_first_line: bool = False
     """Whether it asks for one line, and leaves the rest of a block to idle time."""
-    extends: FirstLine | None
-    is_at_rest: bool
-    cancel: Event = field(default_factory=Event)
-    prompt: str = ""
-
-    def finish(self, answer: Answer) -> None:
-        _resolve(self.answer, answer)
+    extends: FirstLine | None = None
+    reads_context: bool = False
 
 
 @dataclass(frozen=True)
 class _Waiter:
-    job: _Job
-    reply: asyncio.Future[Answer]
+    """A request from the editor that has no reply yet."""
+
+    document: str
+    job: Job[Suggestions]
+    refusal: asyncio.Future[Exception]
 
 
 class Suggester:
     def __init__(self, worker: Worker, status: Status, ledger: Ledger, gatherer: Gatherer) -> None:
         self.on_battery = False
+        self.memory = Memory()
         self.last_asked: Place | None = None
         """Where the model was last asked on the user's behalf."""
         self.last_prompt = ""
-        """What it read there, if it said."""
-        self.indents = Indents()
-        self._gatherer = gatherer
-        self._worker = worker
-        self._status = status
-        self._ledger = ledger
+        """What the model read there, if the completer said."""
+        self._worker, self._status, self._ledger, self._gatherer = worker, status, ledger, gatherer
         self._loop = asyncio.get_running_loop()
-        self._memory = Memory()
-        self._turn = asyncio.Lock()
-        self._job: _Job | None = None
-        self._running: set[asyncio.Task[None]] = set()
-        self._waiters: dict[str, _Waiter] = {}
+        self._latest: tuple[_Question, Job[Suggestions]] | None = None
+        self._waiters: dict[Channel, _Waiter] = {}
         self._plan: tuple[Place, asyncio.Task[None]] | None = None
         # An id from before a restart must not be taken for a new one.
         run = secrets.token_hex(3)
         self._ids = (f"{run}-{number}" for number in count(1))
 
     async def suggest(
-        self, place: Place, trigger: Trigger, settings: Settings, channel: str
-    ) -> Answer:
-        """Answer a request. It supersedes the last one on its channel (ghost text, or the menu)."""
-        self.supersede(channel)
-        loading = self._worker.load(insist=trigger is Trigger.INVOKED)
-        answer = self._memory.recall(place, trigger)
-        if answer is None:
-            if trigger is Trigger.AUTOMATIC and not self._worker.can_answer_now:
-                return Answer(reason=self._status.facts.message)
+        self, place: Place, trigger: Trigger, settings: Settings, channel: Channel
+    ) -> Suggestions:
+        self._worker.load(insist=trigger is Trigger.INVOKED)
+        found = self.memory.recall(place, trigger)
+        if found is None:
+            is_automatic = trigger is Trigger.AUTOMATIC
+            if is_automatic and not self._worker.can_answer_now:
+                return Suggestions(reason=self._status.facts.message)
             self._stop_plan()
-            is_first_line = trigger is Trigger.AUTOMATIC and self._may_extend(place, settings)
-            delay_s = self._debounce_s(trigger, settings)
-            job = self._job_for(place, trigger, delay_s, loading, is_first_line)
+            is_first_line = is_automatic and self._may_start_block(place, settings)
+            delay_s = self._debounce_s(settings) if is_automatic else 0
+            job = self._job_for(_Question(place, trigger, is_first_line), Priority.CURSOR, delay_s)
             self.last_asked, self.last_prompt = place, ""
-            with self._gatherer.holding():
-                answer = await self._wait(job, channel)
+            found = await self._wait(_Waiter(place.document, job, asyncio.Future()), channel)
             if self.last_asked is place:
-                self.last_prompt = job.prompt
-        answer = self._memory.unless_deleted(answer, place, trigger)
-        self._plan_ahead(place, next(iter(answer.suggestions), None), settings)
-        return answer
+                self.last_prompt = found.prompt
+        found = self.memory.unless_deleted(found, place, trigger)
+        self._plan_ahead(place, next(iter(found.items), None), settings)
+        return found
 
-    def accepted(self, suggestion_id: str, chars_left: int, text_around: TextAround) -> None:
-        self._memory.accept(suggestion_id, chars_left, text_around)
+    def _job_for(
+        self, question: _Question, priority: Priority = Priority.IDLE, delay_s: float = 0
+    ) -> Job[Suggestions]:
+        """The latest job if it asks the very same. Otherwise that is stopped for a new one."""
+        if self._latest:
+            asked, job = self._latest
+            is_alike = (asked.trigger, asked.extends) == (question.trigger, question.extends)
+            if job.is_pending and is_alike and question.place.is_same(asked.place):
+                self._worker.queue.promote(job, priority)
+                return job
+            job.stop.set()
+        job = Job(priority, partial(self._ask, question, self.memory))
+        self._latest = question, job
+        return self._worker.queue.add(job, delay_s)
 
-    def rest(self, place: Place, settings: Settings) -> None:
-        """The cursor rests at `place`. A suggestion that shows there has its own plan."""
-        self._worker.load()
-        shown = self._memory.recall(place, Trigger.AUTOMATIC)
-        if self._may_prefetch(settings) and not self._waiters and not (shown and shown.suggestions):
-            self._plan_ahead(place, None, settings)
+    async def _ask(self, question: _Question, memory: Memory, job: Job[Suggestions]) -> Suggestions:
+        """After a reset, `memory` is the old one, so a late answer is dropped with it."""
+        place, trigger = question.place, question.trigger
+        wants_text = trigger is not Trigger.PREPARE
+        # The job before this one may have finished with an answer that still fits.
+        if wants_text and not question.extends and (recalled := memory.recall(place, trigger)):
+            return recalled
+        request = place.request(trigger, 1 if question.is_first_line else place.max_lines)
+        hints = await self._gatherer.hints(place, wants_text, question.reads_context)
+        completion = await self._worker.complete(lambda: replace(request, hints=hints()), job)
+        log.debug("%s: %d characters, %s", trigger, len(completion.text), completion.cost)
+        found = self._with_ids(completion, place.max_lines)
+        if isinstance(completion, Round):
+            spot = Spot(place.document, place.offset, place.prefix, place.suffix)
+            self._ledger.answered(completion, [each.id for each in found.items], spot)
+        if not wants_text or (job.stop.is_set() and not found.items):
+            return found
+        if question.extends:
+            memory.extend(question.extends, found)
+        else:
+            memory.remember(place, trigger, found)
+        if question.is_first_line and completion.may_go_on and found.items:
+            memory.first_line = FirstLine(place, found.items[0])
+        return found
 
-    def supersede(self, channel: str) -> None:
-        if waiter := self._waiters.pop(channel, None):
-            _fail(waiter.reply, JsonRpcRequestCancelled("A newer request came"))
+    def _with_ids(self, completion: Completion, max_lines: int) -> Suggestions:
+        whole = (completion.text, *completion.alternatives) if completion.text else ()
+        texts = filter(None, dict.fromkeys(_first_lines(text, max_lines) for text in whole))
+        items = tuple(Suggestion(next(self._ids), text) for text in texts)
+        reason = TOO_LONG if whole else completion.reason or "The model had nothing to add"
+        reason = "" if items else reason
+        return Suggestions(items, reason, "model", completion.cost, completion.prompt)
 
-    def text_changed(self, documents: set[str]) -> None:
-        """Refuse what waits on these. The work goes on: what was typed may agree with it."""
-        self._memory.forget_answers_beside(documents)
-        self._refuse_waiters(documents)
-
-    def _refuse_waiters(self, documents: set[str]) -> None:
-        for waiter in self._waiters.values():
-            if waiter.job.place.document in documents:
-                _fail(waiter.reply, JsonRpcContentModified("The document changed"))
-
-    def forget(self, document: str) -> None:
-        self._refuse_waiters({document})
-        self._memory.forget(document)
-        if self._plan and self._plan[0].document == document:
-            self._stop_plan()
-        if self._job and self._job.place.document == document:
-            self._job.cancel.set()
-            self._job = None
-        if self.last_asked and self.last_asked.document == document:
-            self.last_asked = None
-
-    def reset(self, reason: str) -> None:
-        """Answer what waits with `reason`, stop all work, and forget everything."""
-        for waiter in self._waiters.values():
-            _resolve(waiter.reply, Answer(reason=reason))
-        self._stop_plan()
-        if self._job:
-            self._job.cancel.set()
-        self._memory, self._job, self.last_asked = Memory(), None, None
-        self.last_prompt = ""
-
-    async def _wait(self, job: _Job, channel: str) -> Answer:
-        waiter = self._waiters[channel] = _Waiter(job, self._loop.create_future())
-        job.answer.add_done_callback(lambda answer: _resolve(waiter.reply, answer.result()))
-        started = time.perf_counter()
+    async def _wait(self, waiter: _Waiter, channel: Channel) -> Suggestions:
+        self._waiters[channel], started_s = waiter, time.perf_counter()
         # The status is sent while the model works and after the reply, so it delays neither.
-        busy = self._loop.call_later(BUSY_AFTER_S, self._show_busy, {})
-        latency = {}
+        busy, latency = self._loop.call_later(BUSY_AFTER_S, self._show_busy, {}), {}
         try:
-            answer = await waiter.reply
-            latency["latency_ms"] = round(1000 * (time.perf_counter() - started))
-            return answer
+            outcomes: list[asyncio.Future[Any]] = [waiter.job.result, waiter.refusal]
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+            if waiter.refusal.done():
+                raise waiter.refusal.result()
+            latency["latency_ms"] = round(1000 * (time.perf_counter() - started_s))
+            return waiter.job.result.result() or Suggestions(reason="A newer request came")
+        except MidspanError as error:
+            return Suggestions(reason=str(error))
         except asyncio.CancelledError:
-            self._loop.call_later(RESEND_GRACE_S, self._cancel_unless_awaited, job)
+            self._loop.call_later(RESEND_GRACE_S, self._stop_unless_awaited, waiter.job)
             raise
         finally:
             if self._waiters.get(channel) is waiter:
@@ -173,152 +167,95 @@ class Suggester:
 
     def _show_busy(self, latency: dict[str, int]) -> None:
         self._status.update(busy=bool(self._waiters), **latency)
+        self._gatherer.pause_indexing(bool(self._waiters))
 
-    def _cancel_unless_awaited(self, job: _Job) -> None:
+    def _stop_unless_awaited(self, job: Job[Suggestions]) -> None:
         if not any(waiter.job is job for waiter in self._waiters.values()):
-            job.cancel.set()
+            job.stop.set()
 
-    def _job_for(
-        self,
-        place: Place,
-        trigger: Trigger,
-        delay_s: float = 0,
-        loading: asyncio.Task[bool] | None = None,
-        is_first_line: bool = False,
-        extends: FirstLine | None = None,
-        is_at_rest: bool = False,
-    ) -> _Job:
-        """The job under way if it is the very one needed. Otherwise a new one, in its stead."""
-        if (job := self._job) and not job.answer.done() and not job.cancel.is_set():
-            if (job.trigger, job.extends) == (trigger, extends) and place.is_same(job.place):
-                return job
-            job.cancel.set()
-        seen = self._memory.answers_seen if loading else -1
-        answer = self._loop.create_future()
-        manner = is_first_line, extends, is_at_rest
-        job = self._job = _Job(place, trigger, self._memory, seen, answer, *manner)
-        task = asyncio.create_task(self._run(job, delay_s, loading))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return job
+    def supersede(self, channel: Channel) -> None:
+        if (waiter := self._waiters.pop(channel, None)) and not waiter.refusal.done():
+            waiter.refusal.set_result(JsonRpcRequestCancelled("A newer request came"))
 
-    async def _run(self, job: _Job, delay_s: float, loading: asyncio.Task[bool] | None) -> None:
-        try:
-            if delay_s:
-                await asyncio.sleep(delay_s)
-            if loading is not None:
-                await loading
-            async with self._turn:
-                job.finish(await self._produce(job))
-        except MidspanError as error:
-            job.finish(Answer(reason=str(error)))
-        except Exception as error:
-            log_failure("A suggestion", error)
-            job.finish(Answer(reason="The server failed; its log has the stack"))
+    def text_changed(self, documents: set[str]) -> None:
+        """Refuse what waits on these. Its job goes on, since what was typed may agree with it."""
+        self.memory.forget_answers_beside(documents)
+        self._refuse_waiters(documents)
 
-    async def _produce(self, job: _Job) -> Answer:
-        """The one place where a completer is asked and its answer gets ids."""
-        if job.cancel.is_set():
-            return Answer(reason="A newer request came")
-        is_question = job.trigger is not Trigger.PREPARE
-        # The job before this one may have finished with an answer that still fits.
-        has_news = job.memory.answers_seen != job.answers_seen and not job.extends
-        if is_question and has_news and (recalled := job.memory.recall(job.place, job.trigger)):
-            return recalled
-        request = replace(
-            job.place.request(job.trigger),
-            indent=self.indents.step_at(job.place),
-            hints=await self._gatherer.hints(job.place, is_question, job.is_at_rest),
-            wants_prompt=is_question,
-        )
-        completion = await self._worker.complete(
-            replace(request, max_lines=1) if job.is_first_line else request,
-            job.cancel,
-            on_timeout=lambda reason: job.finish(Answer(reason=reason)),
-        )
-        job.prompt = completion.prompt
-        log.debug("%s: %d characters, %s", job.trigger, len(completion.text), completion.cost)
-        answer = self._with_ids(completion, request.max_lines)
-        if job.extends:
-            self._extend(job, job.extends, answer)
-            return answer
-        if isinstance(completion, Round):
-            place, ids = job.place, [each.id for each in answer.suggestions]
-            spot = Spot(place.document, place.offset, place.prefix, place.suffix)
-            self._ledger.answered(completion, ids, spot)
-        if is_question and (answer.suggestions or not job.cancel.is_set()):
-            job.memory.remember(job.place, job.trigger, answer)
-        if job.is_first_line and completion.may_go_on and answer.suggestions:
-            job.memory.first_line = FirstLine(job.place, answer.suggestions[0])
-        return answer
+    def forget(self, document: str) -> None:
+        self._refuse_waiters({document})
+        self.memory.forget(document)
+        if self._plan and self._plan[0].document == document:
+            self._stop_plan()
+        if self._latest and self._latest[0].place.document == document:
+            self._stop_latest()
+        if self.last_asked and self.last_asked.document == document:
+            self.last_asked, self.last_prompt = None, ""
 
-    def _extend(self, job: _Job, first: FirstLine, block: Answer) -> None:
-        """What is already shown never changes, so a block that starts otherwise is dropped."""
-        if job.memory.first_line is not first or (job.cancel.is_set() and not block.suggestions):
-            return
-        job.memory.first_line, shown = None, first.suggestion.text
-        longer = [each for each in block.suggestions if each.text.startswith(shown)][:1]
-        if longer and longer[0].text != shown:
-            block = replace(block, suggestions=tuple(longer))
-            job.memory.remember(first.place, job.trigger, block, extends=first.suggestion.id)
+    def reset(self, reason: str) -> None:
+        """Answer what waits with `reason`, stop all work, and forget everything."""
+        for waiter in self._waiters.values():
+            waiter.job.fail(reason)
+        self._stop_plan()
+        self._stop_latest()
+        self.memory, self.last_asked, self.last_prompt = Memory(), None, ""
 
-    def _with_ids(self, completion: Completion, max_lines: int) -> Answer:
-        if not completion.text:
-            reason = completion.reason or "The model had nothing to add"
-            return Answer((), reason, "model", completion.cost)
-        cut = (
-            _first_lines(text, max_lines) for text in (completion.text, *completion.alternatives)
-        )
-        texts = filter(None, dict.fromkeys(cut))
-        suggestions = tuple(Suggestion(next(self._ids), text) for text in texts)
-        return Answer(suggestions, "" if suggestions else TOO_LONG, "model", completion.cost)
+    def _refuse_waiters(self, documents: set[str]) -> None:
+        for waiter in self._waiters.values():
+            if waiter.document in documents and not waiter.refusal.done():
+                waiter.refusal.set_result(JsonRpcContentModified("The document changed"))
+
+    def _stop_latest(self) -> None:
+        if self._latest:
+            self._latest[1].stop.set()
+            self._latest = None
+
+    def cursor_rested(self, place: Place, settings: Settings) -> None:
+        """If a suggestion shows at `place`, idle time is already planned for it."""
+        self._worker.load()
+        shown = self.memory.recall(place, Trigger.AUTOMATIC)
+        if self._may_prefetch(settings) and not (shown and shown.items):
+            self._plan_ahead(place, None, settings)
 
     def _plan_ahead(self, place: Place, shown: Suggestion | None, settings: Settings) -> None:
-        """Get ready for `shown` to be accepted at `place`, unless that is already in hand."""
+        """Use idle time to get ready for `shown` to be accepted at `place`."""
         after = place.after_typing(shown.text) if shown else place
         if self._waiters or (self._plan and after.is_same(self._plan[0])):
             return
         self._stop_plan()
-        job = self._job
-        if job and not after.is_same(job.place) and not self._is_extending(job, shown):
-            job.cancel.set()
-        self._plan = after, asyncio.create_task(self._follow_plan(after, shown, settings))
-
-    def _is_extending(self, job: _Job, shown: Suggestion | None) -> bool:
-        return bool(job.extends and shown and job.extends.suggestion.id == shown.id)
+        first = self.memory.first_line
+        first = first if first and shown and first.suggestion.id == shown.id else None
+        asked = self._latest[0] if self._latest else None
+        if asked and not after.is_same(asked.place) and not (first and asked.extends is first):
+            self._stop_latest()
+        expects_accept = shown is not None or self.memory.is_after_accept(after)
+        plan = self._follow_plan(after, first, expects_accept, settings)
+        self._plan = after, asyncio.create_task(plan)
 
     async def _follow_plan(
-        self, place: Place, shown: Suggestion | None, settings: Settings
+        self, place: Place, first: FirstLine | None, expects_accept: bool, settings: Settings
     ) -> None:
-        first = self._memory.first_line
-        # No rest comes first: the engine's cache holds the first line, and typing through it or
-        # accepting it needs no model, so the block takes nothing from the next key.
-        if first and shown and first.suggestion.id == shown.id and self._worker.is_ready:
-            job = self._job_for(first.place, Trigger.AUTOMATIC, extends=first)
-            await asyncio.shield(job.answer)
-            if (block := self._memory.recall(place, Trigger.AUTOMATIC)) and block.suggestions:
-                place = place.after_typing(block.suggestions[0].text)
-        await asyncio.sleep(REST_S)
-        is_in_flow = shown is not None or self._memory.is_after_accept(place)
-        expects_accept = is_in_flow and self._may_work_ahead(settings)
-        # Even with no prefetch: the engine patches its context while the user types, and counts
-        # on this to make it exact again.
-        steps = [(place, Trigger.PREPARE)]
-        if self._may_prefetch(settings):
-            if expects_accept:
-                steps.append((place, Trigger.AUTOMATIC))
-            if next_line := place.after_enter():
-                steps.append((next_line, Trigger.PREPARE))
-                if expects_accept:
-                    steps.append((next_line, Trigger.AUTOMATIC))
-        for step in steps:
-            if self._worker.is_ready:
-                # Shielded, because a request that ends the plan may take over this very job.
-                await asyncio.shield(self._job_for(*step).answer)
+        # The rest of a block is asked for at once. Its first line is in the engine's cache, and
+        # typing through that line needs no model, so this takes nothing from the next key.
+        if first:
+            await self._ask_ahead(_Question(first.place, Trigger.AUTOMATIC, extends=first))
+            if (block := self.memory.recall(place, Trigger.AUTOMATIC)) and block.items:
+                place = place.after_typing(block.items[0].text)
+        await asyncio.sleep(IDLE_AFTER_S)
+        # This line is prefilled even with prefetch off, to keep the engine's cache up to date.
+        next_line = place.after_enter() if self._may_prefetch(settings) else None
+        for each in filter(None, (place, next_line)):
+            await self._ask_ahead(_Question(each, Trigger.PREPARE))
+            if expects_accept and self._may_work_ahead(settings):
+                await self._ask_ahead(_Question(each, Trigger.AUTOMATIC))
         if self._may_prefetch(settings) and settings.project:
-            await asyncio.sleep(LONG_REST_S)
-            if self._worker.is_ready:
-                await asyncio.shield(self._job_for(place, Trigger.PREPARE, is_at_rest=True).answer)
+            await asyncio.sleep(LONG_IDLE_AFTER_S)
+            await self._ask_ahead(_Question(place, Trigger.PREPARE, reads_context=True))
+
+    async def _ask_ahead(self, question: _Question) -> None:
+        """Stopping the plan leaves this job running, since the next request may take it over."""
+        if self._worker.model:
+            await asyncio.wait([self._job_for(question).result])
 
     def _stop_plan(self) -> None:
         if self._plan:
@@ -333,14 +270,11 @@ class Suggester:
         """The arena asks an arm only when the user waits: a prefetch would hide its speed."""
         return self._may_prefetch(settings) and settings.arena == "off"
 
-    def _may_extend(self, place: Place, settings: Settings) -> bool:
-        """Only a blank line can start a block."""
+    def _may_start_block(self, place: Place, settings: Settings) -> bool:
         is_blank = place.prefix.rstrip(" \t")[-1:] in ("\r", "\n")
         return is_blank and place.max_lines > 1 and self._may_work_ahead(settings)
 
-    def _debounce_s(self, trigger: Trigger, settings: Settings) -> float:
-        if trigger is Trigger.INVOKED:
-            return 0
+    def _debounce_s(self, settings: Settings) -> float:
         least_ms = BATTERY_DEBOUNCE_MS if settings.battery_saver and self.on_battery else 0
         return max(settings.debounce_ms, least_ms) / 1000
 
@@ -352,13 +286,3 @@ def _first_lines(text: str, max_lines: int) -> str:
         return text
     starts = ("\n".join(lines[:count]).rstrip() for count in range(max_lines, 0, -1))
     return next((start for start in starts if not opens_bracket(start)), "")
-
-
-def _resolve(future: asyncio.Future[Answer], answer: Answer) -> None:
-    if not future.done():
-        future.set_result(answer)
-
-
-def _fail(future: asyncio.Future[Answer], error: Exception) -> None:
-    if not future.done():
-        future.set_exception(error)

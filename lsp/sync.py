@@ -2,9 +2,11 @@
 
 from lsprotocol import types
 
+from midspan.lsp.engine_queue import Priority
 from midspan.lsp.paths import document_key, path_of
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
+from midspan.lsp.workspace import OpenFile
 
 
 class Sync:
@@ -15,31 +17,30 @@ class Sync:
     def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
         file = self._workspace.open(params.text_document)
         self._session.edits.opened(params.text_document)
-        self._session.opened(file)
+        self._opened(file)
 
     def did_change(self, params: types.DidChangeTextDocumentParams) -> None:
         if file := self._workspace.get(params.text_document.uri):
-            self._session.right_of_way.interrupt()
             self._session.edits.edit(file, params.text_document.version, params.content_changes)
-            self._session.suggester.text_changed({file.key})
+            self._changed({file.key})
 
     def did_close(self, params: types.DidCloseTextDocumentParams) -> None:
         self._workspace.close(params.text_document.uri)
-        self._session.closed(document_key(params.text_document.uri))
+        self._closed(document_key(params.text_document.uri))
 
     def lost_text(self, uri: str) -> None:
         """The message that opened or changed this document was too large to read."""
         empty = types.TextDocumentItem(uri=uri, language_id="", version=0, text="")
         file = self._workspace.get(uri) or self._workspace.open(empty)
         file.text = None
-        self._session.opened(file)
+        self._opened(file)
 
     def did_open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
         self._workspace.open_notebook(params)
         for item in params.cell_text_documents:
             self._session.edits.opened(item)
         for key in self._cells(params.notebook_document.uri):
-            self._session.opened(self._workspace.files[key])
+            self._opened(self._workspace.files[key])
 
     def did_change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> None:
         before = self._cells(params.notebook_document.uri)
@@ -51,13 +52,13 @@ class Sync:
         for content in typed:
             if file := self._workspace.get(content.document.uri):
                 self._session.edits.edit(file, content.document.version, content.changes)
-        self._session.suggester.text_changed(before)
+        self._changed(before)
         for key in before - self._workspace.files.keys():
-            self._session.closed(key)
+            self._closed(key)
 
     def did_close_notebook(self, params: types.DidCloseNotebookDocumentParams) -> None:
         for key in self._cells(params.notebook_document.uri):
-            self._session.closed(key)
+            self._closed(key)
         self._workspace.close_notebook(params)
 
     def did_change_folders(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
@@ -72,10 +73,33 @@ class Sync:
         self._session.focus(self._workspace.get(uri) if isinstance(uri, str) else None)
 
     def cursor_rested(self, params: Json) -> None:
-        uri = dig(params, "textDocument", "uri")
-        match uri, dig(params, "position", "line"), dig(params, "position", "character"):
-            case str(), int(line), int(column) if min(line, column) >= 0:
-                self._session.rest(uri, types.Position(line=line, character=column))
+        match params:
+            case {
+                "textDocument": {"uri": str(uri)},
+                "position": {"line": int(line), "character": int(column)},
+            } if min(line, column) >= 0:
+                file, at = self._workspace.get(uri), types.Position(line=line, character=column)
+                settings, off_reason = self._session.focus(file)
+                if file is not None and not off_reason and settings.auto_trigger:
+                    place = self._session.place(file, types.Range(start=at, end=at), "", settings)
+                    self._session.suggester.cursor_rested(place, settings)
+
+    def _opened(self, file: OpenFile) -> None:
+        self._session.configuration.privacy.take_editor_language(file.path, file.language)
+        self._session.suggester.forget(file.key)
+        settings, off_reason = self._session.focus(file)
+        if not off_reason and settings.auto_trigger:
+            self._session.worker.load()
+
+    def _changed(self, documents: set[str]) -> None:
+        self._session.worker.queue.stop(Priority.NEXT_EDIT)
+        self._session.suggester.text_changed(documents)
+
+    def _closed(self, key: str) -> None:
+        self._session.formatting_options.pop(key, None)
+        self._session.suggester.forget(key)
+        self._session.gatherer.closed(key)
+        self._session.edits.closed(key)
 
     def _cells(self, notebook_uri: str) -> set[str]:
         notebook = document_key(notebook_uri)

@@ -28,7 +28,7 @@ import sys
 import time
 from pathlib import Path
 
-from midspan.core.completion import Completion, Trigger
+from midspan.core.completion import Completion, DownloadMessage, Trigger
 from midspan.core.errors import MidspanError
 from midspan.lsp.stdio import claim_standard_streams
 
@@ -88,7 +88,7 @@ class ScriptedCompleter:
 
     def follow(self, rule, cancel):
         if "loads_s" in rule:
-            self.progress("Downloading the verifier", 0.25)
+            self.progress(DownloadMessage("Downloading the verifier"), 0.25)
             time.sleep(rule["loads_s"])
         misbehave(rule)
         if rule.get("until_cancelled"):
@@ -111,7 +111,7 @@ def main():
         record("load", model=settings.model, device=settings.device)
         print("Libraries print while they load", flush=True)
         os.write(1, b"and so does native code\n")
-        progress("Downloading the script", 0.5)
+        progress(DownloadMessage("Downloading the script"), 0.5)
         own_rules = [rule for rule in rules if rule.get("model", settings.model) == settings.model]
         for rule in own_rules:
             if rule.get("load"):

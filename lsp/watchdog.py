@@ -1,16 +1,18 @@
-"""A record of crashes that outlives the process, so that a path that keeps crashing is left.
+"""Ending the process when the engine is stuck, and avoiding settings that keep crashing.
 
 Each process keeps one file open, named for its engine settings. The watchdog writes to it, and
 so does `faulthandler` on a segmentation fault or an illegal instruction. A file with anything in
 it is a crash; being killed by the editor leaves it empty.
 """
 
+import asyncio
 import contextlib
 import faulthandler
 import hashlib
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -20,15 +22,50 @@ import psutil
 from midspan.core.errors import MidspanError
 from midspan.core.schema import ENGINE_KEYS, Settings
 
+LOAD_SILENCE_S = 900
+MIN_GRACE_S = 2
 CRASHES_TO_GIVE_UP = 2
 REMEMBER_S = 30 * 60
 
 
-class CrashRecord:
-    def __init__(self) -> None:
+class Watchdog:
+    def __init__(self, on_fatal: Callable[[str], None]) -> None:
+        self.is_watching = False
+        self.on_fatal = on_fatal
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_soon(self._disarm)
+        self._on_overdue: Callable[[], None] = lambda: None
+        self._exit_at_s = 0.0
         self._folder = platformdirs.user_state_path("midspan", appauthor=False) / "crashes-v1"
         self._file: TextIO | None = None
-        self._exit_at = 0.0
+
+    @contextlib.contextmanager
+    def watching(
+        self, limit_s: float = LOAD_SILENCE_S, on_overdue: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """Wraps a call on the engine's thread. It is fatal if that goes on long after its limit."""
+        self.is_watching, self._on_overdue = True, on_overdue
+        self.renew(limit_s)
+        try:
+            yield
+        finally:
+            self.is_watching = False
+            self._set_timer(1, self._disarm)
+
+    def renew(self, limit_s: float = LOAD_SILENCE_S) -> None:
+        def overdue() -> None:
+            reason = f"The engine has been stuck for {limit_s + grace_s:g} s"
+            self._set_timer(grace_s, lambda: self.on_fatal(reason))
+            self._on_overdue()
+
+        grace_s = max(limit_s / 2, MIN_GRACE_S)
+        self._set_timer(limit_s, overdue)
+        # A call that hangs holding the GIL stops the event loop's timers, but not this one.
+        # Setting it starts a thread, which is too slow to do for every keystroke.
+        within_s = limit_s + 3 * grace_s
+        if abs(time.monotonic() + within_s - self._exit_at_s) > 1:
+            self._exit_at_s = time.monotonic() + within_s
+            faulthandler.dump_traceback_later(within_s, exit=True, file=self._file or sys.stderr)
 
     def choose(self, wanted: Settings) -> Settings:
         """`wanted`, or the same on the CPU if that keeps crashing. Later crashes count for it."""
@@ -42,33 +79,28 @@ class CrashRecord:
             f"Choose another model or device, or read and then delete the files in {self._folder}"
         )
 
-    def write(self, reason: str) -> None:
-        """Record this process as crashed, with the stack of each thread."""
+    def record_crash(self, reason: str) -> None:
         with contextlib.suppress(OSError):
             print(reason, file=self._file or sys.stderr, flush=True)
             faulthandler.dump_traceback(self._file or sys.stderr)
 
-    def exit_unless_renewed(self, within_s: float) -> None:
-        """The last resort, for a call that hangs holding the GIL."""
-        exit_at = time.monotonic() + within_s
-        # Each renewal starts a thread, which is too slow for every keystroke.
-        if abs(exit_at - self._exit_at) > 1:
-            self._exit_at = exit_at
-            faulthandler.dump_traceback_later(within_s, exit=True, file=self._file or sys.stderr)
-
-    def call_off_exit(self) -> None:
-        self._exit_at = 0.0
-        faulthandler.cancel_dump_traceback_later()
-
     def close(self) -> None:
         """This process did not crash."""
-        self.call_off_exit()
+        self._disarm()
         if self._file is not None:
             faulthandler.disable()
             self._file.close()
             with contextlib.suppress(OSError):
                 Path(self._file.name).unlink()
             self._file = None
+
+    def _set_timer(self, delay_s: float, action: Callable[[], None]) -> None:
+        self._timer.cancel()
+        self._timer = self._loop.call_later(delay_s, action)
+
+    def _disarm(self) -> None:
+        self._exit_at_s = 0.0
+        faulthandler.cancel_dump_traceback_later()
 
     def _open(self, settings: Settings) -> None:
         self.close()
