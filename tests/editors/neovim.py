@@ -66,7 +66,7 @@ class Neovim:
     def __init__(self, nvim, folder):
         self.nvim = nvim
         self.folder = folder
-        nvim.chdir(str(folder))
+        nvim.api.set_current_dir(str(folder))  # `nvim.chdir` would move this process too.
         nvim.command("set cmdheight=6 shortmess+=I")
         self.lua(KEEP_NOTIFICATIONS)
 

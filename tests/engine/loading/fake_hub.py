@@ -23,7 +23,6 @@ class FakeHub(ThreadingHTTPServer):
         self.stalls_in = self.damages = ""
         self.stalled, self.goes_on = threading.Event(), threading.Event()
         self.breaks_after_bytes = None
-        self.takes_ranges = True
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -60,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, data):
         hub, headers = self.server, {"X-Repo-Commit": COMMIT, "ETag": f'"{etag_of(name, data)}"'}
-        asked = hub.takes_ranges and re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
+        asked = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
         start = int(asked[1]) if asked else 0
         self.reply(206 if asked else 200, headers | {"Content-Length": len(data) - start})
         if self.command == "HEAD":

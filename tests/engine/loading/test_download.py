@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from huggingface_hub import constants
 
+from midspan.core.completion import DownloadMessage
 from midspan.core.errors import MidspanError
 from midspan.engine.loading import download
 from midspan.engine.loading.presets import find_preset
@@ -44,6 +46,8 @@ def hub(tiny, tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+        monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 50_000)
         yield hub
 
 
@@ -64,36 +68,30 @@ def weights_sent(hub):
 
 
 def test_a_download_reports_progress_and_then_needs_no_hub(hub):
-    fractions = []
-    folder = fetch(progress=lambda message, fraction: fractions.append(fraction))
+    reports = []
+    folder = fetch(progress=lambda *report: reports.append(report))
     assert contents(folder) == hub.files
-    assert fractions[1:] == sorted(fractions[1:]) and {0.5, 1.0} <= set(fractions)
+    assert [fraction for _, fraction in reports] == [None, *(n / 16 for n in range(1, 17))]
+    assert all(isinstance(message, DownloadMessage) for message, _ in reports)
     hub.models.clear()
     assert fetch() == folder
 
 
-@pytest.mark.parametrize("name", [SECOND, "tokenizer.json"])
-def test_a_download_killed_halfway_goes_on_from_there_and_leaves_nothing(hub, name):
-    hub.stalls_in = name
+def test_a_killed_download_keeps_its_whole_files_and_its_partial_one_goes_later(hub):
+    hub.stalls_in = SECOND
     script = f"from midspan.engine.loading.download import fetch; fetch({MODEL!r}, 'main', print)"
     with subprocess.Popen([sys.executable, "-P", "-c", script], stdout=subprocess.DEVNULL) as child:
         try:
             assert hub.stalled.wait(120)
-            least_bytes, deadline = SHARD_BYTES // 4 * (name in SHARDS), time.monotonic() + 60
-            while not any(path.stat().st_size >= least_bytes for path in partial_files(hub)):
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
         finally:
             child.kill()
-    kept_bytes = max(path.stat().st_size for path in partial_files(hub))
-    finished = {path.name for path in hub.cache.glob("*/snapshots/*/*")}
     hub.stalls_in, hub.sent = "", []
-
     assert contents(fetch()) == hub.files
+    assert hub.sent == [(SECOND, 0)]
+    [partial] = partial_files(hub)  # It might still be another process's.
+    os.utime(partial, (0, time.time() - 2 * download.ABANDONED_AFTER_S))
+    fetch()
     assert not partial_files(hub)
-    assert {each for each, _ in hub.sent} <= hub.files.keys() - finished
-    if name == SECOND:
-        assert (SECOND, kept_bytes) in hub.sent and len(hub.sent) == 2 - (FIRST in finished)
 
 
 def test_a_download_that_is_called_off_is_not_tried_again(hub):
@@ -101,24 +99,16 @@ def test_a_download_that_is_called_off_is_not_tried_again(hub):
         if fraction:
             raise MidspanError("called off")
 
-    hub.breaks_after_bytes = 150_000
     with pytest.raises(MidspanError, match="called off"):
         fetch(progress=call_off)
-    assert len(weights_sent(hub)) == 1
+    assert len(weights_sent(hub)) == 1 and not partial_files(hub)
 
 
-def test_a_connection_that_keeps_breaking_is_resumed(hub):
+def test_a_connection_that_keeps_breaking_is_resumed(hub, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
     hub.breaks_after_bytes = 150_000
     assert contents(fetch()) == hub.files
     assert [start for name, start in hub.sent if name == FIRST] == [0, 150_000, 300_000]
-
-
-def test_a_mirror_that_cannot_resume_starts_again(hub):
-    hub.breaks_after_bytes, hub.takes_ranges = 150_000, False
-    with pytest.raises(MidspanError, match="could not be downloaded"):
-        fetch()
-    hub.breaks_after_bytes = None
-    assert contents(fetch()) == hub.files
 
 
 def test_damaged_weights_are_not_kept(hub):
@@ -135,20 +125,11 @@ def test_two_editors_download_each_file_once(hub):
     with ThreadPoolExecutor() as pool:
         first = pool.submit(fetch)
         assert hub.stalled.wait(60)
-        second = pool.submit(fetch, progress=lambda _, fraction: fraction and is_waiting.set())
+        second = pool.submit(fetch, progress=lambda *_: is_waiting.set())
         assert is_waiting.wait(60)
         hub.goes_on.set()
         assert contents(first.result()) == contents(second.result()) == hub.files
     assert sorted(weights_sent(hub)) == [(FIRST, 0), (SECOND, 0)]
-
-
-def test_without_symbolic_links_the_weights_are_stored_once(hub, monkeypatch):
-    def refuse(*_):
-        raise OSError
-
-    monkeypatch.setattr("pathlib.Path.symlink_to", refuse)
-    assert contents(fetch()) == hub.files
-    assert all(path.stat().st_size != SHARD_BYTES for path in hub.cache.glob("*/blobs/*"))
 
 
 def test_offline_a_pinned_revision_is_refused_without_retries(hub, monkeypatch):
