@@ -1,20 +1,19 @@
 """Whole function bodies cut from real code, and whether the answers to them are well formed.
 
-The checks here are apart from the engine's guards, and parse the whole file.
+The checks here are independent of the engine's own, and parse the whole file.
 """
 
 import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tree_sitter import Node
 
-from midspan.bench.estimates import Estimate, proportion
+from midspan.bench.estimates import Figures, proportion
 from midspan.bench.quality import Outcome
-from midspan.bench.real_code import read_lines, sample_by_language
+from midspan.bench.real_code import not_empty, read_lines, round_robin, sample_by_language
 from midspan.bench.tasks import Task
 from midspan.core.grammars import GRAMMARS, parse
 from midspan.engine.text.syntax import count_errors
@@ -29,44 +28,40 @@ PHRASE_LOOP = re.compile(r"([^\W\d].{1,40}?)\1{5,}")
 MAX_SAME_LINES = 3
 
 
-@dataclass(frozen=True)
-class Bodies:
-    several_lines: Estimate
-    parse: Estimate
-    """The file has no more syntax errors than with its own body."""
-    control_token: Estimate
-    loop: Estimate
-
-
 def sample_bodies(folder: Path, seed: int = 0) -> Iterator[Task]:
     """The cursor is at the body's indentation, on the one empty line that is left of it."""
-    lack = f"no function of {BODY_LINES[0]} to {BODY_LINES[-1]} lines in a language with a grammar"
-    return sample_by_language(folder, seed, _sample_language, lack)
+    problem = f"{folder} has no function of 2 to 20 lines in a language with a grammar"
+    return not_empty(sample_by_language(folder, seed, _sample_language), problem)
 
 
-def summarise_bodies(tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Bodies:
-    pairs = [(task, outcome.answer) for task, outcome in zip(tasks, outcomes, strict=True)]
-    return Bodies(
-        proportion([len(_code_lines(answer)) > 1 for _, answer in pairs]),
-        proportion([_errors(t, answer) <= _errors(t, t.canonical_solution) for t, answer in pairs]),
-        proportion([_leaks(task, answer) for task, answer in pairs]),
-        proportion([_loops(answer) for _, answer in pairs]),
+def summarise_bodies(tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Figures:
+    facts = [_facts(task, one.answer) for task, one in zip(tasks, outcomes, strict=True)]
+    return {name: proportion([one[name] for one in facts]) for name in facts[0]}
+
+
+def _facts(task: Task, answer: str) -> dict[str, bool]:
+    lines = [line.strip() for line in answer.split("\n") if line.strip()]
+    repeats = Counter(line for line in lines if len(re.findall(r"\w+", line)) > 1)
+    repeats_a_line = max(repeats.values(), default=0) > MAX_SAME_LINES
+    errors, own_errors = (
+        count_errors(task.prompt + body + task.suffix, task.language)
+        for body in (answer, task.canonical_solution)
     )
+    tokens = CONTROL_TOKEN.findall(answer)
+    return {
+        "several_lines": len(lines) > 1,
+        "parse": errors <= own_errors,
+        "control_token": any(token not in task.prompt + task.suffix for token in tokens),
+        "loop": repeats_a_line or any(map(PHRASE_LOOP.search, lines)),
+    }
 
 
 def _sample_language(
     root: Path, paths: Sequence[Path], language: str, rng: random.Random
 ) -> Iterator[Task]:
     """One from each file in turn, so that only the files that are used get parsed."""
-    if language not in GRAMMARS:
-        return
-    files = [_sample_file(root, path, language, rng) for path in rng.sample(paths, len(paths))]
-    while files:
-        for tasks in list(files):
-            if task := next(tasks, None):
-                yield task
-            else:
-                files.remove(tasks)
+    shuffled = rng.sample(paths, len(paths)) if language in GRAMMARS else []
+    return round_robin(_sample_file(root, path, language, rng) for path in shuffled)
 
 
 def _sample_file(root: Path, path: Path, language: str, rng: random.Random) -> Iterator[Task]:
@@ -87,7 +82,7 @@ def _sample_file(root: Path, path: Path, language: str, rng: random.Random) -> I
 
 
 def _bodies(root: Node, lines: Sequence[str], language: str) -> Iterator[range]:
-    """Those that have their lines to themselves. A docstring stays in the file."""
+    """The rows of each function body that shares no line with other code."""
     pending = [root]
     while pending:
         node = pending.pop()
@@ -120,21 +115,3 @@ def _statements(function: Node, language: str) -> list[Node]:
     if language == "python" and statements and statements[0].child_count == 1:
         return statements[statements[0].children[0].type == "string" :]
     return statements
-
-
-def _code_lines(answer: str) -> list[str]:
-    return [line.strip() for line in answer.split("\n") if line.strip()]
-
-
-def _errors(task: Task, body: str) -> int:
-    return count_errors(task.prompt + body + task.suffix, task.language)
-
-
-def _leaks(task: Task, answer: str) -> bool:
-    return any(token not in task.prompt + task.suffix for token in CONTROL_TOKEN.findall(answer))
-
-
-def _loops(answer: str) -> bool:
-    lines = _code_lines(answer)
-    counts = Counter(line for line in lines if len(re.findall(r"\w+", line)) > 1)
-    return max(counts.values(), default=0) > MAX_SAME_LINES or any(map(PHRASE_LOOP.search, lines))

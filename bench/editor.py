@@ -1,4 +1,4 @@
-"""The least of an editor: documents with cursors, and a language server to ask and to time."""
+"""A minimal editor: documents with cursors, and a language server to ask and to time."""
 
 import os
 import tempfile
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from pydantic.alias_generators import to_snake
 
 from midspan.bench.lsp_client import Json, LspClient, Pending, Reply
 from midspan.core.completion import Cost, Trigger
@@ -48,6 +49,7 @@ class Buffer:
         self._client, self._version = client, 0
         self._id = {"uri": Path(tempfile.gettempdir(), "midspan-bench", name).as_uri()}
         self.line = self.column = 0
+        self.edited_s = time.perf_counter()
         self._move_over(prefix)
         item = self._id | {"version": 0, "languageId": language, "text": prefix + suffix}
         client.notify("textDocument/didOpen", {"textDocument": item})
@@ -57,7 +59,7 @@ class Buffer:
         self._client.notify("textDocument/didClose", {"textDocument": self._id})
 
     def type(self, text: str, over_columns: int = 0) -> None:
-        self._version += 1
+        self._version, self.edited_s = self._version + 1, time.perf_counter()
         start = self._cursor()["position"]
         span = {"start": start, "end": start | {"character": self.column + over_columns}}
         document, changes = self._id | {"version": self._version}, [{"range": span, "text": text}]
@@ -91,11 +93,11 @@ class Editor:
         return Buffer(self.client, name, language, prefix, suffix)
 
     def time_key(self, buffer: Buffer, key: str, trigger: Trigger) -> tuple[float, str]:
-        """Milliseconds from sending the edit to reading its answer, and that answer."""
-        pressed_s = time.perf_counter()
-        buffer.type(key)
+        """Milliseconds from the edit to its answer, and that answer. No key times the opening."""
+        if key:
+            buffer.type(key)
         reply = self.wait(buffer.request(trigger))
-        return reply.ms_since(pressed_s), suggestion_in(reply)
+        return reply.ms_since(buffer.edited_s), suggestion_in(reply)
 
     def cancel(self, pending: Pending) -> None:
         self.client.notify("$/cancelRequest", {"id": pending.id})
@@ -121,7 +123,7 @@ class Editor:
         facts = self.explain()
         if facts["source"] != "model":
             raise MidspanError(f"a timed request did not reach the model: {facts['message']}")
-        return Cost(*(facts["cost"][key] for key in ("contextRows", "passes", "rows", "tokens")))
+        return Cost(**{to_snake(name): value for name, value in facts["cost"].items()})
 
     def wait_until_idle(self) -> None:
         """Work in the background must not slow the next timing, on either side."""
@@ -147,7 +149,7 @@ class Editor:
         return 0.0
 
     def server_peak_memory_mb(self) -> float | None:
-        """Since it started, so with loading. None where the system keeps no such record."""
+        """Since the server started, loading included. None where the system does not record it."""
         with suppress(OSError):
             for line in Path(f"/proc/{self._server.pid}/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):

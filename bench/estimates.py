@@ -4,8 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 Z_95 = statistics.NormalDist().inv_cdf(0.975)
+
+Figures = dict[str, Any]
+"""Results by name. The names are the keys of `--json`, and docs/evaluation.md defines them."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from midspan.bench.estimates import Estimate, mean_score
+from midspan.bench.estimates import Figures, mean_score
 from midspan.bench.quality import request_for
 from midspan.bench.tasks import Task
 from midspan.core.completion import Request, Trigger
@@ -16,24 +16,14 @@ Suggest = Callable[[Request], str]
 class TypedLine:
     chars: int
     keys: int
-    """An accept is one."""
+    """Accepting a suggestion counts as one key."""
     accepts: int
     wrong: int
     """Suggestions that were shown and were not right. One that stays on screen counts once."""
 
 
-@dataclass(frozen=True)
-class Savings:
-    lines: int
-    keys_saved: Estimate
-    """The share of a line's keys."""
-    accepts_per_line: float
-    chars_per_accept: float
-    wrong_per_line: float
-
-
 def type_line(suggest: Suggest, task: Task, eagerness: float) -> TypedLine:
-    """From the indentation of the line that holds the task's cursor."""
+    """Types the line that holds the task's cursor, from its indentation to its end."""
     above, line_break, head = task.prompt.rpartition("\n")
     code = head.lstrip() + task.canonical_solution
     start = above + line_break + head.removesuffix(head.lstrip())
@@ -52,13 +42,13 @@ def type_line(suggest: Suggest, task: Task, eagerness: float) -> TypedLine:
     return TypedLine(len(code), keys, accepts, wrong)
 
 
-def savings(lines: Sequence[TypedLine]) -> Savings:
+def savings(lines: Sequence[TypedLine]) -> Figures:
     accepts = sum(line.accepts for line in lines)
     accepted_chars = sum(line.chars - line.keys + line.accepts for line in lines)
-    return Savings(
-        len(lines),
-        mean_score([1 - line.keys / line.chars for line in lines]),
-        accepts / len(lines),
-        accepted_chars / max(accepts, 1),
-        fmean(line.wrong for line in lines),
-    )
+    return {
+        "lines": len(lines),
+        "keys_saved": mean_score([1 - line.keys / line.chars for line in lines]),
+        "accepts_per_line": accepts / len(lines),
+        "chars_per_accept": accepted_chars / max(accepts, 1),
+        "wrong_per_line": fmean(line.wrong for line in lines),
+    }

@@ -1,11 +1,10 @@
 """The baseline: a llama.cpp server that continues a prefix to the end of its line."""
 
-import http.client
-import json
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import httpx2
 
 from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
@@ -19,8 +18,7 @@ class LlamaServer:
         if not url.startswith(("http://", "https://")):
             raise MidspanError(f"`{url}` should be an address such as http://127.0.0.1:8080")
         self._url = url.rstrip("/").removesuffix("/completion")
-        # A proxy would add its own time.
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._client = httpx2.Client(timeout=TIMEOUT_S, trust_env=False)  # A proxy would add time.
 
     def continue_line(self, prefix: str, reuse_cache: bool, slot: int = 0) -> Completion:
         """Greedy. Without `reuse_cache` all of `prefix` is read, and is cached afterwards."""
@@ -32,23 +30,26 @@ class LlamaServer:
             "temperature": 0,
             "id_slot": slot,
         }
-        with self._answer("/completion", json.dumps(body).encode()) as answer:
-            read, written = answer["timings"]["prompt_n"], answer["timings"]["predicted_n"]
-            return Completion(answer["content"], cost=Cost(read, written, written, written))
+        with self._json("POST", "/completion", body) as reply:
+            timings = reply["timings"]
+            written, model_ms = (
+                timings["predicted_n"],
+                timings["prompt_ms"] + timings["predicted_ms"],
+            )
+            cost = Cost(timings["prompt_n"], written, written, written, model_ms=model_ms)
+            return Completion(reply["content"], cost=cost)
 
     def count_slots(self) -> int:
-        with self._answer("/props") as answer:
-            return int(answer["total_slots"])
+        with self._json("GET", "/props") as reply:
+            return int(reply["total_slots"])
 
     @contextmanager
-    def _answer(self, route: str, body: bytes | None = None) -> Iterator[Any]:
-        """Its JSON. A field that turns out to be missing is reported too."""
+    def _json(self, method: str, route: str, body: object = None) -> Iterator[Any]:
+        """The reply. A field that the caller finds missing is reported as a wrong address."""
         url = self._url + route
         try:
-            request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-            with self._opener.open(request, timeout=TIMEOUT_S) as response:
-                yield json.load(response)
-        except (OSError, http.client.HTTPException) as error:
+            yield self._client.request(method, url, json=body).raise_for_status().json()
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise MidspanError(f"no llama.cpp server answered at {url}: {error}") from None
         except (ValueError, KeyError, TypeError):
             raise MidspanError(f"{url} is not a llama.cpp server's address") from None

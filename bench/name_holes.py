@@ -50,4 +50,5 @@ def sample_names(
                 canonical_solution=rest.rstrip(),
                 language=language,
                 path=in_project,
+                first_line_only=True,
             )

@@ -1,20 +1,20 @@
 """What the project's index adds: the same holes, asked without it and with it."""
 
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from midspan.bench.estimates import Estimate, paired_gain, proportion
+from midspan.bench.estimates import Figures, paired_gain, proportion
 from midspan.bench.name_holes import finishes_name, sample_names
-from midspan.bench.quality import DEADLINE_S, judge
-from midspan.bench.real_code import sample_lines
+from midspan.bench.quality import by_language, judge, request_for
+from midspan.bench.real_code import not_empty, round_robin, sample_lines
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completer, Hints, Request, Trigger
-from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.indexer import Limits
@@ -33,7 +33,7 @@ COMPARISONS = {
     "project": (OFF, ON),
     "project at rest": (OFF, RESTED),
 }
-"""What is added, between an arm without it and one with it."""
+"""Each thing that the index adds, with the arm that lacks it and the arm that has it."""
 
 
 class Hole(NamedTuple):
@@ -42,34 +42,9 @@ class Hole(NamedTuple):
     search: Search
     task: Task
 
-    def request(self, trigger: Trigger, is_rested: bool) -> Request:
-        task = self.task
-        texts = task.prompt, task.suffix, task.language
-        plain = Request(*texts, trigger, (), DEADLINE_S, eagerness=1, max_lines=1, path=task.path)
-        return with_hints(self.search, self.root / task.path, plain, is_rested)
-
-
-@dataclass(frozen=True)
-class Trial:
-    kind: str
-    task_id: str
-    language: str
-    expected: str
-    answers: dict[str, str]
-    """By arm, as are the rest."""
-    is_right: dict[str, bool]
-    confidences: dict[str, float]
-    passes: dict[str, int]
-
-
-@dataclass(frozen=True)
-class Gain:
-    holes: int
-    right: dict[str, Estimate]
-    """By arm, as are the passes."""
-    mean_passes: dict[str, float]
-    gains: dict[str, Estimate]
-    """By what is added."""
+    def request(self, trigger: Trigger, is_rested: bool, eagerness: float = 1.0) -> Request:
+        plain = replace(request_for(self.task, trigger, eagerness), max_lines=1)
+        return with_hints(self.search, self.root / self.task.path, plain, is_rested)
 
 
 def arms_for(is_rested: bool, has_each_use: bool) -> list[str]:
@@ -79,7 +54,7 @@ def arms_for(is_rested: bool, has_each_use: bool) -> list[str]:
 
 def sample_holes(roots: Sequence[Path], settings: Settings, seed: int) -> Iterator[Hole]:
     """Projects take turns, and so do names and lines. Each is asked in its main language."""
-    turns: deque[tuple[str, Path, Search, Iterator[Task]]] = deque()
+    streams = []
     for root in roots:
         paths = find_sources([root])
         for language, _ in Counter(map(language_of, paths)).most_common(1):
@@ -87,22 +62,15 @@ def sample_holes(roots: Sequence[Path], settings: Settings, seed: int) -> Iterat
             search = index_now(root, settings, Limits())
             for kind, sample in ((NAME, sample_names), (LINE, sample_lines)):
                 tasks = sample(root, own, language, random.Random(f"{seed} {root.name}"))
-                turns.append((kind, root, search, tasks))
-    found = False
-    while turns:
-        kind, root, search, tasks = turn = turns.popleft()
-        if task := next(tasks, None):
-            found = True
-            turns.append(turn)
-            yield Hole(kind, root, search, task)
-    if not found:
-        raise MidspanError("there is too little source code to cut holes from")
+                streams.append(map(partial(Hole, kind, root, search), tasks))
+    return not_empty(round_robin(streams), "there is too little source code to cut holes from")
 
 
-def run_trial(completer: Completer, hole: Hole, arms: Sequence[str], trigger: Trigger) -> Trial:
-    """A search takes nothing from the cursor's file but what the request holds, so the index
-    cannot give the answer's own line away."""
-    task, request = hole.task, hole.request(trigger, RESTED in arms)
+def run_trial(
+    completer: Completer, hole: Hole, arms: Sequence[str], trigger: Trigger, eagerness: float
+) -> Figures:
+    """A search ignores the index's copy of the cursor's file, so it cannot find the answer."""
+    task, request = hole.task, hole.request(trigger, RESTED in arms, eagerness)
     rested = request.hints or Hints()
     typing = replace(rested, context=None)
     hints = {
@@ -113,44 +81,40 @@ def run_trial(completer: Completer, hole: Hole, arms: Sequence[str], trigger: Tr
         NO_CONTEXT: replace(rested, context=()),
         RESTED: rested,
     }
-    completions = {arm: completer.complete(replace(request, hints=hints[arm])) for arm in arms}
-    return Trial(
-        hole.kind,
-        f"{hole.root.name}/{task.task_id}",
-        task.language,
-        task.canonical_solution,
-        {arm: one.text for arm, one in completions.items()},
-        {
-            arm: finishes_name(task, one.text)
-            if hole.kind == NAME
-            else judge(task, one, True).exact
-            for arm, one in completions.items()
-        },
-        {arm: one.confidence for arm, one in completions.items()},
-        {arm: one.cost.passes for arm, one in completions.items()},
-    )
-
-
-def gains(trials: Sequence[Trial]) -> dict[str, dict[str, Gain]]:
-    """By kind of hole, and then by language or `all`."""
-    groups: dict[str, dict[str, list[Trial]]] = {}
-    for language in [*sorted({trial.language for trial in trials}), "all"]:
-        for trial in trials:
-            if language in (trial.language, "all"):
-                groups.setdefault(trial.kind, {}).setdefault(language, []).append(trial)
+    requests = {arm: replace(request, hints=hints[arm]) for arm in arms}
+    outcomes = {arm: judge(task, completer.complete(requests[arm])) for arm in arms}
     return {
-        kind: {language: _gain(some) for language, some in by_language.items()}
-        for kind, by_language in groups.items()
+        "kind": hole.kind,
+        "task_id": f"{hole.root.name}/{task.task_id}",
+        "language": task.language,
+        "expected": task.canonical_solution,
+        "answers": {arm: one.answer for arm, one in outcomes.items()},
+        "is_right": {
+            arm: finishes_name(task, one.answer) if hole.kind == NAME else one.exact
+            for arm, one in outcomes.items()
+        },
+        "confidences": {arm: one.confidence for arm, one in outcomes.items()},
+        "passes": {arm: one.cost.passes for arm, one in outcomes.items()},
     }
 
 
-def _gain(trials: Sequence[Trial]) -> Gain:
-    arms = {arm: [trial.is_right[arm] for trial in trials] for arm in trials[0].is_right}
-    right = {arm: proportion(outcomes) for arm, outcomes in arms.items()}
-    passes = {arm: fmean(trial.passes[arm] for trial in trials) for arm in arms}
-    added = {
-        name: paired_gain(arms[without], arms[with_it])
-        for name, (without, with_it) in COMPARISONS.items()
-        if without in arms and with_it in arms
+def gains(trials: Sequence[Figures]) -> Figures:
+    """By kind of hole, and then by language or `all`."""
+    return {
+        kind: by_language([(one["language"], one) for one in trials if one["kind"] == kind], _gain)
+        for kind in dict.fromkeys(trial["kind"] for trial in trials)
     }
-    return Gain(len(trials), right, passes, added)
+
+
+def _gain(trials: Sequence[Figures]) -> Figures:
+    arms = {arm: [trial["is_right"][arm] for trial in trials] for arm in trials[0]["is_right"]}
+    return {
+        "holes": len(trials),
+        "right": {arm: proportion(outcomes) for arm, outcomes in arms.items()},
+        "mean_passes": {arm: fmean(trial["passes"][arm] for trial in trials) for arm in arms},
+        "gains": {
+            name: paired_gain(arms[without], arms[with_it])
+            for name, (without, with_it) in COMPARISONS.items()
+            if without in arms and with_it in arms
+        },
+    }

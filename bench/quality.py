@@ -1,16 +1,17 @@
-"""Judging a completer's answers, and summing them up."""
+"""The scoring rig: a task is asked, its answer is judged, and the outcomes are summed up."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from midspan.bench.estimates import Estimate, mean_score, proportion
+from midspan.bench.estimates import Figures, mean_score, proportion
 from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
-from midspan.core.completion import Completer, Completion, Cost, Request, Trigger
+from midspan.bench.timing import tokens_per_pass
+from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.text.confidence import visible_chars
 
 DEADLINE_S = 120.0
@@ -18,7 +19,7 @@ DEADLINE_S = 120.0
 
 
 class Shown(NamedTuple):
-    """An answer, or a start of one."""
+    """An answer, or its start up to a cut point."""
 
     visible_chars: int
     confidence: float
@@ -44,50 +45,14 @@ class Outcome:
     stops: tuple[Shown, ...]
 
 
-@dataclass(frozen=True)
-class Summary:
-    tasks: int
-    pass_at_1: Estimate | None
-    exact_match: Estimate
-    edit_similarity: Estimate
-    answered: Estimate
-    passes_per_answer: float
-    rows_per_answer: float
-    context_rows_per_answer: float
-    tokens_per_pass: float
-    median_ms: float
-
-
-@dataclass(frozen=True)
-class Speculation:
-    accepted_per_cycle: float
-    acceptance: float
-    """The share of drafted tokens that were accepted."""
-    drafted_share: float
-    """The share of all written tokens that came from a draft."""
-
-
 def request_for(task: Task, trigger: Trigger = Trigger.INVOKED, eagerness: float = 1.0) -> Request:
-    return Request(
-        task.prompt,
-        task.suffix,
-        task.language,
-        trigger,
-        deadline_s=DEADLINE_S,
-        eagerness=eagerness,
-        path=task.path,
-    )
+    texts = task.prompt, task.suffix, task.language
+    return Request(*texts, trigger, deadline_s=DEADLINE_S, eagerness=eagerness, path=task.path)
 
 
-def ask(
-    completer: Completer, task: Task, trigger: Trigger = Trigger.INVOKED, eagerness: float = 1.0
-) -> Completion:
-    return completer.complete(request_for(task, trigger, eagerness))
-
-
-def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
+def judge(task: Task, completion: Completion) -> Outcome:
     text, expected = completion.text, task.canonical_solution
-    answer = text.partition("\n")[0] if first_line_only else text
+    answer = text.partition("\n")[0] if task.first_line_only else text
     program = task.prompt + answer + task.suffix
 
     def shown(part: str, confidence: float) -> Shown:
@@ -109,31 +74,32 @@ def judge(task: Task, completion: Completion, first_line_only: bool) -> Outcome:
     )
 
 
-def summarise(outcomes: Sequence[Outcome]) -> Summary:
+def summarise(outcomes: Sequence[Outcome]) -> Figures:
     tested = [outcome.passed for outcome in outcomes if outcome.passed is not None]
     costs = [outcome.cost for outcome in outcomes]
-    return Summary(
-        tasks=len(outcomes),
-        pass_at_1=proportion(tested) if tested else None,
-        exact_match=proportion([outcome.exact for outcome in outcomes]),
-        edit_similarity=mean_score([outcome.similarity for outcome in outcomes]),
-        answered=proportion([bool(outcome.answer.strip()) for outcome in outcomes]),
-        passes_per_answer=fmean(cost.passes for cost in costs),
-        rows_per_answer=fmean(cost.rows for cost in costs),
-        context_rows_per_answer=fmean(cost.context_rows for cost in costs),
-        tokens_per_pass=tokens_per_pass(costs),
-        median_ms=median(cost.elapsed_ms for cost in costs),
-    )
-
-
-def summarise_by_language(outcomes: Sequence[Outcome]) -> dict[str, Summary]:
     return {
-        language: summarise([outcome for outcome in outcomes if outcome.language == language])
-        for language in sorted({outcome.language for outcome in outcomes})
+        "tasks": len(outcomes),
+        "pass_at_1": proportion(tested) if tested else None,
+        "exact_match": proportion([outcome.exact for outcome in outcomes]),
+        "edit_similarity": mean_score([outcome.similarity for outcome in outcomes]),
+        "answered": proportion([bool(outcome.answer.strip()) for outcome in outcomes]),
+        "passes_per_answer": fmean(cost.passes for cost in costs),
+        "rows_per_answer": fmean(cost.rows for cost in costs),
+        "context_rows_per_answer": fmean(cost.context_rows for cost in costs),
+        "tokens_per_pass": tokens_per_pass(costs),
+        "median_ms": median(cost.elapsed_ms for cost in costs),
     }
 
 
-def speculation(outcomes: Sequence[Outcome]) -> Speculation | None:
+def by_language(results: Sequence[tuple[str, Any]], sum_up: Callable[[Any], Figures]) -> Figures:
+    """Each result comes with its language. The last entry, `all`, sums up all of them."""
+    return {
+        name: sum_up([one for language, one in results if name in (language, "all")])
+        for name in [*sorted({language for language, _ in results}), "all"]
+    }
+
+
+def speculation(outcomes: Sequence[Outcome]) -> Figures | None:
     """None if no draft was verified."""
     costs = [outcome.cost for outcome in outcomes]
     cycles, accepted = sum(cost.cycles for cost in costs), sum(cost.accepted for cost in costs)
@@ -141,15 +107,15 @@ def speculation(outcomes: Sequence[Outcome]) -> Speculation | None:
     if not cycles:
         return None
     written = max(tokens, accepted + cycles)  # Lines that lost the ranking were drafted too.
-    return Speculation(accepted / cycles, accepted / max(drafted, 1), accepted / written)
-
-
-def tokens_per_pass(costs: Sequence[Cost]) -> float:
-    return sum(cost.tokens for cost in costs) / max(sum(cost.passes for cost in costs), 1)
+    return {
+        "accepted_per_cycle": accepted / cycles,
+        "acceptance": accepted / max(drafted, 1),
+        "drafted_share": accepted / written,
+    }
 
 
 def _whole_lines(task: Task, filling: str) -> list[str]:
-    """The hole's lines, less blank ones and the spaces at their ends that mean nothing."""
+    """The hole's lines, without blank ones or trailing spaces. Only Python keeps indentation."""
     text = task.prompt.rpartition("\n")[2] + filling + task.suffix.partition("\n")[0]
     trim = str.rstrip if task.language == "python" else str.strip
     return [trim(line) for line in text.split("\n") if line.strip()]

@@ -2,9 +2,11 @@
 
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, String, is_token_subtype
@@ -23,37 +25,41 @@ MIN_TYPED_CHARS = 2
 
 LEXER_NAMES = {"shellscript": "bash", "javascriptreact": "jsx", "typescriptreact": "tsx"}
 
-
-SampleLanguage = Callable[[Path, Sequence[Path], str, random.Random], Iterator[Task]]
-"""(the folder, its files in one language, that language, randomness) -> tasks"""
+Item = TypeVar("Item")
+Sampler = Callable[[Path, Sequence[Path], str, random.Random], Iterator[Task]]
+"""Cuts tasks from a folder, given its files in one language, and that language."""
 
 
 def sample_real_code(folder: Path, seed: int = 0) -> Iterator[Task]:
     """Every suitable line once, in a seeded order."""
-    lack = f"no source file with over {MIN_LINES_ABOVE} lines of code"
-    return sample_by_language(folder, seed, sample_lines, lack)
+    tasks = sample_by_language(folder, seed, sample_lines)
+    return not_empty(tasks, f"{folder} has no source file of over {MIN_LINES_ABOVE} lines of code")
 
 
-def sample_by_language(
-    folder: Path, seed: int, sample: SampleLanguage, lack: str
-) -> Iterator[Task]:
-    """Languages take turns, so any start is fair. `lack` is what a folder with no task has."""
+def sample_by_language(folder: Path, seed: int, sample: Sampler) -> Iterator[Task]:
+    """Languages take turns, so the first N tasks weigh them equally."""
     paths_by_language = defaultdict(list)
     for path in find_sources([folder]):
         paths_by_language[language_of(path)].append(path)
-    turns = deque(
+    return round_robin(
         sample(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
         for language, paths in sorted(paths_by_language.items())
     )
-    found = False
+
+
+def round_robin(streams: Iterable[Iterator[Item]]) -> Iterator[Item]:
+    turns = deque(streams)
     while turns:
-        tasks = turns.popleft()
-        if task := next(tasks, None):
-            found = True
-            turns.append(tasks)
-            yield task
-    if not found:
-        raise MidspanError(f"{folder} has {lack}")
+        stream = turns.popleft()
+        if item := next(stream, None):
+            turns.append(stream)
+            yield item
+
+
+def not_empty(items: Iterator[Item], problem: str) -> Iterator[Item]:
+    if first := next(items, None):
+        return chain([first], items)
+    raise MidspanError(problem)
 
 
 def sample_lines(
@@ -85,6 +91,7 @@ def sample_lines(
             canonical_solution=line[column:],
             language=language,
             path=path.relative_to(root).as_posix(),
+            first_line_only=True,
         )
 
 
@@ -101,7 +108,7 @@ def _lines_of_code(text: str, language: str) -> set[int]:
     indices: set[int] = set()
     index = 0
     for _, kind, token in lexer.get_tokens_unprocessed(text + "\n"):
-        # Pygments files C's directives and Rust's attributes under comments.
+        # Pygments counts C's directives and Rust's attributes as comments.
         is_directive = kind in (Comment.Preproc, Comment.PreprocFile)
         is_prose = is_token_subtype(kind, Comment) or kind in (String.Doc, String.Affix)
         if token.strip() and (is_directive or not is_prose):

@@ -1,36 +1,34 @@
 """The servers that `midspan bench serve` compares, each with a client for every hole."""
 
-import json
 import os
 import re
 import subprocess
 import sys
-import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from threading import Thread
 from typing import IO, cast
 
+import httpx2
+
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.serve_sweep import Side
-from midspan.bench.typing_holes import TypingHole
+from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.remote import Remote
 from midspan.engine.batching.admission import TOO_LATE
 
-READ_TIMEOUT_S = 10
-
 
 @contextmanager
 def midspan_side(
-    command: Sequence[str], connect: Callable[[str], Remote], holes: Sequence[TypingHole]
+    command: Sequence[str], connect: Callable[[str], Remote], holes: Sequence[Task]
 ) -> Iterator[Side]:
     """`command` runs `midspan serve`. `connect` takes its URL, and returns once it is loaded."""
 
-    def type_into(remote: Remote, hole: TypingHole, typed: int) -> Completion:
-        prefix = hole.prefix + hole.rest[:typed]
+    def type_into(remote: Remote, hole: Task, typed: int) -> Completion:
+        prefix = hole.prompt + hole.canonical_solution[:typed]
         # Holding an unsure answer back would save time.
         request = Request(prefix, hole.suffix, hole.language, Trigger.AUTOMATIC, eagerness=1.0)
         completion = remote.complete(request)
@@ -42,11 +40,12 @@ def midspan_side(
         url = stack.enter_context(running(command))
         remotes = [stack.enter_context(closing(connect(url))) for _ in holes]
         typists = [partial(type_into, *pair) for pair in zip(remotes, holes, strict=True)]
-        [model] = json.loads(read(f"{url}/v1/models"))["data"]
-        yield Side(typists, partial(count_passes, url), model["id"])
+        http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False))
+        [model] = http.get("/v1/models").json()["data"]
+        yield Side(typists, partial(count_passes, http), model["id"])
 
 
-def llama_side(url: str, holes: Sequence[TypingHole]) -> Side:
+def llama_side(url: str, holes: Sequence[Task]) -> Side:
     server = LlamaServer(url)
     if (slots := server.count_slots()) < len(holes):
         raise MidspanError(
@@ -54,15 +53,17 @@ def llama_side(url: str, holes: Sequence[TypingHole]) -> Side:
             f"start it with -np {len(holes)} -c {1024 * len(holes)}"
         )
 
-    def type_into(slot: int, hole: TypingHole, typed: int) -> Completion:
-        return server.continue_line(hole.prefix + hole.rest[:typed], bool(typed), slot)
+    def type_into(slot: int, hole: Task, typed: int) -> Completion:
+        return server.continue_line(
+            hole.prompt + hole.canonical_solution[:typed], bool(typed), slot
+        )
 
     return Side([partial(type_into, *pair) for pair in enumerate(holes)])
 
 
 @contextmanager
 def running(command: Sequence[str]) -> Iterator[str]:
-    """The URL of a server on a free loopback port. What else it says is passed on."""
+    """The URL of a server on a free loopback port. Its later messages go to standard error."""
     environment = {name: value for name, value in os.environ.items() if name != "MIDSPAN_API_KEY"}
     with subprocess.Popen(
         [*command, "--port=0"],
@@ -86,12 +87,6 @@ def running(command: Sequence[str]) -> Iterator[str]:
                 relay.join()
 
 
-def count_passes(url: str) -> int:
-    [count] = re.findall(r"(?m)^midspan_passes_total (\S+)", read(f"{url}/metrics"))
+def count_passes(http: httpx2.Client) -> int:
+    [count] = re.findall(r"(?m)^midspan_passes_total (\S+)", http.get("/metrics").text)
     return int(float(count))
-
-
-def read(url: str) -> str:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url, timeout=READ_TIMEOUT_S) as response:
-        return str(response.read(), "utf-8")

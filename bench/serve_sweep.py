@@ -4,14 +4,19 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
 
-from midspan.bench.estimates import percentile
-from midspan.core.completion import Completion, Cost
+from midspan.bench.estimates import Figures, percentile
+from midspan.bench.timing import Sample, Timed, alternate, collect, latency_of, timed
+from midspan.core.completion import Completion
 
 BATCHED, UNBATCHED = "batching on", "batching off"
 CLIENTS = (1, 4, 16)
 COLD_CLIENTS = 4
 """More would measure little but the queue."""
+HEAD_START_S = 0.02
+"""A neighbour opens its file this much earlier, so that the key finds its prompt being read."""
 
 Typist = Callable[[int], Completion]
 """A client with a file of its own. Given how many keys it has typed, it waits for the answer."""
@@ -21,7 +26,7 @@ Typist = Callable[[int], Completion]
 class Side:
     typists: Sequence[Typist]
     count_passes: Callable[[], int] = field(default=lambda: 0)
-    """All that the engine has run so far, if it tells."""
+    """How many passes the engine has run so far, or 0 if it does not say."""
     model: str = ""
 
 
@@ -42,32 +47,17 @@ class Cell:
     waited_p95_ms: float | None
 
 
-def sweep(
-    sides: Mapping[str, Side],
-    clients: int,
-    keys: int,
-    on_cell_done: Callable[[], None] = lambda: None,
-) -> list[Cell]:
+def sweep(sides: Mapping[str, Side], clients: int, keys: int) -> list[Cell]:
     """Each typist opens its file, and then types `keys` keys. Sides must not have seen those."""
     stages = (min(COLD_CLIENTS, clients), range(1)), (clients, range(1, 1 + keys))
-    cells = []
-    for index, (active, typed) in enumerate(stages):
-        for name in list(sides)[:: -1 if index % 2 else 1]:  # So that drift favours no side.
-            cells.append(measure(name, sides[name], active, typed))
-            on_cell_done()
-    return cells
+    return [measure(name, sides[name], *stage) for name, stage in alternate(sides, stages)]
 
 
 def measure(name: str, side: Side, clients: int, keys: range) -> Cell:
     """`clients` of the typists are at work at any time, and each asks again as soon as it can."""
 
-    def type_keys(typist: Typist) -> list[tuple[float, Cost]]:
-        samples = []
-        for typed in keys:
-            asked_s = time.perf_counter()
-            cost = typist(typed).cost
-            samples.append((1000 * (time.perf_counter() - asked_s), cost))
-        return samples
+    def type_keys(typist: Typist) -> list[Sample]:
+        return [timed(partial(typist, typed)) for typed in keys]
 
     passes_before, began_s = side.count_passes(), time.perf_counter()
     with ThreadPoolExecutor(clients) as threads:
@@ -75,23 +65,51 @@ def measure(name: str, side: Side, clients: int, keys: range) -> Cell:
     wall_s = time.perf_counter() - began_s
     passes = side.count_passes() - passes_before
 
-    times_ms = [elapsed_ms for elapsed_ms, _ in samples]
-    waits_ms = [elapsed_ms - cost.elapsed_ms for elapsed_ms, cost in samples if cost.elapsed_ms]
-    rows = sum(cost.context_rows + cost.rows for _, cost in samples)
+    latency = latency_of(samples)
+    waits_ms = [one.elapsed_ms - one.cost.elapsed_ms for one in samples if one.cost.elapsed_ms]
+    rows = sum(one.cost.context_rows + one.cost.rows for one in samples)
     return Cell(
         side=name,
         clients=clients,
         is_cold=0 in keys,
         requests=len(samples),
         requests_per_s=len(samples) / wall_s,
-        tokens_per_s=sum(cost.tokens for _, cost in samples) / wall_s,
-        p50_ms=percentile(times_ms, 50),
-        p95_ms=percentile(times_ms, 95),
+        tokens_per_s=sum(one.cost.tokens for one in samples) / wall_s,
+        p50_ms=latency["p50_ms"],
+        p95_ms=latency["p95_ms"],
         ms_per_row=1000 * wall_s / max(rows, 1),
         rows_per_pass=rows / passes if passes else None,
         waited_p50_ms=percentile(waits_ms, 50) if waits_ms else None,
         waited_p95_ms=percentile(waits_ms, 95) if waits_ms else None,
     )
+
+
+def measure_neighbour(calm: Sequence[Typist], crowded: Sequence[Typist]) -> Figures:
+    """The same typists on two like servers. In `crowded`, each types as the next opens a file."""
+
+    def alone(typist: int) -> Timed:
+        yield "key", timed(partial(calm[typist], 1))
+        calm[typist + 1](0)
+
+    def beside(typist: int) -> Timed:
+        with ThreadPoolExecutor(1) as neighbour:
+            opened = neighbour.submit(crowded[typist + 1], 0)
+            time.sleep(HEAD_START_S)
+            yield "key", timed(partial(crowded[typist], 1))
+            opened.result()
+
+    calm[0](0)
+    crowded[0](0)
+    sides = collect({"alone": alone, "beside": beside}, range(len(calm) - 1), warm_up_rounds=0)
+    alone_ms, beside_ms = ([one.elapsed_ms for one in side["key"]] for side in sides.values())
+    ratios = [slow / fast for fast, slow in zip(alone_ms, beside_ms, strict=True)]
+    return {
+        "keys": len(ratios),
+        "alone_p50_ms": median(alone_ms),
+        "beside_p50_ms": median(beside_ms),
+        "ratio_p50": median(ratios),
+        "ratio_max": max(ratios),
+    }
 
 
 def describe_sweep(cells: Sequence[Cell]) -> Iterator[str]:

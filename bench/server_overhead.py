@@ -1,18 +1,13 @@
-"""What the language server adds to a keystroke, apart from the model.
-
-The real server runs in a child process around a completer that answers at once, so the time from
-sending an edit to reading the answer is all the server's and the pipes'.
-"""
+"""What the language server adds to a keystroke, around a completer that answers at once."""
 
 import os
 import sys
 import tempfile
-from collections import defaultdict
-from dataclasses import dataclass
 from threading import Event
 
 from midspan.bench.editor import Editor, start_editor
-from midspan.bench.estimates import percentile
+from midspan.bench.estimates import Figures
+from midspan.bench.timing import Sample, Timed, collect, latency_of
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 
@@ -34,41 +29,25 @@ class InstantCompleter:
         return Completion(SUGGESTION, confidence=1.0)
 
 
-@dataclass(frozen=True)
-class Timing:
-    p50_ms: float
-    p95_ms: float
-
-
-@dataclass(frozen=True)
-class Overhead:
-    timings: dict[str, Timing]
-    soak_keys: int
-    rss_before_mb: float
-    rss_after_mb: float
-
-
 class Typist:
-    """Types in the middle of one document, and asks for a suggestion after each key."""
+    """Types in the middle of one document."""
 
     def __init__(self, editor: Editor, name: str, text: str) -> None:
-        self._editor, self._typed_through = editor, 0
-        self._buffer = editor.open(name, "python", text[: len(text) // 2], text[len(text) // 2 :])
+        self._editor, self._name, middle = editor, name, len(text) // 2
+        self._buffer = editor.open(f"{len(text)}.py", "python", text[:middle], text[middle:])
         editor.wait(self._buffer.request(Trigger.INVOKED))
 
-    def press(self, source: str) -> float:
-        """Milliseconds for a key whose answer must come from `source`: "memory" or "model"."""
-        if source == "memory" and self._typed_through == len(SUGGESTION) - 1:
-            self.press("model")
-        key = SUGGESTION[self._typed_through] if source == "memory" else "#"
-        self._typed_through = self._typed_through + 1 if source == "memory" else 0
-        elapsed_ms, text = self._editor.time_key(self._buffer, key, Trigger.AUTOMATIC)
-        if (text, self._editor.explain()["source"]) != (SUGGESTION[self._typed_through :], source):
-            raise MidspanError(f"the server did not give the expected answer from {source}")
-        return elapsed_ms
+    def type_two_keys(self, _round: int) -> Timed:
+        """One that leaves the suggestion and so reaches the model, and one that follows it."""
+        for source, key, rest in ("model", "#", SUGGESTION), ("memory", "m", SUGGESTION[1:]):
+            sample = Sample(*self._editor.time_key(self._buffer, key, Trigger.AUTOMATIC))
+            if (sample.text, self._editor.explain()["source"]) != (rest, source):
+                raise MidspanError(f"the server did not give the expected answer from {source}")
+            yield f"{source}, {self._name}", sample
+        self._editor.client.notifications.clear()
 
 
-def measure(keys: int, soak_keys: int) -> Overhead:
+def measure(keys: int, soak_keys: int) -> Figures:
     command = [sys.executable, "-P", "-c", SERVER_PROGRAM]
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("MIDSPAN_")}
     with (
@@ -78,37 +57,26 @@ def measure(keys: int, soak_keys: int) -> Overhead:
             command, {"prefetch": False}, inherited | {"XDG_CONFIG_HOME": empty}
         ) as editor,
     ):
+
+        def round_trip(_round: int) -> Timed:
+            pending = editor.client.send("midspan/noSuchMethod", {})
+            elapsed_ms = editor.wait(pending).ms_since(pending.sent_s)
+            yield "baseline: a request that is refused", Sample(elapsed_ms)
+
+        def memory_mib_after(keys: int) -> float:
+            collect({SMALL: typists[SMALL]}, range(keys // 2))
+            return editor.server_memory_mb() / MB_PER_MIB
+
         texts = {SMALL: _code(5000), LARGE: _code(50_000), LONG_LINE: "[1, é], " * 250_000}
-        typists = {name: Typist(editor, f"{n}.py", texts[name]) for n, name in enumerate(texts)}
-        timings = _time_keys(editor, typists, keys)
-        # The first tenth fills the server's bounded caches.
-        before, after = (_soak(editor, typists[SMALL], n) for n in (soak_keys // 10, soak_keys))
-        return Overhead(timings, soak_keys, before, after)
+        typists = {name: Typist(editor, name, text).type_two_keys for name, text in texts.items()}
+        sides = collect({"": round_trip, **typists}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS)
+        return {
+            "timings": {name: latency_of(side[name]) for side in sides.values() for name in side},
+            "soak_keys": soak_keys,
+            "rss_before_mb": memory_mib_after(soak_keys // 10),  # These fill its bounded caches.
+            "rss_after_mb": memory_mib_after(soak_keys),
+        }
 
 
 def _code(lines: int) -> str:
     return "".join(f"    total_{n:05} = scale(rows[{n:05}], 'é')\n" for n in range(lines))
-
-
-def _time_keys(editor: Editor, typists: dict[str, Typist], keys: int) -> dict[str, Timing]:
-    """The cases take turns, so that a noisy moment weighs on all of them alike."""
-    samples: dict[str, list[float]] = defaultdict(list)
-    for _ in range(WARM_UP_KEYS + keys):
-        pending = editor.client.send("midspan/noSuchMethod", {})
-        round_trip_ms = editor.wait(pending).ms_since(pending.sent_s)
-        samples["baseline: a request that is refused"].append(round_trip_ms)
-        for name, typist in typists.items():
-            for source in ("model", "memory"):
-                samples[f"{source}, {name}"].append(typist.press(source))
-    return {
-        name: Timing(*(percentile(times_ms[WARM_UP_KEYS:], percent) for percent in (50, 95)))
-        for name, times_ms in samples.items()
-    }
-
-
-def _soak(editor: Editor, typist: Typist, keys: int) -> float:
-    """The server's memory afterwards, in MiB."""
-    for key in range(keys):
-        typist.press("memory" if key % 2 else "model")
-        editor.client.notifications.clear()
-    return editor.server_memory_mb() / MB_PER_MIB

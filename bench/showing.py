@@ -1,14 +1,13 @@
 """How often an automatic request shows something, how often that is right, and how sure it was."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 
-from midspan.bench.estimates import Estimate, proportion
+from midspan.bench.estimates import Figures, proportion
 from midspan.bench.quality import Outcome, Shown
 from midspan.core.errors import MidspanError
 from midspan.engine.text.confidence import Calibration, log_odds, worth_showing
@@ -21,76 +20,47 @@ MIN_ANSWERS_TO_FIT = 50
 MIN_SLOPE = 0.05
 
 
-@dataclass(frozen=True)
-class Showing:
-    eagerness: float
-    shown: Estimate
-    """The share of cursors with `MIN_SHOWN_CHARS` or more."""
-    right: Estimate | None
-    """Of all that is shown, shorter answers too. None if nothing is."""
-    confidence: float
-    visible_chars: float
-    right_chars: float = 0.0
-    """The mean of `visible_chars` over what is right."""
-
-
-@dataclass(frozen=True)
-class Bin:
-    answers: int
-    confidence: float
-    right: float
-
-
-@dataclass(frozen=True)
-class Reliability:
-    calibration_error: float
-    """How far confidence is from the share that is right, on average over the bins' answers."""
-    bins: list[Bin]
-
-
-def showing_by_eagerness(outcomes: Sequence[Outcome], asked_at: float) -> list[Showing]:
+def showing_by_eagerness(outcomes: Sequence[Outcome], asked_at: float) -> Iterator[Figures]:
     """One run holds what each lower eagerness would have shown, since that is a start of it."""
-    rows = []
     for eagerness in sorted({asked_at, *(step for step in EAGERNESS_STEPS if step < asked_at)}):
         parts = [
             outcome.whole if eagerness == asked_at else _shown_at(outcome, eagerness)
             for outcome in outcomes
         ]
         shown = [part for part in parts if part]
-        rows.append(
-            Showing(
-                eagerness,
-                proportion(
-                    [bool(part and part.visible_chars >= MIN_SHOWN_CHARS) for part in parts]
-                ),
-                proportion([part.is_right for part in shown]) if shown else None,
-                fmean([part.confidence for part in shown] or [0]),
-                fmean([part.visible_chars for part in shown] or [0]),
-                fmean([part.visible_chars for part in shown if part.is_right] or [0]),
-            )
-        )
-    return rows
+        is_long = [bool(part and part.visible_chars >= MIN_SHOWN_CHARS) for part in parts]
+        yield {
+            "eagerness": eagerness,
+            "shown": proportion(is_long),
+            "right": proportion([part.is_right for part in shown]) if shown else None,
+            "confidence": fmean([part.confidence for part in shown] or [0]),
+            "visible_chars": fmean([part.visible_chars for part in shown] or [0]),
+            "right_chars": fmean([part.visible_chars for part in shown if part.is_right] or [0]),
+        }
 
 
-def reliability(outcomes: Sequence[Outcome]) -> Reliability | None:
-    """None if nothing was answered."""
+def reliability(outcomes: Sequence[Outcome]) -> Figures | None:
+    """The expected calibration error, and its bins. None if nothing was answered."""
     answers = [outcome.whole for outcome in outcomes if outcome.whole]
-    by_bin: list[list[Shown]] = [[] for _ in range(CONFIDENCE_BINS)]
-    for answer in answers:
+    by_bin = defaultdict(list)
+    for answer in sorted(answers, key=lambda one: one.confidence):
         by_bin[min(int(answer.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)].append(answer)
     bins = [
-        Bin(len(some), fmean(one.confidence for one in some), fmean(one.is_right for one in some))
-        for some in by_bin
-        if some
+        {
+            "answers": len(some),
+            "confidence": fmean(one.confidence for one in some),
+            "right": fmean(one.is_right for one in some),
+        }
+        for some in by_bin.values()
     ]
-    error = sum(each.answers * abs(each.confidence - each.right) for each in bins)
-    return Reliability(error / len(answers), bins) if answers else None
+    error = sum(each["answers"] * abs(each["confidence"] - each["right"]) for each in bins)
+    return {"calibration_error": error / len(answers), "bins": bins} if answers else None
 
 
 def fit_calibration(outcomes: Sequence[Outcome], used: Calibration) -> Calibration:
-    """The one that makes the outcomes likeliest, in place of `used`, with which they were asked.
+    """The calibration that makes the outcomes likeliest. `used` is the one they were asked with.
 
-    An answer's stops share one weight, so that long answers do not outvote short ones.
+    An answer's cut points share one weight, so that long answers do not outvote short ones.
     """
     answers = [outcome.stops or (outcome.whole,) for outcome in outcomes if outcome.whole]
     points = [
@@ -104,14 +74,12 @@ def fit_calibration(outcomes: Sequence[Outcome], used: Calibration) -> Calibrati
         )
     odds, right, weights = np.array(points).T
 
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(line: np.ndarray) -> float:
         logits = line[0] * odds + line[1]
-        residuals = weights * (expit(logits) - right)
-        value = weights @ (np.logaddexp(0, logits) - right * logits)
-        return float(value), np.array([residuals @ odds, residuals.sum()])
+        return float(weights @ (np.logaddexp(0, logits) - right * logits))
 
     bounds = [(MIN_SLOPE, None), (None, None)]
-    slope, bias = map(float, minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds).x)
+    slope, bias = map(float, minimize(loss, np.array([1.0, 0.0]), bounds=bounds).x)
     return Calibration(round(slope * used.slope, 3), round(slope * used.bias + bias, 3))
 
 

@@ -4,19 +4,22 @@ import gzip
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from midspan.core.errors import MidspanError
 from midspan.core.languages import canonical_language
 
 MAX_TASK_FILE_BYTES = 256 * 2**20
 GZIP_MAGIC = b"\x1f\x8b"
+REQUIRED_FIELDS = ("task_id", "prompt", "suffix", "canonical_solution")
+OPTIONAL_FIELDS = ("language", "test", "entry_point", "path")
 
 
 @dataclass(frozen=True)
 class Task:
-    """One line of a task file. `prompt + canonical_solution + suffix` is the whole program."""
+    """A hole with a known answer. `prompt + canonical_solution + suffix` is the whole program."""
 
     task_id: str
     prompt: str
@@ -27,16 +30,11 @@ class Task:
     """Python that defines `check(candidate)`."""
     entry_point: str = ""
     path: str = ""
-
-
-@dataclass(frozen=True)
-class TaskSet:
-    tasks: Sequence[Task]
-    first_line_only: bool
+    first_line_only: bool = False
     """Whether only an answer's first line is judged."""
 
 
-def as_an_editor_asks(tasks: Sequence[Task]) -> TaskSet:
+def as_an_editor_asks(tasks: Sequence[Task]) -> list[Task]:
     """Where holes are whole lines, leave the last newline in the file, after the cursor.
 
     Both choices are made for the set as a whole, so no task gives away its answer's length.
@@ -48,7 +46,8 @@ def as_an_editor_asks(tasks: Sequence[Task]) -> TaskSet:
             )
             for task in tasks
         ]
-    return TaskSet(tasks, all("\n" not in task.canonical_solution for task in tasks))
+    first_line_only = all("\n" not in task.canonical_solution for task in tasks)
+    return [replace(task, first_line_only=first_line_only) for task in tasks]
 
 
 def read_tasks(path: Path) -> list[Task]:
@@ -95,13 +94,12 @@ def _parse_task(line: str) -> Task:
         raise MidspanError("expected a task, as one JSON object on one line")
     if isinstance(record.get("task_id"), int):
         record["task_id"] = str(record["task_id"])
-    values = {}
-    for field in fields(Task):
-        value = record.get(field.name)
-        if isinstance(value, str):
-            values[field.name] = with_lf(value)
-        elif value is not None or field.default is MISSING:
-            raise MidspanError(f"`{field.name}` should be a string")
+    values: dict[str, Any] = {}
+    for name in REQUIRED_FIELDS + OPTIONAL_FIELDS:
+        if isinstance(value := record.get(name), str):
+            values[name] = with_lf(value)
+        elif value is not None or name in REQUIRED_FIELDS:
+            raise MidspanError(f"`{name}` should be a string")
     values["language"] = canonical_language(values.get("language", Task.language))
     task = Task(**values)
     if task.test and not (task.language == "python" and task.entry_point.isidentifier()):

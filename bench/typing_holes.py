@@ -1,10 +1,12 @@
 """The places in real code where speed is measured: two lines that are about to be typed."""
 
+import re
 from collections import defaultdict
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
 from midspan.bench.real_code import LINE_CHARS, sample_real_code
+from midspan.bench.tasks import Task
 from midspan.core.errors import MidspanError
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.scope import EmptyBlock
@@ -16,46 +18,21 @@ MIN_LINES_APART = 100
 """Nearer holes would share context, and the later one would not be cold."""
 
 
-@dataclass(frozen=True)
-class TypingHole:
-    """The file is `prefix + rest + enter + next_line + suffix`."""
-
-    file_name: str
-    language: str
-    prefix: str
-    """Exactly `PREFIX_CHARS` long. It ends inside a line."""
-    rest: str
-    enter: str
-    """A newline, and the indentation that an editor would add."""
-    next_line: str
-    suffix: str
-
-
-def choose_holes(folder: Path, count: int, seed: int = 0) -> list[TypingHole]:
-    """Up to `count` real-code holes, fewer where the folder is small."""
-    holes: list[TypingHole] = []
+def choose_holes(folder: Path, count: int, seed: int = 0) -> list[Task]:
+    """Real-code tasks that also lack the line below. Fewer than `count` if the folder is small."""
+    holes: list[Task] = []
     taken: dict[str, list[int]] = defaultdict(list)
     for task in sample_real_code(folder, seed):
-        path, _, line_number = task.task_id.rpartition(":")
-        below, newline, further = task.suffix[1:].partition("\n")
-        next_line = below.strip()
-        if len(task.prompt) < PREFIX_CHARS or len(next_line) not in LINE_CHARS:
+        line, below = task.prompt.count("\n"), task.suffix[1:].partition("\n")[0]
+        if len(task.prompt) < PREFIX_CHARS or len(below.strip()) not in LINE_CHARS:
             continue
-        if any(abs(int(line_number) - other) < MIN_LINES_APART for other in taken[path]):
+        two_lines = f"{task.canonical_solution}\n{below.rstrip()}"
+        hole = replace(task, canonical_solution=two_lines, suffix=task.suffix[1 + len(below) :])
+        is_near = any(abs(line - other) < MIN_LINES_APART for other in taken[task.path])
+        if is_near or _enters_empty_block(shortened(hole)):
             continue
-        hole = TypingHole(
-            file_name=PurePosixPath(path).name,
-            language=task.language,
-            prefix=task.prompt[-PREFIX_CHARS:],
-            rest=task.canonical_solution,
-            enter="\n" + below[: below.index(next_line)],
-            next_line=next_line,
-            suffix=newline + further,
-        )
-        if _enters_empty_block(hole):
-            continue
-        taken[path].append(int(line_number))
-        holes.append(hole)
+        taken[task.path].append(line)
+        holes.append(replace(hole, path=str(folder.resolve() / task.path)))
         if len(holes) == count:
             break
     if len(holes) < 2:
@@ -63,7 +40,19 @@ def choose_holes(folder: Path, count: int, seed: int = 0) -> list[TypingHole]:
     return holes
 
 
-def _enters_empty_block(hole: TypingHole) -> bool:
+def shortened(hole: Task) -> Task:
+    """Outside its project and with a short prefix, so that every side reads the same text."""
+    return replace(hole, path=Path(hole.path).name, prompt=hole.prompt[-PREFIX_CHARS:])
+
+
+def keys_of(hole: Task) -> list[str]:
+    """A newline and the indentation that an editor would add are one key."""
+    return re.findall(r"\n\s*|.", hole.canonical_solution)
+
+
+def _enters_empty_block(hole: Task) -> bool:
     """There midspan writes several lines, and a baseline one, so their times do not compare."""
-    around = Surroundings.of(hole.prefix + hole.rest + hole.enter, hole.suffix)
+    next_line = hole.canonical_solution.partition("\n")[2].lstrip()
+    prefix = hole.prompt + hole.canonical_solution.removesuffix(next_line)
+    around = Surroundings.of(prefix, hole.suffix)
     return isinstance(Gap(around, hole.language, count_errors).scope, EmptyBlock)

@@ -1,194 +1,317 @@
-"""`midspan bench`: how fast are the answers?"""
+"""`midspan bench` and its subcommands: how fast are the answers?"""
 
-import importlib
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import click
-from rich import box
 from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
 
-from midspan.bench.editor import start_editor
-from midspan.bench.latency import (
-    BASELINE,
-    MIDSPAN,
-    LatencyReport,
-    measure_latency,
-    one_core_busy,
-    time_start,
-)
+from midspan.bench import latency, serve_sweep, server_overhead
+from midspan.bench.editor import Editor, start_editor
+from midspan.bench.estimates import Figures
+from midspan.bench.keys_saved import Suggest, savings, type_line
 from midspan.bench.llama_server import LlamaServer
-from midspan.bench.replay import INSTANT_MS, KEYS_PER_S, ReplayReport, keys_of, replay_typing
-from midspan.bench.typing_holes import choose_holes
-from midspan.cli import engines
-from midspan.cli.bench_options import describe_machine, folder_argument, seed_option
-from midspan.cli.completers import engine_for_typing, engine_options, settings_from_flags
-from midspan.cli.printing import json_option, print_json
+from midspan.bench.project_cost import wait_until_indexed
+from midspan.bench.quality import request_for
+from midspan.bench.real_code import sample_real_code
+from midspan.bench.replay import INSTANT_MS, KEYS_PER_S, replay_typing
+from midspan.bench.serve_sides import llama_side, midspan_side
+from midspan.bench.serve_sweep import BATCHED, CLIENTS, UNBATCHED, Side
+from midspan.bench.timing import BASELINE, MIDSPAN
+from midspan.bench.typing_holes import PREFIX_CHARS, choose_holes, shortened
+from midspan.cli import bench_edits, bench_project, engines
+from midspan.cli.bench_options import count_option, describe_machine, folder_argument, seed_option
+from midspan.cli.complete import eagerness_option
+from midspan.cli.completers import (
+    build_completer,
+    engine_for_typing,
+    engine_options,
+    load_with_progress,
+    options_of,
+    settings_from_flags,
+)
+from midspan.cli.printing import (
+    Part,
+    grid,
+    json_option,
+    listing,
+    print_report,
+    setup_of,
+    table,
+    track,
+)
+from midspan.cli.progress import terminal_progress
+from midspan.core.completion import Request, Trigger
+from midspan.core.schema import Settings
 
-SCENARIOS = ("idle", "busy", "typing", "start")
+SCENARIOS = {
+    "idle": "Idle",
+    "busy": "Busy",
+    "automatic": "Automatic",
+    "typing": f"Typing {KEYS_PER_S} keys a second (instant: {INSTANT_MS} ms)",
+    "start": "From a new server to its first answer",
+}
 SERVER_COMMAND = (*engines.MIDSPAN, "lsp")
-SUBCOMMANDS = ("cpu", "drafts", "edits", "gpu", "keys", "project", "serve", "server")
-"""Each is the `command` of `cli/bench_NAME.py`."""
+TIMED_STARTS = 5
+MAX_SERVE_KEYS = 7
+"""A hole's line has at least this many characters left."""
+
+against_option = click.option("--against", metavar="URL", help="Measure a llama.cpp server too.")
 
 
-@click.command()
+class BenchGroup(click.Group):
+    """Runs the command with no name, unless the first argument names another."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_claimed = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_claimed else ["", *args])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.commands[""].format_options(ctx, formatter)
+        self.format_commands(ctx, formatter)
+
+
+command = BenchGroup(
+    "bench",
+    {"edits": bench_edits.command, "project": bench_project.command},
+    help="Measure speed, by typing FOLDER's code into the language server.",
+    subcommand_metavar="[FOLDER] | COMMAND",
+)
+
+
+@click.command(hidden=True)
 @folder_argument
-@click.option("--against", metavar="URL", help="Time a llama.cpp server on the same holes.")
+@against_option
 @click.option(
     "--scenario",
-    "scenarios",
     type=click.Choice(SCENARIOS),
     multiple=True,
-    default=SCENARIOS,
+    default=list(SCENARIOS),
     help="Run only this. May be repeated.",
 )
-@click.option("--holes", type=click.IntRange(1, 10**4), default=20, show_default=True, metavar="N")
-@click.option(
-    "--keys",
-    type=click.IntRange(1),
-    default=240,
-    show_default=True,
-    metavar="N",
-    help="The most keys to type in the typing scenario.",
-)
+@count_option("--holes", 20, "Holes for each scenario.")
+@count_option("--keys", 240, "The most keys to type in the typing scenario.", most=None)
 @seed_option
 @json_option
+@eagerness_option
 @engine_options
 def time_requests(
     folder: Path,
     against: str | None,
-    scenarios: Sequence[str],
+    scenario: Sequence[str],
     holes: int,
     keys: int,
     seed: int,
     as_json: bool,
     **flags: object,
 ) -> None:
-    """Measure speed, by typing the code in FOLDER into the real language server."""
-    engine = engine_for_typing(settings_from_flags(flags))
-    baseline = LlamaServer(against) if against else None
-    chosen = choose_holes(folder, holes + 1, seed)
+    settings, baseline = settings_from_flags(flags), LlamaServer(against) if against else None
+    engine = engine_for_typing(settings) | {"eagerness": settings.eagerness}
+    if engine["verify"] == "rank":  # Else `auto` could give invoked requests to a second model.
+        from midspan.engine.loading.automatic_model import preset_for
 
-    latencies: dict[str, LatencyReport] = {}
-    typing = None
-    # Drawing on a timer would take CPU time in the middle of a measurement.
-    with Progress(console=Console(stderr=True), auto_refresh=False) as progress:
-        advance = partial(progress.update, advance=1, refresh=True)
-        for name, load in (("idle", nullcontext), ("busy", one_core_busy)):
-            if name in scenarios:
-                step = partial(advance, progress.add_task(name, total=len(chosen)))
-                with (
-                    start_editor(
-                        SERVER_COMMAND, engine | {"prefetch": False, "max_lines": 1}
-                    ) as editor,
-                    load(),
-                ):
-                    latencies[name] = measure_latency(editor, baseline, chosen, step)
-        if "typing" in scenarios:
-            keys = min(keys, sum(len(keys_of(hole)) for hole in chosen[1:]))
-            step = partial(advance, progress.add_task("typing", total=keys))
-            with start_editor(SERVER_COMMAND, engine | {"prefetch": True}) as editor:
-                typing = replay_typing(editor, chosen, keys, step)
-    start_s = time_start(SERVER_COMMAND, engine, chosen) if "start" in scenarios else None
+        engine["model"] = preset_for(options_of(settings, in_editor=True))
+    whole = choose_holes(folder, holes + 1, seed)
+    short = [shortened(hole) for hole in whole]
+    setup = setup_of(settings, "", settings.eagerness, holes=len(whole) - 1, seed=seed) | engine
+    # A language's own eagerness would win over the one that is reported.
+    engine["languages"] = {hole.language: {"eagerness": settings.eagerness} for hole in whole}
 
-    machine = describe_machine()
-    if as_json:
-        setup = {**engine, "holes": len(chosen) - 1, "seed": seed, "machine": machine}
-        results = {name: asdict(report) for name, report in latencies.items()}
-        results |= {"typing": asdict(typing)} if typing else {}
-        results |= {"start": {"p50_s": start_s}} if start_s else {}
-        print_json(setup=setup, **results)
-        return
-    click.echo(f"{engine['model']} on {machine}; holes: {len(chosen) - 1}")
-    for name in latencies:
-        _print_latency(name, latencies)
-    if typing:
-        _print_typing(typing)
-    if start_s:
-        click.echo(f"\nFrom starting the server to its first answer: {start_s:.1f} s")
+    @contextmanager
+    def start(root: Path | None = None, **features: object) -> Iterator[Editor]:
+        with start_editor(SERVER_COMMAND, engine | features, root=root) as editor:
+            yield editor
+            setup["loaded"] = editor.explain()["model"]
+
+    figures: Figures = {}
+    for name, load in ("idle", nullcontext), ("busy", latency.one_core_busy):
+        if name in scenario:
+            with start(prefetch=False, max_lines=1) as editor, load():
+                figures[name] = latency.measure_latency(editor, baseline, track(short, name))
+    if "automatic" in scenario:
+        setup["project"] = settings.sends_project
+        with start(folder.resolve(), prefetch=True, project=settings.sends_project) as editor:
+            latency.load_model(editor, whole[0])
+            if settings.sends_project:
+                click.echo(f"Waiting for the index of {folder.resolve()}", err=True)
+                wait_until_indexed(editor)
+            rounds = track(whole, "automatic")
+            figures["automatic"] = latency.measure_latency(editor, None, rounds, Trigger.AUTOMATIC)
+    if "typing" in scenario:
+        with start(prefetch=True) as editor:
+            latency.load_model(editor, short[0])
+            figures["typing"] = replay_typing(editor, track(short[1:], "typing"), keys)
+    if "start" in scenario:
+        figures["start"] = latency.time_start(start, track(short[: 1 + TIMED_STARTS], "start"))
+    print_report(as_json, setup, figures, _scenario_tables(figures))
 
 
-class BenchGroup(click.Group):
-    """Runs `time_requests` unless the first argument names another benchmark."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(SUBCOMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in SUBCOMMANDS:
-            return time_requests
-        found: click.Command = importlib.import_module(f"midspan.cli.bench_{cmd_name}").command
-        return found
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_claimed = args and args[0] in (*SUBCOMMANDS, *ctx.help_option_names)
-        return super().parse_args(ctx, args if is_claimed else ["", *args])
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        time_requests.format_options(ctx, formatter)
-        self.format_commands(ctx, formatter)
+command.commands[""] = time_requests
 
 
-command = BenchGroup("bench", help=time_requests.help, subcommand_metavar="[FOLDER] | COMMAND")
+def _scenario_tables(figures: Figures) -> Iterator[Part]:
+    for name, report in figures.items():
+        if "sides" not in report:
+            yield listing(SCENARIOS[name], report)
+            continue
+        for side, rows in report["sides"].items():
+            columns = [column for column in rows[latency.COLD] if column != "samples"]
+            yield grid(f"{SCENARIOS[name]}:\n{side}", rows, columns)
+        ours, others = report["sides"][MIDSPAN], {BASELINE: report["sides"].get(BASELINE, {})}
+        if name == "busy" and "idle" in figures:
+            others["idle"] = figures["idle"]["sides"][MIDSPAN]
+        for label, theirs in others.items():
+            if ratios := {s: ours[s]["p50_ms"] / theirs[s]["p50_ms"] for s in ours if s in theirs}:
+                yield listing(f"Ratio of p50 to {label}", ratios)
+        if ratios := report["ratios_where_both_answered"]:
+            yield listing("Ratio where both answered", ratios)
+        yield listing("Server", report, ["loaded_memory_mb", "peak_memory_mb"])
 
 
-def _print_latency(name: str, latencies: Mapping[str, LatencyReport]) -> None:
-    report = latencies[name]
-    titles = [
-        "p50\nms",
-        "p95\nms",
-        "Context\nrows",
-        "Passes",
-        "Rows",
-        "Tokens\na pass",
-        "Not\nempty",
-    ]
-    table = Table("", "", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
-    for title in titles:
-        table.add_column(title, justify="right", min_width=6)
-    for situation in report.sides[MIDSPAN]:
-        for side, situations in report.sides.items():
-            if each := situations.get(situation):
-                times = f"{each.p50_ms:.1f}", f"{each.p95_ms:.1f}"
-                work = (each.context_rows, each.passes, each.rows, each.tokens_per_pass)
-                label = situation if side == MIDSPAN else ""
-                table.add_row(
-                    label, side, *times, *map("{:.1f}".format, work), f"{each.answered:.0%}"
-                )
-    click.secho("\nIdle machine" if name == "idle" else "\nOne core busy", bold=True)
-    Console().print(table)
+@command.command("keys")
+@folder_argument
+@against_option
+@count_option("--lines", 70, "Lines to type.")
+@seed_option
+@json_option
+@eagerness_option
+@engine_options
+def count_keys(
+    folder: Path, against: str | None, lines: int, seed: int, as_json: bool, **flags: object
+) -> None:
+    """Count the keys that suggestions save in lines of FOLDER."""
+    settings, server = settings_from_flags(flags), LlamaServer(against) if against else None
+    tasks = list(islice(sample_real_code(folder, seed), lines))
+    with terminal_progress() as progress:
+        engine = build_completer(settings, progress)
 
-    references = {BASELINE: report.sides.get(BASELINE)}
-    if name == "busy" and "idle" in latencies:
-        references["idle"] = latencies["idle"].sides[MIDSPAN]
-    for label, reference in references.items():
-        if reference:
-            ratios = (
-                f"{situation} {each.p50_ms / reference[situation].p50_ms:.2f}x"
-                for situation, each in report.sides[MIDSPAN].items()
-                if situation in reference
-            )
-            click.echo(f"Median time beside {label}: {', '.join(ratios)}")
-    if both := report.ratios_where_both_answered:
-        ratios = (f"{situation} {ratio:.2f}x" for situation, ratio in both.items())
-        click.echo(f"On the holes that both answered: {', '.join(ratios)}")
-    peak = f", {report.peak_memory_mb:.0f} MB at its peak" if report.peak_memory_mb else ""
-    click.echo(f"Server memory: {report.loaded_memory_mb:.0f} MB once loaded{peak}")
+    def window_of(request: Request) -> str:
+        """Its start stays put while a line is typed, so that the server's cache serves."""
+        return request.prefix[max(0, request.prefix.rfind("\n") - PREFIX_CHARS) :]
 
-
-def _print_typing(report: ReplayReport) -> None:
-    click.secho(f"\nTyping {report.keys} keys, {KEYS_PER_S} a second", bold=True)
-    shares = {
-        f"A suggestion within {INSTANT_MS} ms": report.instant,
-        "Any answer before the next key": report.answered,
-        "A suggestion before the next key": report.in_time,
-        "The right one before the next key": report.in_time_and_right,
+    sides: dict[str, Suggest] = {MIDSPAN: lambda request: engine.complete(request).text}
+    if server:
+        sides[BASELINE] = lambda request: server.continue_line(window_of(request), True).text
+    figures = {
+        name: savings([type_line(suggest, task, settings.eagerness) for task in track(tasks, name)])
+        for name, suggest in sides.items()
     }
-    for label, share in shares.items():
-        click.echo(f"{label:34} {share.value:4.0%} of keys")
-    click.echo(f"Server CPU: {report.cpu_s:.1f} s in {report.wall_s:.1f} s")
+    setup = setup_of(settings, engine.description, settings.eagerness, seed=seed)
+    print_report(as_json, setup, figures, [grid("", figures, list(figures[MIDSPAN]))])
+
+
+@command.command("drafts")
+@folder_argument
+@count_option("--lines", 35, "Lines to finish.")
+@seed_option
+@click.option("--model", default="auto", help="A causal model.")
+@click.option("--adapter", default="auto", help="A file from `midspan train`, `auto` or `none`.")
+@json_option
+def time_drafts(
+    folder: Path, lines: int, seed: int, model: str, adapter: str, as_json: bool
+) -> None:
+    """Finish lines of FOLDER with no drafts, lookups, masks, and both."""
+    from midspan.bench.drafts import Saving, measure
+
+    tasks = islice(sample_real_code(folder, seed), lines)
+    requests = [replace(request_for(task), max_lines=1) for task in tasks]
+    settings = Settings(model=model, adapter=adapter, verify="exact")
+    engine = load_with_progress(settings)
+    rows = {saving.drafts: saving._asdict() for saving in measure(engine.pipeline, requests)}
+    setup = setup_of(settings, engine.description, 1.0, lines=len(requests), seed=seed)
+    text = [grid("Drafts", rows, Saving._fields[1:])]
+    print_report(as_json, setup, {"drafts": list(rows.values())}, text)
+
+
+@command.command("serve")
+@folder_argument
+@against_option
+@count_option("--clients", CLIENTS, "How many type at once. May be repeated.", most=64)
+@count_option("--keys", 2, "Keys to type in each file.", most=MAX_SERVE_KEYS)
+@seed_option
+@json_option
+@engine_options
+def time_serve(
+    folder: Path,
+    against: str | None,
+    clients: Sequence[int],
+    keys: int,
+    seed: int,
+    as_json: bool,
+    **flags: object,
+) -> None:
+    """Time `midspan serve` as clients type, with batching on and off."""
+    from midspan.serve.client import Address, RemoteEngine
+
+    settings, levels = settings_from_flags(flags), sorted(set(clients))
+    chosen = [shortened(hole) for hole in choose_holes(folder, max(2, *levels), seed)]
+    holes = list(islice(cycle(chosen), levels[-1]))
+    baseline = {BASELINE: llama_side(against, holes)} if against else {}
+
+    def connect(url: str) -> RemoteEngine:
+        return RemoteEngine(Address(url))
+
+    def start(stack: ExitStack, flag: str) -> Side:
+        nonlocal settings
+        serve = [*engines.MIDSPAN, "serve", *engines.engine_flags(settings), flag]
+        side = stack.enter_context(midspan_side(serve, connect, holes))
+        if settings.model == "auto":  # The second server would find less of the card free.
+            settings = settings.model_copy(update={"model": side.model})
+        return side
+
+    cells, neighbour = [], None
+    for level in track(levels, "serve"):
+        with ExitStack() as stack:  # New servers: a key that was typed before needs no pass.
+            sides = {BATCHED: start(stack, "--batching"), UNBATCHED: start(stack, "--no-batching")}
+            found = serve_sweep.sweep(sides | baseline, level, keys)
+        cells += [cell for cell in found if not cell.is_cold or level == levels[-1]]
+    text: list[Part] = ["\n".join(serve_sweep.describe_sweep(cells))]
+    if len(holes) > 1:
+        with ExitStack() as stack:
+            calm, crowded = start(stack, "--batching"), start(stack, "--batching")
+            neighbour = serve_sweep.measure_neighbour(calm.typists, crowded.typists)
+        text.append(listing("A key beside another client's new file", neighbour))
+    setup = setup_of(settings, sides[BATCHED].model, 1.0, holes=len(holes), keys=keys, seed=seed)
+    print_report(as_json, setup, {"cells": cells, "neighbour": neighbour}, text)
+
+
+@command.command("server")
+@click.option("--keys", default=500, type=click.IntRange(2), help="Timed keys for each case.")
+@click.option("--soak", default=20_000, type=click.IntRange(0), help="Keys for the memory check.")
+@json_option
+def time_server(keys: int, soak: int, as_json: bool) -> None:
+    """Time the language server without a model, and watch its memory."""
+    click.echo(f"Typing {keys:,} keys for each case, then {soak:,} more...", err=True)
+    overhead = server_overhead.measure(keys, soak)
+    times = grid("Answered from", overhead["timings"], ["p50_ms", "p95_ms"])
+    memory = listing("Memory", overhead, ["soak_keys", "rss_before_mb", "rss_after_mb"])
+    setup = {"loaded": "no model", "machine": describe_machine()}
+    print_report(as_json, setup, overhead, [times, memory])
+
+
+@command.command("cpu")
+@click.option("--model", default="HuggingFaceTB/SmolLM2-135M", show_default=True)
+@click.option("--threads", default=2, type=click.IntRange(1), show_default=True)
+@click.option("--cached", default=384, type=click.IntRange(0), show_default=True)
+@click.option("--rank", default=32, type=click.IntRange(1), show_default=True)
+@click.option("--repeats", default=9, type=click.IntRange(1), show_default=True)
+def time_cpu(model: str, threads: int, cached: int, rank: int, repeats: int) -> None:
+    """Time the CPU's native pass, from one row to a whole prompt."""
+    from midspan.bench.cpu_pass import measure
+
+    target, times_ms = measure(model, threads, cached, rank, repeats)
+    rows = [(name, f"{median(some):.1f}", f"{min(some):.1f}") for name, some in times_ms.items()]
+    Console().print(table((f"{model}\n{target}, {threads} threads", "Median ms", "Least ms"), rows))
+
+
+@command.command("gpu", add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def time_gpu(arguments: tuple[str, ...]) -> None:
+    """Check and time kernels, graphs and completions on a CUDA card."""
+    from midspan.bench.gpu import main  # It parses its own flags, to run on a bare host too.
+
+    raise click.exceptions.Exit(main(arguments))

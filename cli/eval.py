@@ -1,33 +1,32 @@
 """`midspan eval`: how good are the answers?"""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import click
 import platformdirs
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from midspan.bench.bodies import sample_bodies, summarise_bodies
+from midspan.bench.estimates import Figures
 from midspan.bench.journal import evaluate, fingerprint
-from midspan.bench.project_gain import arms_for
-from midspan.bench.quality import Outcome, speculation, summarise, summarise_by_language
+from midspan.bench.project_gain import NAME, Hole, arms_for, gains, run_trial, sample_holes
+from midspan.bench.quality import Outcome, by_language, judge, request_for, speculation, summarise
 from midspan.bench.real_code import sample_real_code
 from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
-from midspan.bench.tasks import TaskSet, as_an_editor_asks, read_tasks
-from midspan.cli import eval_edits, eval_project
+from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
+from midspan.cli import eval_edits
+from midspan.cli.bench_options import seed_option
 from midspan.cli.complete import eagerness_option
 from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
-from midspan.cli.eval_report import Report
-from midspan.core.completion import Trigger
-from midspan.core.schema import ENGINE_KEYS, Settings
+from midspan.cli.printing import Part, grid, json_option, listing, print_report, setup_of, track
+from midspan.core.completion import Completer, Trigger
+from midspan.core.projects import is_root
 
-REPORT_VERSION = 1
-FOLDER_TASKS = 350
-FOLDER_BODIES = 200
+FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES = 350, 200, 400
+SHOWING_COLUMNS = ("shown", "right", "confidence", "visible_chars", "right_chars")
 
 
 @click.command("eval")
@@ -38,23 +37,17 @@ FOLDER_BODIES = 200
     metavar="N",
     help=f"Take the first N tasks.  [default: a whole file, or {FOLDER_TASKS} from a folder]",
 )
-@click.option("--seed", default=0, show_default=True, help="Picks a folder's tasks.")
+@seed_option
 @click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
 @eagerness_option
-@click.option(
-    "--bodies", is_flag=True, help=f"Cut whole function bodies from the folder: {FOLDER_BODIES}."
-)
-@click.option(
-    "--calibrate", is_flag=True, help="Hold nothing back, and fit the preset's calibration."
-)
-@click.option(
-    "--edits", is_flag=True, help="Measure next edits, on the commits of a git repository."
-)
+@click.option("--bodies", is_flag=True, help=f"Cut {FOLDER_BODIES} whole function bodies instead.")
+@click.option("--calibrate", is_flag=True, help="Hold nothing back, and fit the calibration.")
+@click.option("--edits", is_flag=True, help="Measure next edits, on a git repository's commits.")
 @click.option("--project", is_flag=True, help="Measure what a repository's index adds, paired.")
-@click.option("--rested", is_flag=True, help="With --project: also ask as after a rest.")
+@click.option("--rested", is_flag=True, help="With --project: also ask as after an idle moment.")
 @click.option("--each-use", is_flag=True, help="With --project: also leave out each of its uses.")
 @click.option("--fresh", is_flag=True, help="Start again instead of resuming.")
-@click.option("--json", "as_json", is_flag=True, help="Print the figures and every answer as JSON.")
+@json_option
 @engine_options
 def command(
     path: Path,
@@ -76,88 +69,116 @@ def command(
     FILE holds tasks as JSON Lines, gzipped or not; their tests are run on this machine. From a
     FOLDER of source code, lines are cut short at random. An interrupted run resumes by itself.
     """
+    if (project or edits) and project + edits + bodies + calibrate > 1:
+        raise click.UsageError("--project and --edits each go with no other kind of measurement")
+    if (rested or each_use) and not project:
+        raise click.UsageError("--rested and --each-use need --project")
+    if (project or bodies) and not path.is_dir():
+        raise click.UsageError("--project and --bodies need a folder of source code")
     settings = settings_from_flags(flags)
     trigger = Trigger.AUTOMATIC if automatic else Trigger.INVOKED
-    if (project and (edits or bodies or calibrate)) or ((rested or each_use) and not project):
-        raise click.UsageError("--rested and --each-use need --project, a measure of its own")
-    if project:
-        eval_project.run(path, settings, trigger, arms_for(rested, each_use), limit, seed, as_json)
-        return
-    if edits and (bodies or calibrate):
-        raise click.UsageError("--edits cannot be used with --bodies or --calibrate")
+    # --project compares what the model knows, so it holds nothing back unless it is told to.
+    holds_back = automatic and not calibrate and not (project and flags["eagerness"] is None)
+    eagerness = settings.eagerness if holds_back else 1.0
+    run = {"trigger": trigger, "tasks": str(path.resolve()), "seed": seed, "bodies": bodies}
+
+    def load() -> tuple[Completer, Figures]:
+        engine = load_with_progress(settings, trigger)
+        return engine, setup_of(settings, engine.description, eagerness, **run)
+
     if edits:
         eval_edits.run(path, settings, limit, seed, as_json)
-        return
-    task_set = _choose_tasks(path, limit, seed, bodies)
-    eagerness = settings.eagerness if automatic and not calibrate else 1.0
-    completer = load_with_progress(settings, trigger)
-    setup = settings.model_dump(include=set(ENGINE_KEYS))
-    setup |= {"tasks": str(path.resolve()), "seed": seed, "trigger": trigger}
-    setup |= {"eagerness": eagerness, "bodies": bodies, "loaded": completer.description}
-    cache = platformdirs.user_cache_path("midspan", appauthor=False)
-    journal = cache / "eval" / f"{fingerprint(setup)}.jsonl"
-
-    outcomes: list[Outcome] = []
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    console = Console(stderr=True)
-    console.print(f"Evaluating {completer.description}", markup=False, highlight=False)
-    with Progress(*columns, console=console, refresh_per_second=1) as progress:
-        bar = progress.add_task("Evaluating", total=len(task_set.tasks))
-        for outcome in evaluate(completer, task_set, trigger, journal, fresh, eagerness):
-            outcomes.append(outcome)
-            progress.update(bar, advance=1, description=_score_so_far(outcomes))
-            if not console.is_terminal and len(outcomes) % 25 == 0:
-                console.print(f"{len(outcomes)}/{len(task_set.tasks)}: {_score_so_far(outcomes)}")
-
-    # Only the decoder of automatic requests says what typing would show.
-    is_as_typing = automatic or settings.verify == "off"
-    report = Report(
-        summarise(outcomes),
-        summarise_by_language(outcomes),
-        showing_by_eagerness(outcomes, eagerness) if is_as_typing else [],
-        reliability(outcomes),
-        speculation(outcomes),
-        summarise_bodies(task_set.tasks, outcomes) if bodies else None,
-    )
-    if as_json:
-        answers = {"outcomes": [asdict(outcome) for outcome in outcomes]}
-        figures = {"version": REPORT_VERSION, "setup": setup, **asdict(report), **answers}
-        click.echo(json.dumps(figures, indent=2))
+    elif project:
+        holes = list(islice(sample_holes(_roots_in(path), settings, seed), limit or PROJECT_HOLES))
+        _report_gains(*load(), holes, arms_for(rested, each_use), as_json)
     else:
-        for paragraph in report.paragraphs():
-            Console(highlight=False).print(paragraph, soft_wrap=isinstance(paragraph, str))
-            click.echo()
-    if calibrate:
-        if settings.model == "auto":
-            settings = settings.model_copy(update={"model": completer.description})
-        click.echo(_calibration_line(outcomes, settings, is_as_typing), err=as_json)
+        tasks = _choose_tasks(path, limit, seed, bodies)
+        engine, setup = load()
+        outcomes = _score(engine, setup, tasks, fresh)
+        figures = _quality_figures(setup, tasks, outcomes)
+        print_report(as_json, setup, figures, _quality_tables(figures))
+        if calibrate:
+            click.echo(_calibration_line(outcomes, setup), err=as_json)
 
 
-def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> TaskSet:
-    if bodies and not path.is_dir():
-        raise click.UsageError("--bodies needs a folder of source code")
+def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> list[Task]:
     if bodies:
-        return TaskSet(list(islice(sample_bodies(path, seed), limit or FOLDER_BODIES)), False)
+        return list(islice(sample_bodies(path, seed), limit or FOLDER_BODIES))
     if path.is_dir():
-        return as_an_editor_asks(list(islice(sample_real_code(path, seed), limit or FOLDER_TASKS)))
-    whole = as_an_editor_asks(read_tasks(path))
-    return replace(whole, tasks=whole.tasks[:limit])
+        return list(islice(sample_real_code(path, seed), limit or FOLDER_TASKS))
+    return as_an_editor_asks(read_tasks(path))[:limit]
 
 
-def _score_so_far(outcomes: Sequence[Outcome]) -> str:
-    if tested := [outcome.passed for outcome in outcomes if outcome.passed is not None]:
-        return f"{sum(tested) / len(tested):4.0%} passed"
-    return f"{sum(outcome.exact for outcome in outcomes) / len(outcomes):4.0%} exact"
+def _score(engine: Completer, setup: Figures, tasks: Sequence[Task], fresh: bool) -> list[Outcome]:
+    def score(task: Task) -> Outcome:
+        return judge(task, engine.complete(request_for(task, setup["trigger"], setup["eagerness"])))
+
+    cache = platformdirs.user_cache_path("midspan", appauthor=False)
+    journal, outcomes = cache / "eval" / f"{fingerprint(setup)}.jsonl", []
+    for outcome in track(evaluate(score, tasks, journal, fresh), "Evaluating", len(tasks)):
+        outcomes.append(outcome)
+        if len(outcomes) % 25 == 0:
+            so_far = summarise(outcomes)
+            share = (so_far["pass_at_1"] or so_far["exact_match"]).value
+            print(f"{len(outcomes)}/{len(tasks)}: {share:.0%} right", file=sys.stderr)
+    return outcomes
 
 
-def _calibration_line(outcomes: Sequence[Outcome], settings: Settings, is_as_typing: bool) -> str:
-    from midspan.engine.loading.options import verify_mode
-    from midspan.engine.loading.presets import CALIBRATION_KEYS, find_preset
+def _quality_figures(setup: Figures, tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Figures:
+    languages = by_language([(one.language, one) for one in outcomes], summarise)
+    # Only the decoder of automatic requests says what typing would show.
+    is_as_typing = setup["trigger"] is Trigger.AUTOMATIC or setup["verify"] == "off"
+    return {
+        "overall": languages.pop("all"),
+        "languages": languages,
+        "showing": list(showing_by_eagerness(outcomes, setup["eagerness"])) if is_as_typing else [],
+        "reliability": reliability(outcomes),
+        "speculation": speculation(outcomes),
+        "bodies": summarise_bodies(tasks, outcomes) if setup["bodies"] else None,
+        "outcomes": outcomes,
+    }
 
-    preset, adapter = find_preset(settings.model), settings.adapter
-    mode = verify_mode(preset, settings.verify, is_causal=not preset.verifier)
-    if mode == "exact" and preset.verifier:  # The answers are the verifier's own.
-        preset, adapter = find_preset(preset.verifier), "auto"
-    is_ranked = mode == "rank" and not is_as_typing and bool(preset.verifier)
-    fitted = fit_calibration(outcomes, preset.calibrations(adapter)[is_ranked])
-    return f"For the preset {preset.name}: {CALIBRATION_KEYS[is_ranked]} = {list(fitted)}"
+
+def _quality_tables(figures: Figures) -> Iterator[Part]:
+    overall, scores = figures["overall"], ["tasks", "pass_at_1", "exact_match", "edit_similarity"]
+    yield grid("Language", figures["languages"] | {"all": overall}, scores)
+    yield listing("All tasks", overall, [name for name in overall if name not in scores])
+    if rows := {f"{row['eagerness']:g}": row for row in figures["showing"]}:
+        yield grid("Eagerness", rows, SHOWING_COLUMNS)
+    for name in filter(figures.get, ("reliability", "speculation", "bodies")):
+        yield listing(name.title(), figures[name], [key for key in figures[name] if key != "bins"])
+    yield "Brackets hold 95% intervals."
+
+
+def _calibration_line(outcomes: Sequence[Outcome], setup: Figures) -> str:
+    from midspan.engine.loading.presets import find_preset
+
+    preset = find_preset(setup["loaded" if setup["model"] == "auto" else "model"])
+    fitted = fit_calibration(outcomes, preset.calibrations(setup["adapter"])[0])
+    return f"For the preset {preset.name}: calibration = {list(fitted)}"
+
+
+def _roots_in(folder: Path) -> list[Path]:
+    folder = folder.resolve()
+    return [folder] if is_root(folder) else sorted(filter(is_root, folder.iterdir())) or [folder]
+
+
+def _report_gains(
+    engine: Completer, setup: Figures, holes: Sequence[Hole], arms: Sequence[str], as_json: bool
+) -> None:
+    trials = []
+    with suppress(KeyboardInterrupt):  # The holes are shuffled, so those so far are a fair sample.
+        for hole in track(holes, "Asking"):
+            trials.append(run_trial(engine, hole, arms, setup["trigger"], setup["eagerness"]))
+    by_kind = gains(trials)
+    print_report(as_json, setup, {"gains": by_kind, "trials": trials}, _gain_tables(by_kind))
+
+
+def _gain_tables(by_kind: Figures) -> Iterator[Part]:
+    for kind, languages in by_kind.items():
+        rows = {
+            name: {"holes": one["holes"], **{arm: one["right"][arm].value for arm in one["right"]}}
+            for name, one in languages.items()
+        }
+        yield grid("Names finished" if kind == NAME else "Lines exact", rows, list(rows["all"]))
+        yield listing("Gain from the", languages["all"]["gains"])

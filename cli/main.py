@@ -38,11 +38,15 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="midspan", message="midspan %(version)s")
 def midspan() -> None:
-    """Local code completion that fills the gap at the cursor by masked diffusion."""
+    """Local code completion and next edits, for VS Code, Neovim and other editors.
+
+    A language server runs a small code model on your machine, and finishes the line at the cursor.
+    Start with `midspan demo`, or with `midspan doctor` if something seems wrong.
+    """
 
 
 def main() -> None:
-    """Run the command line. Whatever the user can mend is reported in one line."""
+    """Run the command line. An error that the user can fix is reported in one line."""
     try:
         sys.exit(midspan.main(prog_name="midspan", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

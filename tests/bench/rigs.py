@@ -46,7 +46,8 @@ def scripted_server(tmp_path, monkeypatch, rules):
 def llama_stand_in(answer=None):
     """Its address, and the bodies that it has received."""
     bodies = []
-    answer = answer or {"content": "x", "timings": {"prompt_n": 7, "predicted_n": 2}}
+    timings = {"prompt_n": 7, "predicted_n": 2, "prompt_ms": 0.25, "predicted_ms": 0.125}
+    answer = answer or {"content": "x", "timings": timings}
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -55,12 +55,14 @@ def test_a_folder_without_functions_is_refused(tmp_path):
 )
 def test_what_is_counted(answer, facts):
     task = Task("t", "def f():\n    ", "\n", "pass")
-    found = summarise_bodies([task], [judge(task, Completion(answer), False)])
-    assert tuple(share.value for share in vars(found).values()) == facts
+    found = summarise_bodies([task], [judge(task, Completion(answer))])
+    assert tuple(share.value for share in found.values()) == facts
 
 
 def test_latency_is_never_timed_in_an_empty_block(tmp_path):
     for number in range(12):
         blocks = "if value_is_wanted:\n    show_the_value(value)\n" * 40
         (tmp_path / f"m{number}.py").write_text(f"# {number}\n{blocks}")
-    assert {hole.next_line for hole in choose_holes(tmp_path, 12)} == {"if value_is_wanted:"}
+    assert {hole.canonical_solution.split("\n")[1] for hole in choose_holes(tmp_path, 12)} == {
+        "if value_is_wanted:"
+    }

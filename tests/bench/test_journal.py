@@ -4,8 +4,9 @@ from itertools import islice
 import pytest
 
 from midspan.bench.journal import evaluate, fingerprint
-from midspan.bench.tasks import Task, TaskSet
-from midspan.core.completion import Completion, Trigger
+from midspan.bench.quality import judge
+from midspan.bench.tasks import Task
+from midspan.core.completion import Completion, Cost, Stop
 from midspan.core.errors import MidspanError
 
 TASKS = [Task(name, name, "", "x") for name in "abcd"]
@@ -13,18 +14,18 @@ TASKS = [Task(name, name, "", "x") for name in "abcd"]
 
 class Fixed:
     def __init__(self, text="x", confidence=0.5):
-        self.answer = Completion(text, confidence=confidence)
+        self.answer = Completion(text, confidence=confidence, cost=Cost(3), stops=(Stop(1, 0.4),))
         self.asked = ""
 
-    def complete(self, request, cancel=None):
-        self.asked += request.prefix
-        return self.answer
+    def score(self, task):
+        self.asked += task.prompt
+        return judge(task, self.answer)
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(completer, tasks=TASKS, fresh=False):
-        return evaluate(completer, TaskSet(tasks, True), Trigger.INVOKED, tmp_path / "j", fresh)
+        return evaluate(completer.score, tasks, tmp_path / "j", fresh)
 
     return run
 
@@ -33,7 +34,7 @@ def test_a_killed_run_resumes_after_one_check(run, tmp_path):
     list(islice(run(Fixed()), 3))
     (tmp_path / "j").write_bytes((tmp_path / "j").read_bytes()[:-20])
     second, third = Fixed(), Fixed()
-    assert list(run(second)) == list(run(third))
+    assert list(run(second)) == list(run(third)) == list(map(Fixed().score, TASKS))
     assert (second.asked, third.asked) == ("acd", "a")
 
 

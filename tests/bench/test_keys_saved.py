@@ -26,5 +26,6 @@ def test_keys_are_counted_as_a_typist_would_press_them(by_head, expected):
 
 def test_an_accept_costs_one_key():
     found = savings([TypedLine(20, 5, 2, 3), TypedLine(10, 10, 0, 1)])
-    assert found.keys_saved.value == pytest.approx(0.375)
-    assert (found.accepts_per_line, found.chars_per_accept, found.wrong_per_line) == (1, 8.5, 2)
+    assert found["keys_saved"].value == pytest.approx(0.375)
+    assert (found["accepts_per_line"], found["chars_per_accept"]) == (1, 8.5)
+    assert found["wrong_per_line"] == 2

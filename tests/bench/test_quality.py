@@ -1,4 +1,4 @@
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -26,7 +26,7 @@ DOUBLE = Task("t", "def double(x):\n", "\n", "    return x * 2", "python", TEST,
     ],
 )
 def test_judging(answer, passed, exact):
-    outcome = judge(DOUBLE, Completion(answer), first_line_only=True)
+    outcome = judge(replace(DOUBLE, first_line_only=True), Completion(answer))
     assert (outcome.passed, outcome.exact) == (passed, exact)
 
 
@@ -39,13 +39,13 @@ def test_a_runaway_program_is_stopped(monkeypatch, cap, answer):
 
 
 def test_later_lines_count_in_a_multi_line_set():
-    assert judge(DOUBLE, Completion("    y = x * 2\n    return y"), first_line_only=False).passed
-    assert not judge(DOUBLE, Completion("    return x * 2\nx"), first_line_only=False).exact
+    assert judge(DOUBLE, Completion("    y = x * 2\n    return y")).passed
+    assert not judge(DOUBLE, Completion("    return x * 2\nx")).exact
 
 
 def test_only_spaces_at_the_ends_of_the_line_are_forgiven():
-    assert judge(Task("t", "{\n", "\n}", "\tgo();", "c"), Completion("  go();"), True).exact
-    assert not judge(Task("t", "int", "\n", " x;", "c"), Completion("x;"), True).exact
+    assert judge(Task("t", "{\n", "\n}", "\tgo();", "c"), Completion("  go();")).exact
+    assert not judge(Task("t", "int", "\n", " x;", "c"), Completion("x;")).exact
 
 
 def test_summary():
@@ -54,11 +54,11 @@ def test_summary():
         Completion("abcd", cost=Cost(100, 1, 10, 5)),
         Completion("abxy", cost=Cost(0, 3, 30, 1)),
     ]
-    summary = summarise([judge(task, answer, True) for answer in answers])
-    assert summary.pass_at_1 is None
-    assert (summary.exact_match.value, summary.edit_similarity.value) == (0.5, 0.75)
-    assert (summary.passes_per_answer, summary.rows_per_answer) == (2, 20)
-    assert summary.tokens_per_pass == 1.5
+    summary = summarise([judge(task, answer) for answer in answers])
+    assert summary["pass_at_1"] is None
+    assert (summary["exact_match"].value, summary["edit_similarity"].value) == (0.5, 0.75)
+    assert (summary["passes_per_answer"], summary["rows_per_answer"]) == (2, 20)
+    assert summary["tokens_per_pass"] == 1.5
 
 
 def test_estimates_equal_textbook_values():

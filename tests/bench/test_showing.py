@@ -12,10 +12,10 @@ from midspan.engine.text.confidence import NEUTRAL, Calibration
 TASK = Task("t", "x = ", "\n", "total(values)")
 
 
-def outcome(text, *stops, task=TASK, **fields):
+def outcome(text, *stops, **fields):
     stops = tuple(Stop(*stop) for stop in stops)
     confidence = stops[-1].confidence if stops else 0.0
-    return judge(task, Completion(text, confidence=confidence, stops=stops, **fields), True)
+    return judge(TASK, Completion(text, confidence=confidence, stops=stops, **fields))
 
 
 def test_one_run_gives_every_lower_eagerness():
@@ -25,12 +25,12 @@ def test_one_run_gives_every_lower_eagerness():
         outcome("t", (1, 0.99)),
         outcome(""),
     ]
-    rows = {row.eagerness: row for row in showing_by_eagerness(outcomes, 1.0)}
-    figures = [(rows[step].shown.value, rows[step].right.value) for step in (0, 0.5, 1)]
+    rows = {row["eagerness"]: row for row in showing_by_eagerness(outcomes, 1.0)}
+    figures = [(rows[step]["shown"].value, rows[step]["right"].value) for step in (0, 0.5, 1)]
     assert figures == [(1 / 4, 1), (2 / 4, 2 / 3), (2 / 4, 1 / 3)]
-    assert rows[0.5].right_chars == 3
-    assert showing_by_eagerness(outcomes, 0.45)[-1].eagerness == 0.45
-    assert showing_by_eagerness([outcome("")], 0.0)[0].right is None
+    assert rows[0.5]["right_chars"] == 3
+    assert list(showing_by_eagerness(outcomes, 0.45))[-1]["eagerness"] == 0.45
+    assert next(showing_by_eagerness([outcome("")], 0.0))["right"] is None
 
 
 @pytest.mark.parametrize("used", [NEUTRAL, Calibration(2.0, 1.0)])
@@ -44,8 +44,8 @@ def test_fitting_finds_the_true_calibration_whichever_was_used(used):
 
     fitted = fit_calibration(run(used), used)
     assert fitted == pytest.approx(true, abs=0.1)
-    assert reliability(run(fitted)).calibration_error < 0.03
-    assert reliability(run(used)).calibration_error > 0.1
+    assert reliability(run(fitted))["calibration_error"] < 0.03
+    assert reliability(run(used))["calibration_error"] > 0.1
 
 
 @pytest.mark.parametrize("texts", [["total"] * 99, ["total", "count"]])
@@ -57,6 +57,10 @@ def test_too_little_to_fit_is_refused(texts):
 def test_speculation():
     assert speculation([outcome("x")]) is None
     found = speculation([outcome("x", cost=Cost(tokens=10, cycles=2, drafted=8, accepted=6))])
-    assert (found.accepted_per_cycle, found.acceptance, found.drafted_share) == (3, 0.75, 0.6)
+    assert (found["accepted_per_cycle"], found["acceptance"], found["drafted_share"]) == (
+        3,
+        0.75,
+        0.6,
+    )
     branched = speculation([outcome("x", cost=Cost(tokens=4, cycles=2, drafted=8, accepted=6))])
-    assert branched.drafted_share == 0.75
+    assert branched["drafted_share"] == 0.75

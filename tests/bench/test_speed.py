@@ -9,26 +9,21 @@ import pytest
 
 from midspan.bench import edit_latency, replay
 from midspan.bench.editor import Buffer, start_editor
-from midspan.bench.latency import (
-    Sample,
-    Situation,
-    measure_latency,
-    one_core_busy,
-    ratios_where_both_answered,
-)
+from midspan.bench.latency import load_model, measure_latency, one_core_busy, paired_ratios
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.lsp_client import LspClient
-from midspan.bench.typing_holes import choose_holes
+from midspan.bench.timing import Sample, collect, latency_of
+from midspan.bench.typing_holes import choose_holes, keys_of, shortened
 from midspan.core.completion import Cost
 from midspan.core.errors import MidspanError
 from midspan.core.stats import read_stats, stats_folder
-from tests.bench.rigs import knowing_rules, llama_stand_in, scripted_server, write_code
+from tests.bench.rigs import LINE, knowing_rules, llama_stand_in, scripted_server, write_code
 from tests.lsp.editor import eventually
 
 
 @pytest.fixture
 def holes(tmp_path):
-    return choose_holes(write_code(tmp_path / "code"), count=10)
+    return list(map(shortened, choose_holes(write_code(tmp_path / "code"), count=10)))
 
 
 def answered(pending):
@@ -36,12 +31,34 @@ def answered(pending):
     return pending
 
 
+def test_sides_take_turns_at_going_first_and_the_warm_up_is_left_out():
+    order = []
+
+    def side(name):
+        def run(number):
+            order.append(name)
+            yield "key", Sample(number)
+
+        return run
+
+    samples = collect({"a": side("a"), "b": side("b")}, range(3))
+    assert "".join(order) == "abbaab"
+    assert samples["a"] == samples["b"] == {"key": [Sample(1), Sample(2)]}
+
+
+def test_host_time_is_what_each_request_spent_outside_the_model():
+    times_ms = (10, 1), (20, 18), (90, 50)
+    found = latency_of([Sample(whole, "", Cost(model_ms=model)) for whole, model in times_ms])
+    assert (found["p50_ms"], found["host_p50_ms"], found["model_p50_ms"]) == (20, 9, 18)
+
+
 def test_holes_are_far_apart_and_rebuild_their_file(tmp_path, holes):
-    assert sorted(hole.file_name for hole in holes) == ["m0.py", "m1.py", "m2.py"]
+    assert sorted(hole.path for hole in holes) == ["m0.py", "m1.py", "m2.py"]
     for hole in holes:
-        text = (tmp_path / "code" / hole.file_name).read_text(encoding="utf-8")
-        assert len(hole.prefix) == 900
-        assert text.endswith(hole.prefix + hole.rest + hole.enter + hole.next_line + hole.suffix)
+        text = (tmp_path / "code" / hole.path).read_text(encoding="utf-8")
+        assert len(hole.prompt) == 900
+        assert text.endswith(hole.prompt + "".join(keys_of(hole)) + hole.suffix)
+        assert keys_of(hole)[-len(LINE.strip()) - 1] == "\n    "
 
 
 def test_both_models_get_the_same_prefixes(tmp_path, monkeypatch, holes):
@@ -55,11 +72,13 @@ def test_both_models_get_the_same_prefixes(tmp_path, monkeypatch, holes):
     assert all(body["stop"] == ["\n"] for body in bodies)
     assert not calls("automatic")
 
-    ours, theirs = report.sides["midspan"], report.sides["llama.cpp"]
-    assert [ours[situation].samples for situation in Situation] == [2, 2, 2, 10]
-    assert {latency.answered for latency in ours.values()} == {1}
-    assert (theirs["cold"].context_rows, theirs["cold"].passes) == (7, 2)
-    assert report.loaded_memory_mb > 10
+    ours, theirs = report["sides"]["midspan"], report["sides"]["llama.cpp"]
+    samples = {situation: latency["samples"] for situation, latency in ours.items()}
+    assert samples == {"cold": 2, "warm": 2, "next line": 2, "memory": 10}
+    assert {latency["answered"] for latency in ours.values()} == {1}
+    assert (theirs["cold"]["context_rows"], theirs["cold"]["passes"]) == (7, 2)
+    assert theirs["cold"]["model_p50_ms"] == 0.375
+    assert report["loaded_memory_mb"] > 10
 
 
 @pytest.mark.parametrize(
@@ -80,6 +99,7 @@ def test_a_broken_engine_is_not_reported_as_fast(tmp_path, monkeypatch, holes, r
 def test_replay_counts_useful_suggestions(tmp_path, monkeypatch, holes, rules, in_time, right):
     command, _ = scripted_server(tmp_path, monkeypatch, rules)
     with start_editor(command, {}) as editor:
+        load_model(editor, holes[0])
         # A key lasts for as long as its answer takes, so the machine's speed plays no part.
         request = Buffer.request
         monkeypatch.setattr(Buffer, "request", lambda *arguments: answered(request(*arguments)))
@@ -87,12 +107,9 @@ def test_replay_counts_useful_suggestions(tmp_path, monkeypatch, holes, rules, i
         monkeypatch.setattr(
             replay, "time", SimpleNamespace(perf_counter=perf_counter, sleep=lambda _: None)
         )
-        report = replay.replay_typing(editor, holes, max_keys=6)
-    assert (report.keys, report.in_time.value, report.in_time_and_right.value) == (
-        6,
-        in_time,
-        right,
-    )
+        report = replay.replay_typing(editor, holes[1:], max_keys=6)
+    assert (report["keys"], report["answered"].value) == (6, 1)
+    assert (report["in_time"].value, report["in_time_and_right"].value) == (in_time, right)
 
 
 def test_replay_does_not_wait_for_a_slow_engine(tmp_path, monkeypatch, holes):
@@ -101,8 +118,9 @@ def test_replay_does_not_wait_for_a_slow_engine(tmp_path, monkeypatch, holes):
     command, calls = scripted_server(tmp_path, monkeypatch, rules)
     warm_up = dataclasses.replace(holes[0], suffix="\n# file 9")
     with start_editor(command, {}) as editor:
-        report = replay.replay_typing(editor, [warm_up, holes[1]], max_keys=3)
-    assert (report.keys, report.in_time.value) == (3, 0)
+        load_model(editor, warm_up)
+        report = replay.replay_typing(editor, holes[1:], max_keys=3)
+    assert (report["keys"], report["answered"].value) == (3, 0)
     assert calls("cancelled")
 
 
@@ -156,8 +174,8 @@ def test_a_server_that_dies_gives_its_last_words():
 
 def test_an_empty_answer_takes_its_hole_out_of_the_second_ratio():
     def timed(*answers):
-        return {Situation.WARM: [Sample(time_ms, text, Cost()) for time_ms, text in answers]}
+        return {"warm": [Sample(time_ms, text) for time_ms, text in answers]}
 
     ours, theirs = timed((900, "a"), (300, "b"), (5, "")), timed((1, " "), (600, "b"), (700, "c"))
-    assert ratios_where_both_answered(ours, theirs) == {Situation.WARM: 0.5}
-    assert ratios_where_both_answered(ours, {}) == {}
+    assert paired_ratios(ours, theirs) == {"warm": 0.5}
+    assert paired_ratios(ours, {}) == {}

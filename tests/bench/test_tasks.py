@@ -49,7 +49,7 @@ def test_a_bad_file_is_explained(tmp_path, monkeypatch, data, message):
     ],
 )
 def test_the_set_decides_how_to_ask(solutions, asked, suffix, first_line_only):
-    task_set = as_an_editor_asks([Task("t", "p\n", "z", solution) for solution in solutions])
-    assert [task.canonical_solution for task in task_set.tasks] == asked
-    assert {task.suffix for task in task_set.tasks} == {suffix}
-    assert task_set.first_line_only is first_line_only
+    found = as_an_editor_asks([Task("t", "p\n", "z", solution) for solution in solutions])
+    assert [task.canonical_solution for task in found] == asked
+    assert {task.suffix for task in found} == {suffix}
+    assert {task.first_line_only for task in found} == {first_line_only}

@@ -7,10 +7,17 @@ from threading import Barrier, Event
 import pytest
 from click.testing import CliRunner
 
-from midspan.bench.serve_neighbour import measure_neighbour
 from midspan.bench.serve_sides import llama_side, running
-from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Cell, Side, describe_sweep, sweep
-from midspan.cli import bench, bench_serve
+from midspan.bench.serve_sweep import (
+    BATCHED,
+    UNBATCHED,
+    Cell,
+    Side,
+    describe_sweep,
+    measure_neighbour,
+    sweep,
+)
+from midspan.cli import bench, engines
 from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
 from tests.bench.rigs import llama_stand_in, write_code
@@ -42,14 +49,14 @@ main.main()
 
 
 def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(bench_serve, "MIDSPAN", (sys.executable, "-P", "-c", SERVER))
+    monkeypatch.setattr(engines, "MIDSPAN", (sys.executable, "-P", "-c", SERVER))
     monkeypatch.setenv("MIDSPAN_API_KEY", "for the user's own server, not for ours")
     with llama_stand_in() as (url, bodies):
         arguments = [str(write_code(tmp_path / "code")), "--clients=2", "--clients=1", "--json"]
         result = CliRunner().invoke(bench.command, ["serve", *arguments, "--against", url])
     assert result.exit_code == 0, result.output
 
-    assert json.loads(result.stdout)["setup"]["model"] == "chosen"
+    assert json.loads(result.stdout)["setup"]["loaded"] == "chosen"
     cells = [Cell(**cell) for cell in json.loads(result.stdout)["cells"]]
     warm = {(cell.side, cell.clients): cell for cell in cells if not cell.is_cold}
     assert len(warm) == 6 and {cell.requests for cell in warm.values()} == {4}
@@ -76,18 +83,23 @@ def test_as_many_clients_as_asked_for_are_in_flight_on_the_same_work():
 def test_the_crowded_key_is_typed_while_the_next_file_is_being_opened():
     calm, opening, typed = [], Event(), Event()
 
+    def alone(keys):
+        calm.append(keys)
+        return Completion("x")
+
     def types(keys):
         if keys:
             assert opening.wait(30)
             typed.set()
+        return Completion("x")
 
     def opens(keys):
         opening.set()
         assert typed.wait(30)
 
-    cost = measure_neighbour([calm.append] * 2, [types, opens])
+    cost = measure_neighbour([alone] * 2, [types, opens])
     assert calm == [0, 1, 0]
-    assert cost.ratio_p50 == pytest.approx(cost.beside_p50_ms / cost.alone_p50_ms)
+    assert cost["ratio_p50"] == pytest.approx(cost["beside_p50_ms"] / cost["alone_p50_ms"])
 
 
 def test_a_baseline_with_too_few_slots_is_refused():

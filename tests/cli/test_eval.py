@@ -62,6 +62,7 @@ def test_a_file_is_asked_as_an_editor_would(completer, task_file):
 
 def test_the_table_shows_names_as_they_are(completer, task_file):
     table = run(task_file)
+    assert table.startswith("loaded: small; eagerness: 1.0; trigger: invoked;")
     assert "[red]" in table
     assert "100.0% (21-100)" in table
 
@@ -111,4 +112,4 @@ def test_bodies_are_judged_whole(completer, tmp_path):
     report = json.loads(run(tmp_path / "code", "--bodies", "--json"))
     assert report["outcomes"][0]["expected"] == "a = 1\n    return a"
     assert (report["bodies"]["parse"]["value"], report["showing"]) == (1, [])
-    assert "two lines or more" in run(tmp_path / "code", "--bodies")
+    assert "Several lines" in run(tmp_path / "code", "--bodies")

@@ -1,10 +1,10 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
-from midspan.cli import eval_project
 from midspan.core.completion import Completion
 
 PADDING = "".join(f"n{n} = {n}\n" for n in range(16))
@@ -20,6 +20,8 @@ FILES = {
 
 class Copying:
     """Finishes the line from the hints, and knows nothing else."""
+
+    description = "copying"
 
     def __init__(self):
         self.requests = []
@@ -37,7 +39,7 @@ def completer(tmp_path, monkeypatch):
     for name, text in FILES.items():
         (tmp_path / "shop" / name).write_text(text)
     copying = Copying()
-    monkeypatch.setattr(eval_project, "load_with_progress", lambda settings, serves: copying)
+    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: copying)
     return copying
 
 
@@ -53,7 +55,14 @@ def test_each_hole_is_asked_without_and_with_the_index_which_lacks_its_line(tmp_
     assert not any(unique["is_right"].values())
     assert [bool(one.hints and one.hints.context) for one in completer.requests[:3]] == [0, 0, 1]
     assert "canary" not in repr(completer.requests)
-    assert "+100.0" in run(tmp_path / "shop", "--project").stdout
+    assert re.search(r"Project +100.0%", run(tmp_path / "shop", "--project").stdout)
+
+
+@pytest.mark.parametrize(("flags", "eagerness"), [([], 1), (["--eagerness", 0.5], 0.5)])
+def test_the_model_and_the_eagerness_used_are_named(tmp_path, completer, flags, eagerness):
+    setup = json.loads(run(tmp_path, "--project", "--automatic", "--json", *flags).stdout)["setup"]
+    assert (setup["loaded"], setup["eagerness"]) == ("copying", eagerness)
+    assert {request.eagerness for request in completer.requests} == {eagerness}
 
 
 def test_each_use_is_credited_with_what_is_lost_without_it(tmp_path, completer):
