@@ -71,6 +71,7 @@ def _check_ignore(top: Path, names: bytes, *options: str) -> subprocess.Complete
     return subprocess.run(
         [git, *options, "check-ignore", "--no-index", "--stdin", "-z"],
         input=names,
+        check=False,
         capture_output=True,
         cwd=top,
         env=environment | {"LC_ALL": "C", "GIT_FLUSH": "0"},

@@ -81,6 +81,11 @@ class Privacy:
             for name in (IGNORE_FILE, WORKSPACE_FILE):
                 self._source(f"{folder.rstrip(os.sep)}{os.sep}{name}")
 
+    def first_problem(self) -> str:
+        """Why one of the rules' files that were looked at so far cannot be read."""
+        sources = (self._source(file) for file, stamp in list(self._stamps.items()) if stamp)
+        return next((source.problem for source in sources if source and source.problem), "")
+
     def _source(self, file: str) -> _Source | None:
         stamp = stamp_of(file)
         self.revision += self._stamps.get(file, stamp) != stamp

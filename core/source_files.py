@@ -73,7 +73,7 @@ def _walk(
         for folder, starts in level:
             try:
                 if (has_gitignore(folder) and not starts) or os.path.lexists(folder / ".git"):
-                    starts = starts | {folder: ""}
+                    starts[folder] = ""
                 for name, is_folder in entries_of(folder):
                     names = {top: start + name for top, start in starts.items()}
                     entries.append((folder / name, is_folder, names))

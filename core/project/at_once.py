@@ -8,7 +8,7 @@ from midspan.core.privacy import Privacy
 from midspan.core.project.context import as_snippets, context_for
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.hints import hints_for
-from midspan.core.project.indexer import Indexer, Limits
+from midspan.core.project.indexer import Indexer, Limits, is_project
 from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import Store
@@ -17,8 +17,9 @@ from midspan.core.schema import Settings
 
 def index_now(root: Path | None, settings: Settings, limits: Limits, near: str = "") -> Search:
     store, privacy = Store(), Privacy(filter(None, [root]))
-    for _ in Indexer(store, root, privacy, limits).sweep(near):
-        pass
+    if root and is_project(root):
+        for _ in Indexer(store, root, privacy, limits).sweep(near):
+            pass
     permission = Permission(privacy, root)
     permission.is_enabled = lambda language: settings.for_language(language).enabled
     return Search(store, permission)

@@ -1,66 +1,93 @@
 """The indexing process. In a thread, it would hold Python's lock while a keystroke needs it.
 
-It reads one JSON object a line, with any of `Orders`' keys. When its input ends, for whatever
-reason the server has gone, it deletes the index.
+It reads `Orders` as lines of JSON until its input ends, and writes `Report`s as msgpack.
 """
 
 import json
 import os
 import queue
-import shutil
-import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
+import apsw
+import msgpack
 import psutil
 
 from midspan.core.paths import stamp_of
 from midspan.core.privacy import Privacy
-from midspan.core.project.indexer import Indexer
-from midspan.core.project.store import Store
+from midspan.core.project import cache
+from midspan.core.project.indexer import Indexer, is_encodable, is_project
+from midspan.core.project.store import DISK_ERRORS, File, Store, entry_for
+from midspan.core.source_files import is_own_source, is_passed_over
 
-DATABASE = "index-v1.sqlite"
 TICK_S = 1.0
 MAX_HOLD_S = 5.0
 AFTER_HOLD_S = 0.05
 LEAST_SWEEP_GAP_S = 2.0
 SWEEP_GAP_FACTOR = 10
 """Looking for changes takes at most one part in so many of the time in which the user works."""
+AFTER_DISK_ERROR_S = 600
+
+
+class ProblemKind(StrEnum):
+    DISK = "disk"
+    IGNORE_RULES = "ignore rules"
+
+
+class Problem(NamedTuple):
+    kind: ProblemKind
+    message: str
 
 
 class Orders(TypedDict, total=False):
     roots: list[str]
     called_secret: list[str]
     editor_settings: dict[str, Any]
-    """With the two above, whenever a privacy rule may have changed."""
+    """It comes with the two above, whenever a privacy rule may have changed."""
     near: str
     buffers: list[tuple[str, str, str | None]]
     """Path, language and text, which is None once the file is closed."""
     holds: bool
     """Whether the model is working for the user, and should have the cores to itself."""
+    is_damaged: bool
+
+
+class Report(TypedDict, total=False):
+    database: str
+    """The shared index's path, once it may be searched. It is empty while there is none."""
+    problem: Problem | None
+    buffers: bytes
+    """The index of this window's open files, which never touches the disk."""
+    texts: dict[str, str]
+    """It comes with `buffers`: what other files may see of each."""
 
 
 class Background:
-    def __init__(self, folder: Path, root: Path | None, inbox: queue.Queue[Orders | None]) -> None:
-        self._root, self._inbox, self._privacy = root, inbox, Privacy()
-        self.store = Store(folder / DATABASE)
-        self._indexer = Indexer(self.store, root, self._privacy)
-        self._near = ""
+    def __init__(self, root: Path | None, report: Callable[[Report], None]) -> None:
+        self._root, self._report = root if root and is_project(root) else None, report
+        self._privacy, self._near = Privacy(), ""
+        self._buffers = Store.for_buffers()
+        self._texts: dict[str, str] = {}
+        self._folder: Path | None = None
+        self._indexer: Indexer | None = None
         self._sweep: Iterator[None] | None = None
+        self._reported = Report(database="", problem=None)
         self._held_until_s = self._due_s = 0.0
         self._is_wanted = False
         self._checkout = self._checkout_stamps()
 
-    def run(self) -> None:
+    def run(self, inbox: queue.Queue[Orders | None]) -> None:
         while True:
-            held_s = self._held_until_s - time.monotonic()
+            # Checking a kept index is brief, and the user has none of it until then.
+            held_s = self._held_until_s - time.monotonic() if self._reported["database"] else 0
             try:
-                orders = self._inbox.get(timeout=max(held_s, 0) if self._sweep else TICK_S)
+                orders = inbox.get(timeout=max(held_s, 0) if self._sweep else TICK_S)
             except queue.Empty:
                 self._work()
                 continue
@@ -74,29 +101,92 @@ class Background:
             self._privacy.roots = tuple(map(Path, orders["roots"]))
             self._privacy.called_secret = frozenset(map(Path, orders["called_secret"]))
             self._privacy.take_editor_settings(orders["editor_settings"])
-            self._indexer.drop_private()
-            self._start_sweep()
-        for buffer in orders.get("buffers", ()):
-            self._indexer.set_buffer(*buffer)
+        self._set_buffers(orders.get("buffers", []))
         if "holds" in orders:
-            self._held_until_s = time.monotonic() + (
-                MAX_HOLD_S if orders["holds"] else AFTER_HOLD_S
-            )
-        if self._sweep is None and time.monotonic() > self._due_s:
+            hold_s = MAX_HOLD_S if orders["holds"] else AFTER_HOLD_S
+            self._held_until_s = time.monotonic() + hold_s
+        if "is_damaged" in orders:
+            self._discard(None)
+        if "roots" in orders or (self._sweep is None and time.monotonic() > self._due_s):
             self._start_sweep()
+
+    def _set_buffers(self, buffers: list[tuple[str, str, str | None]]) -> None:
+        for path, language, text in (one for one in buffers if is_encodable(one[0])):
+            self._buffers.remove(path)
+            self._texts.pop(path, None)
+            if text is not None:
+                # One that is left out gets an empty entry, which hides its saved text too.
+                usable = text if is_own_source(self._root, Path(path), text) else ""
+                self._buffers.add([entry := entry_for(File(path, language), usable)])
+                self._texts[path] = entry.text
+        if buffers:
+            self._report({"buffers": self._buffers.to_bytes(), "texts": self._texts})
 
     def _work(self) -> None:
         if self._sweep is None:
             is_due = self._is_wanted and time.monotonic() > self._due_s
             if is_due or self._checkout != self._checkout_stamps():
                 self._start_sweep()
-        elif next(self._sweep, True):
-            gap_s = SWEEP_GAP_FACTOR * self._indexer.listing_cpu_s
-            self._sweep, self._due_s = None, time.monotonic() + max(LEAST_SWEEP_GAP_S, gap_s)
+            return
+        try:
+            if next(self._sweep, True):
+                self._sweep = None
+        except apsw.BusyError:  # Another window has held the lock for a minute.
+            self._sweep, self._is_wanted = None, True
+        except DISK_ERRORS as error:
+            message = f"Only open files are indexed: cannot write to {cache.cache_folder()}"
+            was_deleted = self._folder and not self._folder.exists()
+            problem = Problem(ProblemKind.DISK, f"{message} ({error})")
+            self._discard(None if was_deleted else problem)
+        except (apsw.Error, UnicodeDecodeError):
+            self._discard(None)
 
     def _start_sweep(self) -> None:
-        self._sweep, self._is_wanted = self._indexer.sweep(self._near), False
+        self._sweep, self._is_wanted = self._sweep_steps(), False
         self._checkout = self._checkout_stamps()
+
+    def _sweep_steps(self) -> Iterator[None]:
+        listing_s, wanted = 0.0, {}
+        if self._root:
+            folder = cache.folder_for(self._root)
+            if folder != self._folder or self._indexer is None:
+                self._folder, self._indexer = folder, None
+                self._indexer = Indexer(Store(folder / cache.DATABASE), self._root, self._privacy)
+            indexer, database = self._indexer, str(folder / cache.DATABASE)
+            (folder / cache.MARKER).touch()
+            for _ in indexer.sweep(self._near):
+                self._tell(database if indexer.is_checked else "", indexer.rules_problem)
+                yield
+            self._tell(database, indexer.rules_problem)
+            cache.prune()
+            self._is_wanted |= not indexer.is_complete
+            listing_s, wanted = indexer.listing_cpu_s, indexer.wanted
+        lower_priority()
+        began_s = time.monotonic()
+        for path in [path for path, text in self._texts.items() if text and path not in wanted]:
+            if self._privacy.why_private(Path(path)) or is_passed_over(self._root, Path(path)):
+                self._set_buffers([(path, "", "")])
+        listing_s += time.monotonic() - began_s
+        self._due_s = time.monotonic() + max(LEAST_SWEEP_GAP_S, SWEEP_GAP_FACTOR * listing_s)
+
+    def _tell(self, database: str, rules_problem: str) -> None:
+        message = f"Some files are not indexed until this is mended: {rules_problem}"
+        problem = Problem(ProblemKind.IGNORE_RULES, message) if rules_problem else None
+        if (report := Report(database=database, problem=problem)) != self._reported:
+            self._report(report)
+            self._reported = report
+            if database:
+                lower_priority()
+
+    def _discard(self, problem: Problem | None) -> None:
+        """An index that cannot be written cannot be rid of private text either."""
+        if self._folder:
+            cache.discard(self._folder)
+        self._folder = self._indexer = self._sweep = None
+        self._is_wanted = True
+        self._due_s = time.monotonic() + (AFTER_DISK_ERROR_S if problem else LEAST_SWEEP_GAP_S)
+        self._reported = Report(database="", problem=problem)
+        self._report(self._reported)
 
     def _checkout_stamps(self) -> list[object]:
         """They change when git switches a branch, pulls or moves a file."""
@@ -109,7 +199,7 @@ def lower_priority() -> None:
         psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
 
 
-def main(folder: str, root: str) -> None:
+def main(root: str) -> None:
     inbox: queue.Queue[Orders | None] = queue.Queue()
 
     def read_orders() -> None:
@@ -118,16 +208,14 @@ def main(folder: str, root: str) -> None:
                 inbox.put(json.loads(line))
         inbox.put(None)
 
-    lower_priority()
+    def report(message: Report) -> None:
+        sys.stdout.buffer.write(msgpack.packb(message, unicode_errors="surrogatepass"))
+        sys.stdout.buffer.flush()
+
+    os.umask(0o077)
     threading.Thread(target=read_orders, daemon=True).start()
-    try:
-        background = Background(Path(folder), Path(root) if root else None, inbox)
-        with closing(background.store):
-            background.run()
-    except (sqlite3.Error, OSError) as error:  # A full disk, or a cache that was emptied.
-        print(f"midspan: indexing stopped: {type(error).__name__}", file=sys.stderr, flush=True)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with suppress(BrokenPipeError):
+        Background(Path(root) if root else None, report).run(inbox)
     os._exit(0)  # The reader may be blocked.
 
 

@@ -6,10 +6,10 @@ from itertools import islice
 from midspan.core.completion import Snippet
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.search import Found, Search
-from midspan.core.project.store import File, family_of
+from midspan.core.project.store import File, Store, family_of
 
 CHARS_PER_TOKEN = 3
-RESTED_TOKENS = 400
+IDLE_CONTEXT_TOKENS = RESTED_TOKENS = 400
 WINDOW_CHARS = 3000
 """About what a CPU's rested window holds. The file's own lines are added only from above that."""
 MAX_IMPORTS_CHARS = 300
@@ -18,7 +18,10 @@ LIKE_PASSAGES = 2
 
 
 def context_for(
-    search: Search, cursor: Cursor, recent: Iterable[Found], budget_tokens: int = RESTED_TOKENS
+    search: Search,
+    cursor: Cursor,
+    recent: Iterable[Found],
+    budget_tokens: int = IDLE_CONTEXT_TOKENS,
 ) -> list[tuple[File, str]]:
     """A text for each file. `recent` is code that was lately edited or visited, newest first."""
     search.begin()
@@ -62,7 +65,7 @@ def _own_outline(cursor: Cursor) -> Iterator[Found]:
 
 def _signatures(search: Search, cursor: Cursor) -> Iterator[Found]:
     """Of the nearest words that few other files define."""
-    family, own = family_of(cursor.language), search.store.id_of(cursor.path)
+    family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
     window = cursor.above[-WINDOW_CHARS:]
     for word in cursor.near_words:
         definers = search.definers(family, word)

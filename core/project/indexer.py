@@ -1,8 +1,9 @@
-"""Keeping the index the same as a project's files: those on disk, and the editor's buffers."""
+"""Keeping an index the same as a project's files. Other windows may be doing so too."""
 
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice, takewhile
@@ -11,21 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from midspan.core.errors import MidspanError
+from midspan.core.git_ignores import GITIGNORE
 from midspan.core.languages import language_of
 from midspan.core.paths import stamp_of
 from midspan.core.privacy import Privacy
-from midspan.core.project.store import Store
-from midspan.core.source_files import (
-    MAX_FILE_BYTES,
-    hand_written_text,
-    is_named_as_source,
-    is_own_source,
-    is_passed_over,
-    walk,
-)
+from midspan.core.project.store import Entry, File, Store, entry_for
+from midspan.core.source_files import MAX_FILE_BYTES, hand_written_text, is_named_as_source, walk
 
-COMMIT_AFTER_S = 0.25
-IN_EDITOR = "in the editor"
+BATCH_S = 0.25
 
 
 class Limits(NamedTuple):
@@ -37,93 +31,98 @@ class Limits(NamedTuple):
     """Of any kind."""
 
 
+def is_project(root: Path) -> bool:
+    """A home folder is none, and nor is a folder above it."""
+    return not Path(os.path.expanduser("~")).is_relative_to(root)  # noqa: PTH111
+
+
 class Indexer:
     def __init__(
-        self, store: Store, root: Path | None, privacy: Privacy, limits: Limits | None = None
+        self, store: Store, root: Path, privacy: Privacy, limits: Limits | None = None
     ) -> None:
-        """A home folder, or one above it, is no project: only its open files are indexed."""
-        self._store, self._privacy, self._limits = store, privacy, limits or Limits()
-        is_project = root and not Path(os.path.expanduser("~")).is_relative_to(root)  # noqa: PTH111
-        self._root = root if is_project else None
-        self._versions: dict[str, str] = {}
+        self._store, self._root, self._privacy = store, root, privacy
+        self._limits = limits or Limits()
+        self.wanted: dict[str, str] = {}
+        """The version of each file that the last whole sweep wanted in the index."""
+        self.is_complete = False
+        self.is_checked = False
+        """Whether the files that git has come to ignore since the last start are gone."""
+        self.rules_problem = ""
+        """Why an ignore file could not be read at the last sweep."""
         self.listing_cpu_s = 0.0
         """What the last sweep spent on looking for changes."""
 
-    def set_buffer(self, path: str, language: str, text: str | None) -> None:
-        """It stands in for the file until `text` is None, and the next sweep reads the disk."""
-        if not is_encodable(path):
-            return
-        if text is not None:
-            is_usable = is_own_source(self._root, Path(path), text)
-            self._add(path, language, text if is_usable else "", IN_EDITOR)
-        elif path in self._versions:
-            self._versions[path] = ""
-        self._store.commit()
-
     def sweep(self, near: str = "") -> Iterator[None]:
-        """Bring the index up to date, nearest to the path `near` first. It yields between files."""
-        found: dict[str, tuple[str, int]] = {}
-        began_s = time.process_time()
-        for path in self._listed():
-            if is_named_as_source(path) and (stamp := stamp_of(path)):
-                size = stamp[2] if len(stamp) > 1 else 0
-                if size <= MAX_FILE_BYTES:
-                    found[str(path)] = repr(stamp), size
+        """Bring the index up to date, nearest to the path `near` first.
+
+        It yields between files, and never while it holds the database's lock.
+        """
+        held, began_s = self._store.versions(), sum(os.times()[:4])
+        self.is_complete = False
+        listed: list[str] = []
+        unreadable: dict[Path, str] = {}
+        for path in islice(walk(self._root, unreadable), self._limits.listed_files):
+            if is_named_as_source(path) and is_encodable(str(path)):
+                listed.append(str(path))
             yield
+        # `Permission` keeps out the files that are gone or private, but it cannot ask git.
+        yield from self._remove(filter(stamp_of, held.keys() - listed))
+        self.is_checked = True
+
         wanted: dict[str, str] = {}
-        room_bytes = self._limits.total_bytes
-        for name in sorted(filter(is_encodable, found), key=partial(distance, near)):
-            version, size = found[name]
-            if not self._is_private(name):
-                if (room_bytes := room_bytes - size) < 0 or len(wanted) == self._limits.files:
-                    break
-                wanted[name] = version
+        others: set[str] = set()
+        room_bytes: float = self._limits.total_bytes
+        for name in sorted(listed, key=partial(distance, near)):
+            stamp = stamp_of(name) or ()
+            size_bytes = stamp[2] if len(stamp) > 1 else math.inf
+            if room_bytes < 0 or len(wanted) == self._limits.files:
+                # Past the limits, a file that came since may be near where another window works.
+                is_new = name in held and self.wanted and name not in self.wanted
+                if is_new and not self._is_private(name):
+                    others.add(name)
+            elif size_bytes <= MAX_FILE_BYTES and not self._is_private(name):
+                room_bytes -= size_bytes
+                if room_bytes >= 0:
+                    wanted[name] = repr(stamp)
             yield
-        self.listing_cpu_s = time.process_time() - began_s
-        self._drop([path for path in self._versions if path not in wanted])
-        committed_s = time.monotonic()
+        self.listing_cpu_s = sum(os.times()[:4]) - began_s
+        problems = [reason for path, reason in unreadable.items() if path.name == GITIGNORE]
+        self.rules_problem = next(iter(problems), "") or self._privacy.first_problem()
+        yield from self._remove(held.keys() - wanted.keys() - others)
+
+        batch: list[Entry] = []
+        due_s = time.monotonic() + BATCH_S
         for name, version in wanted.items():
-            if self._versions.get(name) not in (version, IN_EDITOR):
-                self._add(name, language_of(Path(name)), self._text_of(name), version)
-                if time.monotonic() - committed_s > COMMIT_AFTER_S:
-                    self._store.commit()
-                    committed_s = time.monotonic()
+            # One that was there and has gone is private in another window, and must stay out.
+            known = held.get(name) or self.wanted.get(name)
+            if known != version and not self._is_private(name):
+                batch.append(_read(name, version))
                 yield
-        self._store.commit()
+            if batch and time.monotonic() > due_s:
+                if not self._store.add(batch):
+                    return  # Another window is ahead. The next sweep sees what it leaves.
+                batch, due_s = [], time.monotonic() + BATCH_S
+        self._store.add(batch)
+        self._store.empty_log()
+        self.wanted, self.is_complete = wanted, True
 
-    def drop_private(self) -> None:
-        self._drop(list(filter(self._is_private, self._versions)))
-
-    def _listed(self) -> Iterator[Path]:
-        # An unreadable .gitignore could name anything, so the list ends there.
-        with suppress(MidspanError, OSError):
-            yield from islice(walk(self._root, {}) if self._root else (), self._limits.listed_files)
-
-    def _text_of(self, path: str) -> str:
-        """A rule may be newer than the list of files."""
-        with suppress(MidspanError, OSError):
-            return "" if self._is_private(path) else hand_written_text(Path(path))
-        return ""
-
-    def _add(self, path: str, language: str, text: str, version: str) -> None:
-        self._versions[path] = version
-        self._store.add(path, language, text)
-
-    def _drop(self, paths: list[str]) -> None:
-        """An open file stays, unless it is private or ignored."""
-        needs_scrub = False
+    def _remove(self, paths: Iterable[str]) -> Iterator[None]:
         for path in paths:
-            is_private, is_open = self._is_private(path), self._versions[path] == IN_EDITOR
-            if is_private or not is_open or is_passed_over(self._root, Path(path)):
-                del self._versions[path]
-                self._store.remove(path)
-                # One that has gone may have moved to where it is private.
-                needs_scrub |= is_private or not stamp_of(path)
-        if needs_scrub:
-            self._store.scrub()
+            self._store.remove(path)
+            self.wanted.pop(path, None)
+            yield
+        self._store.empty_log()
 
     def _is_private(self, path: str) -> bool:
         return bool(self._privacy.why_private(Path(path)))
+
+
+def _read(path: str, version: str) -> Entry:
+    """A file that is left out gets an empty entry, so that it is not read at every sweep."""
+    text = ""
+    with suppress(MidspanError, OSError):
+        text = hand_written_text(Path(path))
+    return entry_for(File(path, language_of(Path(path))), text, version)
 
 
 def distance(near: str, path: str) -> tuple[bool, int, str]:

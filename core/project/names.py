@@ -119,7 +119,7 @@ def _uses(
     folder, _ = folder_and_stem(cursor.path)
     beside = set(search.ask(Store.files_called, family, folder, MAX_USES, "folder"))
     # One letter starts so many words that the first in the alphabet would fill the list.
-    uses = search.store.uses(family, cursor.word, MAX_USES) if len(cursor.word) > 1 else ()
+    uses = search.ask_anew(Store.uses, family, cursor.word, MAX_USES) if cursor.word[1:] else ()
     for name, file, roles in uses:
         if file != own:
             votes = 1 + related.get(file, 0) + BESIDE_VOTES * (file in beside)
@@ -132,7 +132,7 @@ def _in_scope(search: Search, cursor: Cursor) -> Iterator[tuple[str, int]]:
     family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
     for owner in cursor.owners:
         for file, one in search.ask(Store.defined_as, family, owner, MAX_DEFINITIONS, "owner"):
-            if file != own or cursor.has(one.signature):
+            if file != own or cursor.has(one.signature or one.name):
                 yield one.name, file
     if not cursor.qualifier:
         return

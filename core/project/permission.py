@@ -26,11 +26,13 @@ class Permission:
     def begin(self) -> None:
         self.folders = set()
 
-    def allows(self, file: File) -> bool:
+    def allows(self, file: File, version: str = "") -> bool:
+        """`version` is the file's stamp at the time when its text was read from disk, if it was."""
         self._privacy.look_for_changes(self._new_folders(file.path))
         if file.path in self.open_paths:  # Only those can be links.
             self._privacy.look_for_changes(self._new_folders(os.path.realpath(file.path)))
-        elif not stamp_of(file.path):  # It may have moved to where it is private.
+        # Text that has left its file, or was never saved, may have moved to where it is private.
+        if not (version == repr(stamp_of(file.path)) if version else file.path in self.open_paths):
             return False
         if self._revision != self._privacy.revision:
             self._revision, self._is_public = self._privacy.revision, {}

@@ -5,9 +5,12 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
+
+import apsw
 
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.definitions import Definition
@@ -37,26 +40,50 @@ class Found(NamedTuple):
 
 
 class Search:
-    """For one thread at a time."""
+    """Searches the project's files, where a window's own buffers replace those that are open.
 
-    def __init__(self, store: Store, permission: Permission) -> None:
-        self.store, self.permission = store, permission
-        self._revision = store.revision
-        # Most of a keystroke's questions were asked for the one before.
-        self.ask = lru_cache(REMEMBERED_ANSWERS)(self._ask)
+    It is for one thread at a time, but any thread may set `store` and `buffers`.
+    """
+
+    def __init__(self, store: Store | None, permission: Permission) -> None:
+        self.store, self.buffers, self.permission = store, Store.for_buffers(), permission
+        self.on_damage: Callable[[], object] = lambda: None
         self.deadline_s = math.inf
         """On `time.monotonic`. After it, a question that is not remembered raises TimeoutError."""
-
-    def _ask(self, question: Callable[..., Any], *arguments: object) -> Any:
-        if time.monotonic() > self.deadline_s:
-            raise TimeoutError
-        return question(self.store, *arguments)
+        # Most of a keystroke's questions were asked for the one before.
+        self.ask = lru_cache(REMEMBERED_ANSWERS)(self.ask_anew)
+        self._stores: list[Store] = []
+        self._revision: object = None
 
     def begin(self) -> None:
+        """Take up what has changed since the last search."""
         self.permission.begin()
-        if (revision := self.store.revision) != self._revision:
-            self._revision = revision
-            self.ask.cache_clear()
+        buffers, store = self.buffers, self.store
+        self._stores = [buffers, store] if store else [buffers]
+        with self._noticing_damage():
+            if (revision := [(one, one.revision) for one in self._stores]) != self._revision:
+                self.ask.cache_clear()
+                if store:
+                    store.hide(buffers.versions())
+                self._revision = revision
+
+    def ask_anew(self, question: Callable[..., Any], *arguments: object) -> Any:
+        """Put one of `Store`'s questions to both. Lists are joined; else the buffers' wins."""
+        if time.monotonic() > self.deadline_s:
+            raise TimeoutError
+        with self._noticing_damage():
+            first, *others = [question(store, *arguments) for store in self._stores]
+        return sum(others, first) if isinstance(first, list) else first or [first, *others][-1]
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.Error, UnicodeDecodeError) as error:
+            if not isinstance(error, apsw.BusyError):
+                self.store = None
+                self.on_damage()
+            raise
 
     def passage_scores(self, cursor: Cursor) -> Scores:
         """Words and phrases count for more the nearer they are, and the rarer."""
@@ -90,12 +117,12 @@ class Search:
         return found
 
     def allowed(self, file: int) -> File | None:
-        found: File | None = self.ask(Store.file, file)
-        return found if found and self.permission.allows(found) else None
+        found = self.ask(Store.file, file)
+        return found[0][0] if found and self.permission.allows(*found[0]) else None
 
     def score(self, scores: Scores, cursor: Cursor, words: tuple[str, ...], weight: float) -> bool:
         hits = self.ask(Store.passages_with, family_of(cursor.language), words, MAX_HITS)
-        gain = weight * math.log(1.2 * MAX_HITS / max(len(hits), 2))
+        gain = weight * math.log(1.2 * MAX_HITS / min(max(len(hits), 2), MAX_HITS))
         for passage in hits:
             scores[passage] += gain
         return bool(hits)

@@ -1,13 +1,20 @@
-"""The index's tables, in SQLite. Each question reads a bounded number of rows at any size."""
+"""An index's tables, in SQLite. Each question reads a bounded number of rows at any size.
+
+It uses APSW's build of SQLite, as Python's is often too old to erase text from a full-text index.
+"""
 
 import re
-import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntFlag
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import apsw
+
+from midspan.core.credentials import without_credentials
 from midspan.core.languages import SUFFIXES_BY_LANGUAGE
+from midspan.core.paths import stamp_of
 from midspan.core.project.definitions import Definition, definitions
 
 PASSAGE_LINES = 10
@@ -23,24 +30,33 @@ FAMILIES = tuple(SUFFIXES_BY_LANGUAGE)
 # A passage's id is its family, its file and its place there, so each of those is a range of ids.
 PLACE_BITS, SERIAL_BITS = 16, 32
 
+LOCK_PATIENCE_MS = 60_000
+DISK_ERRORS = (OSError, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError)
+
+# Removing a file rewrites a page for each of its words, so the pages are small. `user_version`
+# counts the files that were ever added, so that no id is used twice.
 SCHEMA = """
+PRAGMA page_size = 1024;
 PRAGMA journal_mode = WAL;
-PRAGMA synchronous = OFF;
-CREATE TABLE IF NOT EXISTS files (
-    id INTEGER PRIMARY KEY, path TEXT UNIQUE, language TEXT, folder TEXT, stem TEXT
+BEGIN IMMEDIATE;
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY, path TEXT UNIQUE, language TEXT, version TEXT, folder TEXT, stem TEXT
 );
-CREATE INDEX IF NOT EXISTS files_by_stem ON files (stem);
-CREATE INDEX IF NOT EXISTS files_by_folder ON files (folder);
-CREATE TABLE IF NOT EXISTS words (
+CREATE INDEX files_by_stem ON files (stem);
+CREATE INDEX files_by_folder ON files (folder);
+CREATE TABLE words (
     family INTEGER, word TEXT, file INTEGER, roles INTEGER, PRIMARY KEY (family, word, file)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS definitions (
+CREATE TABLE definitions (
     file INTEGER, name TEXT, owner TEXT, signature TEXT, PRIMARY KEY (file, name, owner)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS definitions_by_name ON definitions (name);
-CREATE INDEX IF NOT EXISTS definitions_by_owner ON definitions (owner);
-CREATE VIRTUAL TABLE IF NOT EXISTS passages
+CREATE INDEX definitions_by_name ON definitions (name);
+CREATE INDEX definitions_by_owner ON definitions (owner);
+CREATE VIRTUAL TABLE passages
 USING fts5(text, tokenize = "ascii tokenchars '_'", columnsize = 0);
+INSERT INTO passages (passages, rank) VALUES ('secure-delete', 1), ('pgsz', 950);
+PRAGMA user_version = 1;
+COMMIT;
 """
 
 
@@ -55,6 +71,35 @@ class Role(IntFlag):
 class File(NamedTuple):
     path: str
     language: str
+
+
+class Entry(NamedTuple):
+    """What an index holds of one file. Only `entry_for` makes one."""
+
+    file: File
+    version: str
+    """The file's stamp when it was read from disk. It is empty for an editor's buffer."""
+    text: str
+    definitions: list[Definition]
+    passages: list[str]
+    roles: list[tuple[str, int]]
+
+
+def entry_for(file: File, text: str, version: str = "") -> Entry:
+    """All that one file's requests see of another passes through here, and loses its credentials.
+
+    A constant that holds one keeps its name, and has no signature.
+    """
+    text = re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
+    defined, clean = definitions(text, file.language), without_credentials(text, file.language)
+    if clean != text:
+        defined = [
+            one if one.signature in clean else one._replace(signature="")
+            for one in defined
+            if one.signature in clean or without_credentials(one.name)
+        ]
+    passages = _passages_of(clean)
+    return Entry(file, version, clean, defined, passages, _roles(passages, defined))
 
 
 def family_of(language: str) -> int:
@@ -74,111 +119,161 @@ def file_of(passage: int) -> int:
 
 
 class Store:
-    """One connection, for one thread at a time. Only one may write, and it holds up no reader."""
+    """One connection, for one thread at a time. Writers take turns, and hold up no reader."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | str = "", is_read_only: bool = False) -> None:
         """Without a path, the tables are in a nameless file that goes with the connection."""
-        self._db = sqlite3.connect(path or "", check_same_thread=False)
-        self._db.executescript(SCHEMA)
-        self._serial = 0
+        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+        self._db = apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY if is_read_only else flags)
+        self._hidden = ""
+        if not is_read_only:
+            self._db.set_busy_timeout(LOCK_PATIENCE_MS)
+            self._rows("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
+            if not self._db.pragma("user_version"):
+                self._rows(SCHEMA)
+
+    @classmethod
+    def for_buffers(cls, image: bytes = b"") -> Self:
+        """One in memory, new or from `to_bytes`. Its ids are above those of any store on disk."""
+        store = cls(":memory:", is_read_only=bool(image))
+        if image:
+            store._db.deserialize("main", image)
+        else:
+            store._db.pragma("user_version", 1 << SERIAL_BITS - 2)
+        return store
+
+    def to_bytes(self) -> bytes:
+        return self._db.serialize("main")
 
     def close(self) -> None:
         self._db.close()
 
-    def add(self, path: str, language: str, text: str) -> None:
-        """In place of what was held for `path`. Other connections see it after `commit`."""
-        self.remove(path)
-        self._serial += 1
-        family, db = family_of(language), self._db
-        file = family << SERIAL_BITS | self._serial
-        row = file, path, language, *folder_and_stem(path)
-        db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", row)
-        text = re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
-        defined, passages = definitions(text, language), _passages_of(text)
-        db.executemany(f"INSERT INTO definitions VALUES ({file}, ?, ?, ?)", defined)
-        rows = enumerate(passages, file << PLACE_BITS)
-        db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)
-        roles = _roles("\n".join(passages), defined)
-        db.executemany(f"INSERT INTO words VALUES ({family}, ?, {file}, ?)", roles)
+    def add(self, entries: Iterable[Entry]) -> bool:
+        """Each replaces what was held for its path. False if another writer had added any."""
+        db, is_all_new = self._db, True
+        with self._transaction():
+            for (path, language), version, _, defined, passages, roles in entries:
+                if self._rows("SELECT 1 FROM files WHERE path = ? AND version = ?", path, version):
+                    is_all_new = False
+                    continue
+                self._delete(path)
+                db.pragma("user_version", serial := db.pragma("user_version") + 1)
+                family = family_of(language)
+                file = family << SERIAL_BITS | serial
+                row = file, path, language, version, *folder_and_stem(path)
+                db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
+                db.executemany(f"INSERT INTO definitions VALUES ({file}, ?, ?, ?)", defined)
+                rows = enumerate(passages, file << PLACE_BITS)
+                db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)
+                db.executemany(f"INSERT INTO words VALUES ({family}, ?, {file}, ?)", roles)
+        return is_all_new
 
     def remove(self, path: str) -> None:
-        db = self._db
-        for (file,) in db.execute("SELECT id FROM files WHERE path = ?", [path]).fetchall():
-            ids, own = (file << PLACE_BITS, file + 1 << PLACE_BITS), "rowid >= ? AND rowid < ?"
-            texts = db.execute(f"SELECT text FROM passages WHERE {own}", ids)
-            words = {(word,) for (text,) in texts for word in WORD.findall(text)}
-            held = f"family = {file >> SERIAL_BITS} AND word = ? AND file = {file}"
-            db.executemany(f"DELETE FROM words WHERE {held}", words)
-            db.execute(f"DELETE FROM passages WHERE {own}", ids)
-            db.execute("DELETE FROM definitions WHERE file = ?", [file])
-            db.execute("DELETE FROM files WHERE id = ?", [file])
+        """Its text is overwritten, and has left the disk after `empty_log`."""
+        with self._transaction():
+            self._delete(path)
 
-    def commit(self) -> None:
-        self._db.commit()
+    def empty_log(self) -> None:
+        """The write-ahead log has old copies of pages, and the database gets the new ones late."""
+        if (stamp := stamp_of(self._db.filename_wal)) and stamp[2]:
+            self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def scrub(self) -> None:
-        """Leave no trace of what was removed, in the search's segments, free pages or the log."""
-        self._db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
-        self._db.executescript("REINDEX; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+    def hide(self, paths: Iterable[str]) -> None:
+        """Leave these files, and only these, out of this connection's searches."""
+        self._hidden = ", ".join(map(str, filter(None, map(self.id_of, paths))))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._rows("BEGIN IMMEDIATE")
+        try:
+            yield
+            self._rows("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._rows("ROLLBACK")
+
+    def _delete(self, path: str) -> None:
+        if not (file := self.id_of(path)):
+            return
+        words = {*self.words_in(file), *(one.name for one in self.defined_in(file, -1))}
+        own_word = f"family = {file >> SERIAL_BITS} AND word = ? AND file = {file}"
+        self._db.executemany(f"DELETE FROM words WHERE {own_word}", zip(sorted(words)))
+        self._rows("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", *_passage_ids(file, file))
+        self._rows("DELETE FROM definitions WHERE file = ?", file)
+        self._rows("DELETE FROM files WHERE id = ?", file)
+
+    def _rows(self, sql: str, *values: str | int) -> list[Any]:
+        return self._db.execute(sql, values).fetchall()
 
     @property
     def revision(self) -> tuple[int, int]:
         """Differs after any change."""
-        return self._db.execute("PRAGMA data_version").fetchone()[0], self._db.total_changes
+        return self._rows("PRAGMA data_version")[0][0], self._db.total_changes()
 
-    def file(self, file: int) -> File | None:
-        row = self._db.execute("SELECT path, language FROM files WHERE id = ?", [file]).fetchone()
-        return File(*row) if row else None
+    def versions(self) -> dict[str, str]:
+        """Of all files, by path. Unlike the other questions, it reads a row for each."""
+        return dict(self._rows("SELECT path, version FROM files"))
+
+    def file(self, file: int) -> list[tuple[File, str]]:
+        """With its version, if this store has it."""
+        rows = self._rows("SELECT path, language, version FROM files WHERE id = ?", file)
+        return [(File(path, language), version) for path, language, version in rows]
 
     def id_of(self, path: str) -> int:
-        row = self._db.execute("SELECT id FROM files WHERE path = ?", [path]).fetchone()
-        return int(row[0]) if row else 0
+        """0 for a file that is not here."""
+        return sum(id_ for (id_,) in self._rows("SELECT id FROM files WHERE path = ?", path))
 
     def files_called(self, family: int, name: str, limit: int, column: str = "stem") -> list[int]:
         """Whatever the case. `column` is `stem` or `folder`."""
-        sql = f"SELECT id FROM files WHERE {column} = ? AND id BETWEEN ? AND ? LIMIT ?"
-        return [id_ for (id_,) in self._db.execute(sql, [name.lower(), *_files(family), limit])]
+        sql = f"SELECT id FROM files WHERE {column} = ? AND id BETWEEN ? AND ?"
+        return [id_ for (id_,) in self._found(sql, "id", limit, name.lower(), *_file_ids(family))]
 
     def uses(self, family: int, start: str, limit: int) -> list[tuple[str, int, int]]:
         """The words that begin with `start`: (word, file, roles)."""
         sql = "SELECT word, file, roles FROM words WHERE family = ? AND word BETWEEN ? AND ?"
-        bounds = start, f"{start}\U0010ffff"
-        return self._db.execute(f"{sql} LIMIT ?", [family, *bounds, limit]).fetchall()
+        return self._found(sql, "file", limit, family, start, f"{start}\U0010ffff")
 
     def words_in(self, file: int) -> list[str]:
-        sql = "SELECT text FROM passages WHERE rowid >= ? AND rowid < ?"
-        texts = self._db.execute(sql, [file << PLACE_BITS, file + 1 << PLACE_BITS])
+        sql = "SELECT text FROM passages WHERE rowid BETWEEN ? AND ?"
+        texts = self._rows(sql, *_passage_ids(file, file))
         return list(dict.fromkeys(word for (text,) in texts for word in WORD.findall(text)))
 
     def defined_in(self, file: int, limit: int) -> list[Definition]:
         sql = "SELECT name, owner, signature FROM definitions WHERE file = ? LIMIT ?"
-        return [Definition(*row) for row in self._db.execute(sql, [file, limit])]
+        return [Definition(*row) for row in self._rows(sql, file, limit)]
 
     def defined_as(
         self, family: int, name: str, limit: int, column: str = "name"
     ) -> list[tuple[int, Definition]]:
         """With their files. `column` is `name` or `owner`."""
         sql = f"SELECT * FROM definitions INDEXED BY definitions_by_{column} WHERE {column} = ?"
-        rows = self._db.execute(
-            f"{sql} AND file BETWEEN ? AND ? LIMIT ?", [name, *_files(family), limit]
+        rows = self._found(
+            f"{sql} AND file BETWEEN ? AND ?", "file", limit, name, *_file_ids(family)
         )
         return [(file, Definition(*row)) for file, *row in rows]
 
     def passages_with(self, family: int, words: Sequence[str], limit: int) -> list[int]:
         """Those that have `words` in a row, whatever stands between them that is no word."""
-        first, last = _files(family)
         phrase = '"{}"'.format(" ".join(words).replace('"', " "))
-        sql = "SELECT rowid FROM passages WHERE passages MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?"
-        rows = self._db.execute(sql, [phrase, first << PLACE_BITS, last << PLACE_BITS, limit])
-        return [passage for (passage,) in rows]
+        sql = "SELECT rowid FROM passages WHERE passages MATCH ? AND rowid BETWEEN ? AND ?"
+        ids = _passage_ids(*_file_ids(family))
+        return [id_ for (id_,) in self._found(sql, f"rowid >> {PLACE_BITS}", limit, phrase, *ids)]
 
     def passage(self, passage: int) -> str:
-        row = self._db.execute("SELECT text FROM passages WHERE rowid = ?", [passage]).fetchone()
-        return str(row[0]) if row else ""
+        rows = self._rows("SELECT text FROM passages WHERE rowid = ?", passage)
+        return str(rows[0][0]) if rows else ""
+
+    def _found(self, sql: str, file: str, limit: int, *values: str | int) -> list[Any]:
+        """The first rows of a query, but for those whose expression `file` is a hidden file."""
+        return self._rows(f"{sql} AND {file} NOT IN ({self._hidden}) LIMIT ?", *values, limit)
 
 
-def _files(family: int) -> tuple[int, int]:
+def _file_ids(family: int) -> tuple[int, int]:
     return family << SERIAL_BITS, (family + 1 << SERIAL_BITS) - 1
+
+
+def _passage_ids(first_file: int, last_file: int) -> tuple[int, int]:
+    return first_file << PLACE_BITS, (last_file + 1 << PLACE_BITS) - 1
 
 
 def _passages_of(text: str) -> list[str]:
@@ -189,7 +284,10 @@ def _passages_of(text: str) -> list[str]:
     return ["\n".join(lines[start : start + PASSAGE_LINES + 1]) for start in starts if lines]
 
 
-def _roles(text: str, defined: Iterable[Definition]) -> list[tuple[str, int]]:
+def _roles(passages: list[str], defined: list[Definition]) -> list[tuple[str, int]]:
+    """Each word is in a passage or is a definition's name, which is how `_delete` finds its row."""
+    bare_names = filter(WORD.fullmatch, (one.name for one in defined if not one.signature))
+    text = "\n".join([*passages, *bare_names])
     roles = {word: 0 for word in WORD.findall(text) if len(word) <= MAX_WORD_CHARS}
     for role, words in (
         (Role.DEFINED.value, {one.name for one in defined}),

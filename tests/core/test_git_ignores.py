@@ -34,7 +34,7 @@ def repository(folder):
 
 def found(root, unreadable=None):
     """The walk and the question about one open file must agree."""
-    walked = {path for path in walk(root, {} if unreadable is None else unreadable)}
+    walked = set(walk(root, {} if unreadable is None else unreadable))
     for path in root.rglob("*.py"):
         assert is_passed_over(root, path) == (path not in walked)
     return {path.relative_to(root).as_posix() for path in walked if path.suffix == ".py"}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from midspan.core.grammars import GRAMMARS
+from midspan.core.languages import file_name_for
 from midspan.core.privacy import Privacy
 from midspan.core.project.context import CHARS_PER_TOKEN, context_for
 from midspan.core.project.cursor import Cursor
@@ -14,7 +15,8 @@ from midspan.core.project.hints import hints_for
 from midspan.core.project.indexer import Indexer, Limits
 from midspan.core.project.permission import Permission
 from midspan.core.project.search import Found, Search
-from midspan.core.project.store import File, Store
+from midspan.core.project.store import File, Store, entry_for
+from tests.core.made_up_credentials import leaked, made_up_credentials
 
 JS = "import {no} from 'x'\nexport const Rate = 2\nclass Cart { total() { let local } }"
 SAMPLES = {
@@ -65,6 +67,12 @@ class Project:
 
     def sweep(self):
         list(self.indexer.sweep(str(self.root / "app" / "main.py")))
+
+    def open(self, name, text):
+        file = File(str(self.root / name), "python")
+        self.search.buffers.add([entry_for(file, text)])
+        self.search.permission.open_paths |= {file.path: Path(file.path)}
+        return file
 
     def cursor(self, marked, name="app/main.py", language="python"):
         return Cursor.at(str(self.root / name), language, *marked.split("|"))
@@ -192,11 +200,10 @@ def test_it_follows_saves_renames_deletions_and_buffers(tmp_path):
     path = (project.root / "billing.py").rename(project.root / "bills.py")
     project.sweep()
     assert (project.names("billing.|"), project.names("bills.|")) == ([], ["invoice_number"])
-    project.indexer.set_buffer(str(path), "python", "def invoice_draft(): ...")
-    project.sweep()
+    project.open("bills.py", "def invoice_draft(): ...")
     assert project.names("inv|") == ["invoice_draft"]
-    project.indexer.set_buffer(str(path), "", None)
-    project.sweep()
+    assert "number" not in repr(project.hints("invoice_number(inv|"))
+    project.search.buffers.remove(str(path))
     assert project.names("inv|") == ["invoice_number"]
     path.unlink()
     project.sweep()
@@ -232,13 +239,13 @@ def test_past_a_limit_the_nearest_files_stay(tmp_path, limits):
 def test_a_file_that_becomes_private_is_in_no_answer_at_once_and_then_in_no_byte(tmp_path):
     files = {f"app/other{n}.py": BILLING for n in range(20)}
     project = Project(tmp_path, {"lib/deep/vault.py": "def canary_7731(key): ...", **files})
-    recent = [Found(File(str(project.root / "lib/deep/vault.py"), "python"), "canary_7731")]
+    recent = [Found(project.open("lib/deep/open.py", ""), "canary_7731")]
 
     def said():
         return repr([project.hints("vault.can|"), project.context("canary_7731(|", recent)])
 
     assert said().count("canary_7731") >= 3
-    project.write({"lib/.midspanignore": "vault.py"})
+    project.write({"lib/.midspanignore": "deep/"})
     assert "canary" not in said()
     project.sweep()
     assert not any(b"ry_7731" in path.read_bytes() for path in tmp_path.glob("index.sqlite*"))
@@ -258,8 +265,7 @@ def test_the_context_has_far_headers_imports_signatures_and_recent_code(tmp_path
     own = "from billing import Ledger\nclass Till:\n    def pay(self):\n"
     marked = f"{own}{filler}        ledger.charge_account(|"
     project = Project(tmp_path, {"billing.py": BILLING})
-    project.write({"notes.py": ""})
-    recent = [Found(File(str(project.root / "notes.py"), "python"), "just = typed")]
+    recent = [Found(project.open("notes.py", ""), "just = typed")]
     context = project.context(marked, recent)
     assert context["main.py"] == own and context["notes.py"] == "just = typed\n"
     assert (
@@ -267,3 +273,29 @@ def test_the_context_has_far_headers_imports_signatures_and_recent_code(tmp_path
         in context["billing.py"]
     )
     assert 0 < len("".join(project.context(marked, recent, 40).values())) <= 40 * CHARS_PER_TOKEN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_no_credential_enters_the_index_and_its_name_stays(tmp_path, encoding):
+    planted = made_up_credentials()
+    files = {
+        f"{number}/{file_name_for(one.language) or 'a.txt'}": f"{one.text}\nplain_line = 1\n"
+        for number, one in enumerate(planted)
+    }
+    saved = {name: text.replace("\n", "\r\n").encode(encoding) for name, text in files.items()}
+    project = Project(tmp_path, saved)
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("index.sqlite*"))
+    assert b"plain_line = 1" in stored and leaked(planted, stored.decode("latin-1")) == []
+    assert project.names("x = MAIL_T|") == ["MAIL_TOKEN"]
+    assert project.hints('MAIL_TOKEN = "|').passages == ()
+    for name in files:
+        (project.root / name).unlink()
+    project.sweep()
+    assert not any(b"MAIL_T" in path.read_bytes() for path in tmp_path.glob("index.sqlite*"))
+
+
+def test_a_search_past_its_deadline_gives_up(tmp_path):
+    project = Project(tmp_path, {"billing.py": BILLING})
+    project.search.deadline_s = 0
+    with pytest.raises(TimeoutError):
+        project.hints("inv|")

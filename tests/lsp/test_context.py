@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import apsw
 import psutil
 import pytest
 
@@ -24,7 +25,7 @@ def names_for(editor, buffer):
     return {name for name, _ in hints_for(editor, buffer)["names"]}
 
 
-def test_the_index_follows_buffers_the_disk_and_the_rules_and_leaves_nothing(start, tmp_path):
+def test_the_index_follows_buffers_the_disk_and_the_rules(start, tmp_path):
     editor = start(*SCRIPT)
     (editor.root / "lib").mkdir()
     (editor.root / "lib" / "stock.py").write_text("def invoice_canary(): ...\n")
@@ -37,17 +38,35 @@ def test_the_index_follows_buffers_the_disk_and_the_rules_and_leaves_nothing(sta
     (editor.root / "new.py").write_text("invoice_date = 1\n")
     eventually(lambda: names_for(editor, buffer) > {"invoice_totals", "invoice_date"})
 
-    revision, folders = hints_for(editor, buffer)["revision"], tmp_path / "cache/midspan/index"
-    assert is_indexed(tmp_path, b"invoice_canary") and [
-        one.stat().st_mode & 0o077 for one in folders.iterdir()
-    ] == [0]
+    revision = hints_for(editor, buffer)["revision"]
+    assert is_indexed(tmp_path, b"invoice_canary") and not is_indexed(tmp_path, b"invoice_total")
+    assert {path.stat().st_mode & 0o077 for path in (tmp_path / "cache").rglob("index/**/*")} == {0}
     (editor.root / "lib" / ".midspanignore").write_text("stock.py")
     assert "canary" not in json.dumps(hints_for(editor, buffer))
     assert hints_for(editor, buffer)["revision"] != revision
     eventually(lambda: not is_indexed(tmp_path, b"invoice_canary"))
 
+    [indexer] = psutil.Process(editor.process.pid).children()
     editor.process.kill()
-    eventually(lambda: not any(folders.iterdir()))
+    eventually(lambda: not indexer.is_running() or indexer.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_windows_share_the_index_but_not_their_buffers_and_mend_it_when_damaged(start, tmp_path):
+    first = start(*SCRIPT)
+    (first.root / "stock.py").write_text("invoice_saved = 1\n")
+    first.open("stock.py", "invoice_unsaved = 1|")
+    buffer = first.open("main.py", "inv|")
+    eventually(lambda: names_for(first, buffer) == {"invoice_unsaved"})
+    second = start(*SCRIPT)
+    buffer = second.open("main.py", "inv|")
+    eventually(lambda: names_for(second, buffer) == {"invoice_saved"})
+    [database] = (tmp_path / "cache").rglob("index.sqlite")
+    assert not is_indexed(tmp_path, b"unsaved")
+
+    # Only a search reads the words, so the indexing process cannot notice this by itself.
+    apsw.Connection(str(database)).execute("DROP TABLE words")
+    eventually(lambda: hints_for(second, buffer) and not database.exists())
+    eventually(lambda: names_for(second, buffer) == {"invoice_saved"})
 
 
 def test_suggestions_need_no_index(start, tmp_path):
@@ -55,7 +74,7 @@ def test_suggestions_need_no_index(start, tmp_path):
     buffer = editor.open("main.py", "inv|")
     [indexer] = eventually(psutil.Process(editor.process.pid).children)
     indexer.kill()
-    shutil.rmtree(tmp_path / "cache")
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
     assert buffer.ghost(INVOKED) == "x"
 
 
@@ -63,6 +82,7 @@ def test_only_a_rest_brings_the_context(editor):
     editor.configure()
     editor.open("prices.py", "def net_price(gross): ...|")
     buffer = editor.open("till.py", "net_price(|")
+    eventually(lambda: hints_for(editor, buffer)["passages"])
     buffer.items()
     [context] = eventually(
         lambda: [c["hints"]["context"] for c in editor.calls("prepare") if c["hints"]["context"]]
@@ -84,7 +104,8 @@ def test_the_very_next_key_disowns_a_context_whose_source_became_private(editor)
 
 
 def is_indexed(tmp_path, marker):
-    return any(marker in path.read_bytes() for path in (tmp_path / "cache").rglob("index-v1*"))
+    files = (tmp_path / "cache").rglob("index.sqlite*")
+    return any(marker in path.read_bytes() for path in files)
 
 
 def test_a_file_that_the_editor_calls_secret_leaves_the_index(start, tmp_path):
