@@ -73,7 +73,7 @@ def uv_variables(pip: dict[str, str]) -> dict[str, str]:
 
 
 def ways_to_install(pip: dict[str, str]) -> dict[str, list[str]]:
-    """uv's flags for each attempt, best first, by what to tell the user."""
+    """uv's flags for each attempt, best first. Each key describes its attempt to the user."""
     folders = [Path(place).expanduser() for place in pip.get("find-links", "").split()]
     torches = {"torch for this machine's GPU and driver": ["--torch-backend", "auto"]}
     if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
@@ -84,7 +84,7 @@ def ways_to_install(pip: dict[str, str]) -> dict[str, list[str]]:
         torches = {"the torch in pip's find-links": []}
     else:
         torches["the package index's own torch"] = []
-    # The locked torch has no wheel for macOS 13, or for some drivers, where another has.
+    # The locked torch has no wheel for macOS 13 or for some drivers, but other versions have.
     versions = {"the locked versions": ["--constraints", LOCK], "the newest versions that fit": []}
     return {
         f"{torch}, and {version}": torches[torch] + versions[version]
@@ -123,7 +123,7 @@ def install(environment: Path, requirements: list[str]) -> None:
         uv = find_uv(Path(scratch))
 
         def run_uv(*arguments: str) -> bool:
-            # Standard output may be a language server's.
+            # uv writes to standard error, as standard output may carry a language server.
             result = subprocess.run(
                 [uv, *arguments], cwd=ROOT, env=uv_variables(pip), stdout=sys.stderr, check=False
             )
@@ -169,7 +169,7 @@ def set_up(arguments: list[str]) -> None:
     environment = (options.into or CLONES_ENVIRONMENT).resolve()
     if options.into or options.source:
         source = options.source or ROOT.as_uri()
-        # A source changes more often than its version number.
+        # The source may have changed while its version number stayed the same.
         install(environment, ["--reinstall-package", "midspan", f"midspan @ {source}"])
     else:
         set_up_clone("")
@@ -184,15 +184,17 @@ def main(arguments: list[str]) -> int:
     if not arguments:
         sys.exit(__doc__)
     if arguments[0] == "setup":
-        # An editor that cancels this ends uv as well.
+        # This way, an editor that cancels the set-up stops uv as well.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         set_up(arguments[1:])
         return 0
     if arguments[0] == "test":
         set_up_clone("[dev]")
-        # uv compiles nothing, and each of the tests' many processes would compile torch again.
+        # uv writes no bytecode, so each of the tests' processes would compile torch again.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        return subprocess.call([program(CLONES_ENVIRONMENT, "pytest"), *arguments[1:]], cwd=ROOT)
+        # tests/conftest.py chooses how many workers there are, and which tests share one.
+        pytest = [program(CLONES_ENVIRONMENT, "pytest"), "--numprocesses=auto", "--dist=loadgroup"]
+        return subprocess.call([*pytest, *arguments[1:]], cwd=ROOT)
     set_up_clone("")
     return subprocess.call([program(CLONES_ENVIRONMENT, "midspan"), *arguments])
 
