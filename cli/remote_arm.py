@@ -6,8 +6,8 @@ from threading import Event
 from midspan.arena.arms import ArmError
 from midspan.cli.own_engine import OwnEngine
 from midspan.core.completion import Completion, Request
+from midspan.core.remote import TimedOutError
 from midspan.core.service import BusyError
-from midspan.serve.http_connection import TimedOutError
 
 
 class RemoteArm(OwnEngine):

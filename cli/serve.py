@@ -3,30 +3,24 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
 from midspan.cli.completers import build_service, engine_options, settings_from_flags
-from midspan.core.completion import Progress, Trigger
-from midspan.core.errors import MidspanError
+from midspan.core.completion import Progress, Request, Trigger
 from midspan.core.schema import Settings
 from midspan.core.service import Service
 
 if TYPE_CHECKING:
-    from socket import socket
-
     from midspan.serve.server import Options
 
 DEFAULT_PORT = 8012  # Where llama.vim and llama.vscode look.
 SHARED_IDLE_EXIT_S = 60
 PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-Factory = Callable[[Progress], Service]
 
 
 @click.command("serve")
@@ -57,50 +51,12 @@ def command(
     shared: str | None,
     **flags: object,
 ) -> None:
-    """Serve one model to many editors, and to plugins made for llama.cpp, OpenAI or Mistral."""
+    """Serve one model to many editors and plugins."""
     from midspan.serve.access import is_loopback, key_in
-    from midspan.serve.server import listen, tls_context
+    from midspan.serve.server import Server, listen, tls_context
     from midspan.serve.shared import SharedEngine
 
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert")
-    settings = settings_from_flags(flags)
-    factory = partial(build_service, settings, batches=batching, in_editor=bool(shared))
-    if shared:
-        with SharedEngine(shared).claim() as claimed:
-            if claimed is None:
-                return
-            listener, key = claimed
-            options = replace(server_options(settings, key), idle_exit_s=SHARED_IDLE_EXIT_S)
-            failure = run(listener, factory, options)
-        leave(failure)
-
-    tls = tls_context(tls_cert, tls_key) if tls_cert else None
-    options = replace(server_options(settings, key_in()), tls=tls)
-    listener = listen(host, port, has_key=bool(options.key))
-    address, port = listener.getsockname()[:2]
-    shown = f"[{address}]" if ":" in address else address
-    say(f"Listening on {'https' if tls_cert else 'http'}://{shown}:{port}")
-    if not tls_cert and not is_loopback(address):
-        say("Without --tls-cert, code and the key cross the network unencrypted")
-    leave(run(listener, factory, options))
-
-
-def server_options(settings: Settings, key: str) -> "Options":
-    from midspan.serve.server import BEST_GUESS, Options
-
-    defaults = replace(BEST_GUESS, max_lines=settings.max_lines)
-    # Plugins never say whether the user asked, so only a user's own setting holds an answer back.
-    if "eagerness" in settings.model_fields_set:
-        defaults = replace(defaults, trigger=Trigger.AUTOMATIC, eagerness=settings.eagerness)
-    return Options(settings.model, key, defaults, settings.timeout_s)
-
-
-def run(listener: "socket", factory: Factory, options: "Options") -> str:
-    """Why the engine failed, or nothing if it was stopped."""
-    from midspan.serve.server import Server
-
-    def load_aloud(report: Progress) -> Service:
+    def load(report: Progress) -> Service:
         said = set()
 
         def progress(message: str, fraction: float | None) -> None:
@@ -109,27 +65,46 @@ def run(listener: "socket", factory: Factory, options: "Options") -> str:
                 said.add(message)
                 say(message)
 
-        service = factory(progress)
+        service = build_service(settings, progress, batching, in_editor=bool(shared))
         say("Ready")
         return service
 
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    settings = settings_from_flags(flags)
     logging.basicConfig(format="%(asctime)s midspan %(levelname)s: %(message)s")
     # By default a busy engine thread may keep the GIL from an answer for 5 ms at a time.
     sys.setswitchinterval(0.0005)
-    try:
-        Server(load_aloud, options).serve_on(listener)
-    except MidspanError as error:
-        return " ".join(str(error).split())
-    except KeyboardInterrupt:
-        pass
-    return ""
-
-
-def leave(failure: str) -> NoReturn:
-    """An orderly exit would wait for the threads that are loading, decoding or stuck."""
+    with ExitStack() as stack:
+        if shared:
+            if not (claimed := stack.enter_context(SharedEngine(shared).claim())):
+                return
+            listener, key = claimed
+            options = replace(server_options(settings, key), idle_exit_s=SHARED_IDLE_EXIT_S)
+        else:
+            tls = tls_context(tls_cert, tls_key) if tls_cert else None
+            options = replace(server_options(settings, key_in()), tls=tls)
+            listener = listen(host, port, has_key=bool(options.key))
+            address, port = listener.getsockname()[:2]
+            shown = f"[{address}]" if ":" in address else address
+            say(f"Listening on {'https' if tls else 'http'}://{shown}:{port}")
+            if not tls and not is_loopback(address):
+                say("Without --tls-cert, code and the key cross the network unencrypted")
+        failure = Server(load, options).serve_on(listener)
     if failure:
-        say(f"midspan: {failure}")
+        say(f"midspan: {' '.join(failure.split())}")
+    # An orderly exit would wait for the threads that are loading, decoding or stuck.
     os._exit(1 if failure else 0)
+
+
+def server_options(settings: Settings, key: str) -> "Options":
+    from midspan.serve.server import Options
+
+    defaults = Request("", max_lines=settings.max_lines)
+    # Plugins never say whether the user asked, so only a user's own setting holds an answer back.
+    if "eagerness" in settings.model_fields_set:
+        defaults = replace(defaults, trigger=Trigger.AUTOMATIC, eagerness=settings.eagerness)
+    return Options(settings.model, key, defaults, settings.timeout_s)
 
 
 def say(message: str) -> None:

@@ -10,6 +10,10 @@ class UnreachableError(MidspanError):
     """The engine has gone away, or is not there yet. Connecting again may mend it."""
 
 
+class TimedOutError(MidspanError):
+    """A server gave no answer in time."""
+
+
 @runtime_checkable
 class Remote(Completer, Protocol):
     """A completer over one connection. Once that is lost, it raises `UnreachableError`."""

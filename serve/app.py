@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
@@ -95,8 +95,7 @@ class Routes:
             self._metrics.count(api.name, "cancelled")
             return Response(status_code=CLIENT_CLOSED)
         self._metrics.count(api.name, "answered" if body.token_limit else "warm_up", arrived_at)
-        model = self._gateway.status.model
-        return api.reply(replies.Result(body, body.cut(completion), completion.cost, model))
+        return api.reply(replies.result_of(completion, body, self._gateway.status.model))
 
     async def _ask(self, http: HttpRequest, body: Body) -> Completion:
         async def until_hung_up() -> None:
@@ -134,7 +133,7 @@ class Routes:
         return json_response({"status": state}, 503)
 
     async def _show_metrics(self, _: HttpRequest) -> Response:
-        return Response(self._metrics.render(), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def _models(self, _: HttpRequest) -> Response:
         self._gateway.ready_service()  # Until then, nobody knows which model `auto` will be.

@@ -2,19 +2,18 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import PureWindowsPath
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from midspan.core.completion import Completion, Request, Snippet
+from midspan.core.completion import Request, Snippet
 from midspan.core.credentials import without_credentials
 from midspan.core.languages import canonical_language, language_of
 from midspan.core.secrets import is_secret
 from midspan.serve.language_guess import guess_language
 from midspan.serve.limits import MAX_NAME_CHARS, MAX_OTHER_FILES, Cause, RefusedError
-from midspan.serve.templated_prompts import Sides, sides_of
+from midspan.serve.templated_prompts import request_in
 
 Item = TypeVar("Item")
 Few = Annotated[list[Item], Field(max_length=MAX_OTHER_FILES, fail_fast=True)]
@@ -36,14 +35,8 @@ HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "lora": ([],),
     "mode": ("standard",),
 }
-BLANK_SUFFIX = "<|endoftext|>"  # Continue's Inception provider sends it for an empty one.
+BLANK_SUFFIX = "<|endoftext|>"  # Continue's Inception provider sends this for an empty suffix.
 LANGUAGE_COMMENT = re.compile(r"\S{1,4} language: ([\w+#]{1,30})")  # minuet's first line
-
-
-class Cut(NamedTuple):
-    text: str
-    stop_word: str = ""
-    hit_limit: bool = False
 
 
 class Body(BaseModel):
@@ -81,52 +74,36 @@ class Body(BaseModel):
     def sender(self) -> str:
         return self.user or (f"slot {self.id_slot}" if self.id_slot >= 0 else "")
 
-    def sides(self) -> Sides:
+    def texts(self) -> Request:
+        """A request with only what the body itself says: both sides, other files and names."""
         raise NotImplementedError
 
     def request(self, defaults: Request) -> Request:
-        prefix, suffix, snippets, path = self.sides()
+        given = self.texts()
+        prefix, suffix, snippets, path = given.prefix, given.suffix, given.snippets, given.path
         if any(len(name) > MAX_NAME_CHARS for name in (path, *(each.name for each in snippets))):
             message = f"A file's name is over {MAX_NAME_CHARS} characters"
             raise RefusedError(Cause.INVALID, message)
-        # Plugins gather from any open file. A Windows path takes either kind of slash.
+        # Plugins gather text from any open file. `PureWindowsPath` reads both kinds of slash.
         snippets = tuple(
             Snippet(each.name, without_credentials(each.text, language_of(name)))
             for each in snippets
             if not is_secret(name := PureWindowsPath(each.name))
         )
-        named = self.named_language(prefix) or language_of(PureWindowsPath(path))
+        named = given.language or (
+            comment[1] if (comment := LANGUAGE_COMMENT.match(prefix)) else ""
+        )
+        language = canonical_language(named) or language_of(PureWindowsPath(path))
         return replace(
             defaults,
             prefix=prefix,
             suffix=suffix,
             snippets=snippets,
-            language=named or guess_language(prefix, suffix),
+            language=language or guess_language(prefix, suffix),
             max_lines=1 if "\n" in self.stop else defaults.max_lines,
             path=path.replace("\\", "/"),
             cache_salt=self.cache_salt,
         )
-
-    def named_language(self, prefix: str) -> str:
-        return canonical_language(named[1]) if (named := LANGUAGE_COMMENT.match(prefix)) else ""
-
-    def cut(self, completion: Completion) -> Cut:
-        """The engine ends its own answers, so the client's limits are applied afterwards."""
-        text, tokens = completion.text, completion.cost.tokens
-        hit_limit = 0 <= self.token_limit < max(tokens, 1)
-        if hit_limit:
-            text = text[: len(text) * self.token_limit // max(tokens, 1)]
-        first, *later = text.split("\n")
-        indented = takewhile(
-            lambda line: not line.strip() or len(line) - len(line.lstrip()) >= self.n_indent, later
-        )
-        kept = "\n".join([first, *indented])
-        if kept != text:
-            text, hit_limit = kept.rstrip(), False
-        if stops := [(text.index(word), word) for word in self.stop if word and word in text]:
-            start, word = min(stops)
-            return Cut(text[:start], stop_word=word)
-        return Cut(text, hit_limit=hit_limit)
 
 
 class PromptBody(Body):
@@ -135,15 +112,17 @@ class PromptBody(Body):
     prompt: Text
     suffix: str = ""
 
-    def sides(self) -> Sides:
+    def texts(self) -> Request:
         if not self.suffix:
-            return sides_of(self.prompt)
-        return Sides(self.prompt, "" if self.suffix == BLANK_SUFFIX else self.suffix)
+            return request_in(self.prompt)
+        return Request(self.prompt, "" if self.suffix == BLANK_SUFFIX else self.suffix)
 
 
-class ExtraFile(BaseModel):
-    filename: str = ""
-    text: str
+class OtherFile(BaseModel):
+    """llama.cpp and Tabby have their own names for these fields."""
+
+    name: str = Field("", validation_alias=AliasChoices("filename", "filepath"))
+    text: str = Field(validation_alias=AliasChoices("text", "body"))
 
 
 class InfillBody(Body):
@@ -151,42 +130,34 @@ class InfillBody(Body):
     input_suffix: str
     prompt: Text = ""
     """The cursor's line up to the cursor."""
-    input_extra: Few[ExtraFile] = []
+    input_extra: Few[OtherFile] = []
     """Oldest first."""
 
-    def sides(self) -> Sides:
-        snippets = tuple(Snippet(each.filename, each.text) for each in reversed(self.input_extra))
-        return Sides(self.input_prefix + self.prompt, self.input_suffix, snippets)
-
-
-class TabbySnippet(BaseModel):
-    filepath: str = ""
-    body: str
+    def texts(self) -> Request:
+        snippets = tuple(Snippet(each.name, each.text) for each in reversed(self.input_extra))
+        return Request(self.input_prefix + self.prompt, self.input_suffix, snippets=snippets)
 
 
 class Segments(BaseModel):
     prefix: str
     suffix: str | None = None
     filepath: str | None = None
-    declarations: Few[TabbySnippet] | None = None
-    relevant_snippets_from_changed_files: Few[TabbySnippet] | None = None
-    relevant_snippets_from_recently_opened_files: Few[TabbySnippet] | None = None
+    declarations: Few[OtherFile] | None = None
+    relevant_snippets_from_changed_files: Few[OtherFile] | None = None
+    relevant_snippets_from_recently_opened_files: Few[OtherFile] | None = None
 
 
 class TabbyBody(Body):
     segments: Segments
     language: Annotated[str, Field(max_length=100)] = ""
 
-    def sides(self) -> Sides:
+    def texts(self) -> Request:
         segments = self.segments
         groups = (
             segments.declarations,
             segments.relevant_snippets_from_changed_files,
             segments.relevant_snippets_from_recently_opened_files,
         )
-        snippets = (Snippet(each.filepath, each.body) for group in groups for each in group or ())
+        snippets = (Snippet(each.name, each.text) for group in groups for each in group or ())
         suffix, path = segments.suffix or "", segments.filepath or ""
-        return Sides(segments.prefix, suffix, tuple(snippets), path)
-
-    def named_language(self, prefix: str) -> str:
-        return canonical_language(self.language)
+        return Request(segments.prefix, suffix, self.language, snippets=tuple(snippets), path=path)

@@ -29,13 +29,12 @@ class Channel:
         self._newest_id: int | None = None
         self._abandoned: asyncio.Future[None] = asyncio.Future()
         """Done once the request that is with the engine is no longer wanted."""
-        self._told: wire.Status | None = None
 
     async def run(self) -> None:
         await self._socket.accept()
-        await self._tell_status()
+        await self._send(status := self._gateway.status)
         answering = asyncio.create_task(self._answer_all())
-        telling = asyncio.create_task(self._tell_until_loaded())
+        telling = asyncio.create_task(self._tell_until_loaded(status))
         try:
             while (frame := await self._socket.receive())["type"] == "websocket.receive":
                 await self._take(frame.get("bytes"))
@@ -69,7 +68,6 @@ class Channel:
         while True:
             asked, arrived_at = await self._waiting.get()
             request, self._abandoned = self._client.salted(asked.request), asyncio.Future()
-            telling = asyncio.create_task(self._keep_telling())
             try:
                 answer = await self._gateway.complete(request, self._client.label, self._abandoned)
             except RefusedError as error:
@@ -78,28 +76,16 @@ class Channel:
                 outcome = "cancelled" if self._abandoned.done() else "answered"
                 self._metrics.count(API, outcome, arrived_at)
                 await self._send(wire.Completed(id=asked.id, completion=answer))
-            finally:
-                telling.cancel()
 
     async def _refuse(self, request_id: int | None, error: RefusedError) -> None:
         self._metrics.count(API, error.cause.label)
         await self._send(wire.Refusal(id=request_id, cause=error.cause.label, message=str(error)))
 
-    async def _tell_until_loaded(self) -> None:
-        while self._told and self._told.state == "loading":
+    async def _tell_until_loaded(self, told: wire.Status) -> None:
+        while told.state == "loading":
             await asyncio.sleep(STATUS_EVERY_S)
-            await self._tell_status()
-
-    async def _keep_telling(self) -> None:
-        """A request may load a further model. Between requests, the client is not reading."""
-        while True:
-            await asyncio.sleep(STATUS_EVERY_S)
-            await self._tell_status()
-
-    async def _tell_status(self) -> None:
-        if (status := self._gateway.status) != self._told:
-            self._told = status
-            await self._send(status)
+            if self._gateway.status != told:
+                await self._send(told := self._gateway.status)
 
     async def _send(self, message: wire.Message) -> None:
         # If the client has gone, `run` hears of it next.

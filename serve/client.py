@@ -14,17 +14,17 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.protocol import State
 from websockets.sync.client import ClientConnection, connect
 
-from midspan.core.completion import Completion, Progress, Request
+from midspan.core.completion import Completion, DownloadMessage, Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.core.remote import UnreachableError
 from midspan.core.service import BusyError
 from midspan.serve import limits, wire
 from midspan.serve.access import KEY_VARIABLE
+from midspan.serve.cancelling import CANCEL_POLL_S
 from midspan.serve.limits import MAX_LINES, MAX_NAME_CHARS, MAX_OTHER_FILES, Cause, RefusedError
 from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 
 CONNECT_TIMEOUT_S = 5
-CANCEL_POLL_S = 0.005
 # At four bytes a character, both sides and the snippets still fit in one message.
 MAX_PART_CHARS = 64_000
 
@@ -52,12 +52,11 @@ class RemoteEngine:
         self._name = (
             "the shared engine" if is_shared else f"the engine at {urlsplit(address.url).netloc}"
         )
-        self._progress = progress or (lambda message, fraction: None)
         self._ids = itertools.count(1)
         self._closing = ExitStack()
         try:
             self._connection = self._connect(address)
-            self._model = self._wait_until_ready().model
+            self._model = self._wait_until_ready(progress).model
         except BaseException:
             self.close()
             raise
@@ -83,9 +82,7 @@ class RemoteEngine:
                 case wire.Refusal() as refusal if refusal.id in (request_id, None):
                     kind = BusyError if refusal.cause == Cause.BUSY.label else MidspanError
                     raise kind(refusal.message)
-                case wire.Status(state="ready") as status if status.message:
-                    self._progress(status.progress_message, status.fraction)
-        # Its reply is skipped when it comes, so the next request does not wait a round trip.
+        # A later call skips this request's reply, so nobody waits a round trip for it.
         self._send(wire.Cancel(id=request_id))
         return Completion("", "the request was cancelled")
 
@@ -144,10 +141,12 @@ class RemoteEngine:
             hint += f", and that the server has {KEY_VARIABLE} set"
         return MidspanError(f"Cannot use {self._name}: it answers with status {status}; {hint}")
 
-    def _wait_until_ready(self) -> wire.Status:
+    def _wait_until_ready(self, progress: Progress | None) -> wire.Status:
         status = self._receive(CONNECT_TIMEOUT_S)
         while isinstance(status, wire.Status) and status.state == "loading":
-            self._progress(status.progress_message, status.fraction)
+            if progress:
+                kind = DownloadMessage if status.is_download else str
+                progress(kind(status.message), status.fraction)
             status = self._receive(None)
         if not isinstance(status, wire.Status):
             raise UnreachableError(f"Cannot reach {self._name}: it sent no status")
@@ -159,7 +158,7 @@ class RemoteEngine:
         try:
             self._connection.send(wire.encode(message))
         except ConnectionClosed:
-            raise self._lost() from None
+            raise UnreachableError(f"Lost {self._name}") from None
 
     def _receive(self, timeout_s: float | None) -> wire.Message | None:
         try:
@@ -168,26 +167,23 @@ class RemoteEngine:
         except TimeoutError:
             return None
         except ConnectionClosed:
-            raise self._lost() from None
+            raise UnreachableError(f"Lost {self._name}") from None
         except RefusedError as error:
             raise MidspanError(f"Cannot understand {self._name}. {error}") from None
 
-    def _lost(self) -> UnreachableError:
-        return UnreachableError(f"Lost {self._name}")
-
 
 def _trimmed(request: Request) -> Request:
+    """`request`, cut to the server's limits."""
     snippets = request.snippets[:MAX_OTHER_FILES]
     sizes = itertools.accumulate(len(each.name) + len(each.text) for each in snippets)
     kept = []
     for snippet, size in zip(snippets, sizes, strict=True):
         if (excess := size - MAX_PART_CHARS) < len(snippet.text):
             kept.append(replace(snippet, text=snippet.text[max(excess, 0) :]))
-    prefix, suffix = request.prefix[-MAX_PART_CHARS:], request.suffix[:MAX_PART_CHARS]
     return replace(
         request,
-        prefix=prefix,
-        suffix=suffix,
+        prefix=request.prefix[-MAX_PART_CHARS:],
+        suffix=request.suffix[:MAX_PART_CHARS],
         snippets=tuple(kept),
         max_lines=min(max(request.max_lines, 1), MAX_LINES),
         path=request.path[-MAX_NAME_CHARS:],

@@ -21,6 +21,7 @@ from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
 from midspan.core.service import BusyError, Load
 from midspan.serve.app import Routes
+from midspan.serve.cancelling import unless_cancelled
 from midspan.serve.gateway import Gateway
 from midspan.serve.limits import MAX_CHANNELS, MAX_HTTP_IN_FLIGHT, RefusedError
 from midspan.serve.server import Options, ServiceFactory
@@ -29,7 +30,6 @@ ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
 # Below an engine's own queue, so that a full replica's work spills to the next before it refuses.
 REQUESTS_PER_REPLICA = 48
 QUEUED_PER_FRONT = 64
-CANCEL_POLL_S = 0.01
 POLL_S = 1
 LOAD_EVERY_S = 10
 
@@ -39,7 +39,7 @@ def application(
     options_here: Callable[[], Options],
     replicas: int,
     gpus_per_replica: float,
-    fronts: int = 1,
+    fronts: int,
 ) -> Any:
     """Both callables run in the replicas, so the key is read there and is in no Ray config."""
     engines = serve.deployment(
@@ -75,7 +75,7 @@ class Replica:
     async def complete(self, request: Request, client: str) -> Completion | RefusedError:
         """A refusal is returned, since Ray would log a raised one with its stack."""
         try:
-            return await self._gateway.complete(request, client, abandoned=asyncio.Future())
+            return await self._gateway.complete(request, client)
         except RefusedError as error:
             return error
 
@@ -92,14 +92,14 @@ class Replica:
 
 class Front:
     async def __init__(self, engines: Any, options_here: Callable[[], Options]) -> None:  # type: ignore[misc]
-        self._options = options_here()
-        self._gateway = Gateway(self._options.model, self._options.timeout_s)
-        self._watching = asyncio.create_task(Replicas(engines).watch(self._gateway))
+        options = options_here()
+        gateway = Gateway(options.model, options.timeout_s)
+        # The peer's socket may be on another node, so its account cannot be looked up.
+        self._routes = Routes(gateway, options.key, options.http_defaults, trusts_own_account=False)
+        self._watching = asyncio.create_task(Replicas(engines).watch(gateway))
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        # The peer's socket may be on another node, so its account cannot be looked up.
-        key, defaults = self._options.key, self._options.http_defaults
-        return Routes(self._gateway, key, defaults, trusts_own_account=False).app
+        return self._routes.app
 
 
 class Replicas:
@@ -125,7 +125,7 @@ class Replicas:
             await asyncio.sleep(LOAD_EVERY_S if gateway.status.state == "ready" else POLL_S)
 
     async def poll(self, gateway: Gateway) -> None:
-        """Sum the replicas' loads, and keep `gateway` open just while there are any."""
+        """Sum the replicas' loads, and keep `gateway` open only while some replica is up."""
         try:
             replies = await self._handle.broadcast("model_and_load").results_async(
                 timeout_s=LOAD_EVERY_S, return_exceptions=True
@@ -148,24 +148,15 @@ class Replicas:
         """A completion has no side effect, so one that died with its replica is asked again."""
         for _ in range(2):
             try:
-                return await self._ask_once(request, client, cancel)
+                response = self._handle.options(session_id=client).complete.remote(request, client)
+                outcome = await unless_cancelled(response, cancel)
             except BackPressureError:
                 raise BusyError("Every replica is busy: try again in a moment") from None
             except RayActorError:
                 continue
+            if outcome is None:
+                response.cancel()
+            elif isinstance(outcome, RefusedError):
+                raise outcome
+            return outcome or Completion("", "the request was cancelled")
         raise MidspanError("Two replicas in a row went away under this request")
-
-    async def _ask_once(self, request: Request, client: str, cancel: Event) -> Completion:
-        response = self._handle.options(session_id=client).complete.remote(request, client)
-        reply = asyncio.ensure_future(response)
-        while not reply.done() and not cancel.is_set():
-            await asyncio.wait([reply], timeout=CANCEL_POLL_S)
-        if not reply.done():
-            response.cancel()
-            reply.cancel()
-            await asyncio.gather(reply, return_exceptions=True)
-            return Completion("", "the request was cancelled")
-        outcome: Completion | RefusedError = reply.result()
-        if isinstance(outcome, RefusedError):
-            raise outcome
-        return outcome

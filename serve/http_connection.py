@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Awaitable
 from http import HTTPStatus
 from threading import Event
 from typing import Any, TypeVar
@@ -13,15 +13,15 @@ import httpx2
 
 from midspan.core.errors import MidspanError
 from midspan.core.own_server import OwnServer
-from midspan.core.remote import UnreachableError
+from midspan.core.remote import TimedOutError, UnreachableError
 from midspan.core.service import BusyError
 from midspan.serve.access import is_loopback
+from midspan.serve.cancelling import unless_cancelled
 from midspan.serve.dialects import endpoint_url
 
 Result = TypeVar("Result")
 
 MAX_REPLY_BYTES = 1 << 20
-CANCEL_POLL_S = 0.005
 DEFAULT_BACK_OFF_S = 1
 MAX_BACK_OFF_S = 60
 
@@ -31,16 +31,12 @@ CHECK_SETTINGS = "check its address, its kind and the model's name"
 STATUS_HINTS = {400: CHECK_SETTINGS, 401: CHECK_KEY, 403: CHECK_KEY, 404: CHECK_SETTINGS}
 
 
-class TimedOutError(MidspanError):
-    pass
-
-
 class StatusError(MidspanError):
-    pass
+    """The server is there, but refuses the request."""
 
 
 class SuffixRefusedError(MidspanError):
-    pass
+    """The model cannot fill in the middle."""
 
 
 class Connection:
@@ -71,26 +67,14 @@ class Connection:
             self._runner.run(self._client.aclose())
 
     def run(
-        self, work: Coroutine[Any, Any, Result], timeout_s: float, cancel: Event | None = None
+        self, work: Awaitable[Result], timeout_s: float, cancel: Event | None = None
     ) -> Result | None:
-        """The result of `work`, or None if cancelled."""
-        return self._runner.run(self._unless_cancelled(work, timeout_s, cancel or Event()))
-
-    async def _unless_cancelled(
-        self, work: Coroutine[Any, Any, Result], timeout_s: float, cancel: Event
-    ) -> Result | None:
-        deadline = time.monotonic() + timeout_s
-        task = asyncio.create_task(work)
-        while not cancel.is_set() and time.monotonic() < deadline:
-            await asyncio.wait([task], timeout=CANCEL_POLL_S)
-            if task.done():
-                return task.result()
-        # This closes the connection, which tells the server to stop generating.
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-        if not cancel.is_set():
-            raise TimedOutError(f"{self.host} did not answer within {timeout_s:g} s")
-        return None
+        """None if cancelled. That closes the connection, which stops the server generating."""
+        cancellable = unless_cancelled(work, cancel or Event())
+        try:
+            return self._runner.run(asyncio.wait_for(cancellable, timeout_s))
+        except TimeoutError:
+            raise TimedOutError(f"{self.host} did not answer within {timeout_s:g} s") from None
 
     async def reply(self, route: str, body: dict[str, Any] | None = None) -> Any:
         return next(iter([event async for event, _ in self.events(route, body)]), None)

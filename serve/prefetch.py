@@ -29,5 +29,5 @@ class Prefetcher:
     async def _prefill(self, request: Request, client: str) -> None:
         await asyncio.sleep(IDLE_AFTER_S)
         with suppress(RefusedError):
-            await self._gateway.complete(request, client, abandoned=asyncio.Future())
+            await self._gateway.complete(request, client)
         del self._by_salt[request.cache_salt]

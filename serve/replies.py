@@ -7,13 +7,13 @@ append. So a stream starts when the answer is known, and carries all its text in
 import json
 import secrets
 import time
-from dataclasses import dataclass
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from midspan.core.completion import Cost
-from midspan.serve.bodies import Body, Cut
+from midspan.core.completion import Completion, Cost
+from midspan.serve.bodies import Body
 from midspan.serve.limits import Cause, RefusedError
 
 Json = dict[str, Any]
@@ -26,16 +26,33 @@ REFUSAL_HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     body: Body
-    cut: Cut
-    cost: Cost
     model: str
+    cost: Cost
+    text: str
+    stop_word: str
+    hit_limit: bool
 
     @property
     def tokens(self) -> int:
-        return self.body.token_limit if self.cut.hit_limit else self.cost.tokens
+        return self.body.token_limit if self.hit_limit else self.cost.tokens
+
+
+def result_of(completion: Completion, body: Body, model: str) -> Result:
+    """The engine ends its own answers, so the client's limits are applied afterwards."""
+    text, tokens = completion.text, max(completion.cost.tokens, 1)
+    if hit_limit := 0 <= body.token_limit < tokens:
+        text = text[: len(text) * body.token_limit // tokens]
+    first, *later = text.split("\n")
+    indented = takewhile(
+        lambda line: not line.strip() or len(line) - len(line.lstrip()) >= body.n_indent, later
+    )
+    if (kept := "\n".join([first, *indented])) != text:
+        text, hit_limit = kept.rstrip(), False
+    stops = [(text.index(word), word) for word in body.stop if word and word in text]
+    end, word = min(stops, default=(len(text), ""))
+    return Result(body, model, completion.cost, text[:end], word, hit_limit and not word)
 
 
 def json_response(value: object, status: int = 200, headers: Json | None = None) -> Response:
@@ -54,25 +71,25 @@ def openai(result: Result) -> Response:
 
 def mistral(result: Result) -> Response:
     """Clients of this route look for the text in three different places."""
-    message = {"role": "assistant", "content": result.cut.text}
+    message = {"role": "assistant", "content": result.text}
     kind = "chat.completion.chunk" if result.body.stream else "chat.completion"
     return _with_choice(result, kind, {"delta": message, "message": message})
 
 
 def tabby(result: Result) -> Response:
-    choices = [{"index": 0, "text": result.cut.text}]
+    choices = [{"index": 0, "text": result.text}]
     return json_response({"id": _new_id(), "choices": choices, "mode": "standard"})
 
 
 def llama_cpp(result: Result) -> Response:
-    body, cut, cost = result.body, result.cut, result.cost
-    reply = {
+    body, cost = result.body, result.cost
+    reply: Json = {
         "index": 0,
-        "content": "" if body.stream else cut.text,
+        "content": "" if body.stream else result.text,
         "model": result.model,
         "stop": True,
-        "stop_type": "word" if cut.stop_word else "limit" if cut.hit_limit else "eos",
-        "stopping_word": cut.stop_word,
+        "stop_type": "word" if result.stop_word else "limit" if result.hit_limit else "eos",
+        "stopping_word": result.stop_word,
         "truncated": False,
         "tokens_cached": 0,
         "tokens_evaluated": cost.context_rows,
@@ -89,27 +106,27 @@ def llama_cpp(result: Result) -> Response:
         },
     }
     if body.response_fields:
-        found = {path: _at(reply, path) for path in body.response_fields}
-        reply = {path: value for path, value in found.items() if value is not None}
+        flat = reply | {
+            f"{group}/{name}": value
+            for group in ("timings", "generation_settings")
+            for name, value in reply[group].items()
+        }
+        reply = {path: flat[path] for path in body.response_fields if path in flat}
     if not body.stream:
         return json_response(reply)
-    return _events(*map(_compact_json, ({"index": 0, "content": cut.text, "stop": False}, reply)))
-
-
-def _at(reply: Any, path: str) -> Any:
-    for name in path.split("/", 2):
-        reply = reply.get(name) if isinstance(reply, dict) else None
-    return reply
+    return _events(
+        *map(_compact_json, ({"index": 0, "content": result.text, "stop": False}, reply))
+    )
 
 
 def _with_choice(result: Result, kind: str, more: Json) -> Response:
-    finish_reason = "length" if result.cut.hit_limit else "stop"
+    finish_reason = "length" if result.hit_limit else "stop"
     reply = {
         "id": _new_id(),
         "object": kind,
         "created": int(time.time()),
         "model": result.model,
-        "choices": [{"index": 0, "text": result.cut.text, **more, "finish_reason": finish_reason}],
+        "choices": [{"index": 0, "text": result.text, **more, "finish_reason": finish_reason}],
         "usage": {
             "prompt_tokens": result.cost.context_rows,
             "completion_tokens": result.tokens,

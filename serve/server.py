@@ -7,12 +7,13 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import uvicorn
 
-from midspan.core.completion import Progress, Request, Trigger
+from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.core.service import Service
 from midspan.serve.access import KEY_VARIABLE, is_loopback
@@ -25,14 +26,13 @@ ServiceFactory = Callable[[Progress], Service]
 TICK_S = 0.25
 SHUTDOWN_GRACE_S = 2
 KEEP_ALIVE_S = 75
-BEST_GUESS = Request("", trigger=Trigger.INVOKED)
 
 
 @dataclass(frozen=True)
 class Options:
     model: str
     key: str = ""
-    http_defaults: Request = BEST_GUESS
+    http_defaults: Request = field(default_factory=lambda: Request(""))
     timeout_s: float = 60
     tls: ssl.SSLContext | None = None
     idle_exit_s: float = math.inf
@@ -42,7 +42,7 @@ class Options:
 def listen(host: str, port: int, has_key: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        # Given `localhost`, most plugins try IPv4, and some nothing else.
+        # For `localhost`, IPv4 is preferred, since some plugins try nothing else.
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         if not has_key and not is_loopback(str(address[0])):
             raise MidspanError(
@@ -52,7 +52,7 @@ def listen(host: str, port: int, has_key: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise MidspanError(f"cannot listen on {host}, port {port}: {reason}") from None
-    # Connections inherit it. Without it, a reply's body can wait 40 ms behind its head.
+    # Connections inherit this option. Without it, a reply's body can wait 40 ms for its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -95,11 +95,11 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
-    def serve_on(self, listener: socket.socket) -> None:
-        """Until a signal or idleness stops it. Raises MidspanError if the engine fails."""
-        self.run([listener])
-        if self.gateway.status.state == "failed":
-            raise MidspanError(self.gateway.status.message)
+    def serve_on(self, listener: socket.socket) -> str:
+        """Serves until a signal, idleness or a failure stops it. Returns the failure, if any."""
+        with suppress(KeyboardInterrupt):
+            self.run([listener])
+        return self.gateway.status.message if self.gateway.status.state == "failed" else ""
 
     async def main_loop(self) -> None:
         loop = asyncio.get_running_loop()

@@ -82,19 +82,19 @@ class SharedEngine:
             lock.release()
 
     def _listen(self) -> socket.socket:
+        from midspan.serve.server import listen  # An editor has no use for the server's imports.
+
         path = self._file("sock")
         if not HAS_UNIX_SOCKETS or len(os.fsencode(path)) > MAX_SOCKET_PATH_BYTES:
             # The key in the private folder then keeps other users out.
-            listener = socket.create_server(("127.0.0.1", 0))
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return listener
+            return listen("127.0.0.1", 0, has_key=True)
         path.unlink(missing_ok=True)
         return socket.create_server(str(path), family=socket.AF_UNIX)
 
     def _is_running(self) -> bool:
         try:
             with FileLock(self._file("lock"), timeout=0):
-                # What a killed engine left: its port may be someone else's by now.
+                # A killed engine leaves this file, whose port may be someone else's by now.
                 self._file("json").unlink(missing_ok=True)
                 return False
         except Timeout:

@@ -1,50 +1,34 @@
 """Taking apart a prompt that a plugin has already put into some model's own template."""
 
 import re
-from typing import NamedTuple
 
-from midspan.core.completion import Snippet
+from midspan.core.completion import Request, Snippet
+from midspan.core.fill_templates import TEMPLATES
 from midspan.serve.limits import MAX_OTHER_FILES
 
-
-class Template(NamedTuple):
-    opens: str
-    divides: str
-    closes: str
-    is_suffix_first: bool = False
-
-
-TEMPLATES = (
-    Template("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),  # Qwen, CodeGemma
-    Template("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),  # StarCoder, Stable Code
-    Template("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"),  # DeepSeek
-    Template("<PRE> ", " <SUF>", " <MID>"),  # Code Llama
-    Template("<fim_suffix>", "<fim_prefix>", "<fim_middle>", True),  # Mellum
-    Template("<[fim-suffix]>", "<[fim-prefix]>", "<[fim-middle]>", True),  # Seed-Coder
+# Plugins also write Code Llama's and Codestral's formats, in which midspan prompts no model.
+FORMATS = (
+    *(template.own_file for template in TEMPLATES if "{path}" not in template.own_file),
+    "<fim_suffix>{suffix}<fim_prefix>{prefix}<fim_middle>",  # Mellum's, without its path.
+    "<PRE> {prefix} <SUF>{suffix} <MID>",
 )
 FILE_SEPARATOR = re.compile(r"<\|file_sep\|>|<file_sep>|<filename>")
 
 
-class Sides(NamedTuple):
-    prefix: str
-    suffix: str = ""
-    snippets: tuple[Snippet, ...] = ()
-    path: str = ""
-
-
-def sides_of(prompt: str) -> Sides:
+def request_in(prompt: str) -> Request:
     """A prompt that follows no template from end to end is all prefix."""
-    for opens, divides, closes, is_suffix_first in TEMPLATES:
-        if prompt.endswith(closes):
-            before, has_opened, rest = prompt.removesuffix(closes).partition(opens)
-            first, is_divided, second = rest.partition(divides)
-            if has_opened and is_divided:
-                prefix, suffix = (second, first) if is_suffix_first else (first, second)
-                return Sides(prefix, suffix, *_files_in(before))
-    if prompt.startswith("[SUFFIX]") and "[PREFIX]" in prompt:  # Codestral
+    for each in FORMATS:
+        opens, first_side, divides, _, closes = re.split(r"\{(prefix|suffix)\}", each)
+        before, _, rest = prompt.removesuffix(closes).partition(opens)
+        first, is_divided, second = rest.partition(divides)
+        if is_divided and prompt.endswith(closes):
+            prefix, suffix = (first, second) if first_side == "prefix" else (second, first)
+            snippets, path = _files_in(before)
+            return Request(prefix, suffix, snippets=snippets, path=path)
+    if prompt.startswith("[SUFFIX]") and "[PREFIX]" in prompt:
         suffix, _, prefix = prompt.removeprefix("[SUFFIX]").partition("[PREFIX]")
-        return Sides(prefix, suffix)
-    return Sides(prompt)
+        return Request(prefix, suffix)
+    return Request(prompt)
 
 
 def _files_in(text: str) -> tuple[tuple[Snippet, ...], str]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgpack
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
-from midspan.core.completion import Completion, DownloadMessage, Request
+from midspan.core.completion import Completion, Request
 from midspan.serve import limits
 from midspan.serve.limits import MAX_LINES, MAX_NAME_CHARS, Cause, RefusedError
 
@@ -63,10 +63,6 @@ class Status(Message):
     """The slow step under way, or why the engine failed."""
     fraction: float | None = None
     is_download: bool = False
-
-    @property
-    def progress_message(self) -> str:
-        return DownloadMessage(self.message) if self.is_download else self.message
 
 
 class Completed(Message):

@@ -11,7 +11,6 @@ import msgpack
 from websockets.sync.client import connect
 
 from midspan.core.completion import DownloadMessage
-from midspan.core.errors import MidspanError
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.server import Options, Server, listen
 from tests.lsp.editor import PATIENCE_S, eventually
@@ -66,10 +65,7 @@ class InThread(Reachable):
             self.wait_until_ready()
 
     def _serve(self, listener):
-        try:
-            self.server.serve_on(listener)
-        except MidspanError as error:
-            self.failure = str(error)
+        self.failure = self.server.serve_on(listener)
 
     def stop(self):
         self.http.close()

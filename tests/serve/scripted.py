@@ -4,7 +4,7 @@
     @stuck   ignores cancelling too
     @slow    takes SLOW_S
     @raise   fails with a message that quotes the prefix
-    @loads   reports progress, then waits as @wait does
+    @moves   is stuck, but keeps reporting progress
     @pid     answers with the process's id
     @echo    answers with the prefix
     @salt    answers with the request's cache salt
@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from midspan.core.completion import Completion, Cost, DownloadMessage, Trigger
+from midspan.core.completion import Completion, Cost, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.service import BusyError, Load
 
@@ -70,11 +70,11 @@ class ScriptedService:
     def _follow(self, request, cancel):
         order = request.prefix.rpartition("@")[2]
         note(order)
-        if order == "loads":
-            self._progress(DownloadMessage("Downloading the verifier"), 0.25)
+        while order == "moves" and not self.release.wait(0.02):
+            self._progress("Packing the script", 0.25)
         if order == "stuck":
             self.release.wait()
-        while order in ("wait", "loads") and not self.release.is_set():
+        while order == "wait" and not self.release.is_set():
             if cancel.wait(0.005):
                 self.cancelled.append(request)
                 return Completion("", "cancelled")

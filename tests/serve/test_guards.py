@@ -18,7 +18,7 @@ from midspan.serve import limits
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.server import tls_context
 from tests.lsp.editor import PATIENCE_S, eventually
-from tests.serve.running import reply, send
+from tests.serve.running import reply
 from tests.serve.scripted import TEXT
 
 BODY = {"prompt": "x"}
@@ -185,19 +185,11 @@ def test_a_slow_request_times_out_and_a_stuck_engine_ends_the_server(start):
     assert eventually(lambda: server.failure) == "The engine has been stuck for 1 s"
 
 
-def test_a_late_load_ends_with_its_request_though_the_server_is_never_idle(start):
-    server = start(threads=2)
-    with server.socket() as loading, server.socket() as later:
-        send(loading, type="complete", id=1, request={"prefix": "@loads"})
-        eventually(lambda: server.server.gateway.status.message)
-        time.sleep(0.02)  # The clock may be that coarse.
-        assert server.ask().status_code == 200
-        assert server.server.gateway.status.message == "Downloading the verifier"
-        send(later, type="complete", id=1, request={"prefix": "@wait"})
-        eventually(lambda: len(server.service.asked) == 3)
-        send(loading, type="cancel", id=1)
-        reply(loading)
-        assert server.server.gateway.status.message == ""
+def test_an_engine_that_reports_progress_is_not_stuck(start):
+    server = start(timeout_s=0.3)
+    assert server.ask("@moves").status_code == 504
+    time.sleep(0.7)
+    assert server.http.get("/health").status_code == 200
 
 
 def test_metrics_count_outcomes_and_show_the_engines_load(start):

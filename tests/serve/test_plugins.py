@@ -165,7 +165,7 @@ def test_minuets_three_requests_are_one_and_name_the_language(server):
     with ThreadPoolExecutor(3) as pool:
         replies = [pool.submit(server.ask, prompt) for _ in range(3)]
         jobs = server.server.gateway._jobs
-        eventually(lambda: any(job.waiters == 3 for job in list(jobs.values())))
+        eventually(lambda: any(job.waiters == 3 for job in list(jobs)))
         server.service.release.set()
     assert [each.result().json()["choices"][0]["text"] for each in replies] == [TEXT] * 3
     assert [request.language for request in asked(server)] == ["python"]

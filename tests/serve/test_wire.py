@@ -2,7 +2,6 @@
 
 import dataclasses
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -159,21 +158,17 @@ def test_a_full_queue_is_a_busy_error(start):
         engine.complete(Request("x"))
 
 
-def test_connecting_waits_for_the_model_and_tells_of_every_load(start):
-    server, told = start(is_loaded=False, timeout_s=0.5), []
+def test_connecting_waits_for_the_model_and_tells_of_its_load(start):
+    server, told = start(is_loaded=False), []
 
     def progress(message, fraction):
         told.append((message, fraction))
         if message == "Downloading the script":
             server.may_load.set()
-        if message == "Downloading the verifier":
-            time.sleep(0.6)  # Past the time-out, which a load suspends.
-            server.service.release.set()
 
     with closing(server.engine(progress)) as engine:
-        assert engine.complete(Request("@loads")).text == TEXT
-    assert told[-2:] == [("Downloading the script", 0.5), ("Downloading the verifier", 0.25)]
-    assert all(isinstance(message, DownloadMessage) for message, _ in told[-2:])
+        assert engine.complete(Request("x")).text == TEXT
+    assert told[-1] == ("Downloading the script", 0.5) and isinstance(told[-1][0], DownloadMessage)
 
 
 def test_a_server_that_has_gone_is_unreachable(start):
