@@ -1,6 +1,5 @@
 """What the project's index costs: time on each keystroke, and time and memory to build it."""
 
-import os
 import re
 import tempfile
 import time
@@ -19,10 +18,11 @@ from midspan.bench.lsp_client import Json
 from midspan.bench.tasks import Task
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.project import cache
 from midspan.core.source_files import hand_written_text
 from midspan.engine.training.sources import find_sources
 
-INDEXING, INDEXED, RESTED = "while indexing", "indexed", "after a rest"
+INDEXING, INDEXED, AFTER_IDLE = "while indexing", "indexed", "after a rest"
 TIMED_KEYS = 4
 """In each situation, for each hole."""
 IDLE_S = 0.5
@@ -38,6 +38,7 @@ class KeyCost:
     on_p50_ms: float
     off_mean_ms: float
     on_mean_ms: float
+    p50_ratio: float
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,18 @@ class IndexCost:
     memory_mb: float
     server_memory_mb: float
     disk_mb: float
+    restart_s: float
+    """From starting another server until it can search the kept index."""
+    deletion_mb: float | None
+    """What removing a file of the median size writes, where the system counts that."""
 
 
 def time_keys(
     command: Sequence[str], settings: Json, root: Path, holes: Sequence[Task], while_indexing: bool
-) -> dict[str, KeyCost]:
-    """By situation. Two servers take turns at the same keys, and only one of them indexes."""
+) -> tuple[str, dict[str, KeyCost]]:
+    """The model, and the cost by situation. Two servers take turns, and only one has an index."""
+    if while_indexing:
+        cache.discard(cache.folder_for(root))
     times_ms: dict[str, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
     with (
         start_editor(command, settings | {"project": False}, root=root) as off,
@@ -65,7 +72,7 @@ def time_keys(
     ):
         for editor in (off, on):
             _open_and_ask(editor, root, holes[0]).close()
-        indexer = _indexer_of(on)
+        indexer, model = _indexer_of(on), on.explain()["model"]
         if not while_indexing:
             wait_until_indexed(on)
         for number, hole in enumerate(holes[1:]):
@@ -80,35 +87,52 @@ def time_keys(
                     times_ms[situation][is_on].append(elapsed_ms)
     if not times_ms:
         raise MidspanError(f"{root} was indexed before a key could be timed; name a larger folder")
-    return {
-        situation: KeyCost(
-            len(ms[True]), *(f(ms[on]) for f in (median, fmean) for on in (False, True))
-        )
-        for situation, ms in times_ms.items()
-    }
+    costs = {}
+    for situation, ms in times_ms.items():
+        off_ms, on_ms = median(ms[False]), median(ms[True])
+        means_ms = fmean(ms[False]), fmean(ms[True])
+        costs[situation] = KeyCost(len(ms[True]), off_ms, on_ms, *means_ms, on_ms / off_ms)
+    return model, costs
 
 
 def time_indexing(
     command: Sequence[str], settings: Json, folder: Path, files: int, hole: Task
-) -> IndexCost:
+) -> tuple[str, IndexCost]:
+    """The model, and the cost. One file is deleted between the two servers that this starts."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        root = Path(name).resolve()
-        source_bytes = _copy_sources(folder, root, files)
+        root, settings = Path(name).resolve(), settings | {"project": True}
+        sizes = _copy_sources(folder, root, files)
         began_s, memory = time.perf_counter(), 0
-        with start_editor(command, settings | {"project": True}, root=root) as editor:
-            buffer = _open_and_ask(editor, root, hole)
+        with start_editor(command, settings, root=root) as editor:
+            _open_and_ask(editor, root, hole)
             first_answer_s, indexer = time.perf_counter() - began_s, _indexer_of(editor)
-            while True:
+            while _is_working(indexer) or not memory:
                 memory = max(memory, indexer.memory_info().rss)
-                if not _is_working(indexer):
-                    break
-            ready_s, cpu_s = time.perf_counter() - began_s - IDLE_S, _cpu_s(indexer)
-            for key in hole.canonical_solution[:TIMED_KEYS]:
-                editor.time_key(buffer, key, Trigger.INVOKED)
-            stored = sum(os.stat(one.path).st_size for one in indexer.open_files())  # noqa: PTH116
-            times = first_answer_s, ready_s, cpu_s
-            sizes = memory / 1e6, editor.server_memory_mb(), stored / 1e6
-            return IndexCost(files, source_bytes / 1e6, *times, *sizes)
+            times = first_answer_s, time.perf_counter() - began_s - IDLE_S, _cpu_s(indexer)
+            disk_bytes = sum(path.stat().st_size for path in cache.folder_for(root).iterdir())
+            sizes_mb = memory / 1e6, editor.server_memory_mb(), disk_bytes / 1e6
+            model = editor.explain()["model"]
+        sorted(sizes, key=sizes.__getitem__)[files // 2].unlink()
+        again = _time_restart(command, settings, root, hole)
+        cache.discard(cache.folder_for(root))
+    return model, IndexCost(files, sum(sizes.values()) / 1e6, *times, *sizes_mb, *again)
+
+
+def _time_restart(
+    command: Sequence[str], settings: Json, root: Path, hole: Task
+) -> tuple[float, float | None]:
+    began_s = time.perf_counter()
+    with start_editor(command, settings, root=root) as editor:
+        editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
+        # A server opens the database only once its indexing process has checked it.
+        server = psutil.Process(editor.client.process.pid)
+        while not any(one.path.endswith(cache.DATABASE) for one in server.open_files()):
+            editor.check_health()
+            time.sleep(0.05)
+        restart_s = time.perf_counter() - began_s
+        wait_until_indexed(editor)
+        written = _indexer_of(editor).io_counters() if psutil.LINUX else None
+        return restart_s, written and max(written.write_bytes, written.write_chars) / 1e6
 
 
 def wait_until_indexed(editor: Editor) -> None:
@@ -121,8 +145,8 @@ def wait_until_indexed(editor: Editor) -> None:
 def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Iterator[tuple[str, float]]:
     buffer, keys = _open_and_ask(editor, root, hole), iter(hole.canonical_solution)
     scratch = editor.open(str(root / "scratch.txt"), "plaintext", "", "")
-    for situation in (INDEXING,) if is_indexing else (INDEXED, RESTED):
-        if situation == RESTED:
+    for situation in (INDEXING,) if is_indexing else (INDEXED, AFTER_IDLE):
+        if situation == AFTER_IDLE:
             editor.wait_until_idle()
             time.sleep(REST_S)
             editor.wait_until_idle()
@@ -143,17 +167,17 @@ def _open_and_ask(editor: Editor, root: Path, hole: Task) -> Buffer:
     return buffer
 
 
-def _copy_sources(folder: Path, root: Path, files: int) -> int:
-    """An even sample, or else several copies whose long names differ. Returns their bytes."""
-    sources, total_bytes = find_sources([folder]), 0
+def _copy_sources(folder: Path, root: Path, files: int) -> dict[Path, int]:
+    """An even sample, or else several copies whose long names differ. Returns each one's bytes."""
+    sources, sizes = find_sources([folder]), {}
     for number in range(files):
         index, copy = divmod(number * len(sources), files)
         copy //= len(sources)
         text = hand_written_text(sources[index])
         target = root / str(copy) / sources[index].relative_to(folder)
         target.parent.mkdir(parents=True, exist_ok=True)
-        total_bytes += target.write_bytes(LONG_NAME.sub(rf"\g<0>{copy}", text).encode())
-    return total_bytes
+        sizes[target] = target.write_bytes(LONG_NAME.sub(rf"\g<0>{copy}", text).encode())
+    return sizes
 
 
 def _indexer_of(editor: Editor) -> psutil.Process:

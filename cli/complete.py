@@ -29,7 +29,7 @@ LINE_END = re.compile(r"\r\n?|\n")
 eagerness_option = click.option(
     "--eagerness",
     type=click.FloatRange(0, 1),
-    help="With --automatic: how unsure an answer may be. 1 holds nothing back.  [default: 0.5]",
+    help="For automatic requests: how unsure an answer may be, up to 1.  [default: 0.5]",
 )
 
 
