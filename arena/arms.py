@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 class ArmError(MidspanError):
-    """For a completer that knows which kind of failure it met."""
+    """Raised by a completer that knows which kind of failure it met."""
 
     def __init__(self, kind: Failure, message: str) -> None:
         super().__init__(message)
@@ -48,15 +48,15 @@ class Arm:
         self.rewrites = rewrites
         self.timeout_s = timeout_s
         self.failure: Reply | None = None
-        """Its latest, until it answers again."""
+        """Its latest failure. It is cleared when the arm answers again."""
         self._completer = completer
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="arm")
         self._cancel_question = Event()
         self._cancel_preparing = Event()
 
     def ask(self, request: Request) -> Call:
-        """Start on `request`, and cancel what was asked before. Preparing waits for a question
-        instead, whose late answer may show that a stalled arm is back."""
+        """Starts on `request` and cancels earlier ones. A `PREPARE` cancels only its own kind,
+        since a late answer to an earlier question may show that a stalled arm is back."""
         cancel = Event()
         if request.trigger is not Trigger.PREPARE:
             self._cancel_question.set()

@@ -56,7 +56,7 @@ def bootstrap(cells: Cells, fitted: Floats, resamples: int, rng: np.random.Gener
 
 
 def determined_gaps(cells: Cells) -> NDArray[np.bool_]:
-    """[arms, arms]: whether votes like these could ever tell two arms' gap from the slot's pull."""
+    """[arms, arms]: whether more such votes could tell two arms' gap from the slot's effect."""
     design = cells.design()
     values, vectors = np.linalg.eigh((design.T @ design).toarray())
     unseen = vectors[: cells.arm_count, values < 1e-8]

@@ -4,13 +4,14 @@ import math
 import random
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 
 from midspan.arena.arms import Arm, Call, Reply
-from midspan.arena.events import MAX_NAME_CHARS, Answer, EditOffer, EditOutcome, Mode
+from midspan.arena.events import MAX_NAME_CHARS, ArmAnswer, EditOffer, EditOutcome, Mode
 from midspan.core.completion import Completion, Request, Trigger
 
 CANCEL_POLL_S = 0.005
@@ -24,13 +25,13 @@ class Entry:
     """A text to offer, and who gets the credit."""
 
     text: str
-    answers: tuple[Answer, ...]
-    """Two if both arms of a pair said this."""
+    answers: tuple[ArmAnswer, ...]
+    """There are two if both arms of a pair gave this text."""
 
 
 @dataclass(frozen=True)
 class Round(Completion):
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[ArmAnswer, ...] = ()
     """One for each arm that was asked."""
     entries: tuple[Entry, ...] = ()
     """The top and the bottom of a pair, or one arm's answer and its alternatives."""
@@ -44,18 +45,11 @@ class Round(Completion):
 class EditRound(Completion):
     """Next edits are never paired: one arm answers, and is not named."""
 
-    arm: str = ""
-    language: str = ""
-    latency_ms: float = 0.0
+    offer: Callable[..., EditOffer] = EditOffer
+    """It knows the arm, the language and the latency already."""
 
     def event(self, offer_id: str, outcome: EditOutcome) -> EditOffer:
-        return EditOffer(
-            id=offer_id,
-            arm=self.arm,
-            language=self.language[:MAX_NAME_CHARS],
-            latency_ms=self.latency_ms,
-            outcome=outcome,
-        )
+        return self.offer(id=offer_id, outcome=outcome)
 
 
 class Contest:
@@ -93,7 +87,7 @@ class Contest:
         equal = is_pair and bool(texts[0]) and texts[0].rstrip() == texts[1].rstrip()
         pair = new_id() if is_pair else None
         answers = tuple(
-            Answer(
+            ArmAnswer(
                 id=new_id(),
                 mode=self._mode,
                 arm=arm.name,
@@ -134,10 +128,9 @@ class Contest:
             return Completion("", "no arm offers next edits")
         arm = self._rng.choice(able)
         [reply] = _collect([arm.ask(request)], cancel)
-        answer = vars(reply.completion)
-        return EditRound(
-            **answer, arm=arm.name, language=request.language, latency_ms=reply.latency_ms
-        )
+        language = request.language[:MAX_NAME_CHARS]
+        offer = partial(EditOffer, arm=arm.name, language=language, latency_ms=reply.latency_ms)
+        return EditRound(**vars(reply.completion), offer=offer)
 
     def _prepare(self, request: Request, cancel: Event) -> None:
         """Any arm may be drawn next, so all get ready."""
@@ -152,7 +145,7 @@ def new_id() -> str:
 
 
 def _collect(calls: Sequence[Call], cancel: Event) -> list[Reply]:
-    """A reply for each call. It is made up for an arm that is not worth waiting for any longer."""
+    """A reply for each call. An arm that is waited for no longer gets one that says why."""
     replies: dict[Call, Reply] = {}
     while waiting := [call for call in calls if call not in replies]:
         futures.wait([call.reply for call in waiting], CANCEL_POLL_S, futures.FIRST_COMPLETED)

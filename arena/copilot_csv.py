@@ -1,11 +1,11 @@
-"""Copilot Arena's released CSV of votes: read as people have it, written as it was released."""
+"""Copilot Arena's released CSV of votes: read however it was saved, and written as released."""
 
 import csv
 import re
 import unicodedata
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TextIO
 
 from midspan.arena.events import MAX_NAME_CHARS, Unreadable, Vote
@@ -20,6 +20,7 @@ MAX_REREADS = 100
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Apostrophes
 # already there get one more, so that reading can take exactly one away.
 FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 HIDDEN_CR = "\ud800"
 """Stands in for a carriage return that ends no row. Decoding never yields this character."""
@@ -50,11 +51,18 @@ def find_header(lines: Sequence[str]) -> Header | None:
 
 def read_votes(lines: Iterable[str], header: Header, file: str) -> Iterator[Vote | Unreadable]:
     """One vote or one complaint for each row. `lines` are the whole file's, with their ends."""
-    for first, last, cells in _split_rows(lines, header):
+    csv.field_size_limit(MAX_CELL_CHARS)
+    text = "".join(islice(lines, header.line_count, None)).rstrip("\x1a")
+    if not header.rows_end_in_cr:
+        # Writers that end rows with LF often leave a cell's carriage return unquoted.
+        text = re.sub("\r(?!\n)", HIDDEN_CR, text)
+    for first, last, cells in _split_rows(LINE.findall(text), header):
         try:
             if cells is None:
                 raise MidspanError("its quotes do not match")
-            if any(map(str.strip, cells)) and not _repeats_header(cells, header):
+            # Files that were joined with `cat` have their headers in the middle.
+            is_header = tuple(_key(cell[:100]) for cell in cells) == header.keys
+            if any(map(str.strip, cells)) and not is_header:
                 yield _parse_vote(cells, header)
         except MidspanError as error:
             extent = f" (the row ends on line {last})" if last > first else ""
@@ -73,57 +81,22 @@ def write_votes(votes: Iterable[Vote], output: TextIO) -> int:
     return count
 
 
-def _split_rows(
-    lines: Iterable[str], header: Header
-) -> Iterator[tuple[int, int, list[str] | None]]:
+def _split_rows(lines: list[str], header: Header) -> Iterator[tuple[int, int, list[str] | None]]:
     """Each row's first line, last line and cells; None for the cells of a broken row."""
-    csv.field_size_limit(MAX_CELL_CHARS)
-    numbered = enumerate(lines if header.rows_end_in_cr else _hide_lone_cr(lines), start=1)
-    unread: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
-
-    def feed() -> Iterator[str]:
-        while entry := (unread.popleft() if unread else next(numbered, None)):
-            if entry[0] > header.line_count:
-                taken.append(entry)
-                yield entry[1].rstrip("\x1a")
-
-    rereads = 0
-    while True:
-        taken.clear()
+    start = rereads = 0
+    while start < len(lines):
+        rest = (lines[index] for index in range(start, len(lines)))
         rows = csv.reader(
-            feed(), delimiter=header.delimiter, skipinitialspace=header.padded, strict=True
+            rest, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True
         )
         try:
-            for cells in rows:
-                yield taken[0][0], taken[-1][0], cells
-                taken.clear()
-            return
+            cells, count = next(rows), rows.line_num
         except csv.Error:
             # A quote left open has swallowed the rows below it, so those are read again.
             rereads += 1
-            if rereads <= MAX_REREADS:
-                unread.extendleft(reversed(taken[1:]))
-                del taken[1:]
-            yield taken[0][0], taken[-1][0], None
-
-
-def _hide_lone_cr(lines: Iterable[str]) -> Iterator[str]:
-    """Writers that end rows with LF often leave a cell's carriage return unquoted."""
-    pieces: list[str] = []
-    for line in lines:
-        if line.endswith("\r"):
-            pieces.append(line[:-1] + HIDDEN_CR)
-        else:
-            yield "".join([*pieces, line])
-            pieces.clear()
-    if pieces:
-        yield "".join(pieces)
-
-
-def _repeats_header(cells: list[str], header: Header) -> bool:
-    """Files joined with `cat` have their headers in the middle."""
-    return tuple(_key(cell[:100]) for cell in cells) == header.keys
+            cells, count = None, 1 if rereads <= MAX_REREADS else rows.line_num
+        yield header.line_count + start + 1, header.line_count + start + count, cells
+        start += count
 
 
 def _parse_vote(cells: list[str], header: Header) -> Vote:

@@ -22,14 +22,18 @@ Slot = Annotated[int, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class ArmEvent:
+    id: Name
+    arm: Name
+    language: Language = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmAnswer(ArmEvent):
     """An arm was asked. Every request to an arm ends in one of these."""
 
     event: Literal["answer"] = "answer"
-    id: Name
     mode: Mode
-    arm: Name
-    language: Language = ""
     pair: Name | None = None
     slot: Slot | None = None
     probability: Annotated[float, Field(gt=0, le=1)]
@@ -39,18 +43,15 @@ class Answer:
     cache_hit: bool = False
     chars: Count = 0
     equal: bool = False
-    """The pair's other arm said the same."""
+    """Whether the pair's other arm gave the same text."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reaction:
+class Reaction(ArmEvent):
     """What became of the answer `id`. It names the arm again, so that each line stands alone."""
 
     event: ReactionKind
-    id: Name
     mode: Mode
-    arm: Name
-    language: Language = ""
     chars: Count = 0
     """Characters accepted; for `kept`, those of them that are still there."""
     accepted_chars: Count | None = None
@@ -74,18 +75,15 @@ class Vote:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EditOffer:
+class EditOffer(ArmEvent):
     """An arm offered a next edit. It is written once, when the offer ends."""
 
     event: Literal["next_edit"] = "next_edit"
-    id: Name
-    arm: Name
-    language: Language = ""
     latency_ms: Annotated[float, Field(ge=0, le=1e9)]
     outcome: EditOutcome
 
 
-Event = Answer | Reaction | Vote | EditOffer
+Event = ArmAnswer | Reaction | Vote | EditOffer
 
 
 @dataclass(frozen=True)

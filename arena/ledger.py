@@ -1,17 +1,17 @@
-"""Follows each of the arena's answers from its offer to its fate, and writes that to the log."""
+"""Follows what becomes of each of the arena's answers, and writes that to the log."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from midspan.arena.contest import Round, new_id
-from midspan.arena.events import Answer, Reaction, ReactionKind, Vote
+from midspan.arena.events import ArmAnswer, Reaction, ReactionKind, Vote
 from midspan.arena.kept import kept_chars
 from midspan.arena.log import EventLog
 
 KEPT_AFTER_S = 30
 SETTLE_AFTER_S = 2
-"""Accepting makes an editor ask anew, and that request may overtake the news of the acceptance."""
+"""An editor asks again after an acceptance, and that request may arrive before the acceptance."""
 MAX_SUGGESTIONS = 1024
 CODE_CHARS = 4000
 SEARCHED_CHARS = 8000
@@ -33,8 +33,9 @@ class Spot:
 class _Offer:
     """An answer in the editor's hands. Typing through it, or cycling it, is still one offer."""
 
-    answers: tuple[Answer, ...]
+    answers: tuple[ArmAnswer, ...]
     spot: Spot
+    may_log_code: bool = True
     is_shown: bool = False
     is_settled: bool = False
     withdrawn_at: float | None = None
@@ -46,12 +47,12 @@ class _Offer:
 class _Suggestion:
     text: str
     offer: _Offer
-    ballot: dict[str, Vote] = field(default_factory=dict)
-    """The vote that choosing each suggestion of a pair would cast. Both share it."""
+    pair: list[str]
+    """The ids of its pair, top first. Both share the list, which is emptied by their vote."""
 
 
 class Ledger:
-    """Suggestions that are not the arena's pass through it without a trace."""
+    """It ignores the ids of suggestions that did not come from the arena."""
 
     def __init__(self, log: EventLog, clock: Callable[[], float] = time.monotonic) -> None:
         self.log = log
@@ -65,20 +66,20 @@ class Ledger:
         """The arms have answered, whether or not anyone still waits. `ids` name the entries."""
         for answer in round_.answers:
             self.log.write(answer)
-        spot = replace(spot, prefix=spot.prefix[-CODE_CHARS:], suffix=spot.suffix[:CODE_CHARS])
-        offers = {entry.answers: _Offer(entry.answers, spot) for entry in round_.entries}
-        ballot = (
-            dict(zip(ids, _possible_votes(round_, spot), strict=True)) if round_.is_pair else {}
+        spot = replace(
+            spot, prefix=spot.prefix[-SEARCHED_CHARS:], suffix=spot.suffix[:SEARCHED_CHARS]
         )
+        offers = {entry.answers: _Offer(entry.answers, spot) for entry in round_.entries}
+        pair = list(ids) if round_.is_pair else []
         for key, entry in zip(ids, round_.entries, strict=True):
-            self._suggestions[key] = _Suggestion(entry.text, offers[entry.answers], ballot)
+            self._suggestions[key] = _Suggestion(entry.text, offers[entry.answers], pair)
         while len(self._suggestions) > MAX_SUGGESTIONS:
             del self._suggestions[next(iter(self._suggestions))]
 
     def is_pair(self, ids: Sequence[str]) -> bool:
         """Whether these are both sides of a pair that is yet to be voted on."""
         first = self._suggestions.get(ids[0]) if ids else None
-        return first is not None and list(first.ballot) == list(ids)
+        return first is not None and first.pair == list(ids)
 
     def offered(self, ids: Iterable[str]) -> None:
         """The editor has been given these, in place of whatever it had."""
@@ -108,22 +109,26 @@ class Ledger:
             self._settle(suggestion.offer, "accepted")
 
     def vote(self, key: str) -> Vote | None:
-        """The user chose this one while they saw both. Only the first choice is made blind."""
+        """The user chose this side of a pair. Only a first choice counts: it reveals the arms."""
         suggestion = self._suggestions.get(key)
-        if suggestion is None or key not in suggestion.ballot:
+        if not (suggestion and suggestion.pair and self._suggestions.keys() >= {*suggestion.pair}):
             return None
-        vote = suggestion.ballot[key]
-        suggestion.ballot.clear()
-        if not self.logs_code:
-            vote = _without_code(vote)
+        sides, slot = (
+            [self._suggestions[each] for each in suggestion.pair],
+            suggestion.pair.index(key),
+        )
+        suggestion.pair.clear()
+        [top], [bottom] = (side.offer.answers for side in sides)
+        vote = Vote(pair=top.pair, top=top.arm, bottom=bottom.arm, slot=slot, language=top.language)
+        if self.logs_code and suggestion.offer.may_log_code:
+            vote = _with_code(vote, suggestion.offer.spot, sides[0].text, sides[1].text)
         self.log.write(vote)
         return vote
 
     def forget_code(self) -> None:
-        """Its file may have become private. Votes that are still to come are logged without it."""
+        """A file may have become private, so votes on earlier answers are logged without code."""
         for suggestion in self._suggestions.values():
-            for key, vote in suggestion.ballot.items():
-                suggestion.ballot[key] = _without_code(vote)
+            suggestion.offer.may_log_code = False
 
     def tick(self, read_around: ReadAround) -> None:
         """Call about once a second."""
@@ -143,7 +148,7 @@ class Ledger:
             self._settle(offer)
 
     def _keep_open(self, offer: _Offer) -> None:
-        """An answer that comes back after its fate was logged is a cache hit of the same arm."""
+        """An answer that comes back after its outcome was logged is a cache hit of the same arm."""
         if offer.is_settled:
             offer.answers = tuple(
                 replace(answer, id=new_id(), cache_hit=True, latency_ms=0, equal=False)
@@ -156,43 +161,27 @@ class Ledger:
         if offer not in self._open:
             self._open.append(offer)
 
-    def _settle(self, offer: _Offer, fate: ReactionKind | None = None) -> None:
+    def _settle(self, offer: _Offer, outcome: ReactionKind | None = None) -> None:
         self._open.remove(offer)
         offer.is_settled = True
-        fate = fate or ("partly_accepted" if offer.taken else "dismissed")
-        self._react(fate, offer, chars=len(offer.taken))
+        outcome = outcome or ("partly_accepted" if offer.taken else "dismissed")
+        self._react(outcome, offer, chars=len(offer.taken))
         if offer.taken:
             self._to_check.append(replace(offer))
 
     def _react(self, event: ReactionKind, offer: _Offer, **counts: int) -> None:
         for each in offer.answers:
-            self.log.write(
-                Reaction(
-                    event=event,
-                    id=each.id,
-                    mode=each.mode,
-                    arm=each.arm,
-                    language=each.language,
-                    **counts,
-                )
-            )
+            about = {name: getattr(each, name) for name in ("id", "mode", "arm", "language")}
+            self.log.write(Reaction(event=event, **about, **counts))
 
 
-def _without_code(vote: Vote) -> Vote:
-    return replace(vote, prefix=None, suffix=None, top_text=None, bottom_text=None)
+def _with_code(vote: Vote, spot: Spot, top: str, bottom: str) -> Vote:
+    """Code that holds a credential is left out. The scanner's library is slow to import."""
+    from midspan.core.credentials import credential_lines
 
-
-def _possible_votes(round_: Round, spot: Spot) -> list[Vote]:
-    top, bottom = round_.answers
-    for_top = Vote(
-        pair=top.pair,
-        top=top.arm,
-        bottom=bottom.arm,
-        slot=0,
-        language=top.language,
-        prefix=spot.prefix,
-        suffix=spot.suffix,
-        top_text=round_.entries[0].text,
-        bottom_text=round_.entries[1].text,
-    )
-    return [for_top, replace(for_top, slot=1)]
+    if any(
+        credential_lines(spot.prefix + text + spot.suffix, vote.language) for text in (top, bottom)
+    ):
+        return vote
+    prefix, suffix = spot.prefix[-CODE_CHARS:], spot.suffix[:CODE_CHARS]
+    return replace(vote, prefix=prefix, suffix=suffix, top_text=top, bottom_text=bottom)

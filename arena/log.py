@@ -10,6 +10,7 @@ import os
 import secrets
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -17,7 +18,6 @@ import platformdirs
 from midspan.arena.events import FORMAT_VERSION, Event
 
 ROTATE_BYTES = 16 << 20
-APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 logger = logging.getLogger(__name__)
 
@@ -35,49 +35,31 @@ class EventLog:
         self._folder = folder
         self._rotate_bytes = rotate_bytes
         self._lock = threading.Lock()
-        self._start_file()
+        self._path = folder / _new_file_name()
 
     def write(self, event: Event) -> None:
         """Append `event`. It never raises: completion matters more than its statistics."""
-        line = _encode(event)
         with self._lock:
             try:
-                self._append(line)
+                # A write that failed may have left a part of its line.
+                self._append(b"\n" * bool(self.problem) + _encode(event))
+                self.problem = ""
             except OSError as error:
                 if not self.problem:
                     logger.warning("the arena's log cannot be written: %s", error)
                 self.problem = f"the arena's log cannot be written: {error.strerror}"
-            else:
-                self.problem = ""
-
-    def _start_file(self) -> None:
-        started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        self._path = self._folder / f"{started}-{secrets.token_hex(4)}.jsonl"
-        self._written_bytes = 0
-        self._ends_mid_line = False
 
     def _append(self, line: bytes) -> None:
-        if self._written_bytes and self._written_bytes + len(line) > self._rotate_bytes:
-            self._start_file()
-        if self._ends_mid_line:
-            line = b"\n" + line
-        descriptor = self._open()
-        try:
-            while line:
-                count = os.write(descriptor, line)
-                self._written_bytes += count
-                self._ends_mid_line = not line[:count].endswith(b"\n")
-                line = line[count:]
-        finally:
-            os.close(descriptor)
+        """The file is opened for each line, so that the user may delete it while editors run."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._path.exists() and self._path.stat().st_size + len(line) > self._rotate_bytes:
+            self._path = self._folder / _new_file_name()
+        with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
+            file.write(line)
 
-    def _open(self) -> int:
-        """Opened for each line, so that the user may delete the log while editors run."""
-        try:
-            return os.open(self._path, APPEND, 0o600)
-        except FileNotFoundError:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return os.open(self._path, APPEND, 0o600)
+
+def _new_file_name() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(4)}.jsonl"
 
 
 def _encode(event: Event) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import jinja2
@@ -22,14 +22,15 @@ class Mark:
     caption: str
 
 
-@dataclass(frozen=True)
 class Plot:
     """A dot on a bar for each arm, over one axis."""
 
-    title: str
-    marks: list[Mark]
-    ticks: list[float]
-    unit: str
+    def __init__(
+        self, title: str, marks: list[Mark], unit: str = "", from_zero: bool = False
+    ) -> None:
+        self.title, self.marks, self.unit = title, marks, unit
+        values = [0] * from_zero + [v for mark in marks for v in astuple(mark.estimate)]
+        self.ticks = _round_ticks(min(values, default=0), max(values, default=0))
 
     def percent(self, value: float) -> str:
         return f"{100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2f}%"
@@ -43,7 +44,7 @@ def render_page(report: Report) -> str:
     return environment.from_string(source).render(
         report=report,
         wording=wording,
-        rating_plot=_plot("Rating and its 95% interval", _rating_marks(report)),
+        rating_plot=Plot("Rating and its 95% interval", list(_rating_marks(report))),
         usage_plots={mode: _usage_plots(report, mode) for mode in wording.MODE_TITLES},
     )
 
@@ -67,17 +68,9 @@ def _usage_plots(report: Report, mode: Mode) -> list[Plot]:
         if p50 is not None and p95 is not None:
             latency.append(Mark(row.arm, Estimate(p50, p50, p95), f"{p50:.0f} to {p95:.0f} ms"))
     return [
-        _plot("Acceptance and its 95% interval", acceptance, "%", including=[0]),
-        _plot("Latency, from the median to the 95th percentile", latency, including=[0]),
+        Plot("Acceptance and its 95% interval", acceptance, "%", from_zero=True),
+        Plot("Latency, from the median to the 95th percentile", latency, from_zero=True),
     ]
-
-
-def _plot(
-    title: str, marks: Iterable[Mark], unit: str = "", including: Iterable[float] = ()
-) -> Plot:
-    marks = list(marks)
-    values = [*including, *(v for mark in marks for v in vars(mark.estimate).values())]
-    return Plot(title, marks, _round_ticks(min(values, default=0), max(values, default=0)), unit)
 
 
 def _round_ticks(low: float, high: float) -> list[float]:

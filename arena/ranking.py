@@ -66,7 +66,7 @@ class Ranking:
     """Best first."""
     comparisons: tuple[Comparison, ...] = ()
     slot_points: Estimate | None = None
-    """What being on top is worth."""
+    """What being the top answer is worth, in rating points."""
 
 
 def rank(counts: VoteCounts, resamples: int = RESAMPLES, seed: int = 0) -> Ranking:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, TextIO
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import from_json
 
 from midspan.arena import copilot_csv
 from midspan.arena.events import FORMAT_VERSION, Event, Unreadable, Vote
@@ -20,6 +19,7 @@ MAX_LINE_CHARS = 16 << 20
 HEAD_LINES = 50
 """A file's kind, and a CSV's header, must show within this many lines."""
 
+JSON: TypeAdapter[object] = TypeAdapter(object)
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 ZEROS = re.compile("(\0+)")
 LOG_LINE_START = re.compile(r'[\s\ufeff\0]*\{\s*("|$)')
@@ -31,10 +31,11 @@ def read_events(paths: Iterable[Path]) -> Iterator[Event | Unreadable]:
     for path in list_files(paths):
         try:
             for item in _read_file(path):
-                identity = _identity(item)
-                if identity not in seen:
+                # A CSV file's votes have no id. Hashes take less memory than a million ids.
+                name = item.pair if isinstance(item, Vote) else getattr(item, "id", None)
+                if (identity := hash((getattr(item, "event", ""), name))) not in seen:
                     yield item
-                if identity is not None:
+                if name:
                     seen.add(identity)
         except OSError as error:
             raise MidspanError(f"cannot read {path}: {error.strerror}") from None
@@ -52,20 +53,13 @@ def list_files(paths: Iterable[Path]) -> list[Path]:
     return list(files.values())
 
 
-def _identity(item: Event | Unreadable) -> int | None:
-    """A hash, since a million ids would fill the memory. Imported votes have no identity."""
-    if isinstance(item, Unreadable):
-        return None
-    if isinstance(item, Vote):
-        return hash(item.pair) if item.pair else None
-    return hash((item.event, item.id))
-
-
 def _read_file(path: Path) -> Iterator[Event | Unreadable]:
     with path.open("rb") as file:
-        # JSON's rule, a byte-order mark or else the pattern of zero bytes, serves CSV as well.
+        # JSON's way to tell an encoding, by a byte-order mark or by zero bytes, suits CSV too.
         start = file.peek(8)[:8]
-        encoding = "utf-8-sig" if _is_zeroed(start) else json.detect_encoding(start)
+        # Four aligned zeros are damage, since no text has them, even in UTF-32.
+        is_zeroed = b"\0" * 4 in (start[:4], start[4:8])
+        encoding = "utf-8-sig" if is_zeroed else json.detect_encoding(start)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         lines = _bounded_lines(io.TextIOWrapper(file, encoding, errors, newline=""), path)
         head = list(itertools.islice(lines, HEAD_LINES))
@@ -79,11 +73,6 @@ def _read_file(path: Path) -> Iterator[Event | Unreadable]:
                 f"{path} is neither an arena log nor a CSV file with the columns "
                 + ", ".join(copilot_csv.REQUIRED_COLUMNS)
             )
-
-
-def _is_zeroed(start: bytes) -> bool:
-    """Four aligned zeros are damage, since no text has them, even in UTF-32."""
-    return b"\0" * 4 in (start[:4], start[4:8])
 
 
 def _bounded_lines(text: TextIO, path: Path) -> Iterator[str]:
@@ -114,7 +103,7 @@ def _read_log(lines: Iterable[str], file: str) -> Iterator[Event | Unreadable]:
 
 def _parse_event(line: str) -> Event:
     try:
-        record = from_json(line.encode(errors="replace"))
+        record = JSON.validate_json(line.encode(errors="replace"))
     except ValueError:
         raise MidspanError("not a whole line of JSON") from None
     if not isinstance(record, dict) or not isinstance(record.get("v"), int | float):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from midspan.arena.events import Answer, EditOffer, Event, Mode, Unreadable, Vote
+from midspan.arena.events import ArmAnswer, EditOffer, Event, Mode, Unreadable, Vote
 from midspan.arena.ranking import Ranking, rank
 from midspan.arena.usage import Tally, Usage
 from midspan.core.errors import MidspanError
@@ -38,7 +38,7 @@ class Report:
 
 def build_report(items: Iterable[Event | Unreadable]) -> Report:
     votes: Counter[tuple[str, str, int]] = Counter()
-    tallies: defaultdict[tuple[Mode, str, str], Tally] = defaultdict(Tally)
+    tallies: defaultdict[tuple[Mode, str, str | None], Tally] = defaultdict(Tally)
     next_edits: defaultdict[str, Counter[str]] = defaultdict(Counter)
     unreadable_rows: list[Unreadable] = []
     events = unreadable = equal_pairs = 0
@@ -54,10 +54,13 @@ def build_report(items: Iterable[Event | Unreadable]) -> Report:
         elif isinstance(item, EditOffer):
             next_edits[item.arm][item.outcome] += 1
         else:
-            equal_pairs += isinstance(item, Answer) and item.equal and item.slot == 0
-            tallies[item.mode, item.arm, item.language].add(item)
+            equal_pairs += isinstance(item, ArmAnswer) and item.equal and item.slot == 0
+            for language in (None, item.language):
+                tallies[item.mode, item.arm, language].add(item)
         if len(tallies) + len(next_edits) > MAX_USAGE_ROWS:
             raise MidspanError(f"the log names over {MAX_USAGE_ROWS} pairs of arm and language")
+    # Each arm's total, whose language is None, comes before its languages.
+    keys = sorted(tallies, key=lambda key: (key[:2], key[2] is not None, key[2]))
     top_wins = sum(count for (_, _, slot), count in votes.items() if slot == 0)
     return Report(
         events=events,
@@ -65,23 +68,8 @@ def build_report(items: Iterable[Event | Unreadable]) -> Report:
         first_slot_win_rate=top_wins / votes.total() if votes else None,
         equal_pairs=equal_pairs,
         ranking=rank(votes),
-        usage=_summarise(tallies),
+        usage=tuple(tallies[key].summarise(*key) for key in keys),
         next_edits={arm: dict(next_edits[arm]) for arm in sorted(next_edits)},
         unreadable=unreadable,
         unreadable_rows=tuple(unreadable_rows),
     )
-
-
-def _summarise(tallies: dict[tuple[Mode, str, str], Tally]) -> tuple[Usage, ...]:
-    """Each arm's total, followed by its languages."""
-    by_arm: defaultdict[tuple[Mode, str], dict[str, Tally]] = defaultdict(dict)
-    for mode, arm, language in sorted(tallies):
-        by_arm[mode, arm][language] = tallies[mode, arm, language]
-    rows = []
-    for (mode, arm), by_language in by_arm.items():
-        total = Tally()
-        for tally in by_language.values():
-            total.merge(tally)
-        rows.append(total.summarise(mode, arm, None))
-        rows += [tally.summarise(mode, arm, language) for language, tally in by_language.items()]
-    return tuple(rows)

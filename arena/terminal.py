@@ -25,11 +25,10 @@ def print_report(report: Report) -> None:
         console.print(verdict, soft_wrap=True)
     for mode, title in wording.MODE_TITLES.items():
         table = _table(wording.USAGE_COLUMNS)
-        for row, (name, *cells) in wording.usage_rows(report, mode):
-            is_total = row.language is None
-            table.add_row(
-                name if is_total else f"  {name}", *cells, style="" if is_total else "dim"
-            )
+        for row in (row for row in report.usage if row.mode == mode):
+            name, *cells = wording.usage_cells(row)
+            indent, style = ("", "") if row.language is None else ("  ", "dim")
+            table.add_row(indent + name, *cells, style=style)
         if table.rows:
             console.print(f"\n{title}", table)
     if report.usage:

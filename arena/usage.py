@@ -8,8 +8,13 @@ from typing import get_args
 import numpy as np
 from scipy import stats
 
-from midspan.arena.events import Answer, Failure, Mode, Reaction
+from midspan.arena.events import ArmAnswer, Failure, Mode, Reaction
 from midspan.arena.ranking import Estimate
+
+COUNTS = (
+    *("requests", "empty", "cancelled", "cache_hits", "shown"),
+    *("accepted", "partly_accepted", "dismissed", "accepted_chars", "kept_chars"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,11 @@ class Usage:
     partly_accepted: int
     dismissed: int
     acceptance: Estimate | None
-    """Answers taken, wholly or in part, as a share of requests: being late or silent costs."""
+    """The share of all requests whose answer was taken, so a late or empty one counts against."""
     accepted_chars: int
     kept_chars: int
     kept_share: float | None
-    """Of the accepted characters that were looked for again."""
+    """As a share of the accepted characters in files that were still open to check."""
     latency_p50_ms: float | None
     latency_p95_ms: float | None
 
@@ -43,9 +48,9 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     latencies_ms: "array[float]" = field(default_factory=lambda: array("d"))
 
-    def add(self, event: Answer | Reaction) -> None:
+    def add(self, event: ArmAnswer | Reaction) -> None:
         counts = self.counts
-        if isinstance(event, Answer):
+        if isinstance(event, ArmAnswer):
             counts["requests"] += 1
             counts[event.result] += 1
             if event.cache_hit:
@@ -59,10 +64,6 @@ class Tally:
             counts[event.event] += 1
             counts["accepted_chars"] += event.chars
 
-    def merge(self, other: "Tally") -> None:
-        self.counts.update(other.counts)
-        self.latencies_ms.extend(other.latencies_ms)
-
     def summarise(self, mode: Mode, arm: str, language: str | None) -> Usage:
         counts = self.counts
         p50, p95 = np.percentile(self.latencies_ms, [50, 95]) if self.latencies_ms else (None, None)
@@ -71,19 +72,10 @@ class Tally:
             mode,
             arm,
             language,
-            requests=counts["requests"],
+            **{name: counts[name] for name in COUNTS},
             answered=counts["text"],
-            empty=counts["empty"],
-            cancelled=counts["cancelled"],
             failures={kind: counts[kind] for kind in get_args(Failure)},
-            cache_hits=counts["cache_hits"],
-            shown=counts["shown"],
-            accepted=counts["accepted"],
-            partly_accepted=counts["partly_accepted"],
-            dismissed=counts["dismissed"],
             acceptance=_share(counts["accepted"] + counts["partly_accepted"], counts["requests"]),
-            accepted_chars=counts["accepted_chars"],
-            kept_chars=counts["kept_chars"],
             kept_share=counts["kept_chars"] / checked_chars if checked_chars else None,
             latency_p50_ms=p50,
             latency_p95_ms=p95,

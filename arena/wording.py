@@ -2,7 +2,6 @@
 
 import itertools
 import unicodedata
-from collections.abc import Iterator
 
 from midspan.arena.events import Mode, Unreadable
 from midspan.arena.ranking import SMALLEST_GAP, Comparison, Estimate, votes_to_find
@@ -72,12 +71,6 @@ def next_edits(report: Report) -> list[str]:
     ]
 
 
-def usage_rows(report: Report, mode: Mode) -> Iterator[tuple[Usage, tuple[str, ...]]]:
-    for row in report.usage:
-        if row.mode == mode:
-            yield row, _usage_cells(row)
-
-
 def unreadable_row(row: Unreadable) -> str:
     return f"{plain(row.file)}, line {row.line}: {row.reason}"
 
@@ -91,7 +84,7 @@ def _verdict(comparison: Comparison) -> str:
     return f"{ahead} or {behind}: not enough votes yet; about {comparison.more_votes:,} more."
 
 
-def _usage_cells(row: Usage) -> tuple[str, ...]:
+def usage_cells(row: Usage) -> tuple[str, ...]:
     share = row.acceptance
     return (
         plain(row.arm if row.language is None else row.language or "unknown"),

@@ -35,7 +35,7 @@ def terminal_progress() -> Iterator[Progress]:
                     mentioned.add(message)
                     console.print(message, markup=False, highlight=False)
 
-            bars.refresh()  # Only now: a timer would draw over a question to the user.
+            bars.refresh()  # A refresh on a timer would draw over a question to the user.
 
         mentioned: set[str] = set()
         yield show

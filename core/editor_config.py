@@ -15,7 +15,7 @@ def indent_step(uses_tabs: bool, width: object) -> str:
 
 
 def configured_indent(path: Path) -> str:
-    """One step, for `Request.indent`. Empty if nothing says, or what does cannot be read."""
+    """One level, for `Request.indent`. It is empty if no readable `.editorconfig` sets one."""
     try:
         properties = get_properties(str(path.absolute()))
     except (EditorConfigError, OSError, ValueError, re.error):

@@ -10,7 +10,7 @@ Stamp = tuple[int, ...] | None
 
 
 def on_this_system(path: PurePath) -> Path | None:
-    """`path` as one that can be opened here, if it is such a path."""
+    """`path` if it is absolute and of this system's kind, so that it can be opened here."""
     is_native = isinstance(path, PureWindowsPath) == (os.name == "nt")
     return Path(path) if is_native and path.is_absolute() and "\0" not in str(path) else None
 

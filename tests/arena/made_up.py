@@ -2,7 +2,7 @@
 
 import random
 
-from midspan.arena.events import Answer, Reaction, Vote
+from midspan.arena.events import ArmAnswer, Reaction, Vote
 
 LANGUAGES = ("python", "typescript", "go")
 ACCEPTANCE = {"tuned": 0.3, "base": 0.2, "remote": 0.35}
@@ -18,7 +18,7 @@ def made_up_events(seed=0):
         about = {"id": rng.randbytes(8).hex(), "mode": "blind", "arm": arm, "language": language}
         result = rng.choices(["text", "empty", "cancelled", "timeout"], [80, 10, 9, 1])[0]
         latency_ms = round(LATENCY_MS[arm] * rng.lognormvariate(0, 0.4), 1)
-        yield Answer(**about, probability=1 / 3, result=result, latency_ms=latency_ms, chars=20)
+        yield ArmAnswer(**about, probability=1 / 3, result=result, latency_ms=latency_ms, chars=20)
         if result == "text":
             yield Reaction(event="shown", **about)
             if rng.random() < ACCEPTANCE[arm]:

@@ -9,7 +9,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from midspan.arena.events import Answer, Reaction, Vote
+from midspan.arena.events import ArmAnswer, Reaction, Vote
 from midspan.arena.log import EventLog
 from midspan.cli import arena
 from midspan.core.errors import MidspanError
@@ -52,14 +52,14 @@ def test_usage_by_arm_and_language(log):
         return {"id": str(number), "mode": "blind", "arm": "a", "language": language}
 
     log(
-        Answer(**about(1), probability=0.5, result="text", latency_ms=100),
+        ArmAnswer(**about(1), probability=0.5, result="text", latency_ms=100),
         Reaction(**about(1), event="shown"),
         Reaction(**about(1), event="accepted", chars=20),
         Reaction(**about(1), event="kept", chars=15, accepted_chars=20),
-        Answer(**about(2), probability=0.5, result="text", latency_ms=300),
+        ArmAnswer(**about(2), probability=0.5, result="text", latency_ms=300),
         Reaction(**about(2), event="partly_accepted", chars=4),
-        Answer(**about(3), probability=0.5, result="text", latency_ms=0, cache_hit=True),
-        Answer(**about(4, "c"), probability=0.5, result="timeout", latency_ms=5000),
+        ArmAnswer(**about(3), probability=0.5, result="text", latency_ms=0, cache_hit=True),
+        ArmAnswer(**about(4, "c"), probability=0.5, result="timeout", latency_ms=5000),
     )
     total, c, go = report()["usage"]
     assert (total["language"], c["language"], go["language"]) == (None, "c", "go")

@@ -101,7 +101,7 @@ def test_an_arm_that_hangs_is_waited_for_once_and_may_come_back():
 def test_cancelling_does_not_wait_for_an_arm_that_cannot_stop():
     stuck, cancel = Says("1"), Event()
     stuck.may_answer.clear()
-    cancel.set()
+    stuck.asked = cancel  # The request is cancelled once the arm is at work on it.
     with contest_of("blind", a=stuck) as (contest, _):
         assert results(contest.complete(REQUEST, cancel)) == {"a": "cancelled"}
         assert contest.warning == ""

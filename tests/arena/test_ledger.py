@@ -99,6 +99,17 @@ def test_a_pair_is_voted_on_once(logs_code):
     assert "secret-path" not in repr(desk.events)
 
 
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_credential_or_a_file_that_became_private_is_not_logged(is_private):
+    secret = "1" if is_private else 'connect(password="made-up-7Hq2")'
+    desk = Desk("pair", a=Says(secret), b=Says("b"))
+    desk.ledger.logs_code = True
+    if is_private:
+        desk.ledger.forget_code()
+    vote = desk.ledger.vote("b")
+    assert (vote.prefix, vote.suffix, vote.top_text, vote.bottom_text) == (None,) * 4
+
+
 @pytest.mark.parametrize("other", ["1", ""])
 def test_equal_or_empty_answers_make_no_vote(other):
     desk = Desk("pair", a=Says("1"), b=Says(other))
