@@ -20,9 +20,10 @@ MAX_MEMORY_BYTES = 2**30
 POLL_S = 0.05
 
 PASSED = 73
-"""Not zero, which a program that exits before its test would also give."""
+"""The exit code for a pass. A program that quits before its test could exit with 0."""
 
-# The parent's watch works everywhere. The kernel's limits act at once, and outlive the parent.
+# The parent polls the caps on every system. Where the kernel has resource limits they are set
+# too, since they act at once and hold even if the parent dies.
 RUNNER = """
 import contextlib, math, os, runpy, sys
 cpu_s, memory_bytes, passed = float(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])

@@ -24,7 +24,7 @@ def finishes_name(task: Task, answer: str) -> bool:
 def sample_names(
     root: Path, paths: Sequence[Path], language: str, rng: random.Random
 ) -> Iterator[Task]:
-    """Each use in code of a name that another file defines, and that its own file has once."""
+    """Each use in code of a name that another file defines, and that its own file has only once."""
     definers: Counter[str] = Counter()
     uses = []
     for path in paths:

@@ -49,8 +49,8 @@ from midspan.core.completion import Request, Trigger
 from midspan.core.schema import Settings
 
 SCENARIOS = {
-    "idle": "Idle",
-    "busy": "Busy",
+    "idle": "Idle,\ninvoked",
+    "busy": "Busy,\ninvoked",
     "automatic": "Automatic",
     "typing": f"Typing {KEYS_PER_S} keys a second (instant: {INSTANT_MS} ms)",
     "start": "From a new server to its first answer",
@@ -110,16 +110,17 @@ def time_requests(
     **flags: object,
 ) -> None:
     settings, baseline = settings_from_flags(flags), LlamaServer(against) if against else None
-    engine = engine_for_typing(settings) | {"eagerness": settings.eagerness}
+    engine = engine_for_typing(settings)
     if engine["verify"] == "rank":  # Else `auto` could give invoked requests to a second model.
         from midspan.engine.loading.automatic_model import preset_for
 
         engine["model"] = preset_for(options_of(settings, in_editor=True))
     whole = choose_holes(folder, holes + 1, seed)
     short = [shortened(hole) for hole in whole]
-    setup = setup_of(settings, "", settings.eagerness, holes=len(whole) - 1, seed=seed) | engine
-    # A language's own eagerness would win over the one that is reported.
-    engine["languages"] = {hole.language: {"eagerness": settings.eagerness} for hole in whole}
+    eagerness = settings.eagerness if {"automatic", "typing"} & set(scenario) else 1.0
+    setup = setup_of(settings, "", eagerness, holes=len(whole) - 1, seed=seed) | engine
+    # Set for each language, where it wins over the user's files and the workspace's.
+    engine["languages"] = {hole.language: {"eagerness": eagerness} for hole in whole}
 
     @contextmanager
     def start(root: Path | None = None, **features: object) -> Iterator[Editor]:

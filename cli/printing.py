@@ -84,7 +84,7 @@ def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterab
 
 
 def _words(field: str) -> str:
-    return field.replace("_", " ").capitalize()
+    return field.replace("_", " ")
 
 
 def _cell(value: Any) -> str:

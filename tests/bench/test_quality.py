@@ -31,11 +31,13 @@ def test_judging(answer, passed, exact):
 
 
 @pytest.mark.parametrize(
-    ("cap", "answer"), [("MAX_CPU_S", "while True: pass"), ("MAX_WALL_S", "time.sleep(600)")]
+    ("cap", "slow"),
+    [("MAX_CPU_S", "while time.process_time() < 3: pass"), ("MAX_WALL_S", "time.sleep(10)")],
 )
-def test_a_runaway_program_is_stopped(monkeypatch, cap, answer):
+def test_a_program_that_would_pass_too_late_is_stopped(monkeypatch, cap, slow):
+    assert execution.passes_test("import time", "check = print", "time")
     monkeypatch.setattr(execution, cap, 0.2)
-    assert not execution.passes_test(f"import time\n{answer}", "check = print", "time")
+    assert not execution.passes_test(f"import time\n{slow}", "check = print", "time")
 
 
 def test_later_lines_count_in_a_multi_line_set():

@@ -149,10 +149,11 @@ def test_next_edits_are_timed_on_a_text_that_is_put_back(tmp_path, monkeypatch):
     assert texts == ["def f(rows):\n    total = \n    return total"] * 2
 
 
-def test_the_busy_process_ends_with_its_block():
+def test_the_busy_process_spins_and_ends_with_its_block():
     before = set(psutil.Process().children())
     with one_core_busy():
         [spinner] = set(psutil.Process().children()) - before
+        eventually(lambda: spinner.cpu_times().user > 0.2)
     assert not spinner.is_running()
 
 

@@ -27,7 +27,7 @@ def test_every_scenario_runs_by_default(calls):
     with llama_stand_in() as (url, _):
         report = run("--holes", "1", "--keys", "2", "--against", url)
     assert report.startswith("loaded: scripted; eagerness: 0.5;")
-    for line in ("Idle:", "Busy:", "Automatic:", "p50 to idle", "Typing 8 keys", "first answer"):
+    for line in ("Idle,", "Busy,", "Automatic:", "p50 to idle", "Typing 8 keys", "first answer"):
         assert line in report
     assert report.count("p50 to llama.cpp") == 2
     assert "…" not in report
@@ -37,6 +37,7 @@ def test_one_scenario_as_json(calls):
     report = json.loads(run(".", "--scenario", "idle", "--holes", "1", "--json"))
     assert list(report) == ["version", "setup", "idle"]
     assert (report["setup"]["model"], report["setup"]["loaded"]) == ("auto", "scripted")
+    assert report["setup"]["eagerness"] == 1
     assert list(report["idle"]["sides"]["midspan"]) == ["cold", "warm", "next line", "memory"]
 
 

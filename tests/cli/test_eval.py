@@ -112,4 +112,4 @@ def test_bodies_are_judged_whole(completer, tmp_path):
     report = json.loads(run(tmp_path / "code", "--bodies", "--json"))
     assert report["outcomes"][0]["expected"] == "a = 1\n    return a"
     assert (report["bodies"]["parse"]["value"], report["showing"]) == (1, [])
-    assert "Several lines" in run(tmp_path / "code", "--bodies")
+    assert "several lines" in run(tmp_path / "code", "--bodies")
