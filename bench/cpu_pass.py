@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def measure(
         time_ms(backend, prefill(cached, 64))
         cases = {f"{n} rows": [chain(cached, n, n)] for n in (1, 2, 4, 8, 12, 16, 32, 64, 100)}
         cases |= {f"{n} rows, 2 of them masks": [chain(cached, n, n, 2)] for n in (4, 8)}
-        cases["1 query, no rows"] = [chain(1, 0, 1)._replace(segments=[])]
+        cases["1 query, no rows"] = [replace(chain(1, 0, 1), segments=[])]
         for rows in (32, 64, 128, PROMPT_TOKENS):
             cases[f"{PROMPT_TOKENS} tokens, {rows} a pass"] = prefill(PROMPT_TOKENS, rows)
         rounds = [[time_ms(backend, case) for case in cases.values()] for _ in range(repeats)]

@@ -19,10 +19,10 @@ from midspan.bench.gpu_models import SHAPES, made_up, transformers_model
 from midspan.bench.gpu_report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
+from midspan.engine.loading.backend_config import BackendConfig, Hardware, plan_backends
 from midspan.engine.loading.causal import CausalAssembly
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset
-from midspan.engine.loading.routes import Hardware, Route, plan_routes
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
@@ -56,9 +56,11 @@ def typical_passes(text: Tokens, max_masks: int) -> dict[str, tuple[Tokens, list
     }
 
 
-def check_kernels(assembly: CausalAssembly, route: Route, text: Tokens) -> Iterator[KernelResult]:
-    device, checker = torch.device(route.device), KernelChecker(route)
-    model = CausalModel(assembly.checkpoint, device, route.dtype, assembly.adapters)
+def check_kernels(
+    assembly: CausalAssembly, config: BackendConfig, text: Tokens
+) -> Iterator[KernelResult]:
+    device, checker = torch.device(config.device), KernelChecker(config)
+    model = CausalModel(assembly.checkpoint, device, config.dtype, assembly.adapters)
     runner = CausalRunner(StaticBackend(model, len(text) + 256, checker.kernels), len(text))
     for case, asked in typical_passes(text, model.max_masks).items():
         predict(runner, *asked)
@@ -92,7 +94,7 @@ def distance_from(peer: Any, runner: CausalRunner, kinds: list[int], text: Token
 @torch.inference_mode()
 def measure(
     assembly: CausalAssembly,
-    route: Route,
+    config: BackendConfig,
     tokens: int = CONTEXT_TOKENS,
     cursor_counts: tuple[int, int] = (REHEARSED_CURSORS, CURSORS),
     clients: Sequence[int] = CLIENTS,
@@ -102,16 +104,16 @@ def measure(
     rehearsed, timed = cursors[: cursor_counts[0]], cursors[cursor_counts[0] :]
     checkpoint = assembly.checkpoint
     text = tuple(checkpoint.vocabulary.encode("".join(c.request.prefix for c in cursors))[:tokens])
-    kernels = list(check_kernels(assembly, route, text))
+    kernels = list(check_kernels(assembly, config, text))
 
     began_s = time.perf_counter()
-    runner = assembly.torch_runner(route)
-    load_s, peer = time.perf_counter() - began_s, transformers_model(assembly, route)
+    runner = assembly.torch_runner(config)
+    load_s, peer = time.perf_counter() - began_s, transformers_model(assembly, config)
     distance = distance_from(peer, runner, checkpoint.token_kinds, text)
     trial = Trial(assembly, runner, peer)
     return {
         "version": REPORT_VERSION,
-        "route": str(route),
+        "route": str(config),
         "agrees": distance <= MAX_DISTANCE and all(kernel.agrees for kernel in kernels),
         "kernels": [kernel._asdict() for kernel in kernels],
         "distance_from_transformers": distance,
@@ -119,7 +121,7 @@ def measure(
         "pass_ms": time_passes(runner, text, len(timed)),
         "prompt_tokens": statistics.mean(len(trial.prompt(cursor.request)) for cursor in timed),
         "completions": [timing._asdict() for timing in trial.timings(rehearsed, timed)],
-        "clients": [asdict(cell) for cell in trial.clients(route, timed, clients, TYPED_KEYS)],
+        "clients": [asdict(cell) for cell in trial.clients(config, timed, clients, TYPED_KEYS)],
     }
 
 
@@ -153,11 +155,11 @@ def main(arguments: Sequence[str]) -> int:
     options.random_weights |= options.model in MASKED_MODELS
 
     hardware = Hardware.probe("cuda")
-    (route, *_), problems = plan_routes(hardware, parameters=0, cache=True)
+    (config, *_), problems = plan_backends(hardware, parameters=0, cache=True)
     for problem in problems:
         print(f"midspan: {problem}", file=sys.stderr)
     try:
-        report = measure(assembly_of(options.model, options.random_weights), route)
+        report = measure(assembly_of(options.model, options.random_weights), config)
     except torch.OutOfMemoryError as error:
         raise MidspanError(f"the card cannot hold {options.model} and its baselines") from error
     card = hardware.card and hardware.card.name

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from midspan.engine.loading.routes import Route
+from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.runner.graphs import GraphCapture, Launch
 from midspan.kernels.suite import TORCH
 
@@ -35,9 +35,9 @@ class KernelResult(NamedTuple):
 class KernelChecker:
     """Run passes, uncaptured, with its `kernels`. Then ask for the `results`."""
 
-    def __init__(self, route: Route) -> None:
-        self._checked = checked = route.kernels
-        self._device, self._tolerance = route.device, TOLERANCES[route.dtype]
+    def __init__(self, config: BackendConfig) -> None:
+        self._checked = checked = config.kernels
+        self._device, self._tolerance = config.device, TOLERANCES[config.dtype]
         self._calls: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._errors: dict[str, list[Tensor]] = defaultdict(list)
         names = [name for name, value in vars(checked).items() if callable(value)]

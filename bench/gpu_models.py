@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from safetensors.numpy import save_file
 from tokenizers import ByteLevelBPETokenizer
 
+from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.causal import CausalAssembly
 from midspan.engine.loading.presets import Preset
-from midspan.engine.loading.routes import Route
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama_weights import LlamaWeights
@@ -81,9 +81,9 @@ def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalAssembly:
     return CausalAssembly(checkpoint, preset, Adapters(drafting))
 
 
-def transformers_model(assembly: CausalAssembly, route: Route) -> Any:
+def transformers_model(assembly: CausalAssembly, backend: BackendConfig) -> Any:
     """Over the same weights, with any filling adapter merged in."""
-    model = empty_reference(assembly.checkpoint, torch.device(route.device), route.dtype)
+    model = empty_reference(assembly.checkpoint, torch.device(backend.device), backend.dtype)
     weights = LlamaWeights(assembly.checkpoint, assembly.adapters.filling)
     for name, parameter in model.named_parameters():
         parameter.data.copy_(torch.from_numpy(weights[name]))

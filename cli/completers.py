@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-EDITOR_PATIENCE_S = 3.0
-"""Enough to load a larger model from the disk, but not to download it."""
-
 
 def engine_options(command: Command) -> Command:
     """Add the flags that override the engine's settings."""
@@ -77,7 +74,7 @@ def build_completer(settings: Settings, progress: Progress) -> "Engine":
     from midspan.engine.loading.download import TooLargeError
 
     options = options_of(settings, in_editor=True)
-    options = replace(options, serves=None, patience_s=EDITOR_PATIENCE_S)
+    options = replace(options, serves=None, waits_for_larger_model=False)
     try:
         return load_engine(options, progress)
     except TooLargeError as error:
@@ -100,14 +97,12 @@ def build_service(
     return BatchingService(engine, batches)
 
 
-def load_with_progress(
-    settings: Settings, serves: Trigger = Trigger.AUTOMATIC, packs: bool = True
-) -> "Engine":
+def load_with_progress(settings: Settings, serves: Trigger = Trigger.AUTOMATIC) -> "Engine":
     """For a command, whose answers must not depend on the requests before them."""
     with terminal_progress() as progress:
         from midspan.engine.loading.automatic_model import load_engine
 
-        options = replace(options_of(settings, in_editor=False), serves=serves, packs=packs)
+        options = replace(options_of(settings, in_editor=False), serves=serves)
         engine = load_engine(options, progress)
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)

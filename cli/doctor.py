@@ -18,7 +18,7 @@ from midspan.core.errors import MidspanError
 from midspan.core.settings import Settings, load_settings, user_config_path
 
 if TYPE_CHECKING:
-    from midspan.engine.loading.routes import Hardware
+    from midspan.engine.loading.backend_config import Hardware
 
 EASY_HOLE = Request("import os\nimport numpy as ", "\n\nzeros = np.zeros(3)\n", "python")
 
@@ -68,8 +68,8 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
     import torch
 
     from midspan.engine.loading.automatic_model import load_engine
+    from midspan.engine.loading.backend_config import Hardware
     from midspan.engine.loading.loader import Loader
-    from midspan.engine.loading.routes import Hardware
     from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 
     cpu = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"

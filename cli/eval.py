@@ -154,7 +154,7 @@ def _calibration_line(outcomes: Sequence[Outcome], setup: Figures) -> str:
     from midspan.engine.loading.presets import find_preset
 
     preset = find_preset(setup["loaded" if setup["model"] == "auto" else "model"])
-    fitted = fit_calibration(outcomes, preset.calibrations(setup["adapter"])[0])
+    fitted = fit_calibration(outcomes, preset.calibration_for(setup["adapter"]))
     return f"For the preset {preset.name}: calibration = {list(fitted)}"
 
 

@@ -1,16 +1,18 @@
-"""From logits to the few numbers that a causal pass reads back."""
+"""From logits to the few numbers that a pass reads back."""
 
 import torch
 from torch import Tensor
 
-from midspan.kernels.choices import NEVER
+NEVER = 1
+"""The kind of the tokens that have no probability at all, such as a mask."""
 
 
 def top_logprobs(logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, k: int) -> Tensor:
     """Natural logarithms, of the whole distribution less the kind NEVER.
 
     logits: [queries, vocab]. ranks, kinds: int32 [vocab]. k: a power of two
-    queries: int64 [queries, 4]: first_rank, stop_rank and banned_kinds, as in `choices`, and target
+    queries: int64 [queries, 4]: first_rank, stop_rank, banned_kinds, target. A query allows the
+        tokens whose rank is in that range, and whose kind shares no bit with `banned_kinds`
     returns: float32 [queries, 2 * k + 2]: the k likeliest allowed tokens, their logprobs (-inf
         where fewer are allowed), that of all allowed tokens together, and that of the target
     """

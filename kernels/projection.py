@@ -5,8 +5,6 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import functional
 
-from midspan.kernels.rowwise import gated
-
 
 class Norm(NamedTuple):
     gains: Tensor
@@ -46,5 +44,6 @@ def project(rows: Tensor, projection: Projection) -> Tensor:
     if low_rank:
         outputs.addmm_((rows @ low_rank.down).mul_(low_rank.is_adapted[:, None]), low_rank.up)
     if is_gated:
-        outputs = gated(outputs, "silu")
+        gates, ups = outputs.chunk(2, -1)
+        outputs = functional.silu(gates) * ups
     return outputs if residual is None else outputs.add_(residual)

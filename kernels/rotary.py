@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Rotation(NamedTuple):
-    """Turns vectors by their positions. Rotations add up, so a cached key can be moved."""
+    """Turns vectors by their positions."""
 
     cos: Tensor
     signed_sin: Tensor

@@ -3,6 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 from huggingface_hub.constants import HF_HOME
+from platformdirs import user_cache_path
+
+# The credential scanner takes seconds to compile its rules, and tests move the cache folder.
+os.environ.setdefault(
+    "KF_RULE_CACHE_DIR", str(user_cache_path("midspan-tests") / "credential-rules")
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,7 +50,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small():
-    """The masked preset, on real weights."""
+    """The whole-span diffusion preset, on real weights."""
     from midspan.engine import load
 
     return load("small", device="cpu")

@@ -21,10 +21,10 @@ MAY_IMPORT = {
 }
 ROOMS = (
     *("text", "models", "runner", "decoding", "pipeline"),
-    *("masked", "loading", "batching", "training"),
+    *("diffusion", "loading", "batching", "training"),
 )
 """Of engine/, lowest first."""
-KNOW_OF_MASKED = ("engine/masked/", "engine/loading/", "engine/training/masked/")
+KNOW_OF_DIFFUSION = ("engine/diffusion/", "engine/loading/")
 NOT_ON_A_BARE_GPU_HOST = (
     "pygls lsprotocol tree_sitter pydantic platformdirs psutil pathspec rapidfuzz chardet scipy"
 )
@@ -67,13 +67,13 @@ def test_each_room_of_the_engine_imports_only_from_those_below_it():
     assert not upward
 
 
-def test_few_rooms_know_of_masked_models():
+def test_few_rooms_know_of_diffusion_models():
     knowing = [
         file
         for file, _, names in engine_imports()
-        if any(name.startswith("midspan.engine.masked") for name in names)
+        if any(name.startswith("midspan.engine.diffusion") for name in names)
     ]
-    assert knowing and not [file for file in knowing if not file.startswith(KNOW_OF_MASKED)]
+    assert knowing and not [file for file in knowing if not file.startswith(KNOW_OF_DIFFUSION)]
 
 
 def test_text_and_the_pipeline_need_no_torch():
@@ -103,7 +103,7 @@ def test_our_kernels_folder_cannot_shadow_hugging_faces_package():
 def test_the_engine_and_the_gpu_benchmark_import_on_a_bare_host():
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_GPU_HOST.split()}));"
-        "import midspan.engine.masked.assembly, midspan.engine.loading.self_check;"
+        "import midspan.engine.diffusion.torch_backend, midspan.engine.loading.self_check;"
         "import midspan.bench.gpu; midspan.bench.gpu.find_preset('block-small')"
     )
     result = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, check=False)

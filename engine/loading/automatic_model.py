@@ -4,13 +4,13 @@ import time
 from dataclasses import replace
 
 import psutil
-from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.loading import machine_profile
+from midspan.engine.loading.backend_config import Hardware
 from midspan.engine.loading.fallback import Engine, release_memory
-from midspan.engine.loading.findings import Findings
 from midspan.engine.loading.larger_model import LargerModel
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
@@ -22,7 +22,6 @@ from midspan.engine.loading.presets import (
     only_drafts,
     user_path,
 )
-from midspan.engine.loading.routes import Hardware
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.driving import run_alone
@@ -73,7 +72,7 @@ def preset_for(options: Options) -> str:
         return LARGER_PRESET if card.free_bytes >= LARGER_PRESET_BYTES else DEFAULT_PRESET
     if options.serves is Trigger.INVOKED and can_spend_more(options):
         return LARGER_PRESET
-    return LARGER_PRESET if is_fast(findings().recall(topic_of(options))) else DEFAULT_PRESET
+    return LARGER_PRESET if is_fast(machine_profile.recall(topic_of(options))) else DEFAULT_PRESET
 
 
 def answers_as_default(preset: str, adapter: str) -> bool:
@@ -95,11 +94,11 @@ def larger_model_beside(usual: Loader) -> LargerModel:
 
     def load(progress: Progress) -> Pipeline:
         engine = Loader(options, progress, usual.governor).load()
-        if engine.problems:  # On a slower route, it is not worth its time or its memory.
+        if engine.problems:  # On a slower back end, it is not worth its time or its memory.
             raise MidspanError(engine.problems[-1])
         return engine.pipeline
 
-    return LargerModel(load, usual.progress, options.patience_s)
+    return LargerModel(load, usual.progress if options.waits_for_larger_model else None)
 
 
 def load_stand_in(options: Options, wanted: str, reason: str, progress: Progress | None) -> Engine:
@@ -111,13 +110,13 @@ def load_stand_in(options: Options, wanted: str, reason: str, progress: Progress
 def turns_out_fast(engine: Engine, options: Options) -> bool:
     """Times the default preset, once on each machine."""
     decoder = engine.pipeline.decoder
-    is_timed = findings().recall(topic_of(options)) is not None
+    is_timed = machine_profile.recall(topic_of(options)) is not None
     if is_timed or engine.route.device == "cuda" or not isinstance(decoder, BlockDecoder):
         return False
     if options.temperature or not options.cache:  # Those take the slow back end.
         return False
     seconds = request_seconds(decoder.runner)
-    findings().remember(topic_of(options), seconds)
+    machine_profile.remember(topic_of(options), seconds)
     return is_fast(seconds)
 
 
@@ -141,9 +140,5 @@ def request_seconds(runner: CausalRunner) -> float:
     return min(seconds)
 
 
-def findings() -> Findings:
-    return Findings(user_cache_path("midspan", appauthor=False) / "findings", DEFAULT_PRESET)
-
-
 def topic_of(options: Options) -> str:
-    return f"seconds for a request on {options.device}, {options.threads} threads"
+    return f"{DEFAULT_PRESET}'s request seconds on {options.device}, {options.threads} threads"

@@ -41,10 +41,16 @@ class Engine:
         self.larger_model: LargerModel | None = None
 
     def steps(
-        self, request: Request, watch: Watch | None = None, client: str = ""
+        self,
+        request: Request,
+        watch: Watch | None = None,
+        client: str = "",
+        cancel: Event | None = None,
     ) -> Steps[Completion]:
         if self.larger_model and request.trigger is Trigger.INVOKED and not request.next_edit:
-            return self.larger_model.steps(self.pipeline, request, watch, client)
+            request = self.larger_model.prepare(request, cancel)
+            if larger := self.larger_model.pipeline:
+                return larger.steps(request, watch, client)
         return self.pipeline.steps(request, watch, client)
 
     def complete(
@@ -52,7 +58,7 @@ class Engine:
     ) -> Completion:
         """Again on the CPU, if the device fails."""
         try:
-            completion = run_alone(self.steps(request, watch), cancel)
+            completion = run_alone(self.steps(request, watch, cancel=cancel), cancel)
             return self.with_notice(completion or Completion("", CANCELLED))
         except RuntimeError as error:
             if not (failure := self.device_failure(error)):
@@ -60,7 +66,10 @@ class Engine:
         return self.leave_device(failure) or self.complete(request, cancel, watch)
 
     def with_notice(self, completion: Completion) -> Completion:
-        return replace(completion, notice=self.problems[-1]) if self.problems else completion
+        notice = (
+            self.problems[-1] if self.problems else self.larger_model and self.larger_model.problem
+        )
+        return replace(completion, notice=notice) if notice else completion
 
     def device_failure(self, error: Exception) -> str:
         """What went wrong, if `error` is the device's fault and there is another to move to."""

@@ -4,57 +4,50 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from threading import main_thread
+from threading import Event, Thread, main_thread
 
-from midspan.core.completion import Completion, Progress, Request
+from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
-from midspan.engine.pipeline import Pipeline, Watch
-from midspan.engine.runner.driving import result_of, unless
-from midspan.engine.runner.lazy_load import LazyLoad
-from midspan.engine.runner.steps import Meter, Steps
+from midspan.engine.pipeline import Pipeline
 
-DEADLINE_SHARE = 0.5
-"""Of a request's own deadline, so much may go on waiting for the model."""
+RETRY_AFTER_S = 300
+CANCEL_POLL_S = 0.02
 
 
 class LargerModel:
-    """It loads at the first invoked request. Until it has, the usual model answers."""
+    """It loads in the background. Until `pipeline` is set, the usual model answers."""
 
-    def __init__(
-        self, load: Callable[[Progress], Pipeline], progress: Progress, patience_s: float
-    ) -> None:
-        self._pipeline = LazyLoad(lambda: load(self._report))
-        self._progress, self._patience_s, self._waiters = progress, patience_s, 0
+    def __init__(self, load: Callable[[Progress], Pipeline], progress: Progress | None) -> None:
+        """With a `progress` to report to, requests wait for the load. Otherwise it is silent."""
+        self.pipeline: Pipeline | None = None
+        self.problem = ""
+        self._load, self._progress = load, progress
+        self._thread, self._starts_at_s = Thread(), -math.inf
 
-    def steps(
-        self, usual: Pipeline, request: Request, watch: Watch | None, client: str
-    ) -> Steps[Completion]:
-        began_s, deadline_s = time.perf_counter(), request.deadline_s
-        allowed_s = math.inf if deadline_s is None else DEADLINE_SHARE * deadline_s
-        larger = yield from self._loaded(began_s + min(self._patience_s, allowed_s))
-        if deadline_s is not None:
-            left_s = max(0.0, began_s + deadline_s - time.perf_counter())
-            request = replace(request, deadline_s=left_s)
-        if isinstance(larger, Pipeline):
-            return (yield from larger.steps(request, watch, client))
-        completion = yield from usual.steps(request, watch, client)
-        if larger:
-            return replace(completion, notice=f"invoked requests get no larger model: {larger}")
-        return completion
+    def prepare(self, request: Request, cancel: Event | None = None) -> Request:
+        """Starts the load, and may wait up to half the deadline. Returns what is left of that."""
+        if (began_s := time.monotonic()) >= self._starts_at_s:
+            self._thread, self._starts_at_s = Thread(target=self._try_to_load), math.inf
+            self._thread.start()
+        ends_s = began_s + (math.inf if request.deadline_s is None else request.deadline_s / 2)
+        while self._progress and self._thread.is_alive() and time.monotonic() < ends_s:
+            if cancel and cancel.is_set():
+                break
+            self._thread.join(CANCEL_POLL_S)
+        if request.deadline_s is None:
+            return request
+        return replace(request, deadline_s=max(0, began_s + request.deadline_s - time.monotonic()))
 
-    def _loaded(self, by_s: float) -> Steps[Pipeline | str | None]:
-        self._waiters += 1
+    def _try_to_load(self) -> None:
         try:
-            if (loading := self._pipeline.start()).done():
-                return loading.result()
-            waiting = result_of(loading, Meter())
-            return (yield from unless(lambda: time.perf_counter() > by_s, waiting))
-        finally:
-            self._waiters -= 1
+            self.pipeline, self.problem = self._load(self._report), ""
+        except Exception as error:
+            reason = error if isinstance(error, MidspanError) else repr(error)
+            self.problem = f"invoked requests get no larger model: {reason}"
+            self._starts_at_s = time.monotonic() + RETRY_AFTER_S
 
     def _report(self, message: str, fraction: float | None) -> None:
-        """An editor holds typing's requests back while it shows that a model loads."""
-        if self._waiters:
-            self._progress(message, fraction)
-        elif not main_thread().is_alive():  # The next run resumes the download.
+        if not main_thread().is_alive():  # The next run resumes the download.
             raise MidspanError("the program is ending")
+        if self._progress:
+            self._progress(message, fraction)

@@ -1,11 +1,10 @@
-"""Loading an engine on a user's machine: on its fastest route, checked there, sharing its cores.
+"""Loading an engine on the fastest back end that works on this machine.
 
-A causal model on a CPU needs no torch, which takes seconds to import. So only its users import it.
+The native back end needs no torch, which takes seconds to import, so nothing here imports it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from importlib.metadata import version
 
 import psutil
 from platformdirs import user_cache_path
@@ -13,26 +12,25 @@ from platformdirs import user_cache_path
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.answers import Chooser
-from midspan.engine.decoding.denoiser_drafts import Denoiser, DenoiserDrafts
 from midspan.engine.decoding.line_checker import LineChecker
-from midspan.engine.decoding.writer import Drafting
+from midspan.engine.diffusion.decoder import DiffusionDecoder
+from midspan.engine.diffusion.runner import DiffusionRunner
+from midspan.engine.diffusion.window import WindowEncoder
+from midspan.engine.loading import machine_profile
+from midspan.engine.loading.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
 from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalAssembly
 from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.diffusion import sampler_for, torch_backend
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.fallback import Engine, RouteError
-from midspan.engine.loading.findings import Findings
-from midspan.engine.loading.options import Options, verify_mode
+from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import Preset, built_in_presets, causal_adapters, find_preset
-from midspan.engine.loading.routes import NATIVE, Hardware, Route, plan_routes
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
 from midspan.engine.text.syntax import count_errors, remembering
-
-if TYPE_CHECKING:
-    from midspan.engine.loading.masked import MaskedLoader
 
 
 class Loader:
@@ -41,95 +39,61 @@ class Loader:
         options: Options,
         progress: Progress | None = None,
         governor: ThreadGovernor | None = None,
-        problems: list[str] | None = None,
     ) -> None:
-        """A verifier's loader shares the `governor` and the `problems` of its denoiser's."""
+        if options.verify not in ("auto", "off", "rank", "exact"):
+            raise MidspanError(f"unknown verify {options.verify!r}: give auto, off, rank or exact")
         self.options, self.progress = options, progress or (lambda message, fraction: None)
         self.preset = find_preset(options.model)
         self.hardware = Hardware.probe(options.device)
         self.governor = governor or ThreadGovernor(options.threads)
         self.checkpoint = fetch_checkpoint(self.preset, self.progress, options.agrees_to)
-        self.verify = verify_mode(self.preset, options.verify, self.checkpoint.is_causal)
-        self._cache_folder = user_cache_path("midspan", appauthor=False)
-        self.findings = Findings(self._cache_folder / "findings", self.checkpoint.fingerprint)
-        self.problems = [] if problems is None else problems
-        self._writer = self if self.checkpoint.is_causal else None
-        """Of the causal model that writes the answers, if one does."""
-        if not self._writer and self.verify == "exact":
-            self._writer = self.verifier_loader()
-        if options.temperature and not self._writer:
-            raise MidspanError("a temperature needs a causal model, or verify = exact")
+        if options.temperature and not self.checkpoint.is_causal:
+            raise MidspanError(f"a temperature needs a causal model, and {self.preset.name} is not")
+        self.problems: list[str] = []
 
     def load(self) -> Engine:
         options = self.options
-        parameters = sum(one.checkpoint.parameters for one in {self, self._writer} if one)
-        routes, self.problems[:] = plan_routes(self.hardware, parameters, options.cache)
-        if options.temperature:  # The fast back ends only take the likeliest tokens.
-            routes = [route for route in routes if not route.is_static]
-        elif self._writer and options.cache:
-            routes.insert(-1, NATIVE)
-        if options.device == "auto" and routes[0].device == "mps":
-            routes = routes if self._is_mps_faster(*routes[:2]) else routes[1:]
-        return Engine(routes, self.open, self.problems, self.preset.name)
+        configs, self.problems = plan_backends(
+            self.hardware, self.checkpoint.parameters, options.cache
+        )
+        if options.temperature or self._needs_plain_torch:
+            configs = [config for config in configs if not config.is_static]
+        elif options.cache:
+            configs.insert(-1, NATIVE)
+        if options.device == "auto" and configs[0].device == "mps":
+            configs = configs if self._is_mps_faster(*configs[:2]) else configs[1:]
+        if self.preset.verifier:
+            advice = (
+                f"remove it, or set `model` to {self.preset.verifier} to get that one's answers"
+            )
+            self.problems.append(f"{self.preset.name}'s `verifier` is no longer used: {advice}")
+        return Engine(configs, self.open, self.problems, self.preset.name)
 
-    def open(self, route: Route) -> Pipeline:
-        """A pipeline that was checked on `route`."""
-        if self._writer is self:
-            return self._causal_pipeline(route)
-        if self._writer:
-            return self._writer._causal_pipeline(route, self.masked.drafter(route))
-        return self.masked.pipeline(route)
+    def open(self, config: BackendConfig) -> Pipeline:
+        """Returns a pipeline that has been checked on `config`."""
+        if config.device == "cpu":
+            weight_bytes = 1 if config == NATIVE else 4
+            check_fits_in_memory(self.preset, self.checkpoint, self.problems, weight_bytes)
+        self.progress(f"Loading {self.preset.name}", None)
+        calibration = self.preset.calibration_for(self.options.adapter)
+        choose = Chooser(self.checkpoint.vocabulary, remembering(count_errors), calibration)
+        if self.checkpoint.is_causal:
+            return self._causal_pipeline(config, choose)
+        self._check(config, pipeline := Pipeline(self._diffusion_decoder(config), choose))
+        return pipeline
 
     @property
-    def masked(self) -> "MaskedLoader":
-        from midspan.engine.loading.masked import MaskedLoader
+    def _needs_plain_torch(self) -> bool:
+        has_adapter = bool(self.preset.adapter_files(self.options.adapter))
+        is_modernbert = self.checkpoint.config["model_type"] == "modernbert"
+        return not self.checkpoint.is_causal and (has_adapter or is_modernbert)
 
-        return MaskedLoader(self)
-
-    def verifier_loader(self) -> "Loader":
-        options = replace(self.options, model=self.preset.verifier, adapter="auto", verify="off")
-        loader = Loader(options, self.progress, self.governor, self.problems)
-        if not loader.checkpoint.is_causal:
-            raise MidspanError(f"the verifier {self.preset.verifier} is not a causal model")
-        return loader
-
-    def causal_runner(self, assembly: CausalAssembly, route: Route) -> CausalRunner:
-        self.check_fits(route)
-        self.progress(f"Loading {self.preset.name}", None)
-        if route == NATIVE:
-            return assembly.native_runner(self._cache_folder / "native", self.governor.count)
-        return assembly.torch_runner(route, self.governor.adjust)
-
-    def check_fits(self, route: Route) -> None:
-        if route.device == "cpu":
-            check_fits_in_memory(
-                self.preset, self.checkpoint, self.problems, 1 if route == NATIVE else 4
-            )
-
-    def check(self, route: Route, pipeline: Pipeline, form: str = "") -> None:
-        """Once for each route, and `form` of the weights."""
-        topic = f"easy holes: {route}, {form}, {self.preset}, {self.options.adapter}"
-        if self.findings.recall(topic):
-            return
-        self.progress(f"Checking {self.preset.name}, once", None)
-        trial = fill_easy_holes(pipeline)
-        failure = f"{self.preset.name} filled {trial.filled} of {len(EASY_HOLES)} easy holes"
-        if trial.has_passed:
-            self.findings.remember(topic, True)
-        elif route.device == "mps" or route.precision in ("float16", "int8"):
-            raise RouteError(failure)
-        elif self.options.must_pass:
-            raise MidspanError(failure)
-        else:  # Nothing overflows in these types, so no other route would do better.
-            self.problems.append(f"{failure}: check the preset and the adapter")
-
-    def causal_assembly(self) -> CausalAssembly:
+    def _builder(self) -> CausalAssembly:
         options = self.options
-        adapters = causal_adapters(self.preset, options.adapter, self.checkpoint)
         return CausalAssembly(
             self.checkpoint,
             self.preset,
-            adapters,
+            causal_adapters(self.preset, options.adapter, self.checkpoint),
             options.temperature,
             options.cache,
             options.patches,
@@ -137,37 +101,68 @@ class Loader:
             SERVER_CPU_SLOTS if options.has_many_users else CPU_SLOTS,
         )
 
-    def _causal_pipeline(self, route: Route, denoiser: Denoiser | None = None) -> Pipeline:
-        assembly = self.causal_assembly()
-        runner, reads_suffix = self.causal_runner(assembly, route), assembly.format.reads_suffix
-        calibrations = self.preset.calibrations(self.options.adapter)
-        choose = Chooser(self.checkpoint.vocabulary, remembering(count_errors), *calibrations)
-        if not self.options.temperature:
-            self.check(route, Pipeline(assembly.decoder(runner, "exact"), choose))
-        if not reads_suffix and self.preset.name not in built_in_presets():
-            lack = "has no fill-in-the-middle markers that midspan knows"
-            self.problems.insert(
-                0, f"{self.preset.name} {lack}, so the suffix only ranks its lines"
-            )
-        decoder = assembly.decoder(runner, "exact" if denoiser else self.verify)
-        if denoiser:
-            decoder = replace(
-                decoder, drafting=Drafting(denoiser=DenoiserDrafts(denoiser, runner.times))
-            )
-        checker = LineChecker(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
-        return Pipeline(decoder, choose, line_checker=checker)
+    def _runner(self, builder: CausalAssembly, config: BackendConfig) -> CausalRunner:
+        if config != NATIVE:
+            return builder.torch_runner(config, self.governor.adjust)
+        folder = user_cache_path("midspan", appauthor=False) / "native"
+        return builder.native_runner(folder, self.governor.count)
 
-    def _is_mps_faster(self, mps: Route, cpu: Route) -> bool:
+    def _causal_pipeline(self, config: BackendConfig, choose: Chooser) -> Pipeline:
+        builder, name = self._builder(), self.preset.name
+        runner = self._runner(builder, config)
+        if not self.options.temperature:
+            self._check(config, Pipeline(builder.decoder(runner, "exact"), choose))
+        if not builder.format.reads_suffix and name not in built_in_presets():
+            lack = "has no fill-in-the-middle markers that midspan knows"
+            self.problems.insert(0, f"{name} {lack}, so the suffix only ranks its lines")
+        verify = self.preset.verify if self.options.verify == "auto" else self.options.verify
+        checker = LineChecker(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
+        return Pipeline(builder.decoder(runner, verify), choose, line_checker=checker)
+
+    def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
+        checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache
+        *_, adapter = None, *preset.adapter_files(self.options.adapter)
+        if self._needs_plain_torch:
+            backend = torch_backend(checkpoint, preset, adapter, config)
+        else:
+            backend = self._runner(self._builder(), config).backend
+        runner = DiffusionRunner(backend, None if config == NATIVE else self.governor.adjust)
+        budgets = preset.prefix_tokens, preset.suffix_tokens
+        encoder = WindowEncoder(checkpoint.vocabulary, checkpoint.markers, *budgets)
+        sampler = sampler_for(checkpoint, bool(adapter), config.device, cache)
+        return DiffusionDecoder(runner, encoder, sampler, cache)
+
+    def _check(self, config: BackendConfig, pipeline: Pipeline) -> None:
+        """A model that has once filled the easy holes on `config` is not asked again."""
+        if machine_profile.recall(topic := self._topic("easy holes", config)):
+            return
+        self.progress(f"Checking {self.preset.name}, once", None)
+        trial = fill_easy_holes(pipeline)
+        failure = f"{self.preset.name} filled {trial.filled} of {len(EASY_HOLES)} easy holes"
+        if trial.has_passed:
+            machine_profile.remember(topic, True)
+        elif config.device == "mps" or config.precision in ("float16", "int8"):
+            raise RouteError(failure)
+        elif self.options.must_pass:
+            raise MidspanError(failure)
+        else:  # Nothing overflows in these types, so no other back end would do better.
+            self.problems.append(f"{failure}: check the preset and the adapter")
+
+    def _is_mps_faster(self, mps: BackendConfig, cpu: BackendConfig) -> bool:
         """Passes of a few rows can be quicker on Apple's CPU than on its GPU."""
-        topic = f"{mps} against {cpu}, {self.options.adapter}"
-        if (is_faster := self.findings.recall(topic)) is None:
+        topic = self._topic(f"is faster than {cpu}", mps)
+        if (is_faster := machine_profile.recall(topic)) is None:
             try:
-                on_mps, on_cpu = (fill_easy_holes(self.open(route)) for route in (mps, cpu))
+                on_mps, on_cpu = (fill_easy_holes(self.open(config)) for config in (mps, cpu))
             except (RouteError, RuntimeError, TooLargeError):
                 return True  # The engine then tries it, and reports what goes wrong.
-            is_faster = on_mps.seconds < on_cpu.seconds
-            self.findings.remember(topic, is_faster)
+            machine_profile.remember(topic, is_faster := on_mps.seconds < on_cpu.seconds)
         return bool(is_faster)
+
+    def _topic(self, question: str, config: BackendConfig) -> str:
+        library = version("llvmlite" if config == NATIVE else "torch")
+        model = self.checkpoint.fingerprint, self.preset, self.options.adapter
+        return f"{question}: {config}, {library}, {model}"
 
 
 def check_fits_in_memory(

@@ -1,68 +1,62 @@
 """Presets: a checkpoint, and whatever its files do not say, as data."""
 
-import math
+import json
 import os
-import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, ClassVar, Literal
 
-from midspan.core.config_files import read_config_text
+from midspan.core.config_files import read_toml
 from midspan.core.errors import MidspanError
+from midspan.engine.models.causal_adapter import Adapters, CausalAdapter, read_card
+from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import Length
 from midspan.engine.text.confidence import NEUTRAL, Calibration
-
-if TYPE_CHECKING:
-    from midspan.engine.models.causal_adapter import Adapters
-    from midspan.engine.models.checkpoint import Checkpoint
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parents[1] / "data"
 AUTOMATIC = "auto"
 DEFAULT_PRESET = "block-small"
-ON_HUB = "hf://"
-"""Before a hub id, so that no folder in the working directory can stand in for it."""
-MAX_WINDOW_TOKENS = 4096
-TEXT_KEYS = ("checkpoint", "revision", "adapter", "filling_adapter", "verifier")
-CALIBRATION_KEYS = ("calibration", "verified_calibration")
-CHOICE_KEYS = (
-    ("prefix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
-    ("suffix_tokens", range(16, MAX_WINDOW_TOKENS + 1)),
-    ("mask_id", range(2**24)),
-    ("logit_shift", range(2)),
-    ("length", get_args(Length)),
-    ("verify", ("rank", "exact")),
-)
+WINDOW_TOKENS = {"ge": 16, "le": 4096}
+FILE_KEYS = ("adapter", "filling_adapter", "scorer")
 
 
 @dataclass(frozen=True)
 class Preset:
+    """pydantic checks a user's file against these fields, and reads their limits in `metadata`."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+
     name: str
-    checkpoint: str
+    checkpoint: str = field(metadata={"min_length": 1})
     """A Hugging Face id, or a folder's absolute path."""
     revision: str = "main"
     adapter: str = ""
-    """A causal model drafts with it. A masked one ends its own span, whatever `length` says."""
+    """A causal model drafts with it. A diffusion model ends its own span, whatever its `length`."""
     filling_adapter: str = ""
     """With it, a causal model reads the suffix."""
-    verifier: str = ""
-    """A causal model, named as `--model` would."""
-    verify: str = "rank"
-    """What the verifier does unless the settings say otherwise."""
-    prefix_tokens: int = 256
-    suffix_tokens: int = 80
-    mask_id: int | None = None
-    logit_shift: int | None = None
+    scorer: str = ""
+    """The file of the scorer's weights and calibration. Like the adapters, it is a whole path."""
+    verify: Literal["rank", "exact"] = "rank"
+    """What the setting `verify = auto` means."""
+    prefix_tokens: int = field(default=256, metadata=WINDOW_TOKENS)
+    suffix_tokens: int = field(default=80, metadata=WINDOW_TOKENS)
+    mask_id: int | None = field(default=None, metadata={"ge": 0, "lt": 2**24})
+    logit_shift: int | None = field(default=None, metadata={"ge": 0, "le": 1})
     length: Length | None = None
-    calibration: Calibration = NEUTRAL
-    """Of the decoder's own answers. `midspan eval --calibrate` fits both."""
-    verified_calibration: Calibration = NEUTRAL
+    calibration: tuple[float, float] = NEUTRAL
+    """A slope and a bias, which `midspan eval --calibrate` fits."""
+    verifier: str = ""
+    """Retired. It is read only to tell the user so."""
 
-    def calibrations(self, adapter: str) -> tuple[Calibration, Calibration]:
-        """Another adapter learns the same way, so it inherits them. Another decoder does not."""
-        if self._has_adapted_answers(adapter) != self._has_adapted_answers("auto"):
-            return NEUTRAL, NEUTRAL
-        return self.calibration, self.verified_calibration
+    def __post_init__(self) -> None:
+        if self.calibration[0] <= 0:
+            raise ValueError("calibration should be [slope, bias], with a slope above 0")
+
+    def calibration_for(self, adapter: str) -> Calibration:
+        """It holds for another adapter of the same kind, but not with one kind more or less."""
+        holds = self._has_adapted_answers(adapter) == self._has_adapted_answers("auto")
+        return Calibration(*self.calibration) if holds else NEUTRAL
 
     def adapter_files(self, adapter: str) -> list[Path]:
         """The preset's own, and then the one that `adapter` names."""
@@ -87,8 +81,6 @@ def find_preset(model: str) -> Preset:
     path = user_path(model)
     if model in built_in:
         return read_preset(built_in[model])
-    if model.startswith(ON_HUB):
-        return Preset(name=model.removeprefix(ON_HUB), checkpoint=model.removeprefix(ON_HUB))
     if model and path.is_dir():
         return Preset(name=model, checkpoint=str(path.absolute()))
     if path.suffix == ".toml" and path.is_file():
@@ -111,8 +103,6 @@ def built_in_presets() -> dict[str, Path]:
 
 def model_for_adapter(adapter: str) -> str:
     """The model that the `adapter` setting was made for: a preset, if one has those weights."""
-    from midspan.engine.models.causal_adapter import read_card
-
     if not is_adapter_file(adapter):
         return DEFAULT_PRESET
     card = read_card(user_path(adapter))
@@ -129,71 +119,42 @@ def is_adapter_file(adapter: str) -> bool:
 
 def only_drafts(adapter: Path) -> bool:
     """Then it changes no answer, and no confidence."""
-    from midspan.engine.models.causal_adapter import read_card
-
     return adapter.is_file() and read_card(adapter).get("kind") == "drafting"
 
 
 def read_preset(path: Path) -> Preset:
     """Paths in a preset file are relative to it."""
-    try:
-        values = tomllib.loads(read_config_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise MidspanError(f"{path} is not valid TOML: {error}") from error
+    values = read_toml(path)
     if values.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise MidspanError(f"{path} needs a newer midspan: this one reads version {FORMAT_VERSION}")
-    for key, value in values.items():
-        if problem := problem_with(key, value):
-            raise MidspanError(f"{path}: {key} {problem}")
-    if not values.get("checkpoint"):
-        raise MidspanError(f"{path} names no checkpoint")
-
-    values |= {key: Calibration(*values[key]) for key in CALIBRATION_KEYS if key in values}
-    preset = Preset(path.stem, **values)
-    if (folder := path.parent / user_path(preset.checkpoint)).is_dir():
-        preset = replace(preset, checkpoint=str(folder.absolute()))
-    if is_hub_id(preset.verifier):
-        folder = (path.parent / preset.verifier).absolute()
-        verifier = str(folder) if folder.is_dir() else ON_HUB + preset.verifier
-        preset = replace(preset, verifier=verifier)
-    adapter, filling_adapter = (
-        name and str(path.parent / user_path(name))
-        for name in (preset.adapter, preset.filling_adapter)
-    )
-    return replace(preset, adapter=adapter, filling_adapter=filling_adapter)
+    values.pop("verified_calibration", None)  # It is retired.
+    values["name"] = path.stem
+    # A bare GPU host has no pydantic, so our own presets are checked by a test instead.
+    preset = Preset(**values) if path.parent == BUILT_IN else validated(values, path)
+    home = path.parent.absolute()
+    paths: dict[str, Any] = {
+        key: str(home / user_path(values[key])) for key in FILE_KEYS if values.get(key)
+    }
+    if (folder := home / user_path(preset.checkpoint)).is_dir():
+        paths["checkpoint"] = str(folder)
+    return replace(preset, **paths)
 
 
-def problem_with(key: str, value: object) -> str:
-    choices = dict(CHOICE_KEYS)
-    if key in TEXT_KEYS:
-        return "" if isinstance(value, str) else "should be a string"
-    if key in CALIBRATION_KEYS:
-        match value:
-            case [int() | float() as slope, int() | float() as bias]:
-                if 0 < slope < math.inf and abs(bias) < math.inf:
-                    return ""
-        return "should be [slope, bias], with a slope above 0"
-    if key not in choices:
-        keys = ", ".join([*TEXT_KEYS, *choices, *CALIBRATION_KEYS])
-        return f"is not a key of a preset; the keys are {keys}"
-    allowed = choices[key]
-    if type(value) is type(allowed[0]) and value in allowed:
-        return ""
-    if isinstance(allowed, range):
-        return f"should be a whole number from {allowed[0]} to {allowed[-1]}"
-    return f"should be one of {', '.join(allowed)}"
+def validated(values: dict[str, Any], path: Path) -> Preset:
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        # From JSON, strict mode takes a table for a dataclass and a list for a tuple.
+        return TypeAdapter(Preset).validate_json(json.dumps(values, default=str), strict=True)
+    except ValidationError as error:
+        last = error.errors()[-1]  # A mistyped key comes after the missing one that it explains.
+        is_unknown = last["type"] == "unexpected_keyword_argument"
+        problem = "it is not a key of a preset" if is_unknown else last["msg"]
+        raise MidspanError(": ".join(map(str, [path, *last["loc"][:1], problem]))) from error
 
 
-def adapter_path(preset: Preset, adapter: str) -> Path | None:
-    """`adapter` is `auto` for the preset's own, `none`, or a file."""
-    chosen = {"auto": preset.adapter, "none": ""}.get(adapter, adapter)
-    return user_path(chosen) if chosen else None
-
-
-def causal_adapters(preset: Preset, adapter: str, checkpoint: "Checkpoint") -> "Adapters":
+def causal_adapters(preset: Preset, adapter: str, checkpoint: Checkpoint) -> Adapters:
     """A file that `adapter` names takes the place of the preset's adapter of its own kind."""
-    from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
-
     adapters = (CausalAdapter.read(path, checkpoint) for path in preset.adapter_files(adapter))
     return Adapters(**{adapter.kind: adapter for adapter in adapters})
 

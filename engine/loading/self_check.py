@@ -1,4 +1,4 @@
-"""Checking the engine on the user's machine, since not every route can be run before release."""
+"""Checking the engine on the user's machine, since not every back end can be run before release."""
 
 import math
 import time

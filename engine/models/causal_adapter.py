@@ -72,7 +72,9 @@ class CausalAdapter:
         card = read_card(path)
         check_base(path, card, base)
         if card["version"] != FORMAT_VERSION or card.get("kind") not in ("drafting", "filling"):
-            raise MidspanError(f"{base.name} is a causal model, and {path} is for a masked one")
+            raise MidspanError(
+                f"{base.name} is a causal model, and {path} is for a diffusion model"
+            )
         adapter = cls(card["kind"], load_file(path), card)
         shapes = {name: tensor.shape for name, tensor in adapter.tensors.items()}
         for name, (outputs, inputs) in base.projection_shapes.items():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -21,13 +21,14 @@ from midspan.engine.models.families import (
 )
 from midspan.engine.models.files import missing_files, weight_files
 from midspan.engine.models.stored_tensors import stored_tensors
-from midspan.engine.models.vocabulary import LINE_BREAK, NEVER, STOP, Vocabulary, read_tokenizer
-
-if TYPE_CHECKING:
-    import torch
-
-    from midspan.engine.models.model import Model
-    from midspan.kernels.linear import Packer
+from midspan.engine.models.vocabulary import (
+    EXPAND,
+    LINE_BREAK,
+    NEVER,
+    STOP,
+    Vocabulary,
+    read_tokenizer,
+)
 
 
 class Checkpoint:
@@ -59,25 +60,6 @@ class Checkpoint:
     def is_causal(self) -> bool:
         return self.markers.length == "causal"
 
-    def build(
-        self,
-        device: "torch.device",
-        pack: "Packer | None" = None,
-        dtype: "torch.dtype | None" = None,
-    ) -> "Model":
-        import torch
-
-        from midspan.engine.models.causal_model import TorchWeights
-        from midspan.engine.models.llama import Llama
-        from midspan.engine.models.llama_weights import LlamaWeights
-        from midspan.engine.models.modernbert import ModernBert
-        from midspan.kernels.linear import plain
-
-        family = ModernBert if self.config["model_type"] == "modernbert" else Llama
-        weights = TorchWeights(LlamaWeights(self), device, dtype or torch.float32)
-        with self.reading():
-            return family(self.config, weights, pack or plain)
-
     @cached_property
     def token_kinds(self) -> list[int]:
         vocabulary, kinds = self.vocabulary, [0] * len(self.vocabulary.pieces)
@@ -85,6 +67,7 @@ class Checkpoint:
             (LINE_BREAK, vocabulary.line_break_ids),
             (NEVER, vocabulary.control_ids),
             (STOP, self.markers.stop),
+            (EXPAND, [self.markers.expand] if self.markers.length == "expand" else []),
         ):
             for token in ids:
                 kinds[token] = kind

@@ -19,6 +19,10 @@ FUSED_PROJECTIONS = (
     ("gate_up", ("mlp.gate_proj", "mlp.up_proj")),
     ("down", ("mlp.down_proj",)),
 )
+MODERNBERT_CONFIG = {
+    **dict.fromkeys(("hidden_activation", "classifier_activation"), "gelu"),
+    **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False),
+}
 LLADA_CONFIG_KEYS = (
     ("d_model", "hidden_size"),
     ("n_layers", "num_hidden_layers"),
@@ -100,12 +104,12 @@ def refuse_unsupported(config: Mapping[str, Any]) -> None:
         raise MidspanError(
             f"{method} weights are not supported: name the unquantised model, or {OWN_SERVER}"
         )
-    if kind == "modernbert":
-        from midspan.engine.models import modernbert  # It imports torch.
-
-        modernbert.refuse_unsupported(config)
-    else:
+    if kind != "modernbert":
         rope_theta(config)
+        return
+    for key, value in MODERNBERT_CONFIG.items():
+        if config.get(key, value) != value:
+            raise MidspanError(f"ModernBERT with {key} = {config[key]} is not supported")
 
 
 def quantisation_of(config: Mapping[str, Any]) -> str:

@@ -1,43 +1,52 @@
-"""What the engine needs from a transformer.
+"""What the torch models have in common.
 
 A model owns its weights and the arithmetic within a row. Who sees whom, positions and caches
 belong to the `Attend` that the caller passes in.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.models.llama_weights import LlamaWeights
 from midspan.kernels.rotary import Rotation
-from midspan.kernels.suite import TORCH, Kernels
 
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 """(layer, queries [heads, rows, head_dim], keys and values [2, kv heads, rows, head_dim]),
 neither rotated yet -> [heads, rows, head_dim]"""
 
-Adapt = Callable[[str, Tensor, Tensor], Tensor]
-"""(a projection's name, its input, its output, which it may overwrite) -> the adapted output"""
 
-
-def unadapted(name: str, inputs: Tensor, outputs: Tensor) -> Tensor:
-    return outputs
-
-
-class Weights(Protocol):
+@dataclass(frozen=True)
+class TorchWeights:
     """A checkpoint's tensors by name, on the device and in the type to run in."""
 
-    def __getitem__(self, name: str) -> Tensor: ...
-    def __contains__(self, name: str) -> bool: ...
+    weights: LlamaWeights
+    device: torch.device | str
+    dtype: torch.dtype
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.weights
+
+    def __getitem__(self, name: str) -> Tensor:
+        return torch.from_numpy(self.weights[name]).to(self.device, self.dtype)
+
+
+def token_tables(checkpoint: Checkpoint, device: torch.device | str) -> tuple[Tensor, Tensor]:
+    """returns: each token's rank and kind, int32 [vocab]"""
+    ranks, kinds = checkpoint.vocabulary.ranks, checkpoint.token_kinds
+    return torch.tensor(ranks).to(device, torch.int32), torch.tensor(kinds).to(device, torch.int32)
 
 
 class Reach(NamedTuple):
-    """How one layer attends."""
+    """One layer's rotary base, and how far it attends."""
 
     theta: float
-    max_distance: int | None = None
+    max_distance: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -57,20 +66,3 @@ class Geometry:
         """returns: [layers, 2 (keys, values), kv heads, tokens, head_dim]"""
         shape = (len(self.reaches), 2, self.kv_heads, tokens, self.head_dim)
         return torch.empty(shape, device=self.device, dtype=self.dtype)
-
-
-class Model(Protocol):
-    geometry: Geometry
-    vocab_size: int
-    projection_shapes: dict[str, tuple[int, int]]
-    """(outputs, inputs) of each projection that an adapter may change."""
-
-    def hidden(
-        self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted, kernels: Kernels = TORCH
-    ) -> Tensor:
-        """ids: [rows] -> [rows, width]"""
-        ...
-
-    def logits(self, hidden: Tensor, adapt: Adapt = unadapted) -> Tensor:
-        """hidden: [rows, width] -> [rows, vocab]"""
-        ...

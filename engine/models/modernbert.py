@@ -1,16 +1,13 @@
 """ModernBERT's forward pass."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
-from midspan.core.errors import MidspanError
-from midspan.engine.models.model import Adapt, Attend, Geometry, Reach, Weights, unadapted
-from midspan.kernels.linear import Packer, plain
-from midspan.kernels.suite import TORCH, Kernels
+from midspan.engine.models.model import Attend, Geometry, Reach, TorchWeights
+from midspan.kernels.projection import LowRank, Projection, project
 
 PROJECTIONS = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
 
@@ -18,13 +15,11 @@ PROJECTIONS = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
 class ModernBert:
     """A pre-norm encoder with gated MLPs, in which most layers attend only nearby."""
 
-    def __init__(self, config: Mapping[str, Any], weights: Weights, pack: Packer = plain) -> None:
-        refuse_unsupported(config)
+    def __init__(self, config: Mapping[str, Any], weights: TorchWeights) -> None:
         reaches = reaches_of(config)
         layers = [f"layers.{index}" for index in range(len(reaches))]
         self._embedding = weights["model.embeddings.tok_embeddings.weight"]
-        self.vocab_size, width = self._embedding.shape
-        heads = config["num_attention_heads"]
+        heads, width = config["num_attention_heads"], self._embedding.shape[1]
         self.geometry = Geometry(
             reaches, heads, width // heads, self._embedding.device, self._embedding.dtype
         )
@@ -35,59 +30,42 @@ class ModernBert:
         norms += [f"{layer}.mlp_norm" for layer in layers]
         self._norms = {name: weights[weight_key(name)] for name in norms}
 
-        self._linears = {}
-        self.projection_shapes = {}
-        for name in [
-            *(f"{layer}.{part}" for layer in layers for part in PROJECTIONS),
-            "head.dense",
-        ]:
-            weight = weights[weight_key(name)]
-            self._linears[name] = pack(weight, None)
-            self.projection_shapes[name] = (weight.shape[0], weight.shape[1])
-        tied = config.get("tie_word_embeddings", True)
-        self._decoder = pack(
-            self._embedding if tied else weights["decoder.weight"],
-            weights["decoder.bias"] if config.get("decoder_bias", True) else None,
-        )
+        names = [f"{layer}.{part}" for layer in layers for part in PROJECTIONS] + ["head.dense"]
+        self.weights = {name: weights[weight_key(name)] for name in names}
+        """[outputs, inputs] of each projection that an adapter may change."""
+        is_tied = config.get("tie_word_embeddings", True)
+        self._head = self._embedding if is_tied else weights["decoder.weight"]
+        self._head_bias = weights["decoder.bias"] if config.get("decoder_bias", True) else None
 
-    def hidden(
-        self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted, kernels: Kernels = TORCH
-    ) -> Tensor:
-        """ids: [rows] -> [rows, width]"""
-        return deque(self.by_layer(ids, attend, adapt, kernels), maxlen=1)[0]
+    def embed(self, ids: Tensor) -> Tensor:
+        return self._norm("embeddings.norm", self._embedding.index_select(0, ids))
 
-    def by_layer(
-        self, ids: Tensor, attend: Attend, adapt: Adapt = unadapted, kernels: Kernels = TORCH
-    ) -> Iterator[Tensor]:
-        """Each layer's output, normalised, so that a long pass can pause. yields: [rows, width]"""
-
-        def project(name: str, rows: Tensor) -> Tensor:
-            return adapt(name, rows, self._linears[name](rows))
-
-        def add_norm(name: str, stream: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
-            return kernels.add_norm(stream, update, self._norms[name], self._eps, True)
-
-        layers, heads = len(self.geometry.reaches), self.geometry.kv_heads
-        _, stream = add_norm("embeddings.norm", self._embedding.index_select(0, ids), None)
-        normed = stream
-        for index in range(layers):
+    def hidden(self, stream: Tensor, attend: Attend, low_ranks: Mapping[str, LowRank]) -> Tensor:
+        """stream: [rows, width], embedded -> [rows, width], normalised"""
+        for index in range(len(self.geometry.reaches)):
             layer = f"layers.{index}"
-            qkv = project(f"{layer}.attn.Wqkv", normed).view(len(ids), 3, heads, -1)
-            queries, keys_values = qkv.permute(1, 2, 0, 3).split([1, 2])
-            attended = attend(index, queries[0], keys_values).transpose(0, 1).flatten(1)
-            update = project(f"{layer}.attn.Wo", attended)
+            normed = self._norm(f"{layer}.attn_norm", stream) if index else stream
+            fused = self._project(f"{layer}.attn.Wqkv", normed, low_ranks)
+            qkv = fused.view(len(stream), 3, self.geometry.kv_heads, -1).permute(1, 2, 0, 3)
+            attended = attend(index, qkv[0], qkv[1:]).transpose(0, 1).flatten(1)
+            stream = stream + self._project(f"{layer}.attn.Wo", attended, low_ranks)
 
-            stream, normed = add_norm(f"{layer}.mlp_norm", stream, update)
-            inner = kernels.gated(project(f"{layer}.mlp.Wi", normed), "gelu")
-            next_norm = f"layers.{index + 1}.attn_norm" if index + 1 < layers else "final_norm"
-            stream, normed = add_norm(next_norm, stream, project(f"{layer}.mlp.Wo", inner))
-            yield normed
+            normed = self._norm(f"{layer}.mlp_norm", stream)
+            gates, ups = self._project(f"{layer}.mlp.Wi", normed, low_ranks).chunk(2, -1)
+            inner = functional.gelu(gates) * ups
+            stream = stream + self._project(f"{layer}.mlp.Wo", inner, low_ranks)
+        return self._norm("final_norm", stream)
 
-    def logits(self, hidden: Tensor, adapt: Adapt = unadapted) -> Tensor:
+    def logits(self, hidden: Tensor, low_ranks: Mapping[str, LowRank]) -> Tensor:
         """hidden: [rows, width] -> [rows, vocab]"""
-        dense = functional.gelu(adapt("head.dense", hidden, self._linears["head.dense"](hidden)))
-        weight = self._norms["head.norm"]
-        return self._decoder(functional.layer_norm(dense, weight.shape, weight, eps=self._eps))
+        dense = functional.gelu(self._project("head.dense", hidden, low_ranks))
+        return functional.linear(self._norm("head.norm", dense), self._head, self._head_bias)
+
+    def _project(self, name: str, rows: Tensor, low_ranks: Mapping[str, LowRank]) -> Tensor:
+        return project(rows, Projection(None, self.weights[name], low_rank=low_ranks.get(name)))
+
+    def _norm(self, name: str, rows: Tensor) -> Tensor:
+        return functional.layer_norm(rows, [rows.shape[1]], self._norms[name], eps=self._eps)
 
 
 def weight_key(name: str) -> str:
@@ -108,12 +86,3 @@ def reaches_of(config: Mapping[str, Any]) -> tuple[Reach, ...]:
         return tuple(whole if kind == "full_attention" else local for kind in kinds)
     period = config.get("global_attn_every_n_layers", 3)
     return tuple(local if i % period else whole for i in range(config["num_hidden_layers"]))
-
-
-def refuse_unsupported(config: Mapping[str, Any]) -> None:
-    expected = {"hidden_activation": "gelu", "classifier_activation": "gelu"} | dict.fromkeys(
-        ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False
-    )
-    for key, value in expected.items():
-        if config.get(key, value) != value:
-            raise MidspanError(f"ModernBERT with {key} = {config[key]} is not supported")

@@ -1,9 +1,12 @@
-"""Reading safetensors files into numpy, which by itself cannot: it has no bfloat16."""
+"""A checkpoint's tensors as numpy arrays.
 
-import json
+safetensors checks and describes a file. It cannot give numpy a bfloat16, so we read the bytes.
+"""
+
 import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,35 +15,40 @@ from safetensors import safe_open
 from midspan.core.errors import MidspanError
 
 STORAGE_TYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
-LENGTH_BYTES = 8
 
 
 class StoredTensor(NamedTuple):
     path: Path
     name: str
-    dtype: str
+    storage: np.dtype[Any]
     shape: tuple[int, ...]
     offset: int
 
     def read(self, rows: slice = slice(None)) -> NDArray[np.float32]:
-        """A copy, so that the file's pages do not stay in this process."""
-        if self.dtype not in STORAGE_TYPES:
-            raise MidspanError(f"{self.path} holds {self.dtype} weights, which are not supported")
-        storage, row_size = np.dtype(STORAGE_TYPES[self.dtype]), math.prod(self.shape[1:])
-        start, stop, _ = rows.indices(self.shape[0])
-        offset = self.offset + start * row_size * storage.itemsize
-        values = np.fromfile(self.path, storage, (stop - start) * row_size, offset=offset)
-        if self.dtype == "BF16":
-            values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-        return values.astype(np.float32, copy=False).reshape(-1, *self.shape[1:])
+        return as_float32(self.read_stored(rows))
+
+    def read_stored(self, rows: slice = slice(None)) -> NDArray[Any]:
+        """A copy, which nothing that later happens to the file can harm."""
+        (start, stop, _), row_size = rows.indices(self.shape[0]), math.prod(self.shape[1:])
+        offset = self.offset + start * row_size * self.storage.itemsize
+        values = np.fromfile(self.path, self.storage, (stop - start) * row_size, offset=offset)
+        return values.reshape(stop - start, *self.shape[1:])
 
 
-def stored_tensors(path: Path) -> list[StoredTensor]:
-    with safe_open(path, "np") as checked, path.open("rb") as file:
-        length = int.from_bytes(file.read(LENGTH_BYTES), "little")
-        header, start = json.loads(file.read(length)), LENGTH_BYTES + length
-        entries = {name: header[name] for name in checked.keys()}  # noqa: SIM118
-    return [
-        StoredTensor(path, name, one["dtype"], tuple(one["shape"]), start + one["data_offsets"][0])
-        for name, one in entries.items()
-    ]
+def as_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
+    if stored.dtype == np.uint16:  # A bfloat16 is the upper half of a float32.
+        stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+    return stored.astype(np.float32, copy=False)
+
+
+def stored_tensors(path: Path) -> Iterator[StoredTensor]:
+    """The format allows no gaps: the tensors lie end to end, up to the end of the file."""
+    with safe_open(path, "np") as file:
+        offset = path.stat().st_size
+        for name in reversed(file.offset_keys()):
+            tensor = file.get_slice(name)
+            if (dtype := tensor.get_dtype()) not in STORAGE_TYPES:
+                raise MidspanError(f"{path} holds {dtype} weights, which are not supported")
+            storage, shape = np.dtype(STORAGE_TYPES[dtype]), tuple(tensor.get_shape())
+            offset -= math.prod(shape) * storage.itemsize
+            yield StoredTensor(path, name, storage, shape, offset)

@@ -12,8 +12,8 @@ from tokenizers import Tokenizer
 
 from midspan.core.errors import MidspanError
 
-NEVER, LINE_BREAK, STOP = 1, 2, 4
-"""Kinds of token: those with no probability, those that end a line, those that end an answer."""
+NEVER, LINE_BREAK, STOP, EXPAND = 1, 2, 4, 8
+"""Kinds of token. They have no probability, end a line, end an answer, and split a mask in two."""
 REMEMBERED_DRAFTS = 4096
 
 

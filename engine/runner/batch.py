@@ -6,7 +6,8 @@ cost of the output head alone. The runner decides what is in which slot, and who
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +39,8 @@ class Segment(NamedTuple):
         return np.pad(self.visible, ((0, 0), (shared, 0)), constant_values=True)
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """It may have no rows or no queries."""
 
     tokens: Ints
@@ -62,6 +64,11 @@ class Logprobs(NamedTuple):
     """[queries]: of all the allowed tokens together."""
     target: Floats
     """[queries]: of the query's target, allowed or not."""
+
+    @classmethod
+    def of(cls, table: Floats) -> Self:
+        """table: [queries, 2 * TOP_K + 2], as the `top_logprobs` kernel returns it"""
+        return cls(table[:, :TOP_K].astype(np.int32), table[:, TOP_K:-2], *table[:, -2:].T)
 
 
 class Backend(Protocol):

@@ -71,8 +71,8 @@ class EagerBackend:
             ]
             return torch.cat(parts, 1)
 
-        has_masks = bool((batch.tokens < 0).any())
-        self._hidden[slots] = self._model.hidden(self._tensor(batch.tokens), attend, has_masks)
+        tokens, has_masks = self._tensor(batch.tokens), bool((batch.tokens < 0).any())
+        self._hidden[slots] = self._model.hidden(tokens, attend, may_have_masks=has_masks)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.long, device=self._geometry.device)

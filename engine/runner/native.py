@@ -17,7 +17,7 @@ from midspan.engine.models.families import rope_theta
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.batch import Batch, Logprobs, Segment
 from midspan.engine.runner.native_cache import cached
-from midspan.engine.runner.native_rehearsal import rotations, sink_tokens
+from midspan.engine.runner.native_calibration import rotations, sink_tokens
 from midspan.engine.runner.native_weights import Embedding, pack_model, shape_of
 from midspan.kernels.cpu import compiler
 from midspan.kernels.cpu.attention import KEY_TILE
@@ -79,7 +79,9 @@ class NativeBackend:
             "cache": untouched(slots * cache_bytes),
             "hidden": untouched(slots * hidden_bytes),
         }
-        self._sinks = {token: n for n, token in enumerate(sink_tokens(checkpoint, adapters))}
+        # In a diffusion model the first row sees all the others, so it cannot be had in advance.
+        sinks = sink_tokens(checkpoint, adapters) if checkpoint.is_causal else []
+        self._sinks = {token: n for n, token in enumerate(sinks)}
         self._room = (0, 0)
         self._addresses: dict[str, int] = {}
 
@@ -186,7 +188,9 @@ def weights_identity(checkpoint: Checkpoint, adapters: Adapters) -> str:
     files = sorted({tensor.path for tensor in checkpoint.tensors.values()})
     times = [path.stat().st_mtime_ns for path in files]
     digest = hashlib.sha256(
-        repr((checkpoint.fingerprint, times, sink_tokens(checkpoint, adapters))).encode()
+        repr(
+            (checkpoint.fingerprint, times, checkpoint.markers, sink_tokens(checkpoint, adapters))
+        ).encode()
     )
     for adapter in filter(None, adapters):
         digest.update(repr((adapter.kind, adapter.card.get("markers"))).encode())

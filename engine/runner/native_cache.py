@@ -21,7 +21,7 @@ KEPT_FILES = 4
 
 
 def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes]) -> Bytes:
-    """What `make` returns, mapped from a file, so that servers share it. `key` has a stable repr.
+    """What `make` returns, kept in a file for the next start. `key` has a stable repr.
 
     A file is the content, MAGIC, and the content's CRC-32.
     """
@@ -40,12 +40,15 @@ def trailer(content: Bytes) -> bytes:
 
 
 def read(path: Path) -> Bytes:
+    """A copy. A mapped file would kill the process if it were cut short while in use."""
+    # Anonymous memory starts at a page, so the weights' cache lines are aligned.
+    whole = mmap.mmap(-1, path.stat().st_size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages.
+        whole.madvise(mmap.MADV_HUGEPAGE)
     with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    with suppress(AttributeError, OSError):  # Linux only.
-        mapped.madvise(mmap.MADV_HUGEPAGE)
-    content = np.frombuffer(mapped, np.uint8)[: -len(MAGIC) - CHECKSUM_BYTES]
-    if mapped[len(content) :] != trailer(content):
+        file.readinto(whole)
+    content = np.frombuffer(whole, np.uint8)[: -len(MAGIC) - CHECKSUM_BYTES]
+    if whole[len(content) :] != trailer(content):
         raise ValueError(f"{path} is damaged")
     with suppress(OSError):
         os.utime(path)

@@ -11,9 +11,14 @@ from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import FUSED_PROJECTIONS, rope_theta
 from midspan.engine.models.llama_weights import EMBEDDING, HEAD, LlamaWeights
-from midspan.engine.models.stored_tensors import STORAGE_TYPES
+from midspan.engine.models.stored_tensors import as_float32
 from midspan.engine.runner.batch import Floats, Ints
-from midspan.engine.runner.native_rehearsal import SAMPLE, Projection, Rehearsal, sink_tokens
+from midspan.engine.runner.native_calibration import (
+    SAMPLE,
+    CalibrationPass,
+    Projection,
+    sink_tokens,
+)
 from midspan.kernels.cpu.layout import GROUP, PANEL, Shape, padded
 from midspan.kernels.cpu.quantise import pack_head_vectors, pack_weights
 
@@ -48,12 +53,10 @@ def shape_of(checkpoint: Checkpoint, adapters: Adapters) -> Shape:
 
 
 class Embedding:
-    """Looks tokens up in the checkpoint's own file, so that only the rows in use take memory."""
+    """The embedding table as it is stored, and the rows that adapters add or replace."""
 
     def __init__(self, checkpoint: Checkpoint, adapters: Adapters) -> None:
-        stored = checkpoint.tensors[EMBEDDING]
-        storage, self._is_bfloat = STORAGE_TYPES[stored.dtype], stored.dtype == "BF16"
-        self._table = np.asarray(np.memmap(stored.path, storage, "r", stored.offset, stored.shape))
+        self._table = checkpoint.tensors[EMBEDDING].read_stored()
         self._learnt: dict[int, Floats] = {}
         if filling := adapters.filling:
             self._learnt |= zip(filling.markers, filling.embeddings, strict=True)
@@ -61,10 +64,7 @@ class Embedding:
             self._learnt |= {-1 - n: row for n, row in enumerate(drafting.embeddings)}
 
     def __getitem__(self, tokens: Ints) -> Floats:
-        rows = self._table[np.maximum(tokens, 0)]
-        if self._is_bfloat:
-            rows = np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)
-        rows = rows.astype(np.float32, copy=False)
+        rows = as_float32(self._table[np.maximum(tokens, 0)])
         for index, token in enumerate(tokens.tolist()):
             if token < 0 or token in self._learnt:
                 rows[index] = self._learnt[token]
@@ -79,7 +79,9 @@ def pack_model(
     model, weights = content.view(shape.model)[0], LlamaWeights(checkpoint, adapters.filling)
     tokens = [*sink_tokens(checkpoint, adapters), *checkpoint.vocabulary.encode(SAMPLE)]
     embedded = Embedding(checkpoint, adapters)[np.array(tokens, np.int32)]
-    rehearsal = Rehearsal(shape, rope_theta(checkpoint.config), embedded)
+    calibration = CalibrationPass(
+        shape, rope_theta(checkpoint.config), embedded, checkpoint.is_causal
+    )
     channels, drafting = head_places(shape, 1), adapters.drafting
     for index, packed in enumerate(model["layers"]):
         progress(f"Packing {checkpoint.name} for this processor", index / shape.layers)
@@ -88,14 +90,16 @@ def pack_model(
         if shape.has_head_norms:
             head_gains = [weights[f"{prefix}.self_attn.{part}_norm.weight"] for part in "qk"]
             packed["head_gains"][:, channels] = head_gains
-        for part, vectors in zip(("key", "value"), rehearsal.layer(layer, head_gains), strict=True):
+        for part, vectors in zip(
+            ("key", "value"), calibration.layer(layer, head_gains), strict=True
+        ):
             pack_head_vectors(vectors, channels, model["sinks"]["cached"][:, index][part])
         for name, projection in layer.items():
             factors = drafting.factors(f"layers.{index}.{name}") if drafting else None
-            input_sizes = rehearsal.input_sizes[name]
+            input_sizes = calibration.input_sizes[name]
             pack_projection(shape, name, projection, input_sizes, factors, packed[name])
-    model["sinks"]["stream"][:, : shape.true_width] = rehearsal.stream[: shape.sinks]
-    pack_head(checkpoint, adapters, shape, rehearsal.head_input_sizes(), model["head"])
+    model["sinks"]["stream"][:, : shape.true_width] = calibration.stream[: shape.sinks]
+    pack_head(checkpoint, adapters, shape, calibration.head_input_sizes(), model["head"])
     return content
 
 

@@ -65,9 +65,8 @@ class StaticBackend:
     def run(self, batch: Batch) -> Logprobs:
         keys = sum(whole_blocks(len(segment.keys)) for segment in batch.segments)
         bucket = self._bucket_for(len(batch.tokens), len(batch.queries), keys)
-        result = self._launch(bucket, pack(batch, bucket, self.slots))[: len(batch.queries)]
-        tokens, top = result[:, :TOP_K].astype(np.int32), result[:, TOP_K:-2]
-        return Logprobs(tokens, top, result[:, -2], result[:, -1])
+        result = self._launch(bucket, pack(batch, bucket, self.slots))
+        return Logprobs.of(result[: len(batch.queries)])
 
     def _bucket_for(self, rows: int, queries: int, keys: int) -> Bucket:
         """In a tree, nearly every row has a query. In a prefill, few have."""
@@ -123,7 +122,7 @@ class StaticBackend:
                 queries = kernels.rotate_to_slots(queries, keys_values, rotation, cache, slots)
                 return kernels.tree_attention(queries, cache, sight)
 
-            self._hidden.index_copy_(0, slots, model.fused_hidden(tokens, attend, kernels))
+            self._hidden.index_copy_(0, slots, model.hidden(tokens, attend, kernels))
         queries = queries.view(bucket.queries, -1)
         logits = model.logits(self._hidden.index_select(0, queries[:, 0]))
         return kernels.top_logprobs(logits, queries[:, 1:], model.ranks, model.kinds, TOP_K)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from midspan.engine.loading.routes import FIRST_AMPERE, Hardware
+from midspan.engine.loading.backend_config import FIRST_AMPERE, Hardware
 from midspan.engine.models.checkpoint import Checkpoint
 
 GPU_STEP_ROWS = 32_768

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from midspan.engine.models.causal_adapter import CausalAdapter
-from midspan.engine.models.causal_model import TorchWeights
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import rope_theta
 from midspan.engine.models.llama import Llama
 from midspan.engine.models.llama_weights import LlamaWeights
+from midspan.engine.models.model import TorchWeights
 from midspan.engine.training.attention import TILE, AttentionMask, attend, banded, dense, tiled
 from midspan.engine.training.device_config import DeviceConfig
 from midspan.kernels.projection import LowRank
@@ -51,7 +51,7 @@ class Network:
             return self._attention(queries, cache[layer], mask)
 
         embedded = self.llama.embed(tokens.flatten())
-        hidden = self.llama.fused_layers(embedded, attend_cached, {}, TORCH)
+        hidden = self.llama.hidden(embedded, attend_cached, {}, TORCH)
         return hidden.view(*tokens.shape, -1)
 
     def run_masks(
@@ -80,7 +80,7 @@ class Network:
             for name in self.base.projection_shapes
         }
         embedded = functional.embedding(numbers.flatten(), weights["embeddings"])
-        return self.llama.fused_layers(embedded, attend_after_text, low_ranks, TORCH)
+        return self.llama.hidden(embedded, attend_after_text, low_ranks, TORCH)
 
     def _attention(self, queries: Tensor, keys_values: Tensor, mask: AttentionMask) -> Tensor:
         """returns: [heads, packs * rows, head_dim], as the model lays rows out"""

@@ -12,6 +12,7 @@ import torch
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.fill_format import FillFormat
+from midspan.engine.loading.backend_config import Hardware
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import (
     AUTOMATIC,
@@ -21,7 +22,6 @@ from midspan.engine.loading.presets import (
     model_for_adapter,
     user_path,
 )
-from midspan.engine.loading.routes import Hardware
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.training import drafting

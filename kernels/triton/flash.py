@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-untyped, no-untyped-def, untyped-decorator"
-"""What both attention kernels share: tiles, the running softmax, and splitting over keys.
+"""The parts of flash attention: tiles, the running softmax, and splitting over keys.
 
 A tile's lanes are (row, head) pairs that share one key head, so grouped heads read each key once
 and a handful of rows still fills a matrix instruction. When the tiles are too few to fill the card,

@@ -10,10 +10,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from midspan.kernels import logprobs
 from midspan.kernels.triton.strides import outer_strides
-from midspan.kernels.triton.top_tokens import NEVER, NO_LOGIT, first_best
 
 CHUNK = 1024
+NEVER = tl.constexpr(logprobs.NEVER)
+NO_LOGIT = tl.constexpr(-1e30)
+"""It is finite, so that a chunk with no allowed token sums to -inf rather than NaN."""
 
 
 def top_logprobs(logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, k: int) -> Tensor:
@@ -103,7 +106,9 @@ def _log_sum_exp(logits):
 @triton.jit
 def _store_top(summary, logits, tokens, k: tl.constexpr):
     for place in range(k):
-        best, token = first_best(logits, tokens)
+        best = tl.max(logits)
+        token = tl.min(tl.where(logits == best, tokens, 2**31 - 1))
+        token = tl.where(best > float("-inf"), token, 0)  # NaN logits must still name a real token.
         tl.store(summary + place, token.to(tl.float32))
         tl.store(summary + k + place, best)
         logits = tl.where(tokens == token, float("-inf"), logits)

@@ -7,13 +7,13 @@ import torch
 from midspan.bench import gpu, gpu_decoding
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
-from midspan.engine.loading.routes import Route
+from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.runner import pass_times, static
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.text.scope import RestOfLine
 from midspan.kernels.suite import TORCH
 
-STATIC = Route("cpu", is_static=True)
+STATIC = BackendConfig("cpu", is_static=True)
 TOKENS = 48
 BROKEN = {
     "add_norm": lambda stream, update, gains, *rest: TORCH.add_norm(stream, update, -gains, *rest),
@@ -76,14 +76,16 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_kernel_is_named(made_up, monkeypatch, name):
-    monkeypatch.setattr(Route, "kernels", replace(TORCH, **{name: BROKEN[name]}))
+    monkeypatch.setattr(BackendConfig, "kernels", replace(TORCH, **{name: BROKEN[name]}))
     results = list(gpu.check_kernels(made_up, STATIC, tuple(range(40, 40 + TOKENS))))
     assert {result.kernel for result in results} == set(BROKEN)
     assert {result.kernel for result in results if not result.agrees} == {name}
 
 
 def test_a_wrong_pass_is_far_from_transformers(made_up, monkeypatch):
-    monkeypatch.setattr(Route, "kernels", replace(TORCH, rotate_to_slots=BROKEN["rotate_to_slots"]))
+    monkeypatch.setattr(
+        BackendConfig, "kernels", replace(TORCH, rotate_to_slots=BROKEN["rotate_to_slots"])
+    )
     runner, peer = made_up.torch_runner(STATIC), gpu.transformers_model(made_up, STATIC)
     kinds, text = made_up.checkpoint.token_kinds, tuple(range(40, 40 + TOKENS))
     with torch.inference_mode():

@@ -1,44 +1,63 @@
-"""A pipeline whose model is a function, to test decoding and fitting without weights."""
+"""A pipeline whose model is a function, to test sampling and fitting without weights."""
+
+from typing import NamedTuple
 
 import torch
 
 from midspan.engine.decoding.answers import Chooser
-from midspan.engine.masked.context_sources import ContextPass, Contexts
-from midspan.engine.masked.decoder import MaskedDecoder
-from midspan.engine.masked.questions import Head
-from midspan.engine.masked.runner import MaskedRunner
+from midspan.engine.diffusion.decoder import DiffusionDecoder
+from midspan.engine.diffusion.runner import DiffusionRunner
+from midspan.engine.models.model import token_tables
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.batch import TOP_K, Logprobs
 from midspan.engine.text.syntax import count_errors
-from tests.engine.tiny import VOCAB_SIZE, layout_of
+from midspan.kernels.logprobs import top_logprobs
+from tests.engine.tiny import VOCAB_SIZE, encoder_of
 
 
-class ScriptedModel(Contexts):
-    """`predict(rows, index)` gives {token: probability} for a row. Other tokens share the rest."""
-
-    def __init__(self, head, predict):
-        self.head, self.predict, self.passes = head, predict, []
-
-    def open(self, client, window):
-        return ContextPass.done(self)
-
-    def ask(self, rows, questions):
-        self.passes.append(list(rows))
-        logits = []
-        for source in self.head.sources(questions):
-            named = self.predict(rows, source + self.head.shift)
-            probabilities = torch.full([VOCAB_SIZE], (1 - sum(named.values())) / VOCAB_SIZE + 1e-9)
-            probabilities[list(named)] = torch.tensor(list(named.values()))
-            logits.append(probabilities.log())
-        return self.head.choose(torch.stack(logits), questions), len(rows)
+class Row(NamedTuple):
+    token: int
+    place: int
+    """Place 0 is the line break before the cursor's line."""
+    line_length: int
+    """Of a span of known length, in places, if the suffix is short."""
 
 
-def scripted_pipeline(checkpoint, denoise, predict, denoise_invoked=None):
-    runner = MaskedRunner(ScriptedModel(Head.of(checkpoint, torch.device("cpu")), predict))
-    decoder = MaskedDecoder(runner, layout_of(checkpoint), denoise, denoise_invoked)
+class ScriptedBackend:
+    """`predict(row)` gives {token: probability}. The other tokens share the rest."""
+
+    slots, slot_bytes = 4096, 1
+
+    def __init__(self, checkpoint, predict):
+        self.predict, self.shift = predict, checkpoint.markers.shift
+        self.tables, self.passes, self.window = token_tables(checkpoint, "cpu"), [], None
+
+    def run(self, batch):
+        places = batch.positions - len(self.window.above)
+        lengths = (batch.segments[0].visible * places).max(1) + 1 - len(self.window.below)
+        rows = list(map(Row, batch.tokens, places, lengths))
+        self.passes += [rows] * bool(len(batch.queries))
+        logits = torch.zeros(len(batch.queries), VOCAB_SIZE)
+        for query, slot in enumerate(batch.queries[:, 0]):
+            named = self.predict(rows[slot - batch.slots[0] + self.shift])
+            logits[query] = (1 - sum(named.values())) / VOCAB_SIZE + 1e-9
+            logits[query, list(named)] = torch.tensor(list(named.values()))
+        asked = torch.tensor(batch.queries[:, 1:]).long()
+        return Logprobs.of(top_logprobs(logits.log(), asked, *self.tables, TOP_K).numpy())
+
+
+def scripted_pipeline(checkpoint, sampler, predict):
+    backend = ScriptedBackend(checkpoint, predict)
+
+    def sample(hole):
+        backend.window = hole.window
+        return sampler(hole)
+
+    decoder = DiffusionDecoder(DiffusionRunner(backend), encoder_of(checkpoint), sample)
     return Pipeline(decoder, Chooser(checkpoint.vocabulary, count_errors))
 
 
-def believing(layout, line, confidence=lambda place: 0.99):
-    """A model that expects `line`. Place 0 is the line break before it."""
-    ids = [layout.vocabulary.newline_id, *layout.ended(line)]
-    return lambda rows, i: {ids[min(rows[i].left, len(ids) - 1)]: confidence(rows[i].left)}
+def believing(encoder, line, confidence=lambda place: 0.99):
+    """A model that expects `line`."""
+    ids = [encoder.vocabulary.newline_id, *encoder.encode_line(line)]
+    return lambda row: {ids[min(row.place, len(ids) - 1)]: confidence(row.place)}

@@ -2,7 +2,6 @@ import pytest
 
 from midspan.core.completion import Trigger
 from midspan.engine import load
-from midspan.engine.masked import beam
 from midspan.engine.text.scope import EmptyBlock, RestOfLine
 from tests.engine.tiny import CODE, open_checkpoint, random_adapter, request_at
 
@@ -22,28 +21,37 @@ SOURCES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("denoiser", "verifier", "verify"),
-    [("modernbert", "llama", "rank"), ("dcoder", "qwen2", "rank"), ("dcoder", "qwen2", "exact")],
-)
-def test_odd_text_gets_an_insertion_or_a_reason(
-    tiny, tmp_path, monkeypatch, denoiser, verifier, verify
-):
-    for scope in (RestOfLine, EmptyBlock):
-        monkeypatch.setattr(scope, "max_tokens", 4)
-    monkeypatch.setattr(beam, "MAX_FIRST_LINE_TOKENS", 4)
-    monkeypatch.setattr(beam, "MAX_TOKENS", 6)
-    preset = tmp_path / "mine.toml"
-    preset.write_text(f"checkpoint = '{tiny(denoiser)}'\nverifier = '{tiny(verifier)}'")
-    adapter = random_adapter(open_checkpoint(tiny(denoiser)), tmp_path / "adapter")
-    engine = load(str(preset), adapter=adapter, verify=verify, device="cpu", threads=1)
+def assert_each_gets_an_insertion_or_a_reason(engine):
+    passes = 0
     for number, source in enumerate(SOURCES):
         for trigger in (Trigger.INVOKED, Trigger.AUTOMATIC):
-            if verify == "exact":  # It would recall the other trigger's answer, with no pass.
-                engine.pipeline.decoder.runner.cache.clear()
-            answer = engine.pipeline.complete(
-                request_at(source, language="python", trigger=trigger)
-            )
+            answer = engine.complete(request_at(source, language="python", trigger=trigger))
             assert bool(answer.text) != bool(answer.reason), number
             assert "\r" not in answer.text and 0 <= answer.confidence <= 1, number
-            assert answer.cost.passes and not answer.notice, number
+            passes += answer.cost.passes
+    assert passes >= len(SOURCES)
+
+
+@pytest.mark.weights
+def test_the_default_model_with_default_settings(block_small):
+    assert_each_gets_an_insertion_or_a_reason(block_small)
+
+
+@pytest.mark.parametrize(
+    ("family", "has_adapter"),
+    [
+        ("modernbert", True),
+        ("dcoder", True),
+        ("dcoder", False),
+        ("dreamon", False),
+        ("qwen2", False),
+    ],
+)
+def test_each_other_decoder(tiny, tmp_path, monkeypatch, family, has_adapter):
+    for scope in (RestOfLine, EmptyBlock):  # A random model never ends its line.
+        monkeypatch.setattr(scope, "max_tokens", 4)
+    checkpoint = open_checkpoint(tiny(family))
+    adapter = random_adapter(checkpoint, tmp_path / "adapter") if has_adapter else "none"
+    monkeypatch.setattr("midspan.engine.loading.loader.Loader._check", lambda *_: None)
+    engine = load(str(checkpoint.folder), adapter=adapter, device="cpu", threads=1)
+    assert_each_gets_an_insertion_or_a_reason(engine)

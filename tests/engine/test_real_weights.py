@@ -22,7 +22,7 @@ TOTAL = (
         ("def greet(name):\n    print(|)\n", None),
     ],
 )
-def test_the_default_engine(small, source, expected):
+def test_the_whole_span_preset(small, source, expected):
     completion = small.complete(request_at(source, language="python"))
     assert not completion.notice
     if expected is None:
@@ -37,22 +37,8 @@ def test_the_suffix_decides_the_answer(small):
         assert small.complete(request_at(source)).text.startswith(f"{name} = ")
 
 
-@pytest.mark.parametrize(
-    "options", [{"adapter": "none", "verify": "off"}, {"model": "causal-small"}]
-)
-def test_length_search_and_the_causal_baseline(options):
-    completion = load(device="cpu", **options).complete(request_at(TOTAL, language="python"))
+@pytest.mark.parametrize(("model", "adapter"), [("small", "none"), ("causal-small", "auto")])
+def test_length_search_and_a_causal_model_with_no_adapter(model, adapter):
+    engine = load(model, adapter=adapter, device="cpu")
+    completion = engine.complete(request_at(TOTAL, language="python", deadline_s=600))
     assert (completion.text, completion.notice) == ("value in values:", "")
-
-
-def test_exact_verification_gives_the_causal_models_own_answers():
-    exact, alone = (load(name, device="cpu", verify="exact") for name in ("small", "causal-small"))
-    sources = (
-        TOTAL,
-        "def mean(values):\n    |\n",
-        TOTAL.replace("|", "value in values:") + "\ndef tot|",
-    )
-    requests = [request_at(source, language="python", deadline_s=600) for source in sources]
-    answers = [exact.complete(request) for request in requests]
-    assert [a.text for a in answers] == [alone.complete(request).text for request in requests]
-    assert sum(answer.cost.accepted for answer in answers) > 0

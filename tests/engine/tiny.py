@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from tokenizers import AddedToken, ByteLevelBPETokenizer
 
 from midspan.core.completion import Request
-from midspan.engine.masked.window import Layout
+from midspan.engine.diffusion.window import WindowEncoder
 from midspan.engine.models.checkpoint import Checkpoint
 
 CODE = """import collections
@@ -80,8 +80,8 @@ def open_checkpoint(folder):
     return Checkpoint(str(folder), folder)
 
 
-def layout_of(checkpoint):
-    return Layout.of(checkpoint, prefix_tokens=256, suffix_tokens=80)
+def encoder_of(checkpoint, prefix_tokens=256, suffix_tokens=80):
+    return WindowEncoder(checkpoint.vocabulary, checkpoint.markers, prefix_tokens, suffix_tokens)
 
 
 def reference_model(family):
@@ -179,11 +179,19 @@ def write_tokenizer(family, folder):
 
 
 def random_adapter(checkpoint, path):
-    from midspan.engine.models.masked_adapter import Adapter
-
-    adapter = Adapter.blank(checkpoint.build(torch.device("cpu")), rank=4, seed=0)
-    generator = torch.Generator().manual_seed(1)
-    for tensor in adapter.tensors.values():
-        tensor.add_(torch.randn(tensor.shape, generator=generator), alpha=0.1)
-    adapter.save(path, checkpoint)
+    """In version 1 of the format, which nothing in midspan writes any more."""
+    if checkpoint.config["model_type"] == "modernbert":
+        shapes = {
+            name.removeprefix("model.").removesuffix(".weight"): tensor.shape
+            for name, tensor in checkpoint.tensors.items()
+            if ".W" in name or "dense" in name
+        }
+    else:
+        shapes = checkpoint.projection_shapes
+    generator, tensors = torch.Generator().manual_seed(1), {}
+    for name, (outputs, inputs) in sorted(shapes.items()):
+        for part, shape in (("down", (inputs, 4)), ("up", (4, outputs))):
+            tensors[f"{name}.{part}"] = (torch.randn(shape, generator=generator) / 6).half()
+    card = {"version": 1, "base": checkpoint.name, "base_fingerprint": checkpoint.fingerprint}
+    save_file(tensors, path, {"midspan": json.dumps(card)})
     return path

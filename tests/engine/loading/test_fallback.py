@@ -10,13 +10,13 @@ import torch
 from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
 from midspan.engine.loading import loader as loading
+from midspan.engine.loading.backend_config import BackendConfig, Card, Hardware, plan_backends
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.fallback import Engine
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
-from midspan.engine.loading.routes import Card, Hardware, Route, plan_routes
 from midspan.engine.loading.self_check import Trial
-from midspan.engine.masked import assembly
+from midspan.engine.runner import graphs
 from midspan.kernels.suite import TORCH
 
 GIB = 2**30
@@ -48,13 +48,13 @@ def answering(complete):
     ],
 )
 def test_the_plan_follows_the_hardware_and_ends_on_the_cpu(hardware, first, problem):
-    routes, problems = plan_routes(hardware, HALF_BILLION, cache=True)
-    assert (str(routes[0]), routes[-1]) == (first, Route("cpu"))
+    configs, problems = plan_backends(hardware, HALF_BILLION, cache=True)
+    assert (str(configs[0]), configs[-1]) == (first, BackendConfig("cpu"))
     assert [problem in line for line in problems] == [True] * bool(problem)
 
 
 def test_without_a_cache_no_route_is_static():
-    assert not any(route.is_static for route in plan_routes(H100, HALF_BILLION, cache=False)[0])
+    assert not any(route.is_static for route in plan_backends(H100, HALF_BILLION, cache=False)[0])
 
 
 def test_running_out_of_memory_mid_request_moves_to_the_cpu_and_answers():
@@ -66,10 +66,10 @@ def test_running_out_of_memory_mid_request_moves_to_the_cpu_and_answers():
 
         return answering(complete)
 
-    routes, problems = plan_routes(H100, HALF_BILLION, cache=True)
-    engine = Engine(routes, open_route, problems)
+    configs, problems = plan_backends(H100, HALF_BILLION, cache=True)
+    engine = Engine(configs, open_route, problems)
     completion = engine.complete(Request(""))
-    assert (completion.text, engine.route) == ("answer", Route("cpu"))
+    assert (completion.text, engine.route) == ("answer", BackendConfig("cpu"))
     assert "ran out of memory" in completion.notice
 
 
@@ -94,7 +94,7 @@ def test_only_a_fault_of_the_device_costs_the_device(message, is_the_devices):
 
         return answering(complete)
 
-    engine = Engine([Route("cuda"), Route("cpu")], open_route, [])
+    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_route, [])
     with nullcontext() if is_the_devices else pytest.raises(RuntimeError):
         assert engine.complete(Request("")).text == "answer"
     assert (engine.route.device == "cpu") is is_the_devices
@@ -113,7 +113,7 @@ def test_a_model_that_cannot_move_to_the_cpu_loses_one_answer():
             raise TooLargeError("it needs 28 GiB")
         return answering(complete)
 
-    engine = Engine([Route("cuda"), Route("cpu")], open_route, [])
+    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_route, [])
     assert engine.complete(Request("")).reason == "the cuda device ran out of memory"
     assert engine.complete(Request("")).text == "answer"
 
@@ -124,18 +124,18 @@ def test_a_card_that_cannot_be_opened_leaves_the_cpu(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", busy)
-    routes, [problem] = plan_routes(Hardware.probe("cuda"), HALF_BILLION, cache=True)
-    assert routes == [Route("cpu")] and "busy" in problem
+    configs, [problem] = plan_backends(Hardware.probe("cuda"), HALF_BILLION, cache=True)
+    assert configs == [BackendConfig("cpu")] and "busy" in problem
 
 
 @pytest.fixture
 def load_on(tiny, monkeypatch):
-    """Loads a tiny model over the given routes, as if it could fill the easy holes."""
+    """Loads a tiny model over the given configs, as if it could fill the easy holes."""
     monkeypatch.setattr(loading, "fill_easy_holes", lambda pipeline: Trial(3, 1.0))
 
-    def load(*routes):
-        monkeypatch.setattr(loading, "plan_routes", lambda *_: (list(routes), []))
-        return Loader(Options(str(tiny("dcoder")), device="cpu")).load()
+    def load(*configs):
+        monkeypatch.setattr(loading, "plan_backends", lambda *_: (list(configs), []))
+        return Loader(Options(str(tiny("dcoder")), device="cpu", cache=False)).load()
 
     return load
 
@@ -144,22 +144,24 @@ def test_a_failed_capture_costs_the_graphs(load_on, monkeypatch):
     def fail(launch):
         raise RuntimeError("operation not permitted when stream is capturing\nat some frame")
 
-    monkeypatch.setattr(assembly, "GraphCapture", lambda: fail)
-    engine = load_on(Route("cpu", is_static=True, uses_graphs=True), Route("cpu", is_static=True))
-    assert engine.route == Route("cpu", is_static=True)
+    monkeypatch.setattr(graphs, "GraphCapture", lambda: fail)
+    engine = load_on(
+        BackendConfig("cpu", is_static=True, uses_graphs=True), BackendConfig("cpu", is_static=True)
+    )
+    assert engine.route == BackendConfig("cpu", is_static=True)
     assert engine.complete(Request("x = ")).notice == (
         "cpu, float32, CUDA graphs is not used: operation not permitted when stream is capturing"
     )
 
 
 def test_a_kernel_that_disagrees_costs_the_kernels(load_on, monkeypatch):
-    wrong = replace(
-        TORCH, gated=lambda fused, activation: TORCH.gated(fused, activation) * torch.nan
-    )
+    wrong = replace(TORCH, project=lambda *arguments: TORCH.project(*arguments) * torch.nan)
     monkeypatch.setattr(
-        Route, "kernels", property(lambda route: wrong if route.uses_triton else TORCH)
+        BackendConfig, "kernels", property(lambda route: wrong if route.uses_triton else TORCH)
     )
-    engine = load_on(Route("cpu", is_static=True, uses_triton=True), Route("cpu", is_static=True))
+    engine = load_on(
+        BackendConfig("cpu", is_static=True, uses_triton=True), BackendConfig("cpu", is_static=True)
+    )
     assert not engine.route.uses_triton
     assert "differ from the reference's" in engine.problems[0]
 

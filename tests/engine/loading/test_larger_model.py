@@ -1,4 +1,3 @@
-import math
 import subprocess
 import sys
 from threading import Event, Timer
@@ -11,10 +10,10 @@ from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.loading import automatic_model
+from midspan.engine.loading.backend_config import NATIVE
 from midspan.engine.loading.fallback import Engine
 from midspan.engine.loading.larger_model import LargerModel
 from midspan.engine.loading.presets import BUILT_IN
-from midspan.engine.loading.routes import NATIVE
 from midspan.engine.pipeline import CANCELLED, Pipeline
 from tests.engine.tiny import request_at
 
@@ -43,9 +42,12 @@ class Download:
             raise self.failure
         return Saying("larger")
 
-    def engine(self, patience_s=math.inf):
+    def show(self, *step):
+        self.shown.append(step)
+
+    def engine(self, waits=True):
         engine = Engine([NATIVE], lambda route: Saying("usual"), [])
-        engine.larger_model = LargerModel(self, lambda *step: self.shown.append(step), patience_s)
+        engine.larger_model = LargerModel(self, self.show if waits else None)
         return engine
 
 
@@ -69,13 +71,14 @@ def test_only_an_invoked_completion_loads_it_and_waits_for_it(download):
     assert download.shown == [("Downloading", 0.1)]
 
 
-def test_past_its_patience_the_usual_model_answers_and_the_download_goes_on_unseen(download):
-    engine = download.engine(patience_s=0.5)
-    assert engine.complete(INVOKED) == Completion("usual")
-    download.progress("Downloading", 0.9)
+def test_in_an_editor_the_usual_model_answers_while_the_download_goes_on_unseen(download):
+    service = BatchingService(engine := download.engine(waits=False))
+    assert service.submit(INVOKED, "one", Event()).result(30).text == "usual"
     download.has_ended.set()
-    assert (engine.complete(INVOKED).text, download.starts) == ("larger", 1)
-    assert download.shown == [("Downloading", 0.1)]
+    engine.larger_model._thread.join(30)
+    assert service.submit(INVOKED, "one", Event()).result(30).text == "larger"
+    assert (download.starts, download.shown) == (1, [])
+    service.close()
 
 
 def test_waiting_counts_against_a_deadline(download):
@@ -84,26 +87,20 @@ def test_waiting_counts_against_a_deadline(download):
     assert engine.pipeline.requests[0].deadline_s <= 0.2
 
 
-def test_a_failure_is_named_beside_the_usual_answer(download):
+def test_a_failure_is_named_and_tried_again_later(download):
     download.failure = MidspanError("offline")
     download.has_ended.set()
-    answer = download.engine().complete(INVOKED)
-    assert (answer.text, answer.notice) == (
-        "usual",
-        "invoked requests get no larger model: offline",
-    )
+    engine = download.engine()
+    answers = {(one.text, one.notice) for one in map(engine.complete, [INVOKED] * 2)}
+    assert answers == {("usual", "invoked requests get no larger model: offline")}
+    assert download.starts == 1
+    download.failure, engine.larger_model._starts_at_s = None, 0
+    assert engine.complete(INVOKED) == Completion("larger")
 
 
-def test_in_a_shared_engine_typing_goes_on_and_the_wait_can_be_cancelled(download):
-    service, cancel = BatchingService(download.engine()), Event()
-    waiting = service.submit(INVOKED, "one", cancel)
-    assert service.submit(AUTOMATIC, "two", Event()).result(30).text == "usual"
-    assert not waiting.done()
-    cancel.set()
-    assert waiting.result(30).reason == CANCELLED
-    download.has_ended.set()
-    assert service.submit(INVOKED, "one", Event()).result(30).text == "larger"
-    service.close()
+def test_the_wait_can_be_cancelled(download):
+    Timer(0.1, (cancel := Event()).set).start()
+    assert download.engine().complete(INVOKED, cancel).reason == CANCELLED
 
 
 @pytest.mark.weights
@@ -141,7 +138,7 @@ def endless(progress):
         time.sleep(0.01)
 
 engine = Engine([NATIVE], lambda route: Saying("usual"), [])
-engine.larger_model = LargerModel(endless, lambda *step: None, 0.0)
+engine.larger_model = LargerModel(endless, None)
 print(engine.complete(Request("x")).text)
 """
     assert subprocess.check_output([sys.executable, "-c", script], timeout=120) == b"usual\n"

@@ -9,7 +9,7 @@ import torch
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.causal_adapter import CausalAdapter, FillMarkers
-from midspan.engine.models.masked_adapter import Adapter
+from midspan.engine.models.diffusion_adapter import read_low_ranks
 
 VERSION_1, VERSION_2 = (Path(__file__).with_name(f"adapter-v{n}.safetensors") for n in (1, 2))
 BASE = SimpleNamespace(
@@ -18,14 +18,17 @@ BASE = SimpleNamespace(
 DOWN, UP = [[1.0], [-0.5]], [[0.25, 0.0, -2.0]]
 
 
+def read_version_1(path, base, shape=(3, 2)):
+    geometry = SimpleNamespace(device="cpu", dtype=torch.float32)
+    model = SimpleNamespace(geometry=geometry, weights={"layers.0.out": torch.empty(shape)})
+    return read_low_ranks(path, base, model)
+
+
 def test_version_1_opens_whole():
-    adapter = Adapter.read(VERSION_1, BASE)
-    assert {name: tensor.tolist() for name, tensor in adapter.tensors.items()} == {
-        "layers.0.out.down": DOWN,
-        "layers.0.out.up": UP,
-    }
-    assert adapter.tensors["layers.0.out.up"].dtype == torch.float16
-    assert adapter.card["position"] == {"holes": 7}
+    [(down, up, _)] = read_version_1(VERSION_1, BASE).values()
+    assert (down.tolist(), up.tolist()) == (DOWN, UP)
+    with pytest.raises(MidspanError, match=r"nothing in it fits layers\.0\.out"):
+        read_version_1(VERSION_1, BASE, shape=(2, 3))
 
 
 def test_version_2_opens_whole():
@@ -36,16 +39,20 @@ def test_version_2_opens_whole():
     np.testing.assert_allclose(down @ up, np.array(DOWN) @ np.array(UP), atol=0.01)
 
 
-@pytest.mark.parametrize(("reader", "path"), [(Adapter, VERSION_2), (CausalAdapter, VERSION_1)])
+@pytest.mark.parametrize(
+    ("reader", "path"), [(read_version_1, VERSION_2), (CausalAdapter.read, VERSION_1)]
+)
 def test_each_version_is_refused_for_the_other_kind_of_model(reader, path):
-    with pytest.raises(MidspanError, match="masked one"):
-        reader.read(path, BASE)
+    with pytest.raises(MidspanError, match="diffusion model"):
+        reader(path, BASE)
 
 
-@pytest.mark.parametrize(("reader", "path"), [(Adapter, VERSION_1), (CausalAdapter, VERSION_2)])
+@pytest.mark.parametrize(
+    ("reader", "path"), [(read_version_1, VERSION_1), (CausalAdapter.read, VERSION_2)]
+)
 def test_other_weights_and_damaged_files_are_refused_by_name(reader, path, tmp_path):
     with pytest.raises(MidspanError, match="trained for sample, whose weights other lacks"):
-        reader.read(path, SimpleNamespace(name="other", fingerprint="4567"))
+        reader(path, SimpleNamespace(name="other", fingerprint="4567"))
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-4])
     with pytest.raises(MidspanError, match="cut is damaged"):
-        reader.read(tmp_path / "cut", BASE)
+        reader(tmp_path / "cut", BASE)

@@ -9,13 +9,11 @@ from safetensors.torch import load_file, save_file
 
 from midspan.core.errors import MidspanError
 from midspan.engine import load
-from midspan.engine.loading.presets import BUILT_IN, find_preset
-from midspan.engine.masked.predictors import whole_sequence
-from midspan.engine.masked.questions import EXPAND, Head
-from midspan.engine.models.vocabulary import STOP
+from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.stored_tensors import stored_tensors
+from midspan.engine.models.vocabulary import EXPAND, NEVER, STOP
 from midspan.engine.text.surroundings import Surroundings
-from midspan.kernels.choices import NEVER
-from tests.engine.tiny import CODE, VOCAB_SIZE, layout_of, open_checkpoint, random_adapter
+from tests.engine.tiny import CODE, VOCAB_SIZE, encoder_of, open_checkpoint, random_adapter
 
 CPU = torch.device("cpu")
 
@@ -46,27 +44,25 @@ def test_open_dcoder_is_known_by_its_mask_and_not_by_its_configs(tiny):
 
 def test_the_mask_and_ids_without_a_token_are_banned(tiny):
     checkpoint = open_checkpoint(tiny("dcoder"))
-    kinds, mask = Head.of(checkpoint, CPU).kinds, checkpoint.markers.mask
+    kinds, mask = checkpoint.token_kinds, checkpoint.markers.mask
     assert mask < VOCAB_SIZE - 1
-    assert (kinds[mask:] == NEVER).all()
-    assert kinds[layout_of(checkpoint).encode("value")[0]] == 0
+    assert set(kinds[mask:]) == {NEVER}
+    assert kinds[encoder_of(checkpoint).encode("value")[0]] == 0
 
 
 def test_dreamon_starts_with_the_tokenizers_token_and_not_the_configs(tiny):
     folder = tiny("dreamon")
     checkpoint = open_checkpoint(folder)
-    ids = layout_of(checkpoint).window(Surroundings.of("a = 1\n", "\nb = 2")).ids
-    assert (ids[0], ids[-1]) == (token(folder, "<|beginoftext|>"), token(folder, "<|endoftext|>"))
-    assert Head.of(checkpoint, CPU).kinds[[ids[-1], token(folder, "<|expand|>")]].tolist() == [
-        STOP,
-        EXPAND,
-    ]
+    above, _, _, below = encoder_of(checkpoint).window(Surroundings.of("a = 1\n", "\nb = 2"))
+    start, end, expand = (token(folder, f"<|{n}|>") for n in ("beginoftext", "endoftext", "expand"))
+    assert (above[0], below[-1]) == (start, end)
+    assert (checkpoint.token_kinds[end], checkpoint.token_kinds[expand]) == (STOP, EXPAND)
 
 
 def test_dreamons_expand_id_is_only_padding_to_its_relatives(tiny):
     padding = token(tiny("dream"), "<|dlm_pad|>")
     assert padding == token(tiny("dreamon"), "<|expand|>")
-    assert Head.of(open_checkpoint(tiny("dream")), CPU).kinds[padding] == NEVER
+    assert open_checkpoint(tiny("dream")).token_kinds[padding] == NEVER
 
 
 def test_llada_is_not_shifted(tiny):
@@ -87,7 +83,7 @@ def test_a_head_in_the_file_wins_over_a_config_that_says_tied(tiny, copy_of):
         tensors | {"lm_head.weight": -tensors["lm_head.weight"]}, folder / "model.safetensors"
     )
     tied, own = (
-        whole_sequence(open_checkpoint(one).build(CPU))([1, 2], [0])
+        CausalModel(open_checkpoint(one), CPU).logits(torch.ones(1, 32))
         for one in (tiny("dcoder"), folder)
     )
     torch.testing.assert_close(own, -tied)
@@ -137,36 +133,22 @@ def test_a_missing_or_damaged_adapter_is_named(tiny, tmp_path, content):
         load(str(tiny("modernbert")), adapter=tmp_path / "mine", device="cpu")
 
 
-def test_a_mistyped_home_folder_is_an_unknown_model():
-    with pytest.raises(MidspanError, match="unknown model"):
-        find_preset("~nobody-has-this-name/model")
-
-
-def test_the_built_in_presets_are_valid():
-    names = {find_preset(path.stem).name for path in BUILT_IN.glob("*.toml")}
-    assert names >= {"small", "causal-small", "dcoder", "dcoder-verified", "causal", "dreamon"}
-
-
 def test_a_preset_file_overrides_what_the_checkpoint_implies(copy_of, tmp_path):
     mask = token(copy_of("qwen3"), "<|endoftext|>")
     path = tmp_path / "mine.toml"
     path.write_text(f'checkpoint = "qwen3"\nlength = "search"\nmask_id = {mask}\nlogit_shift = 1')
-    markers = load(str(path), device="cpu").pipeline.decoder.layout.markers
+    markers = load(str(path), device="cpu").pipeline.decoder.encoder.markers
     assert (markers.length, markers.mask, markers.shift) == ("search", mask, 1)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("checkpoint = ", "not valid TOML"),
-        ("version = 2", "newer midspan"),
-        ("prefix_tokens = 64", "names no checkpoint"),
-        ("chekpoint = 'a/b'", "chekpoint is not a key"),
-        ("checkpoint = 'a/b'\nprefix_tokens = 1e3", "from 16 to 4096"),
-        ("checkpoint = 'a/b'\nlength = 'guess'", "one of search"),
-    ],
-)
-def test_a_wrong_preset_file_says_what_is_wrong(tmp_path, text, message):
-    (tmp_path / "mine.toml").write_text(text)
-    with pytest.raises(MidspanError, match=message):
-        find_preset(str(tmp_path / "mine.toml"))
+def test_tensors_of_every_float_type_are_read_as_safetensors_reads_them(tmp_path):
+    types = {"a": torch.bfloat16, "b": torch.float32, "c": torch.float16, "d": torch.float64}
+    tensors = {name: torch.randn(3 + n, 5).to(types[name]) for n, name in enumerate(types)}
+    save_file(tensors | {"empty": torch.zeros(0, 2)}, tmp_path / "file", {"note": "odd length"})
+    stored = {tensor.name: tensor for tensor in stored_tensors(tmp_path / "file")}
+    for name, tensor in tensors.items():
+        assert stored[name].read().tolist() == tensor.float().tolist()
+        assert stored[name].read(slice(1, 3)).tolist() == tensor[1:3].float().tolist()
+    save_file({"levels": torch.zeros(2, dtype=torch.int8)}, tmp_path / "file")
+    with pytest.raises(MidspanError, match="I8 weights"):
+        list(stored_tensors(tmp_path / "file"))

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -142,13 +143,15 @@ def test_the_start_of_a_comment_is_computed_in_float32(tiny, folder, family):
 def test_an_index_out_of_range_never_reaches_native_code(checkpoint, folder, fault):
     arrays = {name: np.array(values, np.int32) for name, values in fault.items()}
     with pytest.raises(LookupError):
-        native_runner(checkpoint, folder).backend.run(text_batch([50])._replace(**arrays))
+        native_runner(checkpoint, folder).backend.run(replace(text_batch([50]), **arrays))
 
 
 def test_workers_end_with_their_back_end(checkpoint, folder):
-    before = set(threading.enumerate())
-    numbers(native_runner(checkpoint, folder, threads=3), forests(1))
+    before, runner = set(threading.enumerate()), native_runner(checkpoint, folder, threads=3)
+    numbers(runner, forests(1))
     workers = set(threading.enumerate()) - before
+    assert len(workers) == 2 and all(worker.is_alive() for worker in workers)
+    del runner
     gc.collect()
     for worker in workers:
         worker.join(30)
@@ -190,6 +193,27 @@ def test_a_damaged_file_is_made_again(tmp_path, damage):
     path.write_bytes(damage(whole))
     assert native_cache.cached(tmp_path, "weights", 1, content.copy).tobytes() == content.tobytes()
     assert path.read_bytes() == whole == content.tobytes() + b"midspan native 1\xf5\x32\xc9\x58"
+
+
+@pytest.mark.parametrize("damage", ["file.truncate(0)", "file.write(bytes(path.stat().st_size))"])
+def test_nothing_done_to_its_files_harms_a_running_back_end(tiny, folder, tmp_path, damage):
+    """The packed weights, the kernels and the checkpoint. A mapped file would end the process."""
+    script = f"""
+import sys
+from midspan.bench.cpu_pass import *
+root = Path(sys.argv[1])
+checkpoint = Checkpoint("tiny", root / "model")
+backend = NativeBackend(checkpoint, Adapters(), 8, root / "cache", lambda: 1)
+before = backend.run(chain(0, 3, 3)).top
+for path in root.glob("*/*"):
+    with path.open("r+b") as file:
+        {damage}
+assert np.array_equal(backend.run(chain(0, 3, 3)).top, before)
+"""
+    checkpoint = open_checkpoint(Path(shutil.copytree(tiny("llama"), tmp_path / "model")))
+    NativeBackend(checkpoint, NO_ADAPTERS, 8, folder, lambda: 1)
+    shutil.copytree(folder, tmp_path / "cache")
+    subprocess.run([sys.executable, "-P", "-c", script, tmp_path], check=True)
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(checkpoint, folder, tmp_path):

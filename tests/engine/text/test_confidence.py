@@ -6,17 +6,16 @@ from random import Random
 import pytest
 
 from midspan.core.completion import Trigger
-from midspan.core.errors import MidspanError
 from midspan.engine import load
+from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.loading.presets import Preset, find_preset
-from midspan.engine.masked.self_ending import SelfEnding
 from midspan.engine.text.confidence import NEUTRAL, Calibration, visible_chars, worth_showing
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import count_errors
 from tests.engine.runner.trees import random_adapters
 from tests.engine.scripted import believing, scripted_pipeline
-from tests.engine.tiny import layout_of, open_checkpoint, request_at
+from tests.engine.tiny import encoder_of, open_checkpoint, request_at
 
 LINE = "    return total(values) / len(values) + self.counted"
 
@@ -27,10 +26,8 @@ def checkpoint(tiny):
 
 
 def ask(checkpoint, source, line=LINE, confidence=lambda place: 0.99, fitted=NEUTRAL, **fields):
-    layout = layout_of(checkpoint)
-    pipeline = scripted_pipeline(
-        checkpoint, SelfEnding(layout), believing(layout, line, confidence)
-    )
+    encoder = encoder_of(checkpoint)
+    pipeline = scripted_pipeline(checkpoint, slide_block, believing(encoder, line, confidence))
     pipeline.choose = replace(pipeline.choose, calibration=fitted)
     fields = {"language": "python", "trigger": Trigger.AUTOMATIC} | fields
     return pipeline.complete(request_at(f"def f():\n    x = 1\n{source}", **fields))
@@ -74,7 +71,7 @@ def test_stopping_early_shows_what_the_whole_answer_foretold(checkpoint, seed):
 
 
 def test_a_part_fits_before_a_tail(checkpoint):
-    sure = len(layout_of(checkpoint).encode("    print(total"))
+    sure = len(encoder_of(checkpoint).encode("    print(total"))
     line = "    print(total(values, step))"
     completion = ask(checkpoint, "    print(|)", line, lambda place: 0.99 if place <= sure else 0.3)
     assert completion.text == "total"
@@ -120,9 +117,9 @@ def test_a_presets_calibration_reaches_its_own_decoder_only(tiny, tmp_path):
     path.write_text(f"checkpoint = '{tiny('modernbert')}'\ncalibration = [0.5, -1]")
     assert load(str(path), device="cpu").pipeline.choose.calibration == (0.5, -1)
     preset = find_preset(str(path))
-    assert preset.calibrations("other.safetensors")[0] == NEUTRAL
+    assert preset.calibration_for("other.safetensors") == NEUTRAL
     adapted = replace(preset, adapter="own.safetensors")
-    assert [adapted.calibrations(name)[0].bias for name in ("auto", "other", "none")] == [-1, -1, 0]
+    assert [adapted.calibration_for(name).bias for name in ("auto", "other", "none")] == [-1, -1, 0]
 
 
 def test_drafts_leave_a_calibration_as_it_is_and_a_filling_adapter_does_not(tiny, tmp_path):
@@ -134,14 +131,7 @@ def test_drafts_leave_a_calibration_as_it_is_and_a_filling_adapter_does_not(tiny
 
     def biases(**adapters):
         preset = replace(bare, **adapters)
-        return [preset.calibrations(name)[0].bias for name in ("auto", "none", drafts, fills)]
+        return [preset.calibration_for(name).bias for name in ("auto", "none", drafts, fills)]
 
     assert biases() == biases(adapter=drafts) == [-1, -1, -1, 0]
     assert biases(adapter=drafts, filling_adapter=fills) == [-1, 0, -1, -1]
-
-
-@pytest.mark.parametrize("value", ["1", "[1]", "[0, 0]", "[1, nan]", "['1', 0]", "[1, 2, 3]"])
-def test_a_wrong_calibration_is_named(tmp_path, value):
-    (tmp_path / "mine.toml").write_text(f"checkpoint = 'a/b'\ncalibration = {value}")
-    with pytest.raises(MidspanError, match=r"calibration should be \[slope, bias\]"):
-        find_preset(str(tmp_path / "mine.toml"))

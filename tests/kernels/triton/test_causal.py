@@ -1,4 +1,4 @@
-"""The kernels of a causal pass."""
+"""Each Triton kernel against its torch reference."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 
 from midspan.engine.runner.batch import Segment
 from midspan.engine.runner.static import pack_sight
-from midspan.kernels.choices import NEVER
+from midspan.kernels.logprobs import NEVER
 from midspan.kernels.projection import LowRank, Norm, Projection
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.suite import TORCH
@@ -138,6 +138,12 @@ def test_top_logprobs(kernels, device, dtype, vocab):
         assert len(tokens.unique()) == len(tokens)
         assert ((ranks[tokens] >= first_rank) & (ranks[tokens] < stop_rank)).all()
         assert not (kinds[tokens] & (banned_kinds | NEVER)).any()
+
+
+def test_a_strided_last_dimension_is_refused(kernels, device):
+    rows, weight = torch.randn(2, 16, 16, device=device)
+    with pytest.raises(ValueError, match="last dimension must be contiguous"):
+        kernels.project(rows.T, Projection(None, weight))
 
 
 def test_nan_logits_show_but_still_name_real_tokens(kernels, device):

@@ -14,41 +14,14 @@ from midspan.kernels.projection import LowRank, Norm, Projection
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.tree import Sight
 from tests.kernels.triton.compiler import compiled_instead_of_launched, resources
-from tests.kernels.triton.inputs import REAL_HEADS, projections, unaligned
+from tests.kernels.triton.inputs import projections
 
 MAX_SHARED_BYTES = 99 * 1024
 ROW_COUNTS = [1, 16, 40, 512, 2048]
 SLOTS = 3000
 
 
-def launch_attention(kernels, dtype, count):
-    rows, extent = unaligned(torch.zeros(5, count), "meta"), unaligned((0, 0, 0), "meta")
-    for heads, kv_heads, head_dim in REAL_HEADS:
-        cache = torch.empty(2, kv_heads, SLOTS, head_dim, dtype=dtype, device="meta")
-        projected = projections(heads, kv_heads, head_dim, count, dtype, "meta")
-        queries = kernels.rotate_and_store(*projected, cache, rows, extent, 1e6)
-        kernels.packed_attention(queries, cache, rows, extent, None)
-        if heads == kv_heads == 12:
-            kernels.packed_attention(queries, cache, rows, extent, 64)
-
-
-def launch_the_rest(kernels, dtype, count):
-    def empty(*shape):
-        return torch.empty(shape, dtype=dtype, device="meta")
-
-    for width in (576, 768, 896, 1536, 3584, 4096):
-        for update in (None, empty(count, width)):
-            kernels.add_norm(empty(count, width), update, empty(width), 1e-5, width == 768)
-    for inner in (1152, 1536, 4864, 8960, 12288, 18944):
-        kernels.gated(empty(count, 2 * inner), "gelu" if inner == 1152 else "silu")
-    questions = unaligned(torch.zeros(6, count), "meta")
-    for vocab in (49152, 50368, 126464, 151936, 152064):
-        ranks = empty(vocab).int()
-        choices = kernels.top_tokens(empty(count, vocab), questions, ranks, ranks)
-        kernels.commit(choices, questions)
-
-
-def launch_causal_pass(kernels, dtype, count):
+def launch_pass(kernels, dtype, count):
     def empty(*shape, dtype=dtype):
         return torch.empty(shape, dtype=dtype, device="meta")
 
@@ -69,44 +42,32 @@ def launch_causal_pass(kernels, dtype, count):
         kernels.project(empty(count, inputs), projection)
 
 
-def compile_kernels(capability, dtype, launchers, row_counts):
+def compile_kernels(capability, row_counts):
     with compiled_instead_of_launched(capability) as launches:
         from midspan.kernels.triton.suite import TRITON
 
-        for launch in launchers:
-            for count in row_counts:
-                launch(TRITON, dtype, count)
+        for count in row_counts:
+            launch_pass(TRITON, torch.bfloat16, count)
     return set(launches)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
 @pytest.mark.parametrize("capability", [80, 86, 89, 90, 120], ids="sm_{}".format)
-def test_kernels_fit_the_card(capability, dtype, tmp_path):
-    is_served = dtype == torch.bfloat16  # No route runs Triton in fp16.
-    launchers = [launch_attention, launch_the_rest] + [launch_causal_pass] * is_served
-    compiled = compile_kernels(capability, dtype, launchers, ROW_COUNTS)
-    assert len({kernel.name for kernel in compiled}) == 8 + 5 * is_served
+def test_kernels_fit_the_card(capability, tmp_path):
+    compiled = compile_kernels(capability, ROW_COUNTS)
+    assert len({kernel.name for kernel in compiled}) == 6
     for kernel in compiled:
         used = resources(kernel, tmp_path)
         assert (used["STACK"], used["LOCAL"]) == (0, 0), f"{kernel.name} spills"
         assert kernel.metadata.shared <= MAX_SHARED_BYTES, kernel.name
-        if kernel.name in ("_attend_kernel", "_tree_kernel"):
+        if kernel.name == "_tree_kernel":
             assert ("wgmma" if capability == 90 else "mma.sync") in kernel.asm["ptx"]
-        if kernel.name in ("_attend_kernel", "_tree_kernel", "_project_kernel"):
+        if kernel.name in ("_tree_kernel", "_project_kernel"):
             assert "cp.async.cg" in kernel.asm["ptx"], "nothing is prefetched 16 bytes at a time"
 
 
-def test_fp32_attention_fits_the_smallest_shared_memory():
-    compiled = compile_kernels(86, torch.float32, [launch_attention], [16])
-    assert max(kernel.metadata.shared for kernel in compiled) <= MAX_SHARED_BYTES
-
-
 def test_a_new_number_of_rows_compiles_nothing_new():
-    arguments = 90, torch.bfloat16, [launch_attention, launch_the_rest]
-    assert compile_kernels(*arguments, [16]) == compile_kernels(*arguments, [1, 2, 7, 2048])
-    arguments = 90, torch.bfloat16, [launch_causal_pass]
-    every_size = compile_kernels(*arguments, [16, 32, 48, 96, 128, 192, 384, 1024, 1536])
-    assert every_size == compile_kernels(*arguments, [16, 96, 1024])
+    every_size = compile_kernels(90, [16, 32, 48, 96, 128, 192, 384, 1024, 1536])
+    assert every_size == compile_kernels(90, [16, 96, 1024])
 
 
 def test_the_folder_does_not_hide_the_real_triton():

@@ -1,0 +1,129 @@
+"""The sampler of version-1 adapters, which taught a model to end its own span.
+
+A block of masks slides along the line. Each pass commits its first mask and the unbroken run of
+confident ones after it. A confident `)` beyond an unsure mask would fix a length too early.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from midspan.engine.decoding.candidate import Candidate
+from midspan.engine.decoding.healing import Cut, possible_cuts
+from midspan.engine.diffusion.adapted_rows import predict_blocks
+from midspan.engine.diffusion.hole import Hole, extended
+from midspan.engine.diffusion.runner import MaskQuery
+from midspan.engine.models.vocabulary import LINE_BREAK
+from midspan.engine.runner.causal_runner import ANY_RANK
+from midspan.engine.runner.steps import Steps
+from midspan.engine.text.lookup import look_up
+from midspan.engine.text.scope import EmptyBlock
+
+BLOCK_MASKS, PROBE_MASKS = 5, 3
+COMMIT_PROBABILITY = 0.7
+MIN_FIRST_PROBABILITY = 0.1
+"""Later masks were predicted without knowing the first. After a surprise there, they wait."""
+EMPTY_LINE = re.compile(r"\n[ \t]*(?=\n)")
+
+
+def slide_block(hole: Hole) -> Steps[list[Candidate]]:
+    """Writes the whole rest of the line, tail included. In an empty block, it goes on."""
+    vocabulary, line, scope = hole.encoder.vocabulary, hole.window.head, hole.gap.scope
+    cuts, settled = possible_cuts(vocabulary, line), Candidate((), ())
+    if isinstance(scope, EmptyBlock) and not hole.gap.around.head:
+        cuts = [Cut(len(line), 0, vocabulary.ranks_starting_with(b" "))]
+    while True:
+        cut, longer = yield from denoise_block(hole, line, cuts, settled)
+        new = longer.ids[len(settled.ids) :]
+        line, settled, masks = [*line[: cut.start], *new], longer, BLOCK_MASKS - len(new)
+        candidate = extended(settled, [hole.encoder.markers.mask] * masks, [1.0] * masks)
+        candidate = candidate.finished_by(vocabulary, partial(is_whole, hole))
+        is_over = candidate.is_finished or len(settled.ids) >= scope.max_tokens
+        if hole.should_stop([candidate]) or is_over:
+            return [candidate]
+        cuts = [Cut(len(line), 0, ANY_RANK)]
+
+
+def denoise_block(
+    hole: Hole, line: list[int], cuts: Sequence[Cut], settled: Candidate
+) -> Steps[tuple[Cut, Candidate]]:
+    """One pass, with a block at each cut. Returns the likeliest cut, and `settled` made longer."""
+    vocabulary, written = hole.encoder.vocabulary, settled.text(hole.encoder.vocabulary)
+    copy_cut, copy, odds = copied_text(hole, line, cuts, written)
+    banned = LINE_BREAK if needs_code(hole, written) and not cuts[0].typed_bytes else 0
+    ranks, blocks = {cut.start: cut.ranks for cut in cuts}, {}
+    for start in range(cuts[0].start, cuts[-1].start + 1):
+        typed = line[start] if start < len(line) else 0
+        blocks[start] = [
+            MaskQuery(0, ranks.get(start, ANY_RANK), banned, target=copy[0]),
+            MaskQuery(0, ANY_RANK, banned if settled.ids else 0, target=typed),
+            *map(MaskQuery, range(1, BLOCK_MASKS if start == cuts[-1].start else PROBE_MASKS)),
+        ]
+    found = yield from predict_blocks(hole, line, blocks)
+
+    def raised(probability: float) -> float:
+        return probability * odds / (1 + probability * (odds - 1))
+
+    # Each option is the probability of the typed tokens up to a cut, and of one token after it.
+    copy_probability = math.exp(found[copy_cut.start][0].target_logprob)
+    total, mass, options = 1 + copy_probability * (odds - 1), 0.0, []
+    for cut in cuts:
+        allowed = found[cut.start][0]
+        prior = math.exp(sum(found[i][1].target_logprob for i in range(cuts[0].start, cut.start)))
+        options.append((prior * math.exp(allowed.logprobs[0]) / total, allowed.tokens[0], cut))
+        mass += (
+            prior * (math.exp(allowed.allowed_logprob) + (total - 1) * (cut == copy_cut)) / total
+        )
+        if cut == copy_cut and odds > 1:
+            options.append((prior * raised(copy_probability), copy[0], cut))
+    probability, token, cut = max(options, key=lambda option: option[0])
+    if cut.typed_bytes:
+        probability = min(1.0, probability / mass) if mass else 0.0
+        settled = replace(settled, typed_bytes=cut.typed_bytes)
+
+    _, first, *later = found[cut.start]
+    is_expected = token == first.tokens[0] and probability >= MIN_FIRST_PROBABILITY
+    longer = extended(settled, [token], [probability])
+    for prediction in later:
+        token, probability = prediction.tokens[0], math.exp(prediction.logprobs[0])
+        new = [*longer.ids[len(settled.ids) :], token]
+        probability = raised(probability) if new == copy[: len(new)] else probability * is_expected
+        is_break = token in vocabulary.line_break_ids
+        if probability < COMMIT_PROBABILITY or (
+            is_break and needs_code(hole, longer.text(vocabulary))
+        ):
+            break
+        longer = extended(longer, [token], [probability])
+    return cut, longer
+
+
+def copied_text(
+    hole: Hole, line: list[int], cuts: Sequence[Cut], written: str
+) -> tuple[Cut, list[int], float]:
+    """A small model copies badly, so what followed the same text elsewhere has its odds raised.
+
+    Returns the first cut that suits that text, its tokens from there, and the factor.
+    """
+    around, vocabulary = hole.gap.around, hole.encoder.vocabulary
+    is_blank = not (around.head + written).rpartition("\n")[2].strip()
+    matches = [one for one in look_up(around, written) if one.text.strip() or not is_blank]
+    for cut in cuts if matches else ():
+        typed = vocabulary.spell(line[cut.start :]).decode(errors="ignore")
+        ids = hole.encoder.encode_line(typed + matches[0].text[:-1])
+        if vocabulary.ranks[ids[0]] in cut.ranks:
+            return cut, ids, 1 + (matches[0].matched_chars / 5) ** 1.5
+    return cuts[0], [0], 1.0
+
+
+def is_whole(hole: Hole, written: str) -> bool:
+    """The model ends its span with an empty line."""
+    ends = (written[: empty.start()] for empty in EMPTY_LINE.finditer(written))
+    return hole.gap.scope.is_whole(written) or any(map(hole.gap.scope.may_end, ends))
+
+
+def needs_code(hole: Hole, written: str) -> bool:
+    """A blank first line is no guess at all, and a later one may end the span too soon."""
+    is_blank = not (hole.gap.around.head + written).rpartition("\n")[2].strip()
+    return is_blank and not (written.strip() and hole.gap.scope.may_end(written))

@@ -1,0 +1,138 @@
+"""The ways to run a model on this machine, fastest first. Each later one needs less to work."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from midspan.core.errors import MidspanError
+
+if TYPE_CHECKING:
+    import torch
+
+    from midspan.kernels.suite import Kernels
+
+GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvgpu", "/dev/nvhost-gpu")
+"""On Linux: NVIDIA's, WSL's, AMD's and Jetson's."""
+SPARE_BYTES = 2**30
+"""Beside the weights: the KV cache, the graphs and a pass's logits."""
+FIRST_AMPERE = (8, 0)
+
+
+@dataclass(frozen=True)
+class BackendConfig:
+    device: str
+    precision: str = "float32"
+    is_static: bool = False
+    """Whether passes run on fixed buffers, as kernels and graphs need."""
+    uses_triton: bool = False
+    uses_graphs: bool = False
+
+    def __str__(self) -> str:
+        parts = [self.device, self.precision]
+        return ", ".join(parts + ["Triton"] * self.uses_triton + ["CUDA graphs"] * self.uses_graphs)
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        import torch
+
+        dtype: torch.dtype = getattr(torch, self.precision)
+        return dtype
+
+    @property
+    def kernels(self) -> "Kernels":
+        if not self.uses_triton:
+            from midspan.kernels.suite import TORCH
+
+            return TORCH
+        from midspan.kernels.triton.suite import TRITON
+
+        return TRITON
+
+
+NATIVE = BackendConfig("cpu", "int8")
+"""One call for each pass, and no torch. Only Llama-like models have it."""
+
+
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Hardware:
+    card: Card | None
+    has_mps: bool
+    has_triton: bool
+    problem: str = ""
+
+    @classmethod
+    def probe(cls, device: str) -> "Hardware":
+        """Asking about a card takes some of its memory, so it is left alone unless wanted."""
+        if device not in ("auto", "cpu", "cuda", "mps"):
+            raise MidspanError(f"unknown device {device!r}: give auto, cpu, cuda or mps")
+        if device == "cpu" or (device == "auto" and not may_have_gpu()):
+            return cls(None, False, False)
+        import torch
+
+        card, problem = None, ""
+        if device in ("auto", "cuda") and torch.cuda.is_available():
+            try:
+                name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+                card = Card(name, capability, torch.cuda.mem_get_info()[0])
+            except RuntimeError as error:  # It is full, or another program holds it exclusively.
+                problem = f"the CUDA card cannot be used: {str(error).splitlines()[0]}"
+        has_mps = device in ("auto", "mps") and torch.backends.mps.is_available()
+        if (device == "cuda" and not card and not problem) or (device == "mps" and not has_mps):
+            raise MidspanError(
+                f"torch {torch.__version__} finds no {device} device; try --device cpu"
+            )
+        return cls(card, has_mps, find_spec("triton") is not None, problem)
+
+    @property
+    def best_device(self) -> "torch.device":
+        import torch
+
+        return torch.device("cuda" if self.card else "mps" if self.has_mps else "cpu")
+
+
+def may_have_gpu() -> bool:
+    """Asking torch means importing it, which takes seconds and 200 MB."""
+    if sys.platform == "linux":
+        return any(Path(driver).exists() for driver in GPU_DRIVERS)
+    return sys.platform == "darwin" or shutil.which("nvidia-smi") is not None
+
+
+def plan_backends(
+    hardware: Hardware, parameters: int, cache: bool
+) -> tuple[list[BackendConfig], list[str]]:
+    """The back ends to try in turn, and why any faster one is not among them."""
+    configs, problems = [], [hardware.problem] if hardware.problem else []
+    if card := hardware.card:
+        half = "bfloat16" if card.capability >= FIRST_AMPERE else "float16"
+        needed_bytes = parameters * 2 + SPARE_BYTES
+        if needed_bytes > card.free_bytes:
+            problems.append(
+                f"the model needs {needed_bytes / 2**30:.1f} GiB, and the {card.name} has "
+                f"{card.free_bytes / 2**30:.1f} GiB free: close other programs"
+            )
+            return [BackendConfig("cpu")], problems
+        if cache:
+            if not hardware.has_triton:
+                problems.append("Triton is not installed, so torch's slower kernels are used")
+            elif card.capability < FIRST_AMPERE:
+                problems.append(f"the {card.name} is too old for bfloat16 and our Triton kernels")
+            else:
+                configs += [
+                    BackendConfig("cuda", half, True, True, graphs) for graphs in (True, False)
+                ]
+            configs.append(BackendConfig("cuda", half, is_static=True, uses_graphs=True))
+        configs.append(BackendConfig("cuda", half))
+        if parameters * 4 + SPARE_BYTES <= card.free_bytes:
+            configs.append(BackendConfig("cuda"))
+    elif hardware.has_mps:
+        configs.append(BackendConfig("mps"))
+    return [*configs, BackendConfig("cpu")], problems
