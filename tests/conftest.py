@@ -1,5 +1,7 @@
 import os
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from huggingface_hub.constants import HF_HOME
@@ -62,3 +64,34 @@ def block_small():
     from midspan.engine import load
 
     return load("block-small", device="cpu")
+
+
+@pytest.fixture(autouse=True)
+def unchanged_process(request, monkeypatch):
+    """A test that moves the process fails. Libraries set variables, so those are put back."""
+    with mock.patch.dict(os.environ):
+        yield
+        monkeypatch.undo()
+    start, now = request.config.invocation_params.dir, Path.cwd()
+    os.chdir(start)
+    assert now == start, "the test left the process in another folder"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """A few chosen tests end sooner without workers, and workers cannot show output as it comes."""
+    are_files = all(Path(argument.partition("::")[0]).is_file() for argument in config.args)
+    if are_files or config.option.keyword or config.option.capture == "no":
+        return 0
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    return min(4, os.cpu_count() or 1)  # Each worker may hold a model in memory.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs a whole file, one all the editors, and one all that share real weights."""
+    loading = {item.path for item in items if {"small", "block_small"} & set(item.fixturenames)}
+    for item in items:
+        group = "weights" if item.path in loading else item.path.stem
+        group = "editors" if item.get_closest_marker("editor") else group
+        item.add_marker(pytest.mark.xdist_group(group))
