@@ -30,7 +30,7 @@ class Configuration:
         self._flags = flags
         self._on_problem = on_problem
         self._loaded: dict[PurePath | None, _Loaded] = {}
-        self._linked_root = lru_cache(maxsize=256)(_linked_root)
+        self._root_of = lru_cache(maxsize=256)(_root_of)
 
     @property
     def roots(self) -> tuple[PurePath, ...]:
@@ -46,9 +46,7 @@ class Configuration:
 
     def root_of(self, path: PurePath) -> PurePath | None:
         """The innermost root that holds `path`, spelled as in `path`."""
-        holders = (root for root in self.roots if path.is_relative_to(root))
-        innermost = max(holders, key=lambda root: len(root.parts), default=None)
-        return innermost or self._linked_root(path, self.roots)
+        return self._root_of(path, self.roots)
 
     @property
     def main_root(self) -> PurePath | None:
@@ -82,8 +80,10 @@ class Configuration:
         return [stamp_of(file) for file in files], self.from_editor
 
 
-def _linked_root(path: PurePath, roots: tuple[PurePath, ...]) -> PurePath | None:
-    """An editor may resolve the links in a root's path and not in a file's, or the reverse."""
+def _root_of(path: PurePath, roots: tuple[PurePath, ...]) -> PurePath | None:
+    if holders := [root for root in roots if path.is_relative_to(root)]:
+        return max(holders, key=lambda root: len(root.parts))
+    # An editor may resolve the links in a root's path and not in a file's, or the reverse.
     real_roots = {os.path.realpath(root) for root in roots if on_this_system(root)}
     folders = filter(on_this_system, path.parents)
     return next((each for each in folders if os.path.realpath(each) in real_roots), None)

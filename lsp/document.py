@@ -7,7 +7,7 @@ An edit rewrites a chunk or two, whether the file has 50,000 lines or one line o
 import re
 from bisect import bisect_left, bisect_right
 from enum import StrEnum
-from itertools import accumulate, islice
+from itertools import accumulate
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -93,9 +93,11 @@ class Document:
     def _line_end_span(self, ordinal: int) -> tuple[int, int]:
         """Where the text's `ordinal`th line end starts and stops, counting from 1."""
         index = bisect_left(self._line_ends_before, ordinal) - 1
-        to_skip = ordinal - self._line_ends_before[index] - 1
-        match = next(islice(LINE_END.finditer(self._chunks[index]), to_skip, None))
-        return self._chars_before[index] + match.start(), self._chars_before[index] + match.end()
+        chunk, count = self._chunks[index], ordinal - self._line_ends_before[index]
+        # The replacements keep the length. This is many times faster than a regular expression.
+        rest = chunk.replace("\r\n", " \n").replace("\r", "\n").split("\n", count)[-1]
+        stop = self._chars_before[index + 1] - len(rest)
+        return stop - (2 if chunk.endswith("\r\n", 0, len(chunk) - len(rest)) else 1), stop
 
     def _units_up_to(self, offset: int) -> int:
         index = self._chunk_at(offset)
