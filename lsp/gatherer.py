@@ -2,25 +2,21 @@
 
 import asyncio
 import math
-import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from midspan.core.completion import Hints, Snippet
-from midspan.core.paths import on_this_system, stamp_of
-from midspan.core.project.background import Orders
-from midspan.core.project.context import RESTED_TOKENS, as_snippets, context_for
+from midspan.core.paths import stamp_of
+from midspan.core.project.context import IDLE_CONTEXT_TOKENS, as_snippets, context_for
 from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor
 from midspan.core.project.hints import hints_for
 from midspan.core.project.search import Found, Search
-from midspan.core.project.store import File, family_of
+from midspan.core.project.store import family_of
 from midspan.core.schema import Settings
-from midspan.core.source_files import MAX_FILE_BYTES, is_own_source
 from midspan.lsp.configuration import Configuration
 from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
 from midspan.lsp.live_index import LiveIndex
@@ -29,8 +25,7 @@ from midspan.lsp.place import Place
 from midspan.lsp.workspace import OpenFile, Workspace
 
 MAX_INDEXES = 4
-MAX_OPEN_FILES = 64
-RECENT_FILES, RECENT_CHARS = 3, 200
+RECENT_FILES = 3
 PATIENCE_S = 0.1
 """A keystroke goes on without the index after this long."""
 SAME_CONTEXT_CHARS = 600
@@ -44,7 +39,7 @@ class Context(NamedTuple):
 
     document: str = ""
     line_offset: int = 0
-    revisions: tuple[tuple[str, int], ...] = ()
+    recent: Sequence[Found] = ()
     snippets: tuple[Snippet, ...] = ()
 
 
@@ -69,37 +64,46 @@ class Gatherer:
 
     def visit(self, file: OpenFile) -> None:
         """The user is in `file`. On coming from another file, the index is told of both."""
-        if file.key != self._current and self._is_indexed(self._settings(file)):
+        if file.key != self._current and _is_indexed(self._settings(file)):
             self._current = file.key
             asyncio.get_running_loop().call_soon(self._update, file)
 
-    async def hints(
-        self, place: Place, wants_text: bool, reads_context: bool
-    ) -> Callable[[], Hints | None]:
-        """Call this within a job, and its result on the engine's thread."""
-        file = self._workspace.files.get(place.document)
+    async def hints(self, place: Place, reads_context: bool) -> Hints | None:
+        """What a request carries without `hint_search`. Call this within a job."""
+        file, revision = self._workspace.files.get(place.document), self._revision
         if file is None or not (settings := self._settings(file)).project:
-            return lambda: None
-        revision = self._revision
-        if reads_context:
-            hints = Hints(context=await self._idle_context(place, file), revision=revision)
-            return lambda: hints
-        if not (wants_text and settings.sends_project):
-            return lambda: Hints(revision=revision)
-        cursor = self._cursor(place, file)
-        search = self._search(file, lambda search: hints_for(search, cursor()), PATIENCE_S)
-        return lambda: replace(search() or Hints(), revision=revision)
+            return None
+        if not reads_context:
+            return Hints(revision=revision)
+        if settings.context_tokens or not settings.sends_project:
+            return Hints(context=(), revision=revision)
+        self._update(file)
+        if not self._has_context(place, file, SAME_CONTEXT_CHARS):
+            await self._gather(place, file, IDLE_CONTEXT_TOKENS)
+        return Hints(context=self._snippets(file), revision=revision)
+
+    def hint_search(self, place: Place) -> Callable[[], Hints | None] | None:
+        """A search for the names and passages that fit `place`, to run on the engine's thread."""
+        file, revision = self._workspace.files.get(place.document), self._revision
+        if file is None or not self._settings(file).sends_project:
+            return None
+        cursor = _cursor(place, file)
+        return self._search(
+            file, lambda search: replace(hints_for(search, cursor), revision=revision), PATIENCE_S
+        )
 
     def with_snippets(self, place: Place, file: OpenFile, budget_tokens: int) -> Place:
         """For `context_tokens`. The snippets stay the same along a line, since new ones would
         cost both the engine's cache and the remembered answers."""
-        if not budget_tokens:
-            return place
         is_gathering = self._gathering and self._gathering.is_pending
         if not (is_gathering or self._has_context(place, file, reach_chars=0)):
             job = Job(Priority.IDLE, lambda _: self._gather(place, file, budget_tokens))
             self._gathering = self._queue.add(job, GATHER_AFTER_S)
         return replace(place, snippets=self._snippets(file))
+
+    def problem(self, root: PurePath | None) -> str:
+        index = self._indexes.get(root)
+        return index.problem.message if index and index.problem else ""
 
     def pause_indexing(self, is_paused: bool) -> None:
         for index in self._indexes.values():
@@ -118,8 +122,8 @@ class Gatherer:
 
     def closed(self, document: str) -> None:
         self._current = "" if document == self._current else self._current
-        for index in self._indexes.values():
-            self._send_buffers(index)
+        for root, index in self._indexes.items():
+            index.follow(self._files_of(root))
 
     def reset(self) -> None:
         """The settings or the rules have changed."""
@@ -130,11 +134,13 @@ class Gatherer:
         self._current, self._used_folders = "", set()
         self._prompt_folders, self._prompt_files = {}, set()
         for root, index in list(self._indexes.items()):
-            is_root = root is None or root in self._configuration.roots
-            if is_root and self._is_indexed(self._configuration.for_root(root)):
-                index.send(self._rules())
-                self._send_buffers(index)
+            settings = self._configuration.for_root(root)
+            if root in (None, *self._configuration.roots) and _is_indexed(settings):
+                index.take_rules(self._configuration.from_editor)
+                index.follow(self._files_of(root))
             else:
+                if not settings.project:
+                    index.discard()
                 self._indexes.pop(root).close()
 
     def _snippets(self, file: OpenFile) -> tuple[Snippet, ...]:
@@ -142,34 +148,21 @@ class Gatherer:
 
     def _has_context(self, place: Place, file: OpenFile, reach_chars: int) -> bool:
         """Whether one was gathered near the cursor, and no recent file has changed since."""
-        old, new = self._context, self._empty_context(place, file)
-        is_near = abs(old.line_offset - new.line_offset) <= reach_chars
-        return is_near and old.revisions == new.revisions and bool(self._snippets(file))
-
-    def _empty_context(self, place: Place, file: OpenFile) -> Context:
-        revisions = tuple((each.key, each.revision) for each in self._recent_files(file))
-        return Context(file.key, place.offset - len(place.line), revisions)
-
-    async def _idle_context(self, place: Place, file: OpenFile) -> tuple[Snippet, ...]:
-        if not (settings := self._settings(file)).sends_project or settings.context_tokens:
-            return ()
-        self._update(file)
-        if not self._has_context(place, file, SAME_CONTEXT_CHARS):
-            await self._gather(place, file, RESTED_TOKENS)
-        return self._snippets(file)
+        context = self._context
+        is_near = abs(context.line_offset - (place.offset - len(place.line))) <= reach_chars
+        return is_near and bool(self._snippets(file)) and context.recent == self._recent(file)
 
     async def _gather(self, place: Place, file: OpenFile, budget_tokens: int) -> None:
         self._update(file)
-        new = self._empty_context(place, file)
-        cursor, recent, revision = self._cursor(place, file), self._recent(file), self._revision
+        cursor, recent, revision = _cursor(place, file), self._recent(file), self._revision
 
         def gather(search: Search) -> tuple[list[Path], tuple[Snippet, ...]]:
-            context = context_for(search, cursor(), recent(), budget_tokens)
+            context = context_for(search, cursor, recent, budget_tokens)
             return [Path(source.path) for source, _ in context], as_snippets(search, context)
 
         paths, snippets = await self._queue.on_thread(self._search(file, gather)) or ([], ())
         if revision == self._revision:
-            self._context = new._replace(snippets=snippets)
+            self._context = Context(file.key, place.offset - len(place.line), recent, snippets)
             folders = self._prompt_folders.setdefault(file.key, set())
             for path in paths:
                 folders.update(map(str, (*path.parents, *path.resolve().parents)))
@@ -199,98 +192,47 @@ class Gatherer:
 
         return run
 
-    def _cursor(self, place: Place, file: OpenFile) -> Callable[[], Cursor]:
-        """A place has only the text near the cursor. The rest is copied now, and read later."""
-        start, end = place.offset - len(place.prefix), place.offset + len(place.suffix)
-        above = file.text.slice(start - MAX_SIDE_CHARS, start) if file.text and start > 0 else ""
-        below = file.text.slice(end, end + MAX_SIDE_CHARS) if file.text else ""
-        texts = above + place.prefix, place.suffix + below
-        return partial(Cursor.at, str(file.path), file.language, *texts)
+    def _recent(self, file: OpenFile) -> list[Found]:
+        """Where the user last was in a few other files whose languages share names with this."""
+        root, family = self._configuration.root_of(file.path), family_of(file.language)
+        others = (each for each in self._files_of(root) if each.path != file.path)
+        related = (each for each in others if family_of(each.language) == family)
+        index = self._indexes.get(root)
+        return index.recent(islice(related, RECENT_FILES)) if index else []
 
-    def _recent(self, file: OpenFile) -> Callable[[], list[Found]]:
-        """The lines around where the user last was in each of the last few files."""
-        root = self._configuration.root_of(file.path)
-        local_root, visits = on_this_system(root) if root else None, []
-        for other in self._recent_files(file):
-            if other.text and len(other.text) <= MAX_FILE_BYTES and other.visited_at is not None:
-                source = File(str(other.path), other.language)
-                visits.append((source, other.text.slice(0, len(other.text)), other.visited_at))
-        return lambda: [
-            Found(source, lines)
-            for source, text, offset in visits
-            if is_own_source(local_root, Path(source.path), text)
-            if (lines := _lines_around(text, offset)).strip()
-        ]
-
-    def _recent_files(self, file: OpenFile) -> Iterator[OpenFile]:
-        """A few other open files of the same root and family, the most recently used first."""
-        root_of, family = self._configuration.root_of, family_of(file.language)
-        others = (
-            other
-            for other in reversed(self._workspace.files.values())
-            if other.path != file.path and family_of(other.language) == family
-            if root_of(other.path) == root_of(file.path)
-        )
-        return islice(others, RECENT_FILES)
+    def _files_of(self, root: PurePath | None) -> Iterator[OpenFile]:
+        """The open ones, the most recently used first."""
+        files = reversed(self._workspace.files.values())
+        return (file for file in files if self._configuration.root_of(file.path) == root)
 
     def _settings(self, file: OpenFile) -> Settings:
         configuration = self._configuration
         return configuration.for_root(configuration.root_of(file.path)).for_language(file.language)
 
-    def _is_indexed(self, settings: Settings) -> bool:
-        budgets = (each.context_tokens for each in settings.languages.values())
-        return settings.enabled and any((settings.sends_project, settings.context_tokens, *budgets))
-
     def _update(self, file: OpenFile) -> None:
         """Start the index of `file`'s root if need be, and tell it of the open files."""
         root = self._configuration.root_of(file.path)
         index = self._indexes.pop(root, None)
-        if index and index.needs_restart:
-            index.close()
-            index = None
-        if index is None:
-            try:
-                index = LiveIndex(root, self._privacy)
-            except (OSError, sqlite3.Error) as error:
-                log_failure("Starting the project's index", error)
-                return
-            index.send({**self._rules(), "near": str(file.path)})
+        if index is None or index.needs_restart:
+            if index:
+                index.close()
+            index = LiveIndex(root, self._privacy)
+            index.send({"near": str(file.path)})
+            index.take_rules(self._configuration.from_editor)
         self._indexes[root] = index
         if len(self._indexes) > MAX_INDEXES:
             self._indexes.pop(next(iter(self._indexes))).close()
-        self._send_buffers(index)
-
-    def _rules(self) -> Orders:
-        return {
-            "roots": list(map(str, self._configuration.roots)),
-            "called_secret": list(map(str, self._privacy.called_secret)),
-            "editor_settings": dict(self._configuration.from_editor),
-        }
-
-    def _send_buffers(self, index: LiveIndex) -> None:
-        """Send the open files that changed or closed. A private one never leaves this process."""
-        own = (
-            file
-            for file in reversed(self._workspace.files.values())
-            if file.text and len(file.text) <= MAX_FILE_BYTES and not file.notebook
-            if self._configuration.root_of(file.path) == index.root
-        )
-        files = {str(file.path): file for file in islice(own, MAX_OPEN_FILES)}
-        revisions = {path: (id(file), file.revision) for path, file in files.items()}
-        buffers: list[tuple[str, str, str | None]] = [
-            (path, "", None) for path in index.sent_revisions.keys() - files.keys()
-        ]
-        for path, file in files.items():
-            if revisions[path] != index.sent_revisions.get(path) and file.text:
-                if self._privacy.why_private(file.path, file.language):
-                    del revisions[path]
-                else:
-                    buffers.append((path, file.language, file.text.slice(0, len(file.text))))
-        index.sent_revisions = revisions
-        index.search.permission.open_paths = {path: file.path for path, file in files.items()}
-        index.send({"buffers": buffers})
+        index.follow(self._files_of(root))
 
 
-def _lines_around(text: str, offset: int) -> str:
-    start, stop = max(0, offset - RECENT_CHARS), offset + RECENT_CHARS
-    return "\n".join(text[start:stop].splitlines()[start > 0 : -1 if stop < len(text) else None])
+def _is_indexed(settings: Settings) -> bool:
+    budgets = (each.context_tokens for each in settings.languages.values())
+    return settings.enabled and any((settings.sends_project, settings.context_tokens, *budgets))
+
+
+def _cursor(place: Place, file: OpenFile) -> Cursor:
+    """A place has only the text near the cursor, and the index is asked about more."""
+    start, end = place.offset - len(place.prefix), place.offset + len(place.suffix)
+    above = file.text.slice(start - MAX_SIDE_CHARS, start) if file.text and start > 0 else ""
+    below = file.text.slice(end, end + MAX_SIDE_CHARS) if file.text else ""
+    return Cursor.at(str(file.path), file.language, above + place.prefix, place.suffix + below)

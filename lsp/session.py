@@ -86,10 +86,9 @@ class Session:
             if not any(each.enabled for each in (server_settings, *by_root)):
                 self.worker.unload("The model loads when it is next needed")
         problem = self.configuration.first_problem(root) or self.ledger.log.problem
+        problem = without_links(problem or self.gatherer.problem(root))
         enabled = self.configuration.for_root(root).enabled if off_reason else True
-        self._status.update(
-            off_reason=off_reason, enabled=enabled, settings_warning=without_links(problem)
-        )
+        self._status.update(off_reason=off_reason, enabled=enabled, problem=problem)
         return settings, off_reason
 
     def place(self, file: OpenFile, replaced: types.Range, typed: str, settings: Settings) -> Place:
@@ -103,7 +102,8 @@ class Session:
             path=path_in_project(file.path, self.configuration.root_of(file.path)),
             indent="" if shows_indent else self._indent_step(file),
         )
-        return self.gatherer.with_snippets(place, file, settings.context_tokens)
+        budget_tokens = settings.context_tokens
+        return self.gatherer.with_snippets(place, file, budget_tokens) if budget_tokens else place
 
     def text_around(self, document: str, offset: int) -> str | None:
         file = self.workspace.files.get(document)

@@ -33,7 +33,8 @@ class Facts(NamedTuple):
     enabled: bool = True
     """The value of the `enabled` setting."""
     engine_warning: str = ""
-    settings_warning: str = ""
+    problem: str = ""
+    """With the settings, the arena's log or the project's index."""
     busy: bool = False
     latency_ms: int | None = None
     remote_hosts: tuple[str, ...] = ()
@@ -119,7 +120,7 @@ def _describe(facts: Facts) -> dict[str, Any]:
         kind = "Error"
     elif facts.is_loading:
         message += "" if facts.fraction is None else f" ({_percent(facts)}%)"
-    elif warning := facts.engine_warning or facts.settings_warning:
+    elif warning := facts.engine_warning or facts.problem:
         kind, message = "Warning", warning
     busy = facts.busy or facts.is_loading
     latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}

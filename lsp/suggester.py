@@ -87,8 +87,10 @@ class Suggester:
             is_first_line = is_automatic and self._may_start_block(place, settings)
             delay_s = self._debounce_s(settings) if is_automatic else 0
             job = self._job_for(_Question(place, trigger, is_first_line), Priority.CURSOR, delay_s)
-            self.last_asked, self.last_prompt = place, ""
+            self.last_asked, self.last_prompt, memory = place, "", self.memory
             found = await self._wait(_Waiter(place.document, job, asyncio.Future()), channel)
+            if self.memory is not memory:  # After a reset, this file may be private.
+                return Suggestions(reason=found.reason)
             if self.last_asked is place:
                 self.last_prompt = found.prompt
         found = self.memory.unless_deleted(found, place, trigger)
@@ -118,8 +120,9 @@ class Suggester:
         if wants_text and not question.extends and (recalled := memory.recall(place, trigger)):
             return recalled
         request = place.request(trigger, 1 if question.is_first_line else place.max_lines)
-        hints = await self._gatherer.hints(place, wants_text, question.reads_context)
-        completion = await self._worker.complete(lambda: replace(request, hints=hints()), job)
+        request = replace(request, hints=await self._gatherer.hints(place, question.reads_context))
+        search = self._gatherer.hint_search(place) if wants_text else None
+        completion = await self._worker.complete(request, job, search)
         log.debug("%s: %d characters, %s", trigger, len(completion.text), completion.cost)
         found = self._with_ids(completion, place.max_lines)
         if isinstance(completion, Round):

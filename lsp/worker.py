@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from lsprotocol.types import MessageType
@@ -14,6 +15,7 @@ from midspan.core.completion import (
     Completer,
     Completion,
     DownloadMessage,
+    Hints,
     Progress,
     Request,
     Trigger,
@@ -69,14 +71,16 @@ class Worker:
         is_held_up = self._status.facts.is_loading and not isinstance(self._completer, Contest)
         return bool(self.model) and not is_held_up
 
-    async def complete(self, make_request: Callable[[], Request], job: Job[Result]) -> Completion:
-        """Call this within `job`. The request is made on the engine's thread too, so that a
-        keystroke goes there only once. Raises MidspanError with the reason if no answer comes."""
+    async def complete(
+        self, request: Request, job: Job[Result], search: Callable[[], Hints | None] | None = None
+    ) -> Completion:
+        """Call this within `job`. `search` runs in the same visit to the engine's thread, to save
+        a keystroke two hand-overs. Raises MidspanError with the reason if no answer comes."""
 
-        def ask() -> tuple[Request, Completion]:
+        def ask() -> Completion:
             assert self._completer is not None
-            request = make_request()
-            return request, self._completer.complete(request, job.stop)
+            hints = (search and search()) or request.hints
+            return self._completer.complete(replace(request, hints=hints), job.stop)
 
         def time_out() -> None:
             reason = f"The model timed out after {self._settings.timeout_s:g} s"
@@ -88,7 +92,7 @@ class Worker:
             raise MidspanError(self._status.facts.message)
         try:
             with self._watchdog.watching(self._settings.timeout_s, time_out):
-                request, completion = await self.queue.on_thread(ask)
+                completion = await self.queue.on_thread(ask)
         except UnreachableError as error:
             if self.model:
                 self._lose_engine(str(error))
@@ -118,7 +122,7 @@ class Worker:
 
     async def complete_in_gap(self, request: Request) -> Completion | None:
         """Answer a next edit's request. None if a keystroke interrupted it."""
-        job = self.queue.add(Job(Priority.NEXT_EDIT, partial(self.complete, lambda: request)))
+        job = self.queue.add(Job(Priority.NEXT_EDIT, partial(self.complete, request)))
         try:
             completion = await job.result
             return None if job.stop.is_set() else completion

@@ -28,9 +28,11 @@ import sys
 import time
 from pathlib import Path
 
-from midspan.core.completion import Completion, DownloadMessage, Trigger
+from midspan.core.completion import Completion, Cost, DownloadMessage, Trigger
 from midspan.core.errors import MidspanError
 from midspan.lsp.stdio import claim_standard_streams
+
+COST = Cost(passes=1, model_ms=2.5)
 
 
 def record(event, **details):
@@ -97,7 +99,9 @@ class ScriptedCompleter:
             return Completion("", reason="Cancelled")
         alternatives = tuple(rule.get("alternatives", ()))
         said = {name: rule.get(name, "") for name in ("text", "reason", "notice")}
-        return Completion(**said, alternatives=alternatives, may_go_on="may_go_on" in rule)
+        return Completion(
+            **said, alternatives=alternatives, may_go_on="may_go_on" in rule, cost=COST
+        )
 
     def __del__(self):
         record("unload")
@@ -116,7 +120,7 @@ def main():
         for rule in own_rules:
             if rule.get("load"):
                 misbehave(rule)
-        progress("Loading the script", None)
+        progress("Loading the download", None)
         return ScriptedCompleter([rule for rule in own_rules if not rule.get("load")], progress)
 
     from midspan.arena import ledger

@@ -41,7 +41,8 @@ def asked(editor):
 
 def test_the_first_alternative_drops_the_others_before_the_editor_says_so(editor):
     buffer = editor.open("a.py", "return self.|")
-    buffer.type(buffer.ghost(INVOKED))
+    assert texts(buffer, INVOKED) == ["items", "items[0]"]
+    buffer.type("items")
     assert texts(buffer) == []
 
 
@@ -101,7 +102,9 @@ def test_accepting_a_word_leaves_the_space_that_parts_it_from_the_tail(editor):
 
 def test_the_rest_of_a_block_leaves_tab_to_indent(editor):
     buffer = editor.open("a.c", "void h() {\n|", "c")
-    buffer.type(buffer.ghost().removesuffix("  }"))
+    block = buffer.ghost()
+    assert block.endswith("\n  }")
+    buffer.type(block.removesuffix("  }"))
     assert texts(buffer) == []
 
 
@@ -131,7 +134,7 @@ def test_with_no_idle_work_the_block_is_asked_for_at_once(editor):
     assert editor.open("a.py", "def f():\n    |\n").ghost() == BODY
 
 
-def test_the_next_line_is_ready_after_an_accept_that_came_before_any_rest(editor):
+def test_the_next_line_is_ready_after_an_accept_that_came_before_any_idle_time(editor):
     editor.configure(prefetch=True)
     buffer = editor.open("a.py", "n = le|\n")
     accept(buffer, buffer.items()[0])

@@ -37,6 +37,9 @@ def test_the_status_names_what_was_loaded_and_not_the_setting(start):
     editor = start()
     editor.open("a.py", "x = |")
     assert editor.wait_until("ready")["message"] == "Ready: scripted"
+    assert editor.call("midspan/explain")["model"] == "scripted"
+    editor.configure(enabled=False)
+    assert editor.call("midspan/explain")["model"] == ""
 
 
 def test_the_schema_is_printed():
@@ -69,6 +72,9 @@ def test_loading_is_lazy_shows_progress_and_keeps_only_an_invoked_request_waitin
     assert "latencyMs" in editor.status()
     steps = progress_steps(editor)
     assert (steps[0]["kind"], steps[-1]["kind"]) == ("begin", "end")
+    assert ("loading", "Loading the download") in [
+        (each["state"], each["message"]) for each in editor.received("didChangeStatus")
+    ]
     assert 50 in [step.get("percentage") for step in steps]
     assert "Libraries print" in editor.log()
     assert "native code" in editor.log()
@@ -189,6 +195,14 @@ def test_a_warning_ends_with_an_invoked_answer_that_has_none(start):
     assert editor.status()["kind"] == "Normal"
 
 
+def test_an_index_that_cannot_be_kept_is_a_warning_and_suggestions_go_on(start, tmp_path):
+    (tmp_path / "cache").touch()
+    editor = start(ANSWER)
+    assert editor.open("a.py", "ret|").ghost(INVOKED) == "urn"
+    eventually(lambda: editor.status()["kind"] == "Warning")
+    assert "index" in editor.status()["message"]
+
+
 def test_a_hang_times_out_with_its_reason_and_the_next_request_is_served(start):
     editor = start({"after": "hang", "until_cancelled": True}, ANSWER, timeout_s=1)
     assert editor.open("a.py", "hang|").items(INVOKED) == []
@@ -208,7 +222,9 @@ def test_a_call_that_really_blocks_makes_the_watchdog_answer_and_exit(start):
 def test_a_call_that_blocks_holding_the_gil_ends_the_process_too(start):
     editor = start({"after": "hang", "crash": "gil"}, timeout_s=0.1)
     editor.open("a.py", "hang|").ask(INVOKED)
-    assert editor.exit_code() != 0
+    assert editor.exit_code() == 1
+    [record] = editor.home.glob("state/**/*.log")
+    assert "misbehave" in record.read_text()
 
 
 def test_a_path_that_keeps_crashing_moves_to_the_cpu_and_then_is_switched_off(start):
@@ -243,6 +259,7 @@ def test_it_exits_when_stdin_closes_in_mid_decode_and_that_is_no_crash(start):
     editor = start({"delay_s": 3600})
     editor.open("a.py", "x|").ask(INVOKED)
     eventually(lambda: editor.calls("invoked"))
+    assert list(editor.home.glob("state/**/*.log"))
     editor.process.stdin.close()
     assert editor.exit_code() == 0
     assert list(editor.home.glob("state/**/*.log")) == []

@@ -1,7 +1,10 @@
 """What the user sees while typing, through a real server."""
 
+import time
+
 import pytest
 
+from midspan.lsp.suggester import IDLE_AFTER_S
 from tests.lsp.editor import CANCELLED, CONTENT_MODIFIED, INVOKED, Buffer, eventually
 
 SCRIPT = [
@@ -50,7 +53,8 @@ def test_each_encoding_gives_the_same_prefix(start, encoding, column):
 def test_typing_through_and_backspacing_ask_the_model_once(editor):
     buffer = editor.open("a.py", "ret|")
     assert buffer.ghost() == "urn"
-    assert editor.call("midspan/explain")["source"] == "model"
+    explained = editor.call("midspan/explain")
+    assert (explained["source"], explained["cost"]["modelMs"]) == ("model", 2.5)
     buffer.type("u")
     assert buffer.ghost() == "rn"
     buffer.type("rn")
@@ -174,6 +178,29 @@ def test_the_next_line_is_ready_before_it_is_asked_for(editor):
         ("automatic", "if ready:\n    "),
     ]
     assert [call["prefix"] for call in questions(editor)].count("if ready:\n    ") == 1
+
+
+@pytest.mark.parametrize("text", ["if ready", "if ready:\n    "], ids=["answered", "prefetched"])
+def test_an_answer_is_not_reused_in_another_file_with_the_same_text(editor, text):
+    other = editor.open("b.py", f"{text}|\n")
+    editor.configure(prefetch=True)
+    editor.open("a.py", "if ready|\n").items()
+    eventually(lambda: editor.calls()[-1]["hints"]["context"] is not None)
+    assert other.ghost()
+    assert [each["path"] for each in questions(editor) if each["prefix"] == text] == [
+        "a.py",
+        "b.py",
+    ]
+
+
+def test_a_file_that_becomes_private_while_its_request_waits_is_not_prefilled(editor):
+    request = editor.open("late/a.py", "slow|").ask()
+    eventually(lambda: questions(editor))
+    (editor.root / ".midspanignore").write_text("late/")
+    editor.wait_until("off")
+    assert editor.reply(request)["result"] == {"items": []}
+    time.sleep(5 * IDLE_AFTER_S)
+    assert editor.calls("prepare") == []
 
 
 def test_prefetching_gives_way_to_a_real_request(start):
