@@ -9,16 +9,12 @@ from threading import Event
 from midspan.arena.events import Failure, Result
 from midspan.core.completion import Completer, Completion, Request, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.remote import TimedOutError
+from midspan.core.service import BusyError
 
 logger = logging.getLogger(__name__)
 
-
-class ArmError(MidspanError):
-    """Raised by a completer that knows which kind of failure it met."""
-
-    def __init__(self, kind: Failure, message: str) -> None:
-        super().__init__(message)
-        self.kind = kind
+FAILURES: dict[type, Failure] = {TimedOutError: "timeout", BusyError: "rate_limited"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class Arm:
             if not cancel.is_set():
                 completion = self._completer.complete(request, cancel)
         except Exception as error:
-            kind: Failure = error.kind if isinstance(error, ArmError) else "error"
+            kind = FAILURES.get(type(error), "error")
             # Any other exception's message may quote the user's code.
             reason = str(error) if isinstance(error, MidspanError) else type(error).__name__
             logger.info("The arm %s failed: %s", self.name, reason)

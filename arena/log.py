@@ -35,7 +35,7 @@ class EventLog:
         self._folder = folder
         self._rotate_bytes = rotate_bytes
         self._lock = threading.Lock()
-        self._path = folder / _new_file_name()
+        self._path, self._written_bytes = folder / _new_file_name(), 0
 
     def write(self, event: Event) -> None:
         """Append `event`. It never raises: completion matters more than its statistics."""
@@ -51,11 +51,12 @@ class EventLog:
 
     def _append(self, line: bytes) -> None:
         """The file is opened for each line, so that the user may delete it while editors run."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self._path.exists() and self._path.stat().st_size + len(line) > self._rotate_bytes:
-            self._path = self._folder / _new_file_name()
+        if not self._folder.is_dir():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._written_bytes + len(line) > self._rotate_bytes:
+            self._path, self._written_bytes = self._folder / _new_file_name(), 0
         with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
-            file.write(line)
+            self._written_bytes += file.write(line)
 
 
 def _new_file_name() -> str:

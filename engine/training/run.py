@@ -53,10 +53,8 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
             f"{preset.name} is a masked model, and only causal models can be trained now: "
             "use --model block-small. Adapters that you trained earlier still load"
         )
-    adapters, config = (
-        first_adapters(plan, preset, base),
-        choose_config(Hardware.probe(plan.device), base),
-    )
+    adapters = first_adapters(plan, preset, base)
+    config = choose_config(Hardware.probe(plan.device), base)
     if config.device.type == "cpu":
         from midspan.engine.loading.loader import check_fits_in_memory  # A GPU host lacks psutil.
 
@@ -120,9 +118,8 @@ class Run:
         self._plan, self._network = plan, network
         base, config, start = network.base, network.config, adapters.drafting
         pass_rows = config.packs_per_pass * config.rows_per_pack
-        self._passes_per_step = max(
-            1, round((plan.step_rows or config.default_step_rows) / pass_rows)
-        )
+        step_rows = plan.step_rows or config.default_step_rows
+        self._passes_per_step = max(1, round(step_rows / pass_rows))
         default_rate = RATE_PER_ROOT_ROW * (self._passes_per_step * pass_rows) ** 0.5
         self._peak_rate = plan.learning_rate or default_rate
 
@@ -132,10 +129,8 @@ class Run:
         else:
             rank = plan.rank or DEFAULT_RANK
             tensors = trained_tensors(start) if start else blank_tensors(base, rank, plan.seed)
-            self._learner, self._notes = (
-                Learner(tensors, config.device),
-                {"identity": plan.identity},
-            )
+            self._learner = Learner(tensors, config.device)
+            self._notes = {"identity": plan.identity}
         self._position = Position(**self._notes.get("position", {}))
         card = start.card if start else {}
         # The resume file keeps this count, since a run may overwrite the adapter it began with.

@@ -5,9 +5,10 @@ from threading import Event
 
 import pytest
 
-from midspan.arena.arms import Arm, ArmError
+from midspan.arena.arms import Arm
 from midspan.arena.contest import Contest
 from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.service import BusyError
 
 REQUEST = Request("x = ", language="python")
 
@@ -72,7 +73,7 @@ def test_one_arms_alternatives_are_not_a_pair():
     [
         (" ", "empty"),
         (RuntimeError("canary"), "error"),
-        (ArmError("rate_limited", "slow down"), "rate_limited"),
+        (BusyError("slow down"), "rate_limited"),
     ],
 )
 def test_an_arm_without_an_answer_leaves_the_others(other, result):

@@ -5,11 +5,12 @@ import threading
 
 import pytest
 
-from midspan.arena.arms import ArmError
 from midspan.cli.arms import _build_remote
 from midspan.core.completion import Request, Snippet, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.remote import TimedOutError
 from midspan.core.schema import ArmSettings
+from midspan.core.service import BusyError
 from midspan.serve.dialects import PREFIX_CHARS, Params, endpoint_url, request_body
 from tests.serve.fake_server import Reply, fake_server, saying
 
@@ -136,19 +137,17 @@ def test_a_server_that_has_stopped():
 def test_a_429_is_respected_for_as_long_as_it_asks(retry_after, requests):
     with connected(Reply(status=429, headers={"Retry-After": retry_after})) as (completer, server):
         for _ in range(2):
-            with pytest.raises(ArmError) as caught:
+            with pytest.raises(BusyError):
                 completer.complete(REQUEST)
-            assert caught.value.kind == "rate_limited"
     assert len(server.requests) == requests
 
 
 def test_a_time_out():
     with (
         connected(Reply(hangs=True), timeout_s=0.2) as (completer, _),
-        pytest.raises(ArmError, match=r"within 0\.2 s") as caught,
+        pytest.raises(TimedOutError, match=r"within 0\.2 s"),
     ):
         completer.complete(REQUEST)
-    assert caught.value.kind == "timeout"
 
 
 def test_cancelling_hangs_up():
