@@ -101,7 +101,8 @@ def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp
     assert doubting.eagerness == 1 and "Eagerness" in printed
     assert run(folder, "--automatic", "--calibrate") == printed  # From the journal.
     (tmp_path / "mine.toml").write_text(f"checkpoint = 'a/b'\n{printed.rpartition(': ')[2]}")
-    used, fitted = (find_preset(name).calibration for name in ("small", f"{tmp_path}/mine.toml"))
+    names = "small", f"{tmp_path}/mine.toml"
+    used, fitted = (find_preset(name).calibration_for("auto") for name in names)
     raw = Calibration(1 / used.slope, -used.bias / used.slope)(0.9)
     assert fitted(raw) == pytest.approx(0.5, abs=0.05)
 
