@@ -43,7 +43,7 @@ def with_arena(build_local: Factory) -> Factory:
 
 
 def _build_remote(arm: ArmSettings, timeout_s: float, keep_alive_s: float) -> Completer:
-    # Slow to import, and the language server must answer `initialize` at once.
+    # These are slow to import, and the language server must answer `initialize` at once.
     from midspan.cli.remote_arm import RemoteArm
     from midspan.serve.access import key_in
     from midspan.serve.upstream import Upstream

@@ -69,7 +69,7 @@ def ask_in_terminal(question: str) -> bool:
 
 
 def build_completer(settings: Settings, progress: Progress) -> "Engine":
-    """For an editor, where each request follows on from the last, and some model beats none."""
+    """For an editor, which gets the default model if the one that is set does not fit."""
     from midspan.engine.loading.automatic_model import load_engine, load_stand_in
     from midspan.engine.loading.download import TooLargeError
 

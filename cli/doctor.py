@@ -20,6 +20,8 @@ from midspan.core.settings import Settings, load_settings, user_config_path
 if TYPE_CHECKING:
     from midspan.engine.loading.backend_config import Hardware
 
+OLD_DRIVER = "torch cannot use the NVIDIA card: update its driver, and check CUDA_VISIBLE_DEVICES"
+NO_CUDA = "there is an NVIDIA driver, but torch has no CUDA: install a CUDA build from pytorch.org"
 EASY_HOLE = Request("import os\nimport numpy as ", "\n\nzeros = np.zeros(3)\n", "python")
 
 
@@ -100,15 +102,8 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
 
 
 def unused_card(hardware: "Hardware", has_driver: bool, torch_has_cuda: bool) -> list[str]:
-    if hardware.card or not has_driver:
-        return []
-    if torch_has_cuda:
-        return [
-            "torch cannot use the NVIDIA card: update its driver, and check CUDA_VISIBLE_DEVICES"
-        ]
-    return [
-        "there is an NVIDIA driver, but torch has no CUDA: install a CUDA build from pytorch.org"
-    ]
+    is_unused = has_driver and not hardware.card
+    return [OLD_DRIVER if torch_has_cuda else NO_CUDA] if is_unused else []
 
 
 def show(label: str, text: str) -> None:

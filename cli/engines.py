@@ -28,8 +28,8 @@ def with_remote_engine(build_local: Factory) -> Factory:
 
 
 def connect(settings: Settings, progress: Progress) -> Remote:
-    """To the server that the `engine` setting names, or else to the shared engine."""
-    # Slow to import, and the language server must answer `initialize` at once.
+    """Connects to the server that the `engine` setting names, or else to the shared engine."""
+    # These are slow to import, and the language server must answer `initialize` at once.
     from midspan.core.credentials import scanner
     from midspan.serve.access import key_in
     from midspan.serve.client import Address, RemoteEngine

@@ -20,7 +20,7 @@ class Gapped(NamedTuple):
     suffix: str
 
     def commented_prefix(self) -> str:
-        """For a prompt that has no place for names or other files."""
+        """The prefix, with paths and other files above it, for a format with no place for them."""
         files = [Snippet(one.name, f"{one.text}\n\n") for one in self.others]
         files.append(Snippet(self.path, self.prefix))
         return "".join(
@@ -44,7 +44,7 @@ class Template(NamedTuple):
         return MARKER.findall(self.own_file + self.other_file + self.start + self.known_by)
 
     def parts(self, file: Gapped) -> Iterator[tuple[str, bool]]:
-        """Each with whether it is a marker, so that text never becomes one."""
+        """The prompt's parts, each with whether it is a marker. A file's text never is."""
         prefix = file.prefix if self.other_file else file.commented_prefix()
         patterns = [
             (self.start, {}),
@@ -57,7 +57,7 @@ class Template(NamedTuple):
 
 
 TEMPLATES = (
-    Template(  # Its technical report, figure 4.
+    Template(  # From figure 4 of its technical report.
         "Qwen2.5-Coder",
         "<|file_sep|>{path}\n<|fim_prefix|>{prefix}<|fim_suffix|>{suffix}<|fim_middle|>",
         "<|file_sep|>{path}\n{text}\n",
@@ -65,24 +65,24 @@ TEMPLATES = (
     ),
     Template("Qwen's markers alone", "<|fim_prefix|>{prefix}<|fim_suffix|>{suffix}<|fim_middle|>"),
     Template("Seed-Coder", "<[fim-suffix]>{suffix}<[fim-prefix]>{prefix}<[fim-middle]>"),
-    Template(  # Its model card. It saw only this order.
+    Template(  # From its model card. It was trained only with the suffix first.
         "Mellum",
         "<filename>{path}\n<fim_suffix>{suffix}<fim_prefix>{prefix}<fim_middle>",
         "<filename>{path}\n{text}\n",
         known_by="</assistant>",
     ),
-    Template(  # Its paper, section 5.1.
+    Template(  # From section 5.1 of its paper.
         "StarCoder2",
         "<file_sep><fim_prefix>{path}\n{prefix}<fim_suffix>{suffix}<fim_middle>",
         "<file_sep>{path}\n{text}\n",
         "<repo_name>project",
     ),
-    # They have `<filename>` too, but are not known to have seen several files in one prompt.
+    # These have `<filename>` too, but are not known to have seen several files in one prompt.
     Template("StarCoder and Granite Code", "<fim_prefix>{prefix}<fim_suffix>{suffix}<fim_middle>"),
     Template("DeepSeek-Coder", "<｜fim▁begin｜>{prefix}<｜fim▁hole｜>{suffix}<｜fim▁end｜>"),
 )
 
 
 def template_for(is_token: Callable[[str], bool]) -> Template | None:
-    """The first whose markers the tokenizer has."""
+    """The first template whose markers are all in the tokenizer."""
     return next((each for each in TEMPLATES if all(map(is_token, each.markers))), None)

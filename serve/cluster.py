@@ -27,7 +27,7 @@ from midspan.serve.limits import MAX_CHANNELS, MAX_HTTP_IN_FLIGHT, RefusedError
 from midspan.serve.server import Options, ServiceFactory
 
 ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
-# Below an engine's own queue, so that a full replica's work spills to the next before it refuses.
+# This is below an engine's own queue, so that work spills to the next replica before one refuses.
 REQUESTS_PER_REPLICA = 48
 QUEUED_PER_FRONT = 64
 POLL_S = 1
@@ -57,7 +57,7 @@ def application(
         serve.ingress()(Front),
         name="front",
         num_replicas=fronts,
-        # Above our own limits, so that we refuse before Ray queues.
+        # This is above a server's own limits, so that a front refuses before Ray queues.
         max_ongoing_requests=2 * (MAX_CHANNELS + MAX_HTTP_IN_FLIGHT),
         logging_config={"enable_access_log": False},
     )

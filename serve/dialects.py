@@ -25,7 +25,7 @@ PREFIX_STEP_CHARS = 500
 LAST_TOKEN = r" ?([A-Za-z]+|[!-/:-@\[-`{-~]+)?\Z"
 MAX_HEALED_CHARS = 32
 HEALING_RIVALS = 16
-CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
+CONTROL_TOKENS = r"<\|\w+\|>|<｜[^｜\s]+｜>|<fim_\w+>|<file_sep>|<EOT>"
 TOKEN_LIMIT_REASONS = ("length", "limit", "model_length")
 ABORT_REASONS = ("abort", "error", "content_filter", "insufficient_system_resource")
 
@@ -53,6 +53,12 @@ class Params:
     template: Template | None = None
     """For vLLM, which refuses `suffix` and takes the model's own prompt."""
 
+    @property
+    def control_token(self) -> re.Pattern[str]:
+        """It ends an answer, and servers read it wherever a prompt spells it."""
+        markers = self.template.markers if self.template else []
+        return re.compile("|".join([CONTROL_TOKENS, *map(re.escape, markers)]))
+
 
 def withheld(api: Api, request: Request, params: Params) -> str:
     """The prefix's end, which token healing keeps back for a left-to-right model to write again.
@@ -66,7 +72,7 @@ def withheld(api: Api, request: Request, params: Params) -> str:
 
 
 def request_body(api: Api, model: str, request: Request, params: Params) -> dict[str, Any]:
-    typed, file = withheld(api, request, params), _gapped(request)
+    typed, file = withheld(api, request, params), _gapped(request, params.control_token)
     file = file._replace(prefix=file.prefix[: len(file.prefix) - len(typed)])
     # Given an empty suffix, Ollama would put the code in the model's chat template.
     suffix: dict[str, Any] = {"suffix": file.suffix or "\n"} if params.reads_suffix else {}
@@ -86,7 +92,9 @@ def request_body(api: Api, model: str, request: Request, params: Params) -> dict
         return body | suffix
     # By default vLLM leaves out the control token that ends a middle, and the next file follows on.
     body |= {"logprobs": 1, "skip_special_tokens": False, "spaces_between_special_tokens": False}
-    return body | ({"prompt": _templated(file, params.template)} if params.template else {})
+    if params.template:
+        body["prompt"] = "".join(part for part, _ in params.template.parts(file))
+    return body
 
 
 def cut_to_window(request: Request, margin_chars: int = 0) -> Request:
@@ -95,10 +103,10 @@ def cut_to_window(request: Request, margin_chars: int = 0) -> Request:
     return replace(request, prefix=prefix, suffix=request.suffix[: SUFFIX_CHARS + margin_chars])
 
 
-def _gapped(request: Request) -> Gapped:
+def _gapped(request: Request, control_token: re.Pattern[str]) -> Gapped:
     def text(given: str) -> str:
-        """Breaks up control tokens, which servers read wherever a prompt spells them."""
-        return CONTROL_TOKEN.sub("< ", _clean(given))
+        valid = re.sub(r"\r\n?", "\n", given).encode(errors="replace").decode()
+        return control_token.sub(lambda token: f"< {token[0][1:]}", valid)
 
     request = cut_to_window(request)
     return Gapped(
@@ -119,12 +127,6 @@ def _infill(file: Gapped) -> dict[str, Any]:
         "input_suffix": file.suffix,
         "input_extra": [{"filename": one.name, "text": f"{one.text}\n"} for one in file.others],
     }
-
-
-def _templated(file: Gapped, template: Template) -> str:
-    spelt = re.compile("|".join(f"<(?={re.escape(each[1:])})" for each in template.markers))
-    parts = template.parts(file)
-    return "".join(part if is_marker else spelt.sub("< ", part) for part, is_marker in parts)
 
 
 class Token(NamedTuple):
@@ -209,7 +211,3 @@ def _tokens(fields: dict[str, Any]) -> tuple[Token, ...]:
     except (LookupError, TypeError, ValueError, AttributeError):
         pass  # Older servers use other shapes, and their text is still of use.
     return ()
-
-
-def _clean(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()

@@ -125,13 +125,10 @@ class Server(uvicorn.Server):
 
     async def _watch(self) -> None:
         used_at = time.monotonic()
-        while self.gateway.status.state != "failed":
+        while not self.should_exit:
+            self.gateway.check_not_stuck()
+            has_failed = self.gateway.status.state == "failed"
+            await asyncio.sleep(TICK_S)  # After a failure, waiting clients are told why meanwhile.
             if self._app.in_flight.total():
                 used_at = time.monotonic()
-            if time.monotonic() - used_at > self._idle_exit_s:
-                break
-            await asyncio.sleep(TICK_S)
-            self.gateway.check_not_stuck()
-        else:
-            await asyncio.sleep(TICK_S)  # Whoever waits for the engine is told why.
-        self.should_exit = True
+            self.should_exit |= has_failed or time.monotonic() - used_at > self._idle_exit_s

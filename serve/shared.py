@@ -38,7 +38,7 @@ MAX_LOG_BYTES = 1 << 20
 @dataclass(frozen=True)
 class SharedEngine:
     name: str
-    """The same for all editors that can use the same engine."""
+    """Editors whose settings give the same name share one engine."""
 
     def connect(self, command: Sequence[str], progress: Progress | None = None) -> RemoteEngine:
         """`command` is run if need be. It must `claim` this name, and serve."""
@@ -109,7 +109,7 @@ class SharedEngine:
         return Address(url, written["key"], written.get("socket", ""))
 
     def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        """Detached, so that it outlives this editor and keeps none of its pipes or folders open."""
+        """The engine is detached: it outlives this editor, and holds none of its pipes open."""
         log_path = self._file("log")
         is_long = log_path.exists() and log_path.stat().st_size > MAX_LOG_BYTES
         flags = 0
@@ -139,7 +139,7 @@ class SharedEngine:
 
 
 def _private_folder() -> Path:
-    """In the state folder, which every editor finds alike. Some change the temporary one."""
+    """It is in the state folder, since editors differ in their temporary folders."""
     folder = platformdirs.user_state_path("midspan", appauthor=False) / FOLDER_NAME
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)

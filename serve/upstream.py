@@ -24,7 +24,6 @@ from midspan.serve.http_connection import (
 OFFER_SUFFIX_AGAIN_S = 60
 """The server may have been given another model meanwhile."""
 LOAD_TIMEOUT_S = 600
-CONTROL_TOKENS = r"<\|\w+\|>|<｜[^｜]+｜>|<fim_\w+>|<file_sep>|<EOT>"
 
 
 class Upstream:
@@ -116,8 +115,6 @@ class Upstream:
     ) -> Chunk:
         route = "/completion" if self._api == "llama.cpp" and not params.reads_suffix else ""
         body = request_body(self._api, self.model, request, params) | self._keep_alive
-        markers = params.template.markers if params.template else []
-        control_token = re.compile("|".join([CONTROL_TOKENS, *map(re.escape, markers)]))
         typed, raw, written = withheld(self._api, request, params), Chunk(""), Chunk("")
         async with aclosing(self._connection.events(route, body)) as events:
             async for event, is_streamed in events:
@@ -127,7 +124,7 @@ class Upstream:
                 if finish == "abort":
                     raise MidspanError(f"{self.host} gave up on its answer")
                 raw = Chunk(raw.text + chunk.text, raw.tokens + chunk.tokens, finish)
-                text, *beyond = control_token.split(re.sub(r"\r\n?", "\n", raw.text), maxsplit=1)
+                text, *beyond = params.control_token.split(re.sub(r"\r\n?", "\n", raw.text), 1)
                 if not typed.startswith(text[: len(typed)]):
                     return Chunk("", finish="stop")
                 tokens = after_typed(typed, raw.tokens)
