@@ -44,7 +44,7 @@ def with_arena(build_local: Factory) -> Factory:
 
 def _build_remote(arm: ArmSettings, timeout_s: float, keep_alive_s: float) -> Completer:
     # These are slow to import, and the language server must answer `initialize` at once.
-    from midspan.cli.remote_arm import RemoteArm
+    from midspan.cli.own_engine import OwnEngine
     from midspan.serve.access import key_in
     from midspan.serve.upstream import Upstream
 
@@ -53,4 +53,4 @@ def _build_remote(arm: ArmSettings, timeout_s: float, keep_alive_s: float) -> Co
         raise MidspanError(f"the environment variable {arm.key_env} is not set")
     server = OwnServer(arm.api or "openai", arm.url or "", arm.model or "")
     upstream = Upstream(server, key, timeout_s, keep_alive_s)
-    return RemoteArm(upstream, arm.max_tokens or REMOTE_MAX_TOKENS)
+    return OwnEngine(upstream, arm.max_tokens or REMOTE_MAX_TOKENS)

@@ -35,9 +35,9 @@ class OwnEngine:
     is_connected = True
     """Each request connects anew if it must, and says so if it cannot."""
 
-    def __init__(self, upstream: Upstream, max_tokens: int = 0) -> None:
-        """Without `max_tokens`, the limit depends on whether a line or a block is wanted."""
-        self._upstream, self._max_tokens = upstream, max_tokens
+    def __init__(self, upstream: Upstream, line_tokens: int = 0) -> None:
+        """An arm of the arena gives `line_tokens`, and gets one line of that many at most."""
+        self._upstream, self._line_tokens = upstream, line_tokens
         scanner()  # Its rules are slow to load, and no key should wait for them.
 
     @property
@@ -59,6 +59,7 @@ class OwnEngine:
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         if request.trigger is Trigger.PREPARE:
             return Completion("", "a server needs no preparing")
+        request = replace(request, max_lines=1) if self._line_tokens else request
         began, gap = time.monotonic(), gap_for(request, count_errors)
         if holds_back(request) and gap.is_in_comment:
             return Completion("", IN_COMMENT)
@@ -69,7 +70,7 @@ class OwnEngine:
         asked = replace(request, prefix=prefix, suffix=around.tail + around.below)
         if not (sent := scrubbed(cut_to_window(asked, SCANNED_MARGIN_CHARS))):
             return Completion("", HOLDS_CREDENTIAL)
-        params = Params(self._max_tokens or gap.scope.max_tokens, stop)
+        params = Params(self._line_tokens or gap.scope.max_tokens, stop)
         written = self._upstream.write(sent, params, partial(is_enough, request, gap), cancel)
         if written is None:
             return Completion("", "the request was cancelled")

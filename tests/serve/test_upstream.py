@@ -125,6 +125,12 @@ def test_a_failure_is_one_line_and_the_next_request_is_served(reply, message):
         assert len(server.requests) == 2
 
 
+def test_an_arm_writes_one_line_even_in_an_empty_block():
+    with connected(saying("total = sum(xs)\n    return total\n"), max_tokens=20) as (arm, server):
+        assert arm.complete(Request("def add(xs):\n    ", "\n", "python")).text == "total = sum(xs)"
+    assert server.requests[0]["body"]["max_tokens"] == 20
+
+
 def test_a_server_that_has_stopped():
     with connected(saying("2")) as (completer, server):
         server.shutdown()
