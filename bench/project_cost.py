@@ -24,7 +24,7 @@ from midspan.engine.training.sources import find_sources
 
 INDEXING, INDEXED, AFTER_IDLE = "while indexing", "indexed", "after a rest"
 TIMED_KEYS = 4
-"""In each situation, for each hole."""
+"""So many keys are timed at each hole, in each situation."""
 IDLE_S = 0.5
 REST_S = 0.8
 """Longer than the server waits before it reads the longer window."""
@@ -49,7 +49,7 @@ class IndexCost:
     """From starting the server, which loads the model meanwhile."""
     ready_s: float
     cpu_s: float
-    """Of the indexing process, as is the memory: the most that was seen."""
+    """The indexing process's, as is `memory_mb`, which is the most that was seen."""
     memory_mb: float
     server_memory_mb: float
     disk_mb: float
@@ -168,7 +168,7 @@ def _open_and_ask(editor: Editor, root: Path, hole: Task) -> Buffer:
 
 
 def _copy_sources(folder: Path, root: Path, files: int) -> dict[Path, int]:
-    """An even sample, or else several copies whose long names differ. Returns each one's bytes."""
+    """Write an even sample, or several copies whose long names differ. Returns their sizes."""
     sources, sizes = find_sources([folder]), {}
     for number in range(files):
         index, copy = divmod(number * len(sources), files)

@@ -23,7 +23,7 @@ from midspan.core.source_text import MAX_SOURCE_BYTES, decode_source, read_sourc
 NEAREST = Limits(files=300, total_bytes=2**20, listed_files=50_000)
 """The index is built while the user waits."""
 BESIDE = NEAREST._replace(listed_files=500)
-"""For a file in no project, from its folder down."""
+"""For a file in no project, its own folder is indexed, within these limits."""
 LINE_END = re.compile(r"\r\n?|\n")
 
 eagerness_option = click.option(

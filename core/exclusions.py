@@ -52,7 +52,7 @@ def in_environment() -> tuple[str, ...]:
 
 
 def in_settings(source: str, table: Mapping[str, object]) -> tuple[str, ...]:
-    """Without `!` patterns, so that a workspace cannot undo the user's."""
+    """It leaves out `!` patterns, so that a workspace cannot undo the user's exclusions."""
     if stray := next((key for key in _keys_like_exclude(table) if key != KEY), None):
         raise MidspanError(f"{source}: `{stray}` is not a setting (is it `{KEY}`, at the top?)")
     given = table.get(KEY) or []
@@ -85,7 +85,7 @@ def _keys_like_exclude(table: Mapping[str, object]) -> Iterator[str]:
 
 
 def _in_other_code_pages(path: Path) -> set[str]:
-    """One short name is too little to tell a file's code page by, so each counts."""
+    """A file that is not UTF-8, read in each code page: one name is too short to tell which."""
     data = read_config_bytes(path)
     if b"\0" in data or data.decode(errors="ignore").encode() == data:
         return set()

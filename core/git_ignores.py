@@ -10,8 +10,8 @@ from pathlib import Path
 from midspan.core.errors import MidspanError
 
 GITIGNORE = ".gitignore"
-PATIENCE_S = 30
-FATAL = 128
+PATIENCE_S = 120
+FATAL_EXIT_CODE = 128
 
 
 def repository_of(folder: Path) -> Path | None:
@@ -19,7 +19,7 @@ def repository_of(folder: Path) -> Path | None:
 
 
 def has_gitignore(folder: Path) -> bool:
-    """Raises `MidspanError` if git would pass over it, as its owner's rules would then not hold."""
+    """Raises `MidspanError` for one that git cannot read, since its rules would not hold."""
     path = folder / GITIGNORE
     if not os.path.lexists(path):
         return False
@@ -33,11 +33,11 @@ def has_gitignore(folder: Path) -> bool:
 
 def ignored(top: Path, names: Iterable[str]) -> set[str]:
     """Those of `names`, which count from `top`, that git's rules match, even if it tracks them."""
-    # After `./`, no name is read as an option of git's path patterns.
+    # Without `./`, git would read a name such as `:(top)a` as a pattern.
     asked = b"".join(b"./%b\0" % os.fsencode(name) for name in names)
     try:
         reply = _check_ignore(top, asked) if os.path.lexists(top / ".git") else None
-        if reply is None or reply.returncode == FATAL:
+        if reply is None or reply.returncode == FATAL_EXIT_CODE:
             # It is no repository, or another user's. An empty one applies the same ignore files.
             with tempfile.TemporaryDirectory() as empty:
                 for part in ("objects", "refs", "info"):

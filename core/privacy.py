@@ -1,4 +1,4 @@
-"""The one decision on whether a file is private. Where a rule cannot be read, the file is."""
+"""Deciding whether a file is private. A rule that cannot be read makes its files private."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,7 +28,7 @@ class _Source:
 
 
 def holds_secrets(path: PurePath, language: str = "") -> bool:
-    """By its name, its link's target or the editor's word for it. No rule changes this."""
+    """Whether its name, its link's target or its language says so. No rule changes this."""
     return language in SECRET_LANGUAGES or any(map(is_secret, _names_of(path)))
 
 
@@ -76,7 +76,7 @@ class Privacy:
         return self._reason(names, is_called_secret, roots, tuple(filter(None, own)), placed)
 
     def look_for_changes(self, folders: Iterable[str]) -> None:
-        """Cheaper than asking again about files that are known, in or under these `folders`."""
+        """Raise `revision` if a rule in `folders` has changed. It costs less than `why_private`."""
         for folder in folders:
             for name in (IGNORE_FILE, WORKSPACE_FILE):
                 self._source(f"{folder.rstrip(os.sep)}{os.sep}{name}")
@@ -144,7 +144,7 @@ def _names_of(path: PurePath) -> tuple[PurePath, ...]:
 def _rule_files(
     folders: tuple[PurePath, ...], roots: tuple[PurePath, ...]
 ) -> list[tuple[PurePath, str]]:
-    """Where rules could be. Other roots count, since theirs may name a link that leads here."""
+    """The files that may hold rules. Those of other roots may name a link that leads here."""
     above = [each for folder in folders for each in (folder, *folder.parents)]
     return [
         (folder, str(folder / name))

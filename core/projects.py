@@ -26,7 +26,7 @@ def find_root(path: Path) -> Path | None:
 
 
 def path_in_project(path: PurePath, root: PurePath | None) -> str:
-    """As `Request.path`. Without a root it is the bare name, so no home folder is given away."""
+    """The value of `Request.path`. Without a root it is the bare name, which hides the home."""
     if not path.is_absolute():
         return ""
     name = path.relative_to(root).as_posix() if root and root != path else path.name

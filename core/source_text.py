@@ -12,7 +12,7 @@ ENCODINGS = (
     *("euc-jp", "gb18030", "iso8859-2", "koi8-r"),
 )
 TELLING_LINE = re.compile(rb"\0|[\x80-\xff]{2}|coding[:=](?!\W*utf)")
-"""Plain code would outvote the one comment that shows a code page, and a lone `é` misleads."""
+"""Only these lines are used to guess an encoding. The others would drown out their evidence."""
 
 
 def read_source(path: Path) -> str:

@@ -26,7 +26,7 @@ def index_now(root: Path | None, settings: Settings, limits: Limits, near: str =
 
 
 def with_hints(search: Search, path: Path, request: Request, is_rested: bool) -> Request:
-    """As an editor would ask: where the cursor has rested, or else where it has just arrived."""
+    """The request as an editor would make it. With `is_rested`, it has the idle-time context."""
     cursor = Cursor.at(str(path), request.language, request.prefix, request.suffix)
     hints = hints_for(search, cursor)
     if is_rested:

@@ -4,6 +4,7 @@ It reads `Orders` as lines of JSON until its input ends, and writes `Report`s as
 """
 
 import json
+import math
 import os
 import queue
 import sys
@@ -31,7 +32,7 @@ MAX_HOLD_S = 5.0
 AFTER_HOLD_S = 0.05
 LEAST_SWEEP_GAP_S = 2.0
 SWEEP_GAP_FACTOR = 10
-"""Looking for changes takes at most one part in so many of the time in which the user works."""
+"""The pause after a sweep is this many times as long as its search for changes took."""
 AFTER_DISK_ERROR_S = 600
 
 
@@ -78,7 +79,8 @@ class Background:
         self._indexer: Indexer | None = None
         self._sweep: Iterator[None] | None = None
         self._reported = Report(database="", problem=None)
-        self._held_until_s = self._due_s = 0.0
+        self._held_until_s = 0.0
+        self._due_s = math.inf  # The first sweep waits for the privacy rules.
         self._is_wanted = False
         self._checkout = self._checkout_stamps()
 

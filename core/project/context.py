@@ -1,4 +1,4 @@
-"""What the model reads before the cursor's window, once there is time: most useful first."""
+"""The code that is prefilled while the user is idle, in front of the cursor's window."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -11,10 +11,10 @@ from midspan.core.project.store import File, Store, family_of
 CHARS_PER_TOKEN = 3
 IDLE_CONTEXT_TOKENS = RESTED_TOKENS = 400
 WINDOW_CHARS = 3000
-"""About what a CPU's rested window holds. The file's own lines are added only from above that."""
+"""About what the longer window holds on a CPU. The file's own lines are added from above it."""
 MAX_IMPORTS_CHARS = 300
 MAX_SIGNATURES = 6
-LIKE_PASSAGES = 2
+SIMILAR_PASSAGES = 2
 
 
 def context_for(
@@ -26,15 +26,15 @@ def context_for(
     """A text for each file. `recent` is code that was lately edited or visited, newest first."""
     search.begin()
     recent = [one for one in recent if search.permission.allows(one.file)]
-    like = list(islice(search.passages(cursor, search.passage_scores(cursor)), 2 * LIKE_PASSAGES))
+    similar = list(islice(search.passages(cursor, search.passage_scores(cursor)), 2 * SIMILAR_PASSAGES))
     parts = [
         *_own_outline(cursor),
-        *like[:1],
+        *similar[:1],
         *islice(_signatures(search, cursor), MAX_SIGNATURES),
         *recent[:1],
-        *like[1:LIKE_PASSAGES],
+        *similar[1:SIMILAR_PASSAGES],
         *recent[1:],
-        *like[LIKE_PASSAGES:],
+        *similar[SIMILAR_PASSAGES:],
     ]
     by_file: dict[File, str] = {}
     room_chars = budget_tokens * CHARS_PER_TOKEN
@@ -64,7 +64,7 @@ def _own_outline(cursor: Cursor) -> Iterator[Found]:
 
 
 def _signatures(search: Search, cursor: Cursor) -> Iterator[Found]:
-    """Of the nearest words that few other files define."""
+    """The signatures of the words near the cursor that only one or two files define."""
     family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
     window = cursor.above[-WINDOW_CHARS:]
     for word in cursor.near_words:

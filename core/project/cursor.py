@@ -34,7 +34,7 @@ class Cursor:
     """The text is `above + head + CURSOR + below`, with LF line ends."""
 
     path: str
-    """As the index has it."""
+    """The file's whole path, by which the index knows it."""
     language: str
     above: str
     head: str
@@ -56,7 +56,7 @@ class Cursor:
 
     @cached_property
     def far_text(self) -> str:
-        """What the engine is not sent."""
+        """The parts of the file that are too far away for the engine to read."""
         return "\n".join(filter(None, [self.above[:-ENGINES_CHARS], self.below[ENGINES_CHARS:]]))
 
     @cached_property
@@ -106,7 +106,7 @@ class Cursor:
 
     @cached_property
     def package(self) -> str:
-        """The qualifier's own, if it is spelt out: `django` in `from django.http import`."""
+        """The qualifier's package, if it is written: `django` in `from django.http import`."""
         found = PACKAGE.search(self.before_word)
         return found[1] if found and found[1] not in (*SELF, "crate") else ""
 

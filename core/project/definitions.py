@@ -36,7 +36,7 @@ class Definition(NamedTuple):
     owner: str
     """The class or other type that it is a member of, if any."""
     signature: str
-    """Its first line, and those that its parameters go on to."""
+    """Its first line, and any further lines of its parameters."""
 
 
 def definitions(text: str, language: str) -> list[Definition]:

@@ -28,11 +28,11 @@ class Limits(NamedTuple):
     files: int = 50_000
     total_bytes: int = 512 * 2**20
     listed_files: int = 500_000
-    """Of any kind."""
+    """How many files of any kind are looked at."""
 
 
 def is_project(root: Path) -> bool:
-    """A home folder is none, and nor is a folder above it."""
+    """A home folder is no project, and nor is a folder above it."""
     return not Path(os.path.expanduser("~")).is_relative_to(root)  # noqa: PTH111
 
 

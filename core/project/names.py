@@ -1,4 +1,4 @@
-"""The names that may come at a cursor, and how likely each is before the model has a say."""
+"""The names that may come at a cursor, and how likely each is by the index alone."""
 
 import re
 import sys
@@ -17,8 +17,8 @@ MAX_USES = 1500
 MAX_DEFINITIONS = 150
 MAX_SCOPE = 400
 OWN_TEXT = 0
-"""In place of a file's id."""
-RELATED_FILES, LIKE_PASSAGES = 6, 40
+"""Stands for a file's id where a name comes from the text at the cursor."""
+RELATED_FILES, SIMILAR_PASSAGES = 6, 40
 WEIGHED_NAMES, TYPED_NAMES, OTHER_NAMES = 120, 40, 120
 WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 TEST_MARK = re.compile(r"_?(test|spec)s?_?")
@@ -27,9 +27,9 @@ TEST_MARK = re.compile(r"_?(test|spec)s?_?")
 BESIDE_VOTES = 2.0
 IMPORTED_VOTES = 8.0
 DEFINES_NEAR_WORD_VOTES = 16.0
-LIKE_PASSAGE_VOTES = 16.0
+SIMILAR_PASSAGE_VOTES = 16.0
 WRONG_ROLE_SHARE = 0.1
-"""For a member where a free name is due, or the reverse."""
+"""The share of its votes that a member gets where a bare name fits, or the reverse."""
 # These multiply the odds of a name that:
 DEFINED_FACTOR = 6.0
 IN_SCOPE_FACTOR = 10.0
@@ -44,7 +44,7 @@ def likely_names(
     passages: Sequence[str],
     scope: Mapping[str, int],
 ) -> list[tuple[str, float]]:
-    """Likeliest first. Those that the typed word starts, and some for later in the line."""
+    """The names that the typed word starts, and some for later in the line, likeliest first."""
     related = _related_files(search, cursor, scores)
     ballots = [*_uses(search, cursor, related)]
     ballots += [(name, file, IMPORTED_VOTES, True) for name, file in scope.items()]
@@ -71,12 +71,12 @@ def likely_names(
     allowed = {OWN_TEXT, *filter(search.allowed, {sources[name] for name in chosen})}
     names = {name: odds[name] for name in chosen if sources[name] in allowed}
     for name in _far_names(cursor):
-        names[name] = names.get(name, 0.0) + LIKE_PASSAGE_VOTES * DEFINED_FACTOR
+        names[name] = names.get(name, 0.0) + SIMILAR_PASSAGE_VOTES * DEFINED_FACTOR
     return sorted(names.items(), key=lambda item: (-item[1], item[0]))
 
 
 def names_in_scope(search: Search, cursor: Cursor) -> dict[str, int]:
-    """Those that the typed word starts, each with a file that has it."""
+    """The names in scope that the typed word starts, each with a file that has it."""
     found = (one for one in _in_scope(search, cursor) if one[0].startswith(cursor.word))
     scope = {name: file for name, file in islice(found, MAX_SCOPE) if search.allowed(file)}
     if scope and cursor.qualifier in SELF:
@@ -100,9 +100,9 @@ def _related_files(search: Search, cursor: Cursor, scores: Scores) -> Scores:
         share(search.ask(Store.files_called, family, word, MAX_DEFINERS), IMPORTED_VOTES)
     for word, weight in islice(cursor.near_words.items(), MAX_NEAR_WORDS):
         share([file for file, _ in search.definers(family, word)], DEFINES_NEAR_WORD_VOTES * weight)
-    files = map(file_of, best(scores, 2 * LIKE_PASSAGES))
-    for rank, file in enumerate(islice((one for one in files if one != own), LIKE_PASSAGES), 1):
-        share([file], LIKE_PASSAGE_VOTES / rank)
+    files = map(file_of, best(scores, 2 * SIMILAR_PASSAGES))
+    for rank, file in enumerate(islice((one for one in files if one != own), SIMILAR_PASSAGES), 1):
+        share([file], SIMILAR_PASSAGE_VOTES / rank)
     related.pop(own, None)
     return related
 
@@ -110,7 +110,7 @@ def _related_files(search: Search, cursor: Cursor, scores: Scores) -> Scores:
 def _uses(
     search: Search, cursor: Cursor, related: Scores
 ) -> Iterator[tuple[str, int, float, bool]]:
-    """Of the words that the typed one starts: (word, file, its votes, whether it defines it)."""
+    """Each use of a word that the typed one starts: (word, file, votes, is a definition)."""
     if not cursor.word:
         return
     family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
@@ -162,7 +162,7 @@ def _may_mean(cursor: Cursor, path: str, is_folder: bool) -> bool:
 def _fit(
     cursor: Cursor, names: Sequence[str], passages: Sequence[str]
 ) -> Iterator[tuple[str, float]]:
-    """A name is likelier if its later parts are near the cursor, or a like passage has it."""
+    """A name is likelier if its later parts are near the cursor, or a similar passage has it."""
     near = {
         part: weight
         for word, weight in reversed(cursor.near_words.items())

@@ -17,10 +17,10 @@ class Permission:
     def __init__(self, privacy: Privacy, root: PurePath | None) -> None:
         self._privacy, self._root, self._revision = privacy, root, privacy.revision
         self.open_paths: Mapping[str, PurePath] = {}
-        """An editor's paths may be another system's."""
+        """The editor's open files, by their path in the index. They may be another system's."""
         self.is_enabled: Callable[[str], bool] = lambda language: True
         self.folders: set[str] = set()
-        """Those whose rules were looked at since `begin`."""
+        """The folders whose rules were looked at since `begin`."""
         self._is_public: dict[File, bool] = {}
 
     def begin(self) -> None:
@@ -29,7 +29,7 @@ class Permission:
     def allows(self, file: File, version: str = "") -> bool:
         """`version` is the file's stamp at the time when its text was read from disk, if it was."""
         self._privacy.look_for_changes(self._new_folders(file.path))
-        if file.path in self.open_paths:  # Only those can be links.
+        if file.path in self.open_paths:  # Only an open file can be a link.
             self._privacy.look_for_changes(self._new_folders(os.path.realpath(file.path)))
         # Text that has left its file, or was never saved, may have moved to where it is private.
         if not (version == repr(stamp_of(file.path)) if version else file.path in self.open_paths):

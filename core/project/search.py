@@ -23,11 +23,11 @@ MAX_DEFINERS = 6
 MAX_TRIED_PASSAGES = 160
 PHRASE_WORDS_BEFORE, PHRASE_WORDS_AFTER = (1, 2, 3, 5, 8), (2, 5)
 PHRASE_WEIGHT = 1.5
-"""Against a word on the cursor's line."""
+"""A phrase counts this many times as much as a word on the cursor's line."""
 REMEMBERED_ANSWERS = 2048
 
 Scores = defaultdict[int, float]
-"""By passage, or by file."""
+"""Its keys are the ids of passages, or those of files."""
 
 
 def best(scores: Scores, count: int) -> list[int]:
@@ -68,7 +68,7 @@ class Search:
                 self._revision = revision
 
     def ask_anew(self, question: Callable[..., Any], *arguments: object) -> Any:
-        """Put one of `Store`'s questions to both. Lists are joined; else the buffers' wins."""
+        """Ask both stores. Lists are joined, and any other answer of the buffers' wins."""
         if time.monotonic() > self.deadline_s:
             raise TimeoutError
         with self._noticing_damage():
@@ -99,7 +99,7 @@ class Search:
         return scores
 
     def passages(self, cursor: Cursor, scores: Scores) -> Iterator[Found]:
-        """Best first. Of the cursor's own file, only what the engine cannot see for itself."""
+        """The best come first. The cursor's file gives only what the engine cannot see itself."""
         own, seen = self.ask(Store.id_of, cursor.path), set()
         for passage in best(scores, MAX_TRIED_PASSAGES):
             if file_of(passage) == own and not cursor.far_text:
