@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import sys
+from functools import partial
 
 import apsw
 import psutil
 import pytest
 
+from midspan.core.languages import file_name_for
 from midspan.core.settings import load_settings
+from tests.core.made_up_credentials import leaked, made_up_credentials
 from tests.lsp.editor import INVOKED, eventually
+from tests.serve.fake_server import fake_server, saying
 
 SCRIPT = [{"after": "", "text": "x"}]
 REMOTE_ARM = {"arena": "blind", "arms": {"a": {}, "b": {"url": "http://far", "api": "openai"}}}
@@ -217,3 +222,40 @@ def test_an_edit_in_another_file_brings_a_new_answer(editor):
     eventually(lambda: snippets_for(editor, buffer))
     other.type("7")
     eventually(lambda: "MaxRows = 17" in snippets_for(editor, buffer).get("limits.go", ""))
+
+
+def test_no_credential_of_another_file_reaches_a_server(launch, tmp_path):
+    planted = made_up_credentials()
+    in_python = [one for one in planted if one.kind != "private key" and one.language == "python"]
+    command = [sys.executable, "-P", "-c", "from midspan.cli.main import main; main()", "lsp"]
+    editor = launch(env={"XDG_CACHE_HOME": tmp_path / "cache"}, command=command)
+    for number, one in enumerate(planted):
+        name = f"{number}{file_name_for(one.language)}"
+        (editor.root / name).write_text(f"{one.text}\nsaved_line = client.connect(url)\n")
+    with fake_server(saying("1")) as server:
+        editor.initialize({"engine": f"openai+{server.url}", "context_tokens": 2000})
+
+        def is_sent(text):
+            buffer.type("\n")
+            buffer.items(INVOKED)
+            return text in repr(server.requests)
+
+        buffer = editor.open("main.py", "client = connect(|")
+        eventually(lambda: is_sent("saved_line"))
+        for start in range(0, len(in_python), 4):
+            texts = [one.text for one in in_python[start : start + 4]]
+            marked = "\n".join([*texts[:2], f"unsaved_{start} = 1|", *texts[2:]])
+            editor.open(f"open{start}.py", marked).type("2")
+            eventually(partial(is_sent, f"unsaved_{start} = 12"))
+    assert leaked(planted, repr(server.requests)) == []
+
+
+def test_a_cache_that_cannot_be_written_shows_in_the_status_and_open_files_still_help(
+    start, tmp_path
+):
+    (tmp_path / "cache").write_text("A file where the folder should be")
+    editor = start(*SCRIPT)
+    editor.open("billing.py", "def invoice_total|(): ...")
+    buffer = editor.open("main.py", "inv|")
+    eventually(lambda: "invoice_total" in names_for(editor, buffer))
+    eventually(lambda: "Only open files are indexed" in editor.status()["message"])
