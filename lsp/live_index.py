@@ -42,7 +42,7 @@ class LiveIndex:
         self.search = Search(None, Permission(privacy, root))
         self.search.on_damage = lambda: self.send({"is_damaged": True})
         self.problem: Problem | None = None
-        self.sent_revisions: dict[str, object] = {}
+        self._sent_revisions: dict[str, object] = {}
         """Of the open files that the process has, by path."""
         self._lines: dict[str, list[str]] = {}
         self._database = ""
@@ -62,7 +62,7 @@ class LiveIndex:
 
     def take_rules(self, editor_settings: Mapping[str, Any]) -> None:
         """The next `follow` sends every file again, since a rule may have been lifted."""
-        self.sent_revisions = dict.fromkeys(self.sent_revisions)
+        self._sent_revisions = dict.fromkeys(self._sent_revisions)
         self.send(
             {
                 "roots": list(map(str, self._privacy.roots)),
@@ -76,13 +76,13 @@ class LiveIndex:
         usable = (one for one in files if one.text and len(one.text) <= MAX_FILE_BYTES)
         whole = islice((one for one in usable if not one.notebook), MAX_OPEN_FILES)
         by_path = {str(file.path): file for file in whole}
-        sent = self.sent_revisions
+        sent = self._sent_revisions
         buffers: list[tuple[str, str, str | None]] = [
             (path, "", None) for path in sent.keys() - by_path.keys()
         ]
-        self.sent_revisions = {path: (id(file), file.revision) for path, file in by_path.items()}
+        self._sent_revisions = {path: (id(file), file.revision) for path, file in by_path.items()}
         for path, file in by_path.items():
-            if self.sent_revisions[path] != sent.get(path) and file.text:
+            if self._sent_revisions[path] != sent.get(path) and file.text:
                 is_private = self._privacy.why_private(file.path, file.language)
                 text = "" if is_private else file.text.slice(0, len(file.text))
                 buffers.append((path, file.language, text))
@@ -118,6 +118,7 @@ class LiveIndex:
             [sys.executable, "-P", "-m", "midspan.core.project.background", local_root or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            start_new_session=True,  # A terminal's Ctrl-C is meant for the editor.
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         threading.Thread(target=self._read, name="index reports", daemon=True).start()

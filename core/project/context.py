@@ -9,7 +9,7 @@ from midspan.core.project.search import Found, Search
 from midspan.core.project.store import File, Store, family_of
 
 CHARS_PER_TOKEN = 3
-IDLE_CONTEXT_TOKENS = RESTED_TOKENS = 400
+IDLE_CONTEXT_TOKENS = 400
 WINDOW_CHARS = 3000
 """About what the longer window holds on a CPU. The file's own lines are added from above it."""
 MAX_IMPORTS_CHARS = 300
@@ -26,7 +26,9 @@ def context_for(
     """A text for each file. `recent` is code that was lately edited or visited, newest first."""
     search.begin()
     recent = [one for one in recent if search.permission.allows(one.file)]
-    similar = list(islice(search.passages(cursor, search.passage_scores(cursor)), 2 * SIMILAR_PASSAGES))
+    similar = list(
+        islice(search.passages(cursor, search.passage_scores(cursor)), 2 * SIMILAR_PASSAGES)
+    )
     parts = [
         *_own_outline(cursor),
         *similar[:1],

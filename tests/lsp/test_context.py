@@ -236,7 +236,7 @@ def test_no_credential_of_another_file_reaches_a_server(launch, tmp_path):
         editor.initialize({"engine": f"openai+{server.url}", "context_tokens": 2000})
 
         def is_sent(text):
-            buffer.type("\n")
+            buffer.replace_suffix(buffer.after + " ")
             buffer.items(INVOKED)
             return text in repr(server.requests)
 
