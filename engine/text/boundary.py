@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from midspan.engine.text.lexing import (
     STRING,
     balance,
     bare,
+    rows_for,
     still_open,
     unpaired,
 )
@@ -39,21 +40,21 @@ PROBE = " x\nx"
 WORD_END = re.compile(r"\w(?!\w)|[^\w\s](?![-+*/<>=!&|:.?])|[)\]}\"'`]")
 QUOTE = re.compile(r"['\"`]")
 
-LINE = re.compile(r"(?m)^.{1,300}$")
+LINE = re.compile(r"(?m)^.{1,300}+$")
 """Longer lines are generated, and would make the patterns below slow."""
 START = r"(?:^|(?<=[;&]))[ \t]*"
 MARKUP = "html svelte vue xml"
 # Each row is a closer that is a word, its opener, and the languages that have them. In an opener,
 # `%s` is the name that the closer gave.
 WORD_PAIRS = (
-    (rf"{START}fi\b", rf"{START}if\b", "shellscript"),
-    (rf"{START}done\b", rf"{START}do\b", "shellscript"),
-    (rf"{START}esac\b", rf"{START}case\b", "shellscript"),
+    (rf"{START}fi\b", r"(?<![\w$-])if\s", "shellscript"),
+    (rf"{START}done\b", r"(?<![\w$-])do\s", "shellscript"),
+    (rf"{START}esac\b", r"(?<![\w$-])case\s", "shellscript"),
     (r"\bend\b", r"\b(?:function|if|do)\b", "lua"),
     (r"\buntil\b", r"\brepeat\b", "lua"),
     (
         r"(?<![.:@$\[])\bend\b(?![:?\]])",
-        rf"(?:{START}|= )(?:def|class|module|if|unless|while|until|for|case|begin|function|try"
+        rf"(?:{START}|[=(<] ?)(?:def|class|module|if|unless|while|until|for|case|begin|function|try"
         r"|struct|let|switch)\b(?!.*\bdo\b)|\b(?:do|fn)\b(?!:)",
         "crystal elixir fish julia matlab ruby",
     ),
@@ -79,19 +80,20 @@ DECLARATIONS = (
     (rf"{ITEM}(?P<name>[\w.-]+(?= *=)|^\[[^\[\]]+\])", "toml"),
     (r"(?<= )(?P<name>[\w:@.-]+)=\"", MARKUP),
     (rf"{ITEM}(?P<name>[\w-]+:[^;{{]+);", "css scss"),  # With another value, it is a fallback.
-    (rf"(?:{MODIFIERS}|{ITEM})(?!else|try|except|finally|default)(?P<name>\w+)\??: +\S", CODE),
+    (rf"{MODIFIERS}(?!(?:else|try|except|finally|default):)(?P<name>\w+)\??: +\S", CODE),
+    (rf"{ITEM}(?!else|try|except|finally|default)(?P<name>\w+): +\S", f"{JS_LIKE} go python ruby"),
     (rf"{ITEM}(?P<name>:?\w+) *=>", "perl php ruby"),
-    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>].*,$", CODE),
+    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>](?:[^()\n]|\([^()]*\))*+(?<=,)$", CODE),
     (r"[(,] ?(?P<name>\w+)=(?!=)", "python"),
     (r"^[ \t]*(?P<name>case [\w.:]+):(?![:\w])", CODE),
-    (rf"{TYPE}(?P<name>\w+)(?:\[\w*\])* *(?:=(?!=)|;|\{{ get)", "c cpp csharp dart java"),
+    (
+        rf"{TYPE}(?!operator)(?P<name>\w+)(?:\[\w*\])* *(?:=(?!=)|;|\{{ get)",
+        "c cpp csharp dart java",
+    ),
     (rf"{TYPE}(?P<name>[\w:]+\([^()]*\)[\w ]*[{{;])", "c cpp csharp dart java"),
     (rf"{MODIFIERS}(?:const|let|val) (?P<name>[\w$]+) *[:=;]", f"{JS_LIKE} kotlin scala swift"),
     (rf"{MODIFIERS}(?:const|var) (?!fn)(?P<name>\w+)\W", "go kotlin php rust scala swift zig"),
-    (
-        r"^\s*(?!(?:return|goto|break|continue)\b)(?P<name>\w+) +(?::=|[*\[\]\w.]++[ _]*$)",
-        "go",
-    ),
+    (r"^\s*(?!(?:return|goto|break|continue)\b)(?P<name>\w+) +(?::=|[*\[\]\w.]++[ _]*$)", "go"),
     (r"^[ \t]*(?:public|private|protected) (?:[\w?]+ )*(?P<name>\$\w+) *[=;]", "php"),
     (
         rf"{MODIFIERS}(?:class|struct|enum|trait|type) (?P<name>\w+) *(?:[{{:(=]|$|extends|impl)",
@@ -99,7 +101,7 @@ DECLARATIONS = (
     ),
     (r"^type (?P<name>\w+) ", "go"),
     (
-        rf"{MODIFIERS}(?:def|fn|function) (?P<name>[\w$.:?!=]+) ?[(<]",
+        rf"{MODIFIERS}(?:def|fn|function) (?P<name>[\w$.:?!=]+)(?: ?[(<]|$)",
         "javascript lua php python ruby rust",
     ),
     (r"^func (?!init\b)(?P<name>(?:\(.*?\) )?\w+)[(\[]", "go"),
@@ -116,7 +118,7 @@ DECLARATIONS = (
 IMPORT = re.compile(
     r"[ \t]*(?:pub )?(?:import|from \S+ import|use|using(?!.*[=(])|require\w*|# *include) "
 )
-IMPORTED = re.compile(r"(?m)(?<![^\s,({:])(?<!from )(?P<name>[\w.*/<>-]+)(?= *(?:[,;)}]|$)| from )")
+IMPORTED = r"(?<![^\s,({:])(?<!from )(?P<name>[\w.*/<>-]+)(?= *(?:[,;)}]|$)| from )"
 LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")
 IS_VARIANT = re.compile(r"(#\[cfg|@[\w.]*(overload|[gs]etter|deleter|register|dispatch))[^;{}:]*$")
 """A declaration under such an attribute or decorator is one of several with its name."""
@@ -153,7 +155,7 @@ class Bracket(NamedTuple):
 
 
 class BoundaryCheck:
-    """It lexes and never parses, so it is cheap enough to ask about every start of an answer."""
+    """Lexes and never parses, so it is cheap enough to run at every cut point of an answer."""
 
     def __init__(self, around: Surroundings, language: str, outline: Outline) -> None:
         self._around, self._language, self._outline = around, language, outline
@@ -161,6 +163,7 @@ class BoundaryCheck:
         self._nesting = Nesting(outline)
         self._lexed_texts: dict[str, Lexed] = {}
         self._old = self._lexed("")
+        self._old_brackets = unpaired(self._old.line)
 
     @property
     def has_code_after(self) -> bool:
@@ -201,7 +204,7 @@ class BoundaryCheck:
         return ends
 
     def flaw(self, text: str, is_whole: bool) -> str:
-        """Why `text` may not be shown unasked, if so. `is_whole`: the model's line ends with it."""
+        """Why `text` may not be shown unasked, if so. It is whole if the line ends with it."""
         head, tail = self._head, self._tail
         if self.wants_tab or takes_indenting_tab(head, text.partition("\n")[0], tail):
             return TAKES_TAB
@@ -211,19 +214,15 @@ class BoundaryCheck:
         new = self._lexed(text)
         if self._strands_quote(new, is_whole):
             return OPEN_QUOTE
-        following = (new.tail + self._outline.code_below).lstrip()[:1]
-        if self._language == "json" and new.text.rstrip()[-1:] + following in (",]", ",}"):
+        is_after_comma = self._language == "json" and new.text.rstrip().endswith(",")
+        if is_after_comma and re.match(r"\s*[\]}]", new.tail + self._outline.code_below):
             return TRAILING_COMMA
         if not is_whole and self._is_cut_in_brackets(text, new):
             return OPEN_BRACKET
         return self.bracket_flaw(text)
 
-    def ends_in_prose(self, text: str) -> bool:
-        before = self._outline.string_above + self._head
-        return not bare(f"{before}{text}x", self._language).endswith("x")
-
     def left_open(self, text: str) -> list[int]:
-        """Where `text` opens brackets that neither it nor the file closes."""
+        """The offsets at which `text` opens brackets that neither it nor the file closes."""
         opened = still_open(self._lexed(text).text)
         return opened if opened and self.bracket_flaw(text) else []
 
@@ -260,7 +259,7 @@ class BoundaryCheck:
 
     def bracket_flaw(self, text: str) -> str:
         new = self._lexed(text)
-        brackets, old_brackets = unpaired(new.line), unpaired(self._old.line)
+        brackets, old_brackets = unpaired(new.line), self._old_brackets
         if brackets == old_brackets:
             return ""
         before, after = self._nests(text, new)
@@ -275,7 +274,7 @@ class BoundaryCheck:
         return OPEN_BRACKET if opens and not self._nesting.is_closed_below(after) else ""
 
     def _closes_again(self, text: str, new: Lexed) -> bool:
-        if unpaired(new.line) == unpaired(self._old.line):
+        if unpaired(new.line) == self._old_brackets:
             return False
         before, after = self._nests(text, new)
         if before is None or after is None or len(after) >= len(before):
@@ -396,48 +395,48 @@ class Nesting:
 def doubled_words(code: str, inserted: range, outline: Outline) -> Iterator[int]:
     """Where the insertion has a closing word, such as `done` or `</ul>`, that nothing needs."""
     line_start = code.rfind("\n", 0, inserted.start) + 1
-    for closer, opener in word_pairs_of(outline.language):
-        for word in closer.finditer(code, line_start, inserted.stop):
+    for closer, opener in rows_for(WORD_PAIRS, outline.language):
+        for word in re.compile(closer, re.MULTILINE).finditer(code, line_start, inserted.stop):
             if word.end() <= inserted.start:
                 continue
-            name = word[1] if closer.groups else ""
-            opens = opener.replace("%s", re.escape(name))
+            at, name = word.start(), "".join(word.groups())
+            pair = f"{closer}|(?P<opener>{opener.replace('%s', re.escape(name))})"
             opened: list[int] = []  # The blocks that are open before the word, outermost first.
             closed: list[int] = []  # The closers after the word that have no opener after it.
             depth = 0
-            for mark in re.finditer(f"(?m){closer.pattern}|(?P<opener>{opens})", code):
-                is_opener, at = mark["opener"] is not None, mark.start()
-                if at == word.start() or (name and not is_opener and mark[1] != name):
+            for mark in re.finditer(pair, code, re.MULTILINE):
+                if mark.start() == at or (name and mark[1] not in (name, None)):
                     continue
-                if at < word.start():
-                    opened = [*opened, at] if is_opener else opened[:-1]
-                elif is_opener or depth:
-                    depth += 1 if is_opener else -1
+                if mark.start() < at:
+                    opened = [*opened, mark.start()] if mark["opener"] else opened[:-1]
+                elif mark["opener"] or depth:
+                    depth += 1 if mark["opener"] else -1
                 else:
-                    closed.append(at)
-            if not opened:
-                follows_opener = re.search(r"<\w[^<]*$", code[line_start : word.start()])
+                    closed.append(mark.start())
+            if not opened:  # A template may close what another file or another branch opened.
                 is_template = outline.language in ("markdown", "php") or "{%" in code
-                is_partial = outline.is_cut_above or is_template
-                is_doubled = not is_partial or bool(follows_opener and not closed)
-            else:
-                indent = column_of(code, opened[-1])
-                is_all_closed = len(closed) >= len(opened) or (outline.is_cut_below and indent > 0)
-                is_closed = bool(closed) and column_of(code, closed[0]) >= indent and is_all_closed
-                is_doubled = is_closed and opened[-1] < inserted.start
-            if is_doubled:
-                yield word.start()
+                ends_other_tag = not closed and re.search(r"<\w[^<]*$", code[line_start:at])
+                if ends_other_tag or not (outline.is_cut_above or is_template):
+                    yield at
+            elif closed and opened[-1] < inserted.start:
+                column = column_of(code, opened[-1])
+                is_all_closed = len(closed) >= len(opened) or (outline.is_cut_below and column)
+                if is_all_closed and column_of(code, closed[0]) >= column:
+                    yield at
 
 
 def redeclaring_lines(code: str, source: str, inserted: range, outline: Outline) -> Iterator[int]:
     """Where each inserted line starts that declares a name for a second time in its scope."""
-    language, column = outline.language, column_of(code, inserted.start)
-    header = next((line.code for line in reversed(outline.lines_above) if line.indent < column), "")
-    lines = LINE.finditer(code, code.rfind("\n", 0, inserted.start) + 1)
+    language, lines = outline.language, LINE.finditer(code, code.rfind("\n", 0, inserted.start) + 1)
     for line in takewhile(lambda line: line.start() < inserted.stop, lines):
-        is_listed = LISTS_NAMES.match(header) and re.fullmatch(r"[\w\s,]+", line[0])
+        is_listed = False
+        if re.fullmatch(r"[\w\s,]+", line[0]):
+            column = column_of(code, line.start())
+            headers = (above.code for above in outline.lines_above[::-1] if above.indent < column)
+            is_listed = bool(LISTS_NAMES.match(next(headers, "")))
         is_import = language in CODE.split() and (is_listed or IMPORT.match(line[0]))
-        for pattern in (IMPORTED,) if is_import else declarations_of(language):
+        for (row,) in [(IMPORTED,)] if is_import else rows_for(DECLARATIONS, language):
+            pattern = re.compile(row, re.MULTILINE)
             for new in pattern.finditer(code, *line.span()):
                 start, end = new.span("name")
                 name = source[start:end]
@@ -454,7 +453,7 @@ def redeclaring_lines(code: str, source: str, inserted: range, outline: Outline)
                     if not start <= old.start("name") < inserted.stop
                 )
                 pairs = (sorted((start, other)) for other in others)
-                if any(share_scope(code, *pair, language, pattern is IMPORTED) for pair in pairs):
+                if any(share_scope(code, *pair, language, row == IMPORTED) for pair in pairs):
                     yield line.start()
 
 
@@ -479,16 +478,3 @@ def column_of(code: str, offset: int) -> int:
     """Where the line that holds `offset` starts, past the dashes of a YAML list."""
     line = code[code.rfind("\n", 0, offset) + 1 : offset + 200]
     return len(line) - len(re.sub(r"^[ \t]*(- +)*", "", line))
-
-
-@cache
-def word_pairs_of(language: str) -> list[tuple[re.Pattern[str], str]]:
-    rows = (row for row in WORD_PAIRS if language in row[2].split())
-    return [(re.compile(closer, re.MULTILINE), opener) for closer, opener, _ in rows]
-
-
-@cache
-def declarations_of(language: str) -> list[re.Pattern[str]]:
-    return [
-        re.compile(row, re.MULTILINE) for row, names in DECLARATIONS if language in names.split()
-    ]

@@ -13,6 +13,7 @@ from midspan.engine.text.lexing import (
     STRING,
     balance,
     bare,
+    ends_in_code,
     is_left_open,
     still_open,
 )
@@ -168,7 +169,8 @@ class Gap:
         if self._starts_in_prose or len(head + text) > MAX_PARSED_LINE_CHARS:
             return True
         # tree-sitter takes half a string for an error.
-        if self.language not in DATA_LANGUAGES and self.seam.ends_in_prose(text):
+        is_code = ends_in_code(self.outline.string_above + head + text, self.language)
+        if not is_code and self.language not in DATA_LANGUAGES:
             code = bare(head + text, self.language)
             text = text[: max(0, len(code.rstrip(f"{STRING} ")) - len(head))]
         return not text or self._regions.can_go_on(head, text, self.seam.list_indent)
@@ -278,7 +280,7 @@ class Gap:
     @property
     def _starts_in_prose(self) -> bool:
         """Whether the line is within a comment or a string that began above it."""
-        looks_like_code = bare(f"{self.around.head}x", self.language).endswith("x")
+        looks_like_code = ends_in_code(self.around.head, self.language)
         began_above = looks_like_code or bool(self.outline.string_above)
         return began_above and self.outline.cursor_kind != "x"
 
@@ -314,8 +316,7 @@ def is_between_braces(gap: Gap) -> bool:
     head, tail = gap.around.head[-MAX_HEADER_CHARS:], gap.around.tail
     if not (head.endswith("{") and tail.startswith("}")) or gap.language in WITHOUT_BRACED_BLOCKS:
         return False
-    is_code = not gap.is_in_comment and not gap.seam.ends_in_prose("")
-    return is_code and bool(BLOCK_HEADER.search(bare(head, gap.language)))
+    return gap.outline.cursor_kind == "x" and bool(BLOCK_HEADER.search(bare(head, gap.language)))
 
 
 class OpenedBlock(Gap):

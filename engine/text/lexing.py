@@ -35,7 +35,7 @@ COMMENTS = (
 )
 STRINGS = (
     (
-        r'"""(?s:\\.|.)*?(?:"""|\Z)',
+        r'"""(?s:[^"\\]++|\\.|.)*?(?:"""|\Z)',
         "csharp dart elixir java julia kotlin python scala swift toml ?",
     ),
     (r"'''(?s:\\.|.)*?(?:'''|\Z)", "dart python toml ?"),
@@ -53,10 +53,10 @@ STRINGS = (
         "php ruby shellscript",
     ),
     (
-        r'"(?:\\(?s:.)|[^"\n])*"?',
+        r'"(?:[^"\n\\]++|\\(?s:.)?)*+"?',
         f"{C_LIKE} {JS_LIKE} {HASHED} css json jsonc lua php python sql ?",
     ),
-    (r"'(?:\\.|[^'\n])*'?", f"{JS_LIKE} css dart lua perl php python r ruby sql toml"),
+    (r"'(?:[^'\n\\]++|\\.?)*+'?", f"{JS_LIKE} css dart lua perl php python r ruby sql toml"),
     (r"'(?:\\.[^'\n]{0,8}|[^'\\\n])'", C_LIKE),
     (r"'\w+", "rust"),  # A lifetime, whose apostrophe would pass for an open quote.
     (r"(?<![\w&<])'[^'\n]*'", "?"),
@@ -69,9 +69,21 @@ OPENERS = "([{"
 CLOSERS = ")]}"
 CLOSER_OF = dict(zip(OPENERS, CLOSERS, strict=True))
 BRACKET = re.compile(r"[(\[{}\])]")
+PUNCTUATION = re.compile(r"""[(\[{}\])"'`\\]""")
 # An apostrophe after a word, `&` or `<` is prose or a Rust lifetime, unless the word is a
 # Python string prefix.
 OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbBfF]{2}))'""")
+
+
+class Balance(NamedTuple):
+    awaited: str
+    """The closers that the text still needs, innermost first."""
+    stray: str
+    """Closers that nothing in the text opened."""
+
+    @property
+    def faults(self) -> int:
+        return len(self.awaited) + len(self.stray)
 
 
 def bare(text: str, language: str, may_be_cut: bool = False) -> str:
@@ -85,19 +97,24 @@ def bare(text: str, language: str, may_be_cut: bool = False) -> str:
         if match.lastgroup == "code" and (code := match["code"]):  # It follows a heredoc's tag.
             before, after = match.start("code") - match.start(), match.end() - match.end("code")
             return STRING * before + re.sub(r"[^()\[\]{}]", STRING, code) + STRING * after
-        is_prose = match.lastgroup == "comment" or is_docstring(match)
-        return blank(match[0]) if is_prose else STRING * len(match[0])
+        if match.lastgroup != "comment" and not is_docstring(match):
+            return STRING * len(match[0])
+        return blank(match[0]) if "\n" in match[0] else " " * len(match[0])
 
     return blank(text[:start]) + pattern_for(language).sub(hide, text[start:])
 
 
+def ends_in_code(text: str, language: str) -> bool:
+    return bare(f"{text}x", language).endswith("x")
+
+
 def is_left_open(text: str, language: str) -> bool:
     """Whether `text` ends within a comment or a string that goes on over its next line."""
-    return not bare(f"{text}\nx", language).endswith("x")
+    return not ends_in_code(f"{text}\n", language)
 
 
 def blank(text: str) -> str:
-    return "\n".join(" " * len(line) for line in text.split("\n"))
+    return "\n".join([" " * len(line) for line in text.split("\n")])
 
 
 def is_docstring(match: re.Match[str]) -> bool:
@@ -109,7 +126,7 @@ def is_docstring(match: re.Match[str]) -> bool:
 
 def leftover_chars(text: str, language: str) -> int:
     """How much of `text` is the rest of a comment or a string that began before it."""
-    end = re.search(r"(?m)\*/$", text) if language in f"{C_LIKE} {JS_LIKE} php".split() else None
+    end = re.search(r"\*/(?!.)", text) if language in f"{C_LIKE} {JS_LIKE} php".split() else None
     if end and "/*" not in text[: end.start()]:
         return end.end()
     marks = ("`",) if language in (*JS_LIKE.split(), "go") else ('"""', "'''")
@@ -137,40 +154,36 @@ def leftover_string_chars(text: str, mark: str) -> int:
 
 
 @cache
+def rows_for(table: tuple[tuple[str, ...], ...], language: str) -> list[tuple[str, ...]]:
+    """The rows of a table whose last column lists `language`, without that column."""
+    return [row[:-1] for row in table if language in row[-1].split()]
+
+
+@cache
 def pattern_for(language: str) -> re.Pattern[str]:
-    def either(table: tuple[tuple[str, str], ...], name: str) -> str:
-        return "|".join(pattern for pattern, names in table if name in names.split())
-
-    name = language if either(COMMENTS + STRINGS, language) else "?"
-    comments, strings = (either(table, name) or "(?!)" for table in (COMMENTS, STRINGS))
+    name = language if rows_for(COMMENTS + STRINGS, language) else "?"
+    comments, strings = (
+        "|".join(row[0] for row in rows_for(table, name)) or "(?!)" for table in (COMMENTS, STRINGS)
+    )
     return re.compile(f"{FIRST_CHARACTERS}(?:(?P<comment>{comments})|{strings})")
-
-
-class Balance(NamedTuple):
-    awaited: str
-    """The closers that the text still needs, innermost first."""
-    stray: str
-    """Closers that nothing in the text opened."""
-
-    @property
-    def faults(self) -> int:
-        return len(self.awaited) + len(self.stray)
 
 
 def balance(text: str) -> Balance:
     """Pairs the brackets and quotes of raw text, in any language."""
     awaited: list[str] = []
-    stray, in_string, escaped = "", False, False
-    for index, char in enumerate(text):
-        if escaped:
-            escaped = False
-        elif in_string:
-            escaped = char == "\\"
-            if char == awaited[-1]:
+    stray, in_string, escaped_index = "", False, -1
+    for mark in PUNCTUATION.finditer(text):
+        index, char = mark.start(), mark[0]
+        if index == escaped_index:
+            continue
+        if in_string:
+            if char == "\\":
+                escaped_index = index + 1
+            elif char == awaited[-1]:
                 awaited.pop()
                 in_string = False
         elif char in OPENERS:
-            awaited.append(CLOSERS[OPENERS.index(char)])
+            awaited.append(CLOSER_OF[char])
         elif awaited and char == awaited[-1]:
             awaited.pop()
         elif char in CLOSERS:

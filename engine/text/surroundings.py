@@ -62,7 +62,7 @@ def untabbed(lines: str) -> str:
 
 def normalise(text: str) -> str:
     """Ends lines with LF, and replaces lone surrogates, which tokenizers refuse."""
-    return re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
 
 
 class Style(NamedTuple):

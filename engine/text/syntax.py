@@ -18,7 +18,7 @@ import yaml
 
 from midspan.core.edits.question import Lines, Site
 from midspan.core.grammars import GRAMMARS, is_viable_start, parse
-from midspan.engine.text.lexing import balance, bare, still_open
+from midspan.engine.text.lexing import STRING, balance, bare, still_open
 from midspan.engine.text.outline import Line, Outline, continues
 from midspan.engine.text.surroundings import Surroundings, indent_width
 
@@ -209,18 +209,18 @@ def data_region(outline: Outline, indent: int) -> Region | None:
         lead = lead.removesuffix('"":') if code.endswith("{") else lead + last_value
         return Region(0, lead, below)
     if language in ("html", "xml"):
-        if re.match(r"(?s)(?:(?!<script).)*</script", outline.below):
+        if "</script" in outline.below.partition("<script")[0]:
             return None
-        tag = re.search(r"<[^<>]*\Z", outline.code_above)
-        return Region(0, tag[0] if tag else "", below)
-    least = min((line.indent for line in outline.lines_above), default=0)
+        _, opener, tag = outline.code_above.rpartition("<")
+        return Region(0, opener + tag if opener and ">" not in tag else "", below)
+    is_deep = outline.is_cut_above and not re.search(r"\n\w", code)  # No top-level key is in sight.
     if language == "toml":
-        if outline.string_above or (outline.is_cut_above and least):
+        if outline.string_above or outline.code_below.startswith(STRING) or is_deep:
             return None
         opened = still_open(code)
         lead = outline.above[code.rfind("\n", 0, opened[0]) + 1 :] if opened else ""
         return Region(0, lead, below)
-    if indent < least or re.search(r"(?m)^ *\{[{%]", outline.above + outline.below):
+    if re.search(r"\n *\{[{%]", f"\n{outline.above}{outline.below}"):
         return None
     depth = float("inf")
     for line in reversed(outline.above.split("\n")):
@@ -228,7 +228,9 @@ def data_region(outline: Outline, indent: int) -> Region | None:
         level = indent_width(line) + line.lstrip().startswith("- ") / 2
         if level < depth and line.strip()[:1] not in "#":
             lead, depth = f"{line}\n{lead}", level
-    return Region(0, lead, below)
+        if not depth:
+            break
+    return None if is_deep and indent < depth else Region(0, lead, below)
 
 
 def adds_an_error(site: Site, new: Lines, language: str, count_errors: CountErrors) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import ClassVar, NamedTuple
 
 from midspan.core.insertion_rules import glues
-from midspan.engine.text.lexing import CLOSER_OF, FENCE, PROSE, balance, bare
+from midspan.engine.text.lexing import CLOSER_OF, FENCE, PROSE, balance, bare, ends_in_code
 from midspan.engine.text.outline import CLOSER, NEXT_CLAUSE, Outline, lines_of, opens_block
 from midspan.engine.text.surroundings import (
     NEARBY_CHARS,
@@ -239,24 +239,21 @@ def without_artifacts(answer: str, around: Surroundings, head: str, language: st
 
     `head` is the cursor's line so far, from the start of any string that it lies in.
     """
-
-    def is_code(end: int) -> bool:
-        return bare(f"{head}{answer[:end]}x", language).endswith("x")
-
     text = around.above + around.head + around.tail + around.below
     ends = [token.start() for token in CONTROL_TOKEN.finditer(answer) if token[0] not in text]
     if language not in HAS_FENCES:
-        ends += [fence.start() for fence in re.finditer(FENCE, answer) if is_code(fence.start())]
+        fences = (fence.start() for fence in re.finditer(FENCE, answer))
+        ends += [end for end in fences if ends_in_code(head + answer[:end], language)]
     answer = answer[: min(ends, default=None)]
     typed = around.head[-BALANCED_CHARS:]
     for tag in DATA_TAG.finditer(typed + answer):
         end, name = max(0, tag.start() - len(typed)), tag["whole"] or tag["cut"]
         is_tag = tag["whole"] or any(whole.startswith(name) for whole in REDACTED)
-        is_type_argument = name.isupper() and glues(tag.string[: tag.start()], "x")
+        follows_name = name.isupper() and glues(tag.string[: tag.start()], "x")
         if tag.end() <= len(typed) or not is_tag or f"<{name}>" in text:
             continue
-        if is_type_argument and language not in PROSE and is_code(end):
-            continue
+        if follows_name and language not in PROSE and ends_in_code(head + answer[:end], language):
+            continue  # It is a type argument, as in `List<KEY>`.
         if "\n" in answer[:end].lstrip():
             return answer[: answer.rindex("\n", 0, end)]
         # The quotes and brackets that were opened for the tag go with it.
@@ -324,9 +321,10 @@ def within_marks(answer: str, around: Surroundings) -> str:
     """Cuts `answer` where it closes emphasis, code or a formula that the tail closes."""
     opened = INLINE_MARK.findall(f"{around.head[-BALANCED_CHARS:]}x")
     closed = INLINE_MARK.findall(f"x{around.tail[:BALANCED_CHARS]}")
+    own = next((mark for mark in closed if opened.count(mark) % 2 and closed.count(mark) % 2), "")
     for mark in INLINE_MARK.finditer(answer):
-        if opened.count(mark[0]) % 2 and closed.count(mark[0]) % 2:
-            return answer[: mark.start()] + around.tail * around.tail.startswith(mark[0])
+        if own and mark[0] in (own, own[0] * 3):  # Three marks end bold and italics at once.
+            return answer[: mark.end() - len(own)] + around.tail * around.tail.startswith(own)
     return answer
 
 

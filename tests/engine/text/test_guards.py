@@ -344,7 +344,7 @@ def test_a_line_of_two_megabytes_is_not_parsed():
     assert (gap.fit("2]").text, gap.errors_added("2")) == ("2", 0)
 
 
-@pytest.mark.parametrize("language", [*GRAMMARS, "", "markdown"])
+@pytest.mark.parametrize("language", [*GRAMMARS, "", "latex", "markdown", "xml"])
 def test_any_text_gives_an_answer_or_a_reason(language):
     random = Random(language)
     bits = [*"{}()[]:;,'\"`#\\%é🚀\0\f", "\n", "\n", "\n  ", "\n\t", '"""', "/*", "*/", "end", "a "]
