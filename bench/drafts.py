@@ -5,12 +5,12 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import NamedTuple
 
-from midspan.bench.quality import tokens_per_pass
+from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.draft_sources import MASK
 from midspan.engine.decoding.draft_tree import Acceptance, Source
+from midspan.engine.decoding.drafts import MASK
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.pipeline import Pipeline
 
@@ -43,12 +43,13 @@ def measure(pipeline: Pipeline, requests: Sequence[Request]) -> Iterator[Saving]
         raise MidspanError("only a causal model has drafts to measure")
     draftings = {
         "none": Drafting(uses_masks=False, uses_lookups=False),
-        "lookups": Drafting(uses_masks=False),
-        "masks": Drafting(uses_lookups=False),
+        "lookups": Drafting(uses_masks=False, acceptance=Acceptance()),
+        "lookups, as a tree": Drafting(False, True, GPU_ROW_COST, Acceptance()),
+        "masks": Drafting(uses_lookups=False, acceptance=Acceptance()),
         "masks, as a chain": Drafting(uses_lookups=False, acceptance=AsAChain()),
-        "masks, as a tree": Drafting(uses_lookups=False, row_cost=GPU_ROW_COST),
-        "both": Drafting(),
-        "both, as a tree": Drafting(row_cost=GPU_ROW_COST),
+        "masks, as a tree": Drafting(True, False, GPU_ROW_COST, Acceptance()),
+        "both": Drafting(acceptance=Acceptance()),
+        "both, as a tree": Drafting(True, True, GPU_ROW_COST, Acceptance()),
     }
     answers: dict[str, list[Completion]] = {name: [] for name in draftings}
     for request in requests:

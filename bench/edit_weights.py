@@ -21,8 +21,7 @@ from midspan.core.edits.proposals import Evidence, weighed_guesses
 from midspan.engine import load
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
 
 RULE_TASKS, MODEL_TASKS = 36_000, 1600

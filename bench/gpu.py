@@ -20,15 +20,14 @@ from midspan.bench.gpu_report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
 from midspan.engine.loading.backend_config import BackendConfig, Hardware, plan_backends
-from midspan.engine.loading.causal import CausalAssembly
+from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
-from midspan.engine.runner.driving import run_alone
 from midspan.engine.runner.static import StaticBackend
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 
 REPORT_VERSION = 2
 CONTEXT_TOKENS = 1024
@@ -57,7 +56,7 @@ def typical_passes(text: Tokens, max_masks: int) -> dict[str, tuple[Tokens, list
 
 
 def check_kernels(
-    assembly: CausalAssembly, config: BackendConfig, text: Tokens
+    assembly: CausalBuilder, config: BackendConfig, text: Tokens
 ) -> Iterator[KernelResult]:
     device, checker = torch.device(config.device), KernelChecker(config)
     model = CausalModel(assembly.checkpoint, device, config.dtype, assembly.adapters)
@@ -93,7 +92,7 @@ def distance_from(peer: Any, runner: CausalRunner, kinds: list[int], text: Token
 
 @torch.inference_mode()
 def measure(
-    assembly: CausalAssembly,
+    assembly: CausalBuilder,
     config: BackendConfig,
     tokens: int = CONTEXT_TOKENS,
     cursor_counts: tuple[int, int] = (REHEARSED_CURSORS, CURSORS),
@@ -125,7 +124,7 @@ def measure(
     }
 
 
-def assembly_of(model: str, has_random_weights: bool) -> CausalAssembly:
+def assembly_of(model: str, has_random_weights: bool) -> CausalBuilder:
     if has_random_weights:
         if model not in SHAPES:
             raise MidspanError(f"--random-weights knows the shapes of {', '.join(SHAPES)}")
@@ -135,7 +134,7 @@ def assembly_of(model: str, has_random_weights: bool) -> CausalAssembly:
     checkpoint = fetch_checkpoint(preset, lambda message, fraction: None)
     if checkpoint.markers.length != "causal":
         raise MidspanError(f"{model} is a masked model, and this times the decoder of causal ones")
-    return CausalAssembly(checkpoint, preset, causal_adapters(preset, "auto", checkpoint))
+    return CausalBuilder(checkpoint, preset, causal_adapters(preset, "auto", checkpoint))
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,5 +1,6 @@
 """Timing the block decoder on real text: whole lines, long spans, and many clients at once."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,17 +18,17 @@ from midspan.bench.estimates import percentile
 from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Cell, Side, sweep
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.engine.batching.service import BatchingService
-from midspan.engine.decoding.answers import Chooser
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.effort import Search
-from midspan.engine.decoding.task import Task
+from midspan.engine.decoding.branching import Search
+from midspan.engine.decoding.chooser import Candidate, Chooser
+from midspan.engine.decoding.draft_tree import Acceptance
 from midspan.engine.decoding.writer import Drafting
-from midspan.engine.loading.causal import CausalAssembly
+from midspan.engine.loading.backend_config import BackendConfig
+from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.loading.routes import Route
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner
-from midspan.engine.runner.driving import run_alone
+from midspan.engine.runner.steps import run_alone
 
 SPAN_TOKENS = 64
 CHARS_PER_TOKEN = 4.5
@@ -100,6 +101,13 @@ class Span:
         return False
 
 
+class Insatiable(Chooser):
+    """It never ends a span early, however unsure the model is."""
+
+    def has_enough(self, candidates: Sequence[Candidate]) -> bool:
+        return False
+
+
 def own_sources() -> dict[str, str]:
     """Real code that is on every host, and that no model or adapter was trained on."""
     root = Path(__file__).parents[1]
@@ -129,35 +137,33 @@ def draw_cursors(sources: dict[str, str], context_tokens: int, count: int) -> li
 class Trial:
     """One runner. Each measurement starts with an empty cache and remembers no earlier answer."""
 
-    def __init__(self, assembly: CausalAssembly, runner: CausalRunner, peer: Any) -> None:
-        self._assembly, self._runner, self._peer = assembly, runner, peer
-        # The parsers are not on a bare host.
-        self._choose = Chooser(assembly.checkpoint.vocabulary, lambda text, language: 0)
+    def __init__(self, builder: CausalBuilder, runner: CausalRunner, peer: Any) -> None:
+        self._builder, self._runner, self._peer = builder, runner, peer
 
-    def timings(self, rehearsed: Sequence[Cursor], timed: Sequence[Cursor]) -> Iterator[Timing]:
-        """Acceptance rates and the cost of a row are first learnt on the `rehearsed` cursors."""
-        draftings = {name: Drafting(*uses) for name, uses in DRAFTS.items()}
+    def timings(self, warm_up: Sequence[Cursor], timed: Sequence[Cursor]) -> Iterator[Timing]:
+        """Acceptance rates and the cost of a row are first learnt on the `warm_up` cursors."""
+        draftings = {name: Drafting(*uses, None, Acceptance()) for name, uses in DRAFTS.items()}
         cases: dict[str, Callable[[Drafting, Request], Sample]] = {
             COLD: self._line,
             WARM: partial(self._line, is_warm=True),
             SPAN: self._span,
         }
-        self._generate(rehearsed[0].request, 2)
+        self._generate(warm_up[0].request, 2)
         for case, run in cases.items():
             samples: dict[str, list[Sample]] = {name: [] for name in DRAFTS}
-            for cursor in (*rehearsed, *timed):
+            for cursor in (*warm_up, *timed):
                 for name, drafting in draftings.items():  # In turn, so that drift favours none.
                     samples[name].append(run(drafting, cursor.request))
-            plain = samples["no drafts"][len(rehearsed) :]
+            plain = samples["no drafts"][len(warm_up) :]
             for name in DRAFTS:
-                yield Timing.of(case, name, samples[name][len(rehearsed) :], plain)
+                yield Timing.of(case, name, samples[name][len(warm_up) :], plain)
             if case in PEER_SAMPLES:
                 pairs = list(zip(timed, plain, strict=True))[: PEER_SAMPLES[case]]
                 theirs = [self._generate(one.request, ours.tokens) for one, ours in pairs]
                 yield Timing.of(case, PEER, theirs, [])
 
     def clients(
-        self, route: Route, cursors: Sequence[Cursor], levels: Sequence[int], keys: int
+        self, config: BackendConfig, cursors: Sequence[Cursor], levels: Sequence[int], keys: int
     ) -> list[Cell]:
         def ask(service: BatchingService, cursor: Cursor, typed: int) -> Completion:
             request = replace(cursor.request, prefix=cursor.request.prefix + cursor.line[:typed])
@@ -165,7 +171,7 @@ class Trial:
 
         def measure(name: str, level: int) -> list[Cell]:
             """On an engine of its own, since a key that was typed before is answered at once."""
-            engine = Engine([route], lambda route: self._fresh(Drafting()), [])
+            engine = Engine([config], lambda config: self._fresh(Drafting()), [])
             with closing(BatchingService(engine, batches=name == BATCHED)) as service:
                 typists = [partial(ask, service, cursor) for cursor in cursors[: max(levels)]]
                 cells = sweep({name: Side(typists, lambda: service.load().passes)}, level, keys)
@@ -176,14 +182,13 @@ class Trial:
         return [cell for level in levels for name in names for cell in measure(name, level)]
 
     def prompt(self, request: Request) -> tuple[int, ...]:
-        decoder = self._assembly.decoder(self._runner)
-        window = decoder.windows.at(request, self._choose.gap(request).around)
-        return decoder.format(window, decoder.windows.suffix_tokens).main
+        pipeline = self._fresh(Drafting())
+        return cast(BlockDecoder, pipeline.decoder).read(pipeline.task(request))[1]
 
     def _fresh(self, drafting: Drafting) -> Pipeline:
         self._runner.cache.clear()
-        decoder = replace(self._assembly.decoder(self._runner), drafting=drafting)
-        return Pipeline(decoder, self._choose)
+        decoder = replace(self._builder.decoder(self._runner), drafting=drafting)
+        return Pipeline(decoder, lambda text, language: 0)  # A bare host has no parsers.
 
     def _line(self, drafting: Drafting, request: Request, is_warm: bool = False) -> Sample:
         pipeline = self._fresh(drafting)
@@ -195,16 +200,16 @@ class Trial:
 
     def _span(self, drafting: Drafting, request: Request) -> Sample:
         """Warm, at the file's end: a model that reads the suffix would stop where it begins."""
-        request = replace(request, suffix="")
-        decoder = replace(cast(BlockDecoder, self._fresh(drafting).decoder), search=Search())
-        gap = self._choose.gap(request)
-        gap.scope = cast(Any, Span())
-        task = Task(request, gap, lambda candidates: False, lambda: False)
+        pipeline = self._fresh(drafting)
+        decoder = replace(cast(BlockDecoder, pipeline.decoder), search=Search())
+        task = pipeline.task(replace(request, suffix="", deadline_s=math.inf))
+        task.gap.scope = cast(Any, Span())
+        task = replace(task, chooser=Insatiable(task.request, task.gap))
         run_alone(decoder.prefill(task))
         began_s = time.perf_counter()
-        [best, *_] = run_alone(decoder.decode(task)) or []
-        seconds, text = time.perf_counter() - began_s, best.text(self._choose.vocabulary)
-        return Sample(seconds, len(best.ids), task.meter.passes, task.meter.rows, text)
+        [best, *_] = run_alone(decoder.decode(task)).candidates
+        seconds, meter = time.perf_counter() - began_s, task.meter
+        return Sample(seconds, meter.tokens, meter.passes, meter.rows, best.text)
 
     def _generate(self, request: Request, tokens: int) -> Sample:
         """As many tokens as we wrote, after the same prompt, which it has to read."""

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from tokenizers import ByteLevelBPETokenizer
 
 from midspan.engine.loading.backend_config import BackendConfig
-from midspan.engine.loading.causal import CausalAssembly
+from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
 from midspan.engine.models.checkpoint import Checkpoint
@@ -57,7 +57,7 @@ class RandomTensor(NamedTuple):
         return np.resize(noise * self.shape[1] ** -0.5, self.shape)[rows]
 
 
-def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalAssembly:
+def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalBuilder:
     """Random weights and a random drafting adapter, with a tokenizer learnt from `texts`."""
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(texts, shape.vocab_size, show_progress=False)
@@ -78,10 +78,10 @@ def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalAssembly:
     }
     embeddings = RandomTensor((MASKS, shape.hidden_size), 2).read()
     drafting = CausalAdapter.quantised("drafting", embeddings, factors, {})
-    return CausalAssembly(checkpoint, preset, Adapters(drafting))
+    return CausalBuilder(checkpoint, preset, Adapters(drafting))
 
 
-def transformers_model(assembly: CausalAssembly, backend: BackendConfig) -> Any:
+def transformers_model(assembly: CausalBuilder, backend: BackendConfig) -> Any:
     """Over the same weights, with any filling adapter merged in."""
     model = empty_reference(assembly.checkpoint, torch.device(backend.device), backend.dtype)
     weights = LlamaWeights(assembly.checkpoint, assembly.adapters.filling)

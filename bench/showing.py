@@ -4,20 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-import numpy as np
-from scipy.optimize import minimize
-
 from midspan.bench.estimates import Figures, proportion
 from midspan.bench.quality import Outcome, Shown
-from midspan.core.errors import MidspanError
-from midspan.engine.text.confidence import Calibration, log_odds, worth_showing
+from midspan.engine.text.confidence import worth_showing
 
 MIN_SHOWN_CHARS = 3
 """Not counting spaces. A shorter suggestion does not count as one."""
 EAGERNESS_STEPS = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
 CONFIDENCE_BINS = 10
-MIN_ANSWERS_TO_FIT = 50
-MIN_SLOPE = 0.05
 
 
 def showing_by_eagerness(outcomes: Sequence[Outcome], asked_at: float) -> Iterator[Figures]:
@@ -57,30 +51,10 @@ def reliability(outcomes: Sequence[Outcome]) -> Figures | None:
     return {"calibration_error": error / len(answers), "bins": bins} if answers else None
 
 
-def fit_calibration(outcomes: Sequence[Outcome], used: Calibration) -> Calibration:
-    """The calibration that makes the outcomes likeliest. `used` is the one they were asked with.
-
-    An answer's cut points share one weight, so that long answers do not outvote short ones.
-    """
+def cut_points(outcomes: Sequence[Outcome]) -> list[list[tuple[float, bool]]]:
+    """For each answer, the confidence of each of its starts, and whether that start is right."""
     answers = [outcome.stops or (outcome.whole,) for outcome in outcomes if outcome.whole]
-    points = [
-        (log_odds(part.confidence), part.is_right, 1 / len(parts))
-        for parts in answers
-        for part in parts
-    ]
-    if len(answers) < MIN_ANSWERS_TO_FIT or len({is_right for _, is_right, _ in points}) < 2:
-        raise MidspanError(
-            f"calibrating needs {MIN_ANSWERS_TO_FIT} answers or more, some right and some wrong"
-        )
-    odds, right, weights = np.array(points).T
-
-    def loss(line: np.ndarray) -> float:
-        logits = line[0] * odds + line[1]
-        return float(weights @ (np.logaddexp(0, logits) - right * logits))
-
-    bounds = [(MIN_SLOPE, None), (None, None)]
-    slope, bias = map(float, minimize(loss, np.array([1.0, 0.0]), bounds=bounds).x)
-    return Calibration(round(slope * used.slope, 3), round(slope * used.bias + bias, 3))
+    return [[(start.confidence, start.is_right) for start in starts] for starts in answers]
 
 
 def _shown_at(outcome: Outcome, eagerness: float) -> Shown | None:

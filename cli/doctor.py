@@ -93,8 +93,8 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
     own = [loader.preset.adapter, loader.preset.filling_adapter]
     adapters = own if options.adapter == "auto" else [options.adapter]
     show("Adapter", ", ".join(filter(None, adapters)) or "none")
-    show("Runs on", str(engine.route))
-    if engine.route.device == "cpu":
+    show("Runs on", str(engine.config))
+    if engine.config.device == "cpu":
         show("Threads", f"{loader.governor.count()} now")
     quickest = f"the quickest in {trial.seconds * 1000:.0f} ms"
     show("Self-check", f"{trial.filled} of {len(EASY_HOLES)} easy holes, {quickest}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import platformdirs
@@ -15,7 +16,7 @@ from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.project_gain import NAME, Hole, arms_for, gains, run_trial, sample_holes
 from midspan.bench.quality import Outcome, by_language, judge, request_for, speculation, summarise
 from midspan.bench.real_code import sample_real_code
-from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
+from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
 from midspan.cli import eval_edits
 from midspan.cli.bench_options import seed_option
@@ -27,6 +28,9 @@ from midspan.core.projects import is_root
 
 FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES = 350, 200, 400
 SHOWING_COLUMNS = ("shown", "right", "confidence", "visible_chars", "right_chars")
+
+if TYPE_CHECKING:
+    from midspan.engine.loading.fallback import Engine
 
 
 @click.command("eval")
@@ -82,7 +86,7 @@ def command(
     eagerness = settings.eagerness if holds_back else 1.0
     run = {"trigger": trigger, "tasks": str(path.resolve()), "seed": seed, "bodies": bodies}
 
-    def load() -> tuple[Completer, Figures]:
+    def load() -> tuple["Engine", Figures]:
         engine = load_with_progress(settings, trigger)
         return engine, setup_of(settings, engine.description, eagerness, **run)
 
@@ -98,7 +102,7 @@ def command(
         figures = _quality_figures(setup, tasks, outcomes)
         print_report(as_json, setup, figures, _quality_tables(figures))
         if calibrate:
-            click.echo(_calibration_line(outcomes, setup), err=as_json)
+            click.echo(_calibration_line(outcomes, engine), err=as_json)
 
 
 def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> list[Task]:
@@ -150,12 +154,11 @@ def _quality_tables(figures: Figures) -> Iterator[Part]:
     yield "Brackets hold 95% intervals."
 
 
-def _calibration_line(outcomes: Sequence[Outcome], setup: Figures) -> str:
-    from midspan.engine.loading.presets import find_preset
+def _calibration_line(outcomes: Sequence[Outcome], engine: "Engine") -> str:
+    from midspan.engine.training.calibration import fit_calibration
 
-    preset = find_preset(setup["loaded" if setup["model"] == "auto" else "model"])
-    fitted = fit_calibration(outcomes, preset.calibration_for(setup["adapter"]))
-    return f"For the preset {preset.name}: calibration = {list(fitted)}"
+    fitted = fit_calibration(cut_points(outcomes), engine.pipeline.calibration)
+    return f"For the preset {engine.description}: calibration = {list(fitted)}"
 
 
 def _roots_in(folder: Path) -> list[Path]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from midspan.core.completion import Completion, Cost, Progress, Request, Stop, Trigger
+from midspan.core.completion import Completion, Cost, CutPoint, Progress, Request, Trigger
 from midspan.core.credentials import scanner
 from midspan.core.errors import MidspanError
 from midspan.engine.text.choose_gap import gap_for
@@ -115,7 +115,7 @@ def fitted(request: Request, gap: Gap, written: Chunk) -> Completion:
         return Completion(text, confidence=odds.of(text) if written.tokens else 0.0)
     is_line_ended = is_finished or "\n" in written.text.lstrip()
     stops = Stops(text, gap, is_line_ended, may_grow=not is_line_ended)
-    found = [Stop(end, odds.of(text[:end])) for end in stops.ends]
+    found = [CutPoint(end, odds.of(text[:end])) for end in stops.ends]
     parts = [(visible_chars(text[:end]), confidence) for end, confidence in found]
     ranked = [found[index] for index in worth_showing(parts, request.eagerness)]
     best = next((stop for stop in ranked if stops.is_sound(stop.chars)), None)

@@ -1,4 +1,4 @@
-"""`midspan train`: teach a causal model to draft in parallel."""
+"""`midspan train`: teach a causal model to draft in parallel, or fit its scorer."""
 
 import math
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from rich import box
@@ -19,6 +20,9 @@ from midspan.cli.progress import terminal_progress
 from midspan.core.languages import canonical_language
 from midspan.engine.training.report import Report
 
+if TYPE_CHECKING:
+    from midspan.engine.training.scorer_run import ScorerReport
+
 DEFAULT_MINUTES = 30
 LOG_EVERY_S = 30
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -30,9 +34,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
     "--output",
     "-o",
     type=click.Path(dir_okay=False, path_type=Path),
-    default="midspan-adapter.safetensors",
-    show_default=True,
-    help="The adapter to write.",
+    help="The file to write.  [default: midspan-adapter.safetensors or midspan-scorer.safetensors]",
 )
 @click.option(
     "--minutes", type=POSITIVE, help=f"Stop after this long.  [default: {DEFAULT_MINUTES}]"
@@ -47,10 +49,10 @@ POSITIVE = click.FloatRange(0, min_open=True)
 )
 @click.option(
     "--objective",
-    type=click.Choice(["drafting"]),
+    type=click.Choice(["drafting", "scorer"]),
     default="drafting",
     show_default=True,
-    help="What to teach the model.",
+    help="Train an adapter that drafts, or fit the model's scorer and calibration.",
 )
 @click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: by the step's size]")
 @click.option(
@@ -70,7 +72,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--threads", type=int, help="CPU threads.  [default: all cores]")
 def command(
     paths: Sequence[Path],
-    output: Path,
+    output: Path | None,
     minutes: float | None,
     holes: int | None,
     adapter: str,
@@ -83,13 +85,17 @@ def command(
     seed: int,
     **flags: object,
 ) -> None:
-    """Train an adapter on the source files under PATHS, or on files from `midspan corpus`.
+    """Train an adapter or a scorer on the source files under PATHS, or on `midspan corpus`'s.
 
     After a kill, the same command goes on from the last minute's work.
     """
     for flag, value in (("--minutes", minutes), ("--learning-rate", learning_rate)):
         if value is not None and math.isnan(value):
             raise click.BadParameter("nan is not a number", param_hint=flag)
+    is_scorer = objective == "scorer"
+    if is_scorer and (learning_rate or step_tokens or rank):
+        raise click.UsageError("--learning-rate, --step-tokens and --rank are only for drafting")
+    output = output or Path(f"midspan-{'scorer' if is_scorer else 'adapter'}.safetensors")
     settings = settings_from_flags(flags)
     weights = dict(map(parse_weight, weight))
     if not sys.stderr.isatty():
@@ -120,9 +126,27 @@ def command(
     if plan.state_path.exists():
         click.echo(f"Resuming from {plan.state_path}; another --output starts anew.", err=True)
     with terminal_progress() if sys.stderr.isatty() else nullcontext(log_line()) as progress:
+        if is_scorer:
+            from midspan.engine.training.scorer_run import train_scorer
+
+            return show_scorer(train_scorer(plan, progress), output)
         reports = train(plan, progress)
         first = next(reports)
-    compare(follow(first, reports), output)
+    return compare(follow(first, reports), output)
+
+
+def show_scorer(report: "ScorerReport", output: Path) -> None:
+    fits, columns = (report.before, report.after), ("the model alone", "with the scorer")
+    table = Table("Held-out tokens that were in doubt", *columns, box=box.SIMPLE_HEAD)
+    table.add_row("Loss", *(f"{fit.loss:.3f}" for fit in fits))
+    table.add_row("Chosen rightly", *(f"{fit.right_share:.1%}" for fit in fits))
+    Console().print(table)
+    if report.after.loss >= report.before.loss:
+        click.echo("This scorer is no better on the held-out files. Try more code or more time.")
+    click.echo(
+        f"Wrote {output}, from {report.holes:,} holes, with the calibration "
+        f"{list(report.scorer.calibration)}. To use it, name it as `scorer` in a preset file."
+    )
 
 
 def log_line() -> Callable[[str, float | None], None]:

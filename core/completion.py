@@ -96,8 +96,8 @@ class Cost:
     """The part of `elapsed_ms` that was spent inside the back end's passes."""
 
 
-class Stop(NamedTuple):
-    """A start of an answer that may be shown alone."""
+class CutPoint(NamedTuple):
+    """The end of a start of an answer that may be shown alone."""
 
     chars: int
     confidence: float
@@ -120,7 +120,7 @@ class Completion:
     """If ranked: what proposed `text`, such as `denoiser+beam`."""
     alternative_sources: tuple[str, ...] = ()
     """The same for each of `alternatives`."""
-    stops: tuple[Stop, ...] = ()
+    stops: tuple[CutPoint, ...] = ()
     """Where a less eager automatic request could have ended `text`, shortest first."""
     may_go_on: bool = False
     """Whether `max_lines` ended `text` within a block, so that a higher one may give more."""

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "cli": {"core", "kernels", "engine", "lsp", "arena", "serve", "bench"},
 }
 ROOMS = (
-    *("text", "models", "runner", "decoding", "pipeline"),
+    *("text", "models", "runner", "decoding", "pipeline", "driver"),
     *("diffusion", "loading", "batching", "training"),
 )
 """Of engine/, lowest first."""

@@ -11,7 +11,7 @@ from threading import Event
 
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.service import BusyError
-from midspan.engine.pipeline import CANCELLED
+from midspan.engine.driver import CANCELLED
 
 REMEMBERED_CLIENTS = 4096
 STOPPED = "the engine was stopped"

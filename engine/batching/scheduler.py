@@ -13,10 +13,10 @@ from statistics import median
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from midspan.core.completion import Completion
 from midspan.engine.batching.admission import Ticket
+from midspan.engine.driver import Job
 from midspan.engine.runner.pass_times import PassTimes
-from midspan.engine.runner.steps import Runner, Step, Steps
+from midspan.engine.runner.steps import Runner, Step
 
 MAX_KEYSTROKE_ROWS = 32
 """A prefill of so few rows is a keystroke's own, such as an accepted line, and is not chunked."""
@@ -31,24 +31,20 @@ TYPING_S = 60.0
 """For so long after a client's request, another may come from it at any moment."""
 
 
-@dataclass(eq=False)
-class Job:
-    """A running request, and the step that it waits for."""
-
+@dataclass(eq=False, kw_only=True)
+class ClientJob(Job):
     ticket: Ticket
-    steps: Steps[Completion] | None = None
-    step: Step | None = None
-    is_reading: bool = False
-    """Whether the step came with a long prefill."""
+    noted_step: Step | None = None
+    is_prefilling: bool = False
+    """Whether `noted_step` came with a long prefill."""
     last_rows: int = 0
-    """In its last pass. While the cache holds its queries it has none, and needs no weights."""
+    """In its last pass. With none, its queries were of cached tokens, and read no weights."""
     served_s: float = 0.0
-    worked_s: float = 0.0
 
 
 class Pass(NamedTuple):
     runner: Runner
-    steps: dict[Job, Step]
+    jobs: list[ClientJob]
     max_prefill_rows: int
 
 
@@ -83,13 +79,14 @@ class Scheduler:
         self._seen_s[ticket.client] = ticket.arrived_s
 
     def note_pass(self, runner: Runner, context_rows: int, rows: int, seconds: float) -> None:
-        """Of one that decoded."""
+        """Call it for each pass that decoded."""
         if rows:
             self._costs[runner].times.add(context_rows + rows, seconds)
             self._costs[runner].decoding_rows.append(rows)
 
-    def plan(self, waiting: dict[Job, Step]) -> Pass:
+    def plan(self, ready: Sequence[ClientJob]) -> Pass:
         """The pass of whoever has waited longest. A prefetch gets only idle time."""
+        waiting = {job: job.step for job in ready if job.step}
         jobs = [job for job in waiting if job.ticket.is_urgent] or list(waiting)
         jobs.sort(key=lambda job: job.served_s)
         runner = waiting[jobs[0]].runner
@@ -97,28 +94,27 @@ class Scheduler:
         left = {
             job: runner.prefill_rows(waiting[job]) for job in jobs if waiting[job].runner is runner
         }
-        decoding = [job for job in left if not job.is_reading]
-        reading = reading_order([job for job in left if job.is_reading], left)
+        decoding = [job for job in left if not job.is_prefilling]
+        reading = reading_order([job for job in left if job.is_prefilling], left)
         rows = sum(left[job] for job in decoding)
         if decoding and not rows and not any(job.last_rows for job in decoding):
             reading = [job for job in reading if time.perf_counter() - job.served_s > MAX_PAUSE_S]
         if readers := {job.ticket.client for job in reading}:
-            if not all(job.is_reading for job in jobs):
+            if not all(job.is_prefilling for job in jobs):
                 rows += costs.rows_lasting(RIDING_SHARE * len(readers), is_alone=False)
             elif self._typists() - readers:
                 rows += costs.rows_lasting(LONE_CHUNK_PASSES * len(readers), is_alone=True)
             else:
                 rows = runner.chunk_rows
-        steps = {job: waiting[job] for job in [*decoding, *reading]}
-        return Pass(runner, steps, min(rows, runner.chunk_rows))
+        return Pass(runner, [*decoding, *reading], min(rows, runner.chunk_rows))
 
     def _typists(self) -> set[str]:
         since_s = time.perf_counter() - TYPING_S
         return {client for client, seen_s in self._seen_s.items() if seen_s > since_s}
 
 
-def reading_order(jobs: Sequence[Job], rows_left: dict[Job, int]) -> list[Job]:
-    """Least left for the time waited: short prompts overtake long ones, but not for ever.
+def reading_order(jobs: Sequence[ClientJob], rows_left: dict[ClientJob, int]) -> list[ClientJob]:
+    """By rows left for each second waited, so short prompts overtake long ones, but not for ever.
 
     A client's claim is split among its prompts.
     """

@@ -9,7 +9,6 @@ from midspan.core.service import Load
 from midspan.engine.batching.admission import GAVE_WAY, STOPPED, Admission, Limits, Ticket
 from midspan.engine.batching.loop import Loop
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.runner.driving import NAP_S
 
 CLOSE_PATIENCE_S = 2.0
 
@@ -60,19 +59,18 @@ class BatchingService:
 
     def _serve(self) -> None:
         try:
-            is_busy = False
-            while self._take_admitted(is_busy):
-                is_busy = self._loop.turn()
+            while self._take_admitted():
+                self._loop.turn()
                 self._drop_stale()
         except Exception as error:  # With no thread to answer them, requests would wait for ever.
             self._stop(error)
             raise
 
-    def _take_admitted(self, is_busy: bool) -> bool:
-        """False once closed."""
+    def _take_admitted(self) -> bool:
+        """Waits for work. It returns False once the service is closed."""
         with self._changed:
-            if not (is_busy or self._admitted or self._is_closed):
-                self._changed.wait(NAP_S if self._loop.jobs else None)
+            if not (self._loop.jobs or self._admitted or self._is_closed):
+                self._changed.wait()
             while self._admitted:
                 self._loop.add(self._admitted.pop(0))
             return not self._is_closed

@@ -1,28 +1,47 @@
 """The decoder of causal models: write a line, branch where it was unsure, rank, and write on."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field, replace
 
-from midspan.core.completion import CURSOR, Trigger
-from midspan.engine.decoding.branching import Branching, is_start_of
-from midspan.engine.decoding.bridging import Rank, bridged
-from midspan.engine.decoding.candidate import Candidate
-from midspan.engine.decoding.effort import Search
-from midspan.engine.decoding.greedy import Greedy, Lane
-from midspan.engine.decoding.prompts import Format, Prompts
-from midspan.engine.decoding.task import Task
-from midspan.engine.decoding.windows import Window, Windows, owner_of
+from midspan.core.completion import CURSOR, Hints, Request, Trigger
+from midspan.engine.decoding.branching import Branching, Search, first_line
+from midspan.engine.decoding.chooser import Candidate
+from midspan.engine.decoding.continuation import continued
+from midspan.engine.decoding.draft_tree import Acceptance
+from midspan.engine.decoding.features import Features
+from midspan.engine.decoding.greedy import Greedy
+from midspan.engine.decoding.prompts import Format
+from midspan.engine.decoding.ranking import Ranker
+from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.decoding.sequence import HealedPrompt, Sequence
+from midspan.engine.decoding.task import Decoded, Task
+from midspan.engine.decoding.windows import Window, Windows
 from midspan.engine.decoding.writer import Drafting, Writer
-from midspan.engine.runner.causal_runner import CausalRunner
+from midspan.engine.runner.causal_runner import CausalRunner, Tokens
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.precedents import precedents_for
+from midspan.engine.text.matches import Matches
 from midspan.engine.text.scope import RestOfLine
 from midspan.engine.text.stretch import Stretch, may_stretch
 
-REMEMBERED_LINES, DRAFTED_LINES = 256, 4
-RESTING_CHUNKS = 6
-"""A rested window is read in so many parts to a chunk, since a keystroke waits for one to end."""
+REMEMBERED_CLIENTS, REMEMBERED_WINDOWS, REMEMBERED_LINES = 256, 64, 4
+IDLE_PARTS = 6
+"""While idle, each chunk of a prefill is cut into this many, since a key waits for one to end."""
+BRANCH = "branch"
+
+
+@dataclass
+class History:
+    """What one client's earlier requests leave for its next. The newest come first."""
+
+    windows: list[Window] = field(default_factory=list)
+    lines: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_LINES))
+    """Lines that were answered, each after the text above it. They are drafts in that place."""
+    acceptance: Acceptance = field(default_factory=Acceptance)
+
+    def add(self, window: Window) -> None:
+        place = window.path, window.landmark
+        others = [one for one in self.windows if (one.path, one.landmark) != place]
+        self.windows = [window, *others][:REMEMBERED_WINDOWS]
 
 
 @dataclass(frozen=True)
@@ -31,106 +50,125 @@ class BlockDecoder:
     windows: Windows
     format: Format
     search: Search
+    scorer: Scorer | None = None
     samples: bool = False
     keeps_cache: bool = True
+    follows_on: bool = True
+    """Whether a window may go on from an earlier one. Answers then depend on their order."""
     drafting: Drafting = field(default_factory=Drafting)
-    _answered: deque[tuple[str, str]] = field(
-        init=False, default_factory=lambda: deque(maxlen=REMEMBERED_LINES)
-    )
-    """Clients, and their lines with the answers in them. The newest first."""
+    _histories: OrderedDict[str, History] = field(init=False, default_factory=OrderedDict)
+    """By cache salt."""
 
     def prefill(self, task: Task) -> Steps[None]:
-        (window, (prompt, _)), salt = self._read(task), task.request.cache_salt
+        runner, salt = self.runner, task.request.cache_salt
+        window, prompt = self.read(task)
         if window.context is not None:
-            step = max(1, self.runner.chunk_rows // RESTING_CHUNKS)
-            for length in range(
-                len(self.runner.cache.match(prompt, salt)) + step, len(prompt), step
-            ):
-                yield from self.runner.predict(task.meter, prompt[:length], (), salt)
-        yield from self.runner.predict(task.meter, prompt, (), salt)
-        self.windows.keep(task.request, window, task.client)
-        if denoiser := self.drafting.denoiser:
-            yield from denoiser.prefill(task)
+            step = max(1, runner.chunk_rows // IDLE_PARTS)
+            for length in range(len(runner.cache.match(prompt, salt)) + step, len(prompt), step):
+                yield from runner.predict(task.meter, prompt[:length], (), salt)
+        yield from runner.predict(task.meter, prompt, (), salt)
+        self._history(task.request).add(window)
 
-    def decode(self, task: Task) -> Steps[list[Candidate]]:
+    def decode(self, task: Task) -> Steps[Decoded]:
+        request, around, history = task.request, task.gap.around, self._history(task.request)
         if not self.keeps_cache:
             self.runner.cache.clear()
-        (greedy, prompts), request = self.begin(task), task.request
-        if request.wants_prompt:
-            task.prompts.append(self.windows.vocabulary.shown(prompts.main) + CURSOR)
-        owner = owner_of(request, task.client)
-        earlier_lines = [line for client, line in self._answered if client == owner]
-        writer = Writer(self.runner, self.drafting, greedy, task, earlier_lines[:DRAFTED_LINES])
+        window, prompt = self.read(task)
+        greedy = self.greedy(task, window, prompt)
+        earlier_lines = [line for above, line in history.lines if above == window.near]
+        acceptance = self.drafting.acceptance or history.acceptance
+        writer = Writer(self.runner, greedy, task, self.drafting, acceptance, earlier_lines)
 
-        def has_enough(lane: Lane) -> bool:
-            return task.has_enough([greedy.candidate(lane)])
-
-        is_invoked = task.request.trigger is Trigger.INVOKED
-        effort, weights = (
-            self.search.invoked if is_invoked else self.search.automatic,
-            self.search.weights,
+        effort = (
+            self.search.invoked if request.trigger is Trigger.INVOKED else self.search.automatic
         )
-        branching = Branching(
-            writer, effort, weights, prompts.prefix_only, self.format.reads_suffix
-        )
-        first, lanes = yield from branching.first_lines(has_enough)
-        sources = ["" if lane.path == first.path else "branch" for lane in lanes]
-        if (line := greedy.first_line(lanes[0])) not in earlier_lines[:1]:
-            self._answered.appendleft((owner, line))
-        if lanes[0].has_line:
-            lanes[0] = yield from writer.write_on(lanes[0], has_enough)
-        candidates = list(map(greedy.candidate, lanes, sources))
-        if effort.bridges and may_stretch(task.gap):
-            candidates[:0] = yield from self._bridged(task, first, lanes, branching.odds)
-        task.meter.tokens = len(candidates[0].ids)
-        return candidates
+        ranker = Ranker(self.runner, task, greedy.prompt, self.search.weights)
+        if self.format.reads_suffix and effort.stages.tokens:
+            without_suffix = HealedPrompt(self.windows.vocabulary, self.format.prefix_only(window))
+            ranker = replace(ranker, prompt=without_suffix)
+        branching = Branching(writer, ranker, effort, self.format.reads_suffix)
+        first, (best, *others) = yield from branching.first_lines()
+        if (line := first_line(around.head, best)) not in earlier_lines:
+            history.lines.appendleft((window.near, line))
 
-    def begin(self, task: Task) -> tuple[Greedy, Prompts]:
-        (window, prompts), hints = self._read(task), task.request.hints
-        vocabulary, lean, precedents = self.windows.vocabulary, self.search.lean, None
-        if lean and hints:
-            precedents = precedents_for(task.gap.around, hints, window.far + window.near)
-        return Greedy(vocabulary, prompts.main, task.gap, lean, self.samples, precedents), prompts
+        sources = ["" if one.path == first.path else BRANCH for one in (best, *others)]
+        if best.has_line:
+            best = yield from writer.write(best)
+        candidates = list(map(greedy.prompt.candidate, [best, *others], sources))
+        if effort.continues and may_stretch(task.gap):
+            candidates[:0] = yield from self._continued(writer, ranker, first, [best, *others])
+        if not self.scorer and request.trigger is Trigger.INVOKED:
+            candidates += copied_candidates(greedy)
+        task.meter.tokens = len(candidates[0].probabilities)
+        if not request.wants_prompt:
+            return Decoded(candidates)
+        shown = self.windows.vocabulary.shown(prompt) + CURSOR
+        return Decoded(candidates, shown, writer.views_along(first))
 
-    def _bridged(
-        self, task: Task, first: Lane, lanes: Sequence[Lane], rank: Rank
+    def read(self, task: Task) -> tuple[Window, Tokens]:
+        """The window for a request, and its prompt. A short window is remembered from now on.
+
+        A long one is remembered only once it is prefilled, and only used while it still is, so
+        that no keystroke pays for reading it.
+        """
+        request, history = task.request, self._history(task.request)
+        recent = history.windows if self.follows_on else []
+        window, prompt = self._fitted(self.windows.at(request, task.gap.around, recent))
+        if request.hints and request.hints.context is not None:
+            return window, prompt
+        if window.context is not None:
+            unread = len(prompt) - len(self.runner.cache.match(prompt, request.cache_salt))
+            if unread > self.windows.prefix_tokens:
+                short = (one for one in recent if one.context is None)
+                window, prompt = self._fitted(self.windows.at(request, task.gap.around, short))
+        history.add(window)
+        return window, prompt
+
+    def greedy(self, task: Task, window: Window, prompt: Tokens) -> Greedy:
+        gap, healed = task.gap, HealedPrompt(self.windows.vocabulary, prompt)
+        prompt_lines = (window.far + window.near).count("\n")
+        matches = Matches(gap.around, task.request.hints or Hints(), prompt_lines)
+        return Greedy(healed, gap, Features(healed, gap, matches), self.scorer, self.samples)
+
+    def _continued(
+        self, writer: Writer, ranker: Ranker, first: Sequence, lines: list[Sequence]
     ) -> Steps[list[Candidate]]:
-        """The answer that would be offered, with more lines if it is better so."""
-        if not isinstance(task.gap.scope, RestOfLine):
-            lanes = lanes[:1]  # In a block, only the winner was written on.
-        fitted = ((task.gap.fit(lane.written).text, lane) for lane in lanes if lane.has_line)
-        answers = {text: lane for text, lane in fitted if text}
-        if not answers:
+        """The answer that would be offered, with more lines, if it is better so."""
+        gap = writer.task.gap
+        if not isinstance(gap.scope, RestOfLine):
+            lines = lines[:1]  # In a block, only the winner was written on.
+        fitted = ((gap.fit(line.written).text, line) for line in lines if line.has_line)
+        if not (by_text := {text: line for text, line in fitted if text}):
             return []
-        [answer, *_] = task.gap.soundest(list(answers))
-        task = replace(task, gap=Stretch(task.gap, answer))
-        greedy, _ = self.begin(task)
-        writer = Writer(self.runner, self.drafting, greedy, task, ())
-        longer = yield from bridged(writer, answers[answer], answer, rank)
+        [text, *_] = gap.soundest(list(by_text))
+        wider = Stretch(gap, text)
+        longer = yield from continued(writer.for_gap(wider), ranker, by_text[text], text)
         if longer is None:
             return []
-        candidate = greedy.candidate(longer, "" if is_start_of(first, longer) else "branch")
-        return [replace(candidate, is_finished=True, gap=task.gap)]
+        source = "" if longer.starts_with(first) else BRANCH
+        return [
+            replace(writer.greedy.prompt.candidate(longer, source), is_finished=True, gap=wider)
+        ]
 
-    def _read(self, task: Task) -> tuple[Window, Prompts]:
-        """A keystroke never pays for a rested window that the cache has lost."""
-        request, windows = task.request, self.windows
-        while True:
-            window = windows.at(request, task.gap.around, task.client)
-            prompts = self._prompts(window)
-            if window.context is None or (request.hints and request.hints.context is not None):
-                return window, prompts
-            unread = len(prompts.main) - len(
-                self.runner.cache.match(prompts.main, request.cache_salt)
-            )
-            if unread <= windows.prefix_tokens:
-                return window, prompts
-            windows.forget(request, window, task.client)
+    def _history(self, request: Request) -> History:
+        histories, salt = self._histories, request.cache_salt
+        histories.setdefault(salt, History())
+        histories.move_to_end(salt)
+        if len(histories) > REMEMBERED_CLIENTS:
+            histories.popitem(last=False)
+        return histories[salt]
 
-    def _prompts(self, window: Window) -> Prompts:
+    def _fitted(self, window: Window) -> tuple[Window, Tokens]:
         while True:
-            prompts = self.format(window, self.windows.suffix_tokens)
+            prompt = self.format.prompt(window, self.windows.suffix_tokens)
             # A window is measured in characters, and some scripts take several tokens for each.
-            if len(prompts.main) <= self.windows.max_prompt_tokens or window == window.shorter():
-                return prompts
+            if len(prompt) <= self.windows.max_prompt_tokens or window == window.shorter():
+                return window, prompt
             window = window.shorter()
+
+
+def copied_candidates(greedy: Greedy) -> list[Candidate]:
+    """The strongest match or name as a last runner-up. No model has vouched for it."""
+    proposals = greedy.features.proposals(greedy.prompt.first_sequence()).values()
+    texts = [proposal.text for proposal in proposals if proposal.text.strip()]
+    return [Candidate((text.encode(),), (0.0,), True, "match") for text in texts[:1]]

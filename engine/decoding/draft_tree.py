@@ -14,23 +14,25 @@ MEMORY = 0.995
 """How much of a source's record is left after each of its outcomes."""
 PRIOR_WEIGHT = 20.0
 TOKENS_PER_PASS = 1.3
-"""Roughly, for each of a pass's fixed time: what the time of a row would bring in otherwise."""
+"""Roughly what a pass brings. The time that goes on a row could have gone on such passes."""
 ROWS_PER_MASK = 1.5
-"""Its own, and often one to verify its draft."""
+"""A mask takes a row, and often another in the next pass, to verify its draft."""
 MAX_DRAFT_ROWS = 24
 MAX_MASK_ROWS = 72
 
 
 class Source(NamedTuple):
-    """A class of drafts that fare alike, such as lookups with a match of one length."""
+    """A class of drafts that fare alike, such as copies whose matches have one length."""
 
     name: str
     grade: int
+    """It sorts one source's drafts by how sure they are."""
     prior: float
+    """Their acceptance rate, until that has been measured."""
 
 
 class Draft(NamedTuple):
-    """That the last token of `path` follows the others."""
+    """A guess that the last token of `path` follows the others."""
 
     path: Tokens
     source: Source
@@ -51,7 +53,7 @@ class Acceptance:
         self._counts[source] = MEMORY * accepted + was_accepted, MEMORY * judged + 1
 
     def fade(self, source: Source) -> None:
-        """For one that was not tried: it drifts back to its prior, and so gets another chance."""
+        """A source that was not tried drifts back to its prior, and so gets another chance."""
         if source in self._counts:
             accepted, judged = self._counts[source]
             self._counts[source] = MEMORY * accepted, MEMORY * judged
@@ -101,7 +103,7 @@ def plan_tree(
 
 
 def chances(tip: Tokens, drafts: Iterable[Draft], acceptance: Acceptance) -> dict[Tokens, float]:
-    """That each draft is reached and accepted. Sources that agree are taken as independent."""
+    """The chance that each draft is reached and accepted. Sources are taken as independent."""
     doubts: dict[Tokens, float] = {}
     for path, source in drafts:
         doubts[path] = doubts.get(path, 1.0) * (1 - acceptance.rate(source))

@@ -1,35 +1,72 @@
-"""One request as a decoder sees it, and what a decoder is."""
+"""What a decoder is given for one request, and what it returns."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from midspan.core.completion import Request
-from midspan.engine.decoding.candidate import Candidate
+from midspan.engine.decoding.chooser import Candidate, Chooser
 from midspan.engine.runner.steps import Meter, Steps
 from midspan.engine.text.gap import Gap
+
+
+class Deadline:
+    """A request has `total_s` in all, and `decoding_s` from the end of its first pass.
+
+    The first pass includes the prefill, whose length says nothing about a decoder that is stuck.
+    """
+
+    def __init__(self, total_s: float = math.inf, decoding_s: float = math.inf) -> None:
+        self._ends_s, self._decoding_s = time.perf_counter() + total_s, decoding_s
+        self.decoding_since_s: float | None = None
+
+    def has_passed(self, passes: int) -> bool:
+        now_s = time.perf_counter()
+        if self.decoding_since_s is None and passes:
+            self.decoding_since_s = now_s
+            self._ends_s = min(self._ends_s, now_s + self._decoding_s)
+        return now_s > self._ends_s
 
 
 @dataclass(frozen=True)
 class Task:
     request: Request
     gap: Gap
-    has_enough: Callable[[Sequence[Candidate]], bool]
-    """Shown the candidates after each pass, best first: whether more would not be shown."""
-    is_late: Callable[[], bool]
-    """Whether the deadline has passed, so that the part that is done should be returned."""
+    chooser: Chooser
+    """A decoder asks it after each pass whether more text could still be shown."""
+    deadline: Deadline = field(default_factory=Deadline)
     meter: Meter = field(default_factory=Meter)
-    client: str = ""
-    """Who asked, where an engine is shared."""
-    prompts: list[str] = field(default_factory=list)
-    """The decoder adds what the model read, if the request wants that."""
+
+    @property
+    def is_late(self) -> bool:
+        """A decoder then returns the part that is done."""
+        return self.deadline.has_passed(self.meter.passes)
+
+
+class PassView(NamedTuple):
+    """What one pass added to the likeliest line, for `midspan demo` to draw."""
+
+    before: str
+    accepted: str = ""
+    """The drafts that the model agreed with."""
+    chosen: str = ""
+    refused: str = ""
+    masks: int = 0
+
+
+class Decoded(NamedTuple):
+    candidates: Sequence[Candidate]
+    """At least one, the best first."""
+    prompt: str = ""
+    """What the model read, if the request wants that. The same goes for `passes`."""
+    passes: Sequence[PassView] = ()
 
 
 class Decoder(Protocol):
     def prefill(self, task: Task) -> Steps[None]:
-        """Get the cache ready for requests at this cursor."""
+        """Gets the cache ready for requests at this cursor."""
         ...
 
-    def decode(self, task: Task) -> Steps[list[Candidate]]:
-        """At least one, best first."""
-        ...
+    def decode(self, task: Task) -> Steps[Decoded]: ...

@@ -1,15 +1,16 @@
-"""Which part of the file a causal model reads, chosen so that the KV cache keeps its worth.
+"""Which part of the file a causal model reads, chosen so that the KV cache stays useful.
 
-    start ... far ... fork ... near ... line CURSOR tail ... suffix
+    start ... far ... split point ... near ... line CURSOR tail ... suffix
 
-A prompt may put the suffix at the fork. Start and fork stay where they were for as long as they
-can, so that typing, Enter and accepting only append, and a jump keeps the far text that it shares.
+A prompt may put the suffix at the split point. The start and the split point stay where they were
+for as long as they can. So typing, Enter and accepting only append to the prompt, and a jump keeps
+the far text that it shares.
 
-The first window in a place is short. A request that has time to spare gets a *rested* one, which is
-longer and has the project's context before it, and the keystrokes after it go on from that.
+The first window in a place is short. While the user is idle, a *long* one is prefilled, which has
+the project's context before it. The keystrokes after that go on from it.
 """
 
-from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -21,13 +22,12 @@ from midspan.engine.text.surroundings import Surroundings, normalise
 
 MAX_CHARS_PER_TOKEN = 8
 CHARS_PER_TOKEN = 3.3
-MAX_GROWTH = 3
-"""A window that has grown to so many times its first size starts again."""
-MAX_RESTED_GROWTH = 1.4
-RESTED_SIZES = (0.6, 1.25)
-"""At a rest, a rested window is kept if it is within these shares of its first size."""
+MAX_GROWTH, MAX_LONG_GROWTH = 3, 1.4
+"""A window starts afresh once it has grown to this many times its first size."""
+KEPT_LONG_SIZES = (0.6, 1.25)
+"""While idle, a long window is replaced unless it is within these shares of a new one's size."""
 FIRST_NEAR_LINES = 2
-"""Lines just above the cursor are often edited too, and read best right before its line."""
+"""The lines just above the cursor are often edited too, so they go after the split point."""
 MAX_NEAR_CHARS = 800
 LINE_STEP_CHARS = 200
 """A very long line is read from a multiple of this, one or two steps before the cursor."""
@@ -35,8 +35,7 @@ MAX_SNIPPET_CHARS = 1500
 SPARE_TOKENS = 768
 """For snippets, the cursor's line and the markers."""
 MIN_LANDMARK_CHARS, LANDMARK_CHARS = 64, 240
-"""A window is found again by its start. A shorter one can only have been the top of its file."""
-REMEMBERED_WINDOWS = 256
+"""An earlier window is found again by its first characters. One with fewer began its file."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,15 @@ class Window:
     tail: str
     suffix: str
     context: tuple[Snippet, ...] | None = None
-    """Of a rested window, as in `Hints`. It is among the snippets."""
+    """As in `Hints`, for a long window. It is among the snippets too."""
     reach_chars: int = 0
-    """How long the lines above may grow before the window starts again."""
+    """How long the lines above may grow before the window starts afresh."""
+    revision: int | None = None
+    """Of the hints. A context is dropped when that changes, as its source may now be private."""
+
+    @property
+    def landmark(self) -> str:
+        return self.far[:LANDMARK_CHARS]
 
     def shorter(self) -> "Window":
         """Without its snippets, or else without the first half of the lines above."""
@@ -67,89 +72,75 @@ class Window:
         return replace(self, far=above[start:] if start >= 0 else "", near="")
 
 
+@dataclass(frozen=True)
 class Windows:
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        prefix_tokens: int,
-        suffix_tokens: int,
-        remembers: bool,
-        rested_tokens: int = 0,
-    ) -> None:
-        """Unless it `remembers`, a window depends on its own request alone."""
-        self.vocabulary = vocabulary
-        self.prefix_tokens, self.suffix_tokens = prefix_tokens, suffix_tokens
-        self.rested_tokens = max(rested_tokens, prefix_tokens)
-        self._recent: deque[tuple[str, Window]] = deque(maxlen=REMEMBERED_WINDOWS * remembers)
+    """The sizes of a model's windows."""
+
+    vocabulary: Vocabulary
+    prefix_tokens: int
+    suffix_tokens: int
+    long_prefix_tokens: int = 0
 
     @property
     def max_prompt_tokens(self) -> int:
-        return self._reach_tokens(is_rested=True) + self.suffix_tokens + SPARE_TOKENS
+        return self._reach_tokens(may_be_long=True) + self.suffix_tokens + SPARE_TOKENS
 
-    def at(self, request: Request, around: Surroundings, client: str = "") -> Window:
-        """A new rested window is not remembered until it is kept: reading it may be cut short."""
-        context = request.hints.context if request.hints else None
-        reach_chars = int(CHARS_PER_TOKEN * self._reach_tokens(is_rested=bool(request.hints)))
+    def at(self, request: Request, around: Surroundings, recent: Iterable[Window] = ()) -> Window:
+        """It goes on from the first of the `recent` windows that suits this cursor, if any."""
+        hints, path = request.hints, path_of(request)
+        context, revision = (hints.context, hints.revision) if hints else (None, None)
+        reach_chars = int(CHARS_PER_TOKEN * self._reach_tokens(may_be_long=bool(hints)))
         text = plain(f"\n{around.above[-2 * reach_chars :]}")
-        lines, path = text.rstrip(), path_of(request)
+        lines = text.rstrip()
         head = around.head[max(0, len(around.head) // LINE_STEP_CHARS - 1) * LINE_STEP_CHARS :]
         line = text[len(lines) :][-LINE_STEP_CHARS:] + plain(head)
         suffix = plain(around.below[: MAX_CHARS_PER_TOKEN * self.suffix_tokens])
 
-        owner = owner_of(request, client)
-        earlier, start = self._earlier(owner, path, lines)
+        same_file = (one for one in recent if (one.path, one.revision) == (path, revision))
+        earlier, start = self._earlier(same_file, lines)
         if context is not None and not (
-            earlier and earlier.context == context and self._is_rested_size(lines, start)
+            earlier and earlier.context == context and self._has_long_size(lines, start)
         ):
-            earlier, start = None, self._new_start(lines, self.rested_tokens)
-            reach_chars = max(reach_chars, int(MAX_RESTED_GROWTH * (len(lines) - start)))
+            earlier, start = None, self._new_start(lines, self._long_tokens)
+            reach_chars = max(reach_chars, int(MAX_LONG_GROWTH * (len(lines) - start)))
         elif earlier:
             context, reach_chars = earlier.context, earlier.reach_chars
         else:
             start = self._new_start(lines, self.prefix_tokens)
             reach_chars = int(MAX_GROWTH * CHARS_PER_TOKEN * self.prefix_tokens)
-        fork = start + len(earlier.far) if earlier else start
+
+        split = start + len(earlier.far) if earlier else start
         is_same_hole = earlier and earlier.suffix == suffix and lines.startswith(earlier.far, start)
-        if not (is_same_hole and len(lines) - fork <= MAX_NEAR_CHARS and lines[fork:][:1] in "\n"):
-            fork = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
-        far, near = lines[start:fork], lines[fork:]
+        is_near = len(lines) - split <= MAX_NEAR_CHARS and lines[split:][:1] in "\n"
+        if not (is_same_hole and is_near):
+            split = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
         snippets = nearest_last(request.snippets + (context or ()))
-        texts = far, near, line, around.tail, suffix
-        window = Window(path, request.language, snippets, *texts, context, reach_chars)
-        if earlier:
-            self._recent.remove((owner, earlier))
-        if earlier or context is None:
-            self._recent.appendleft((owner, window))
-        return window
+        texts = lines[start:split], lines[split:], line, around.tail, suffix
+        return Window(path, request.language, snippets, *texts, context, reach_chars, revision)
 
-    def keep(self, request: Request, window: Window, client: str = "") -> None:
-        if (entry := (owner_of(request, client), window)) not in self._recent:
-            self._recent.appendleft(entry)
+    @property
+    def _long_tokens(self) -> int:
+        return max(self.long_prefix_tokens, self.prefix_tokens)
 
-    def forget(self, request: Request, window: Window, client: str = "") -> None:
-        self._recent.remove((owner_of(request, client), window))
+    def _reach_tokens(self, may_be_long: bool) -> int:
+        long_tokens = int(MAX_LONG_GROWTH * self._long_tokens)
+        return max(MAX_GROWTH * self.prefix_tokens, long_tokens * may_be_long)
 
-    def _reach_tokens(self, is_rested: bool) -> int:
-        rested_tokens = int(MAX_RESTED_GROWTH * self.rested_tokens)
-        return max(MAX_GROWTH * self.prefix_tokens, rested_tokens * is_rested)
+    def _has_long_size(self, lines: str, start: int) -> bool:
+        new_chars = len(lines) - self._new_start(lines, self._long_tokens)
+        size = (len(lines) - start) / max(1, new_chars)
+        return KEPT_LONG_SIZES[0] <= size <= KEPT_LONG_SIZES[1] or start == len(lines) == 0
 
-    def _is_rested_size(self, lines: str, start: int) -> bool:
-        size = (len(lines) - start) / max(
-            1, len(lines) - self._new_start(lines, self.rested_tokens)
-        )
-        return RESTED_SIZES[0] <= size <= RESTED_SIZES[1] or start == len(lines) == 0
-
-    def _earlier(self, owner: str, path: str, lines: str) -> tuple[Window | None, int]:
-        """A recent window whose start suits this cursor too, and that start."""
-        for its_owner, window in self._recent:
-            if (its_owner, window.path) == (owner, path):
-                landmark = window.far[:LANDMARK_CHARS]
-                start = lines.rfind(landmark) if len(landmark) >= MIN_LANDMARK_CHARS else 0
-                is_found = start >= 0 and lines.startswith(landmark, start)
-                least_chars = min(int(CHARS_PER_TOKEN * self.prefix_tokens), len(window.far)) // 2
-                chars = len(lines) - start
-                if is_found and (least_chars if start else 0) <= chars <= window.reach_chars:
-                    return window, start
+    def _earlier(self, windows: Iterable[Window], lines: str) -> tuple[Window | None, int]:
+        """The first window whose start suits this cursor too, and that start."""
+        for window in windows:
+            landmark = window.landmark
+            start = lines.rfind(landmark) if len(landmark) >= MIN_LANDMARK_CHARS else 0
+            is_found = start >= 0 and lines.startswith(landmark, start)
+            least_chars = min(int(CHARS_PER_TOKEN * self.prefix_tokens), len(window.far)) // 2
+            chars = len(lines) - start
+            if is_found and (least_chars if start else 0) <= chars <= window.reach_chars:
+                return window, start
         return None, 0
 
     def _new_start(self, lines: str, prefix_tokens: int) -> int:
@@ -159,14 +150,8 @@ class Windows:
         return found if (found := lines.find("\n", max(0, start))) >= 0 else len(lines)
 
 
-def owner_of(request: Request, client: str) -> str:
-    """A context must not outlive the hints that brought it: its source may have become private."""
-    salt = request.cache_salt
-    return f"{salt}\0{request.hints.revision}" if request.hints else salt
-
-
 def path_of(request: Request) -> str:
-    """The model learns the language from it, so an untitled buffer is given one."""
+    """The model learns the language from the path, so an untitled buffer is given one."""
     path = normalise(request.path).replace("\n", " ")
     if not request.language or language_of(PurePosixPath(path)) == request.language:
         return path

@@ -1,225 +1,203 @@
 """The loop of block diffusion: each pass verifies the last drafts, and denoises the next masks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from midspan.engine.decoding import draft_sources as sources
-from midspan.engine.decoding.denoiser_drafts import DenoiserDrafts
+from midspan.engine.decoding import drafts as sources
 from midspan.engine.decoding.draft_tree import Acceptance, Draft, DraftTree, mask_gain, plan_tree
-from midspan.engine.decoding.greedy import Greedy, Lane
-from midspan.engine.decoding.lean import Option
-from midspan.engine.decoding.task import Task
-from midspan.engine.runner.causal_runner import (
-    CausalRunner,
-    Prediction,
-    Query,
-    Recall,
-    Tokens,
-    masks,
-)
+from midspan.engine.decoding.greedy import Greedy
+from midspan.engine.decoding.sequence import Sequence
+from midspan.engine.decoding.task import PassView, Task
+from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
 from midspan.engine.runner.steps import Steps
-
-LaneTest = Callable[[Lane], bool]
-
-
-class Cycle(NamedTuple):
-    """What one pass did for one lane."""
-
-    before: Lane
-    tree: DraftTree
-    after: Lane
+from midspan.engine.text.gap import Gap
 
 
 @dataclass(frozen=True)
 class Drafting:
-    """How an engine drafts. Whatever is set here, it writes the same text."""
+    """How an engine drafts. It writes the same text whatever is set here."""
 
     uses_masks: bool = True
     uses_lookups: bool = True
-    """Every source that copies text: what was typed, the file, the project and earlier answers."""
+    """That is every source that copies: typed text, the file, the project and earlier answers."""
     row_cost: float | None = None
     """In place of the measured one."""
-    denoiser: DenoiserDrafts | None = None
-    acceptance: Acceptance = field(default_factory=Acceptance)
-    watch: Callable[[Cycle], None] = field(default=lambda cycle: None)
+    acceptance: Acceptance | None = None
+    """In place of the rates that each client's own drafts have had."""
 
 
-class Fork(NamedTuple):
-    """A token that was not chosen."""
+class Cycle(NamedTuple):
+    """What one pass did for one sequence."""
 
-    probability: float
-    """Of the text up to and with it, and so the most that a line from here can have."""
-    odds: float
-    """Against the token that was chosen."""
-    lane: Lane
-    option: Option
+    before: Sequence
+    tree: DraftTree
+    after: Sequence
 
 
 class Writer:
-    """For one request. Lanes share their passes, and whatever the model has said of a path."""
+    """Make one for each request. Its sequences share their passes and the model's predictions."""
 
     def __init__(
         self,
         runner: CausalRunner,
-        drafting: Drafting,
         greedy: Greedy,
         task: Task,
-        earlier_lines: Sequence[str],
+        drafting: Drafting,
+        acceptance: Acceptance,
+        earlier_lines: list[str],
     ) -> None:
-        self.runner, self._drafting, self.greedy, self.task = runner, drafting, greedy, task
-        self.earlier_lines = list(earlier_lines)
-        self.known: dict[Tokens, Prediction] = {}
-        self.forks: list[Fork] = []
-        """On first lines."""
+        self.runner, self.greedy, self.task = runner, greedy, task
+        self._drafting, self._acceptance, self._earlier_lines = drafting, acceptance, earlier_lines
+        self.predictions: dict[Tokens, Prediction] = {}
+        self._cycles: list[Cycle] = []
         self._blocks: dict[Tokens, list[Prediction]] = {}
+        """The predictions of the masks that followed each path."""
 
-    def is_line_done(self, lane: Lane) -> bool:
-        return lane.has_line or self.greedy.is_over(lane)
+    def for_gap(self, gap: Gap) -> "Writer":
+        greedy, task = replace(self.greedy, gap=gap), replace(self.task, gap=gap)
+        return Writer(self.runner, greedy, task, self._drafting, self._acceptance, [])
 
-    def write_on(self, lane: Lane, should_stop: LaneTest) -> Steps[Lane]:
-        """Past its first line, to the end of the scope."""
-        while not (self.greedy.is_over(lane) or should_stop(lane) or self.task.is_late()):
-            [lane] = yield from self.cycle([lane], self.greedy.is_over)
-        return lane
+    def views_along(self, line: Sequence) -> list[PassView]:
+        """What each pass did towards `line`."""
+        prompt, views = self.greedy.prompt, []
+        for before, tree, after in self._cycles:
+            if line.starts_with(after):
+                verified = after.path[:-1]
+                further = [path for path in tree.rows if path[: len(verified)] == verified != path]
+                refused = [path for path in further if path[: len(after.path)] != after.path]
+                kept = max(before.written, prompt.written(verified), key=len)
+                longest = max(refused, key=len, default=verified)[len(verified) :]
+                views.append(
+                    PassView(
+                        before.written,
+                        accepted=kept[len(before.written) :],
+                        chosen=after.written[len(kept) :],
+                        refused=prompt.vocabulary.spell(longest).decode(errors="replace"),
+                        masks=tree.blocks.get(verified, 0),
+                    )
+                )
+        return views
 
-    def write_line(self, lane: Lane) -> Steps[Lane]:
-        """To its next line break, and no further."""
-        breaks = lane.written.count("\n")
+    def write(self, sequence: Sequence, max_line_breaks: float = math.inf) -> Steps[Sequence]:
+        """To the end of the scope, or until no more of it would be shown."""
+        greedy, task = self.greedy, self.task
+        while not (
+            greedy.is_over(sequence, max_line_breaks)
+            or task.chooser.has_enough([greedy.prompt.candidate(sequence)])
+            or task.is_late
+        ):
+            [sequence] = yield from self.cycle([sequence], max_line_breaks)
+        return sequence
 
-        def is_done(longer: Lane) -> bool:
-            return self.greedy.is_over(longer) or longer.written.count("\n") > breaks
+    def cycle(
+        self, sequences: list[Sequence], max_line_breaks: float, similar_line: str = ""
+    ) -> Steps[list[Sequence]]:
+        """One pass, in which each sequence grows by its accepted drafts and one token more.
 
-        while not (is_done(lane) or self.task.is_late()):
-            [lane] = yield from self.cycle([lane], is_done)
-        return lane
-
-    def cycle(self, lanes: Sequence[Lane], is_done: LaneTest) -> Steps[list[Lane]]:
-        """One pass. Each lane grows by its accepted drafts and one token more.
-
-        Lanes that an earlier request has been along grow by that first, and there is no pass.
+        If the logprob cache lets any sequence grow, they do that instead, and there is no pass.
         """
-        if not self.greedy.samples:
-            recall = self.runner.recall(self.greedy.prompt, self.task.request.cache_salt)
-            if (grown := [self._recalled(lane, recall, is_done) for lane in lanes]) != list(lanes):
-                return grown
-        greedy, plans = self.greedy, []
-        queries: dict[Tokens, Query] = {}
-        for lane in lanes:
-            drafts = yield from self._drafts(lane, is_alone=len(lanes) == 1)
-            tree = self._plan(lane, drafts, len(lanes))
-            plans.append((lane, drafts, tree))
-            queries |= {query.path: query for query in greedy.queries(lane)}
-            queries |= {path: greedy.query(path) for path in tree.rows}
-        asked = [query for path, query in queries.items() if path not in self.known]
-        blocks = {path: size for *_, tree in plans for path, size in tree.blocks.items()}
-        asked += [Query(path + masks(n + 1)) for path, size in blocks.items() for n in range(size)]
+        greedy, request = self.greedy, self.task.request
+        if (grown := self._grown_from_cache(sequences, max_line_breaks)) != sequences:
+            return grown
+
+        drafts = [self._drafts(sequence, similar_line) for sequence in sequences]
+        trees = [self._plan(*pair, len(sequences)) for pair in zip(sequences, drafts, strict=True)]
+        queries = {query.path: query for one in sequences for query in greedy.queries(one)}
+        queries |= {path: greedy.query(path) for tree in trees for path in tree.rows}
+        asked = [query for path, query in queries.items() if path not in self.predictions]
+        blocks = {path: size for tree in trees for path, size in tree.blocks.items()}
+        masked = [Query(path + masks(n + 1)) for path, size in blocks.items() for n in range(size)]
 
         predictions = yield from self.runner.predict(
-            self.task.meter, greedy.prompt, asked, self.task.request.cache_salt
+            self.task.meter, greedy.prompt.tokens, asked + masked, request.cache_salt
         )
-        for (path, *_), prediction in zip(asked, predictions, strict=True):
-            if not path or path[-1] >= 0:
-                self.known[path] = prediction
-            elif path[-1] == -1:
-                self._blocks[path[:-1]] = [prediction]
-            else:
-                self._blocks[path[: path[-1]]].append(prediction)
-        grown = [self._accept(*plan, is_done) for plan in plans]
-        for (before, _, tree), after in zip(plans, grown, strict=True):
-            self._drafting.watch(Cycle(before, tree, after))
+        unread = iter(predictions)
+        self.predictions |= {query.path: next(unread) for query in asked}
+        self._blocks |= {path: [next(unread) for _ in range(size)] for path, size in blocks.items()}
+
+        grown = [self._verified(sequence, max_line_breaks) for sequence in sequences]
+        for before, its_drafts, tree, after in zip(sequences, drafts, trees, grown, strict=True):
+            self._record(Cycle(before, tree, after), its_drafts)
         return grown
 
-    def _recalled(self, lane: Lane, recall: Recall, is_done: LaneTest) -> Lane:
-        while not is_done(lane):
-            queries = self.greedy.queries(lane)
-            said = {query.path: one for query in queries if (one := recall(query))}
-            if len(said) < len(queries):
-                break
-            self.known |= said
-            if (longer := self._grown(lane)) is None:
-                break
-            lane = longer
-        return lane
+    def _grown_from_cache(
+        self, sequences: list[Sequence], max_line_breaks: float
+    ) -> list[Sequence]:
+        """A key that is typed along an earlier answer finds most of its predictions there."""
+        greedy = self.greedy
+        if greedy.samples:
+            return sequences
+        cached = self.runner.cached_predictions(greedy.prompt.tokens, self.task.request.cache_salt)
 
-    def _drafts(self, lane: Lane, is_alone: bool) -> Steps[list[Draft]]:
-        greedy, denoiser = self.greedy, self._drafting.denoiser
-        drafts = list(sources.from_masks(lane, self._block_before(lane)))
+        def grown(sequence: Sequence) -> Sequence:
+            while not greedy.is_over(sequence, max_line_breaks):
+                queries = greedy.queries(sequence)
+                found = {query.path: one for query in queries if (one := cached(query))}
+                if len(found) < len(queries) or not (longer := greedy.grown(sequence, found)):
+                    break
+                self.predictions |= found
+                sequence = longer
+            return sequence
+
+        return list(map(grown, sequences))
+
+    def _drafts(self, sequence: Sequence, similar_line: str) -> list[Draft]:
+        greedy, prompt = self.greedy, self.greedy.prompt
+        drafts = list(sources.from_masks(sequence, self._block_before(sequence)))
         if self._drafting.uses_lookups:
-            drafts += sources.from_typed(greedy, lane)
-            drafts += sources.from_lookup(greedy, lane)
-            drafts += sources.from_precedents(greedy, lane)
-            drafts += sources.from_earlier(greedy, lane, self.earlier_lines)
-        if denoiser and is_alone and lane.probabilities:
-            drafts += yield from denoiser.drafts(self.task, greedy, lane)
+            lines = [similar_line, *self._earlier_lines]
+            drafts += sources.from_typed(prompt, sequence)
+            drafts += sources.from_matches(
+                prompt, sequence, greedy.features.proposals(sequence).values()
+            )
+            drafts += sources.from_earlier(prompt, sequence, greedy.gap.around.head, lines)
         return drafts
 
-    def _block_before(self, lane: Lane) -> list[Prediction]:
-        return self._blocks.get(lane.path[:-1], []) if lane.probabilities else []
+    def _block_before(self, sequence: Sequence) -> list[Prediction]:
+        return self._blocks.get(sequence.path[:-1], []) if sequence.probabilities else []
 
-    def _plan(self, lane: Lane, drafts: Sequence[Draft], lanes: int) -> DraftTree:
-        drafting = self._drafting
+    def _plan(self, sequence: Sequence, drafts: list[Draft], sequences: int) -> DraftTree:
+        drafting, vocabulary = self._drafting, self.greedy.prompt.vocabulary
         row_cost = self.runner.row_cost if drafting.row_cost is None else drafting.row_cost
+        # With several sequences, a pass is saved only if the slowest of them saves it.
+        row_cost *= (1 + sequences) / 2
         max_masks = self.runner.backend.max_masks * drafting.uses_masks
-        vocabulary = self.greedy.vocabulary
-        final_tokens = vocabulary.textless_ids if lane.has_line else vocabulary.line_end_ids
-        # With several lanes, a pass is saved only if the slowest of them saves it.
-        row_cost *= (1 + lanes) / 2
-        return plan_tree(lane.path, drafts, final_tokens, drafting.acceptance, row_cost, max_masks)
+        final_tokens = vocabulary.textless_ids if sequence.has_line else vocabulary.line_end_ids
+        return plan_tree(sequence.path, drafts, final_tokens, self._acceptance, row_cost, max_masks)
 
-    def _accept(
-        self, before: Lane, drafts: Sequence[Draft], tree: DraftTree, is_done: LaneTest
-    ) -> Lane:
-        """Follow the model's own choices for as long as the pass has asked about them."""
-        lane, meter = before, self.task.meter
-        while not is_done(lane) and (longer := self._grown(lane)):
-            lane = longer
-        if lane is before:  # No token is allowed.
-            return replace(lane, is_finished=True)
+    def _verified(self, before: Sequence, max_line_breaks: float) -> Sequence:
+        """Follows the chosen tokens for as long as the pass has asked about them."""
+        greedy, sequence = self.greedy, before
+        while not greedy.is_over(sequence, max_line_breaks) and (
+            longer := greedy.grown(sequence, self.predictions)
+        ):
+            sequence = longer
+        # A sequence that could not grow has no allowed token left.
+        return replace(before, is_finished=True) if sequence is before else sequence
 
-        accepted = {path for path in tree.rows if path == lane.path[: len(path)]}
-        meter.cycles, meter.drafted = meter.cycles + 1, meter.drafted + len(tree.rows)
+    def _record(self, cycle: Cycle, drafts: list[Draft]) -> None:
+        """Counts the work, and learns how often each source's drafts are accepted."""
+        (before, tree, after), meter = cycle, self.task.meter
+        accepted = {path for path in tree.rows if path == after.path[: len(path)]}
+        self._cycles.append(cycle)
+        meter.cycles += 1
+        meter.drafted += len(tree.rows)
         meter.accepted += len(accepted)
-        self._learn(before, drafts, accepted, lane)
-        return lane
 
-    def _grown(self, lane: Lane) -> Lane | None:
-        """By the chosen token, if that is known."""
-        if not (options := self.greedy.options(lane, self.known)):
-            return None
-        if not lane.has_line:
-            reached, chosen = lane.probability, options[0].probability or 1.0
-            self.forks += [
-                Fork(reached * one.probability, one.probability / chosen, lane, one)
-                for one in options[1:]
-            ]
-        return self.greedy.extended(lane, options[0])
-
-    def _learn(
-        self, before: Lane, drafts: Sequence[Draft], accepted: set[Tokens], after: Lane
-    ) -> None:
-        acceptance, ends_line = self._drafting.acceptance, self.greedy.ends_line
+        acceptance, plain = self._acceptance, self.greedy.prompt.with_plain_line_end
         for path, source in drafts:
             if len(path) <= len(after.path) and path[:-1] == after.path[: len(path) - 1]:
-                token = after.path[len(path) - 1]
-                acceptance.add(
-                    source, token == path[-1] or (ends_line(token) and ends_line(path[-1]))
-                )
+                acceptance.add(source, plain(path) == plain(after.path[: len(path)]))
 
-        from_masks_alone = accepted - {
-            path for path, source in drafts if source.name != sources.MASK
-        }
+        copied = {path for path, source in drafts if source.name != sources.MASK}
         used = len(self._block_before(before))
         wasted = len(self._block_before(after)) if after.is_finished else 0
         for index in range(self.runner.backend.max_masks):
-            gain = mask_gain(index)
+            gain, path = mask_gain(index), after.path[: len(before.path) + 1 + index]
             if index < used:
-                acceptance.add(gain, after.path[: len(before.path) + 1 + index] in from_masks_alone)
+                acceptance.add(gain, path in accepted and path not in copied)
             else:
                 acceptance.fade(gain)
             if index < wasted:
                 acceptance.add(gain, False)
-        if denoiser := self._drafting.denoiser:
-            denoiser.credit(
-                sum(path in accepted for path, source in drafts if source.name == sources.DENOISER)
-            )

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from midspan.core.completion import CURSOR
-from midspan.engine.decoding.candidate import Candidate
-from midspan.engine.decoding.task import Task
+from midspan.engine.decoding.task import Decoded, Task
+from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.window import WindowEncoder
 from midspan.engine.runner.steps import Steps
 
-Sampler = Callable[[Hole], Steps[list[Candidate]]]
+Sampler = Callable[[Hole], Steps[list[Filling]]]
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,14 @@ class DiffusionDecoder:
         """Nothing is computed ahead of a request."""
         yield from ()
 
-    def decode(self, task: Task) -> Steps[list[Candidate]]:
-        encoder, window = self.encoder, self.encoder.window(task.gap.around)
-        if task.request.wants_prompt:
-            sides = window.above + window.head, window.tail + window.below
-            task.prompts.append(CURSOR.join(map(encoder.vocabulary.shown, sides)))
-        hole = Hole(
-            self.runner,
-            encoder,
-            window,
-            task.gap,
-            task.meter,
-            task.request.cache_salt if self.cache else object(),
-            lambda candidates: task.has_enough(candidates) or task.is_late(),
-        )
-        candidates = yield from self.sampler(hole)
-        task.meter.tokens += sum(token != encoder.markers.mask for token in candidates[0].ids)
-        return candidates
+    def decode(self, task: Task) -> Steps[Decoded]:
+        vocabulary, window = self.encoder.vocabulary, self.encoder.window(task.gap.around)
+        salt = task.request.cache_salt if self.cache else object()
+        hole = Hole(self.runner, self.encoder, window, task, salt)
+        fillings = yield from self.sampler(hole)
+        task.meter.tokens += sum(token != self.encoder.markers.mask for token in fillings[0].ids)
+        candidates = [filling.candidate(vocabulary) for filling in fillings]
+        if not task.request.wants_prompt:
+            return Decoded(candidates)
+        sides = window.above + window.head, window.tail + window.below
+        return Decoded(candidates, CURSOR.join(map(vocabulary.shown, sides)), hole.passes)

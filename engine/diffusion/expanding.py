@@ -2,8 +2,8 @@
 
 import math
 
-from midspan.engine.decoding.candidate import Candidate
-from midspan.engine.decoding.healing import possible_cuts
+from midspan.engine.decoding.sequence import possible_cuts
+from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import EXPAND
@@ -14,7 +14,7 @@ MAX_TOKENS = MAX_EXPANSIONS = 64
 COMMIT_PROBABILITY = 0.9
 
 
-def expand_and_delete(hole: Hole, first_tokens: int = 24) -> Steps[list[Candidate]]:
+def expand_and_delete(hole: Hole, first_tokens: int = 24) -> Steps[list[Filling]]:
     """The hole starts long, since growing takes a pass a token and one pass deletes any surplus."""
     markers, vocabulary, head = hole.encoder.markers, hole.encoder.vocabulary, hole.window.head
     cut, masked = possible_cuts(vocabulary, head)[0], (markers.mask, 1.0)
@@ -38,6 +38,6 @@ def expand_and_delete(hole: Hole, first_tokens: int = 24) -> Steps[list[Candidat
                 if place == surest or (vocabulary.pieces[token] and p >= COMMIT_PROBABILITY):
                     span[place] = token, p
         ids, probabilities = zip(*span, strict=True) if span else ((), ())
-        candidate = Candidate(ids, probabilities, cut.typed_bytes, is_finished=masked not in span)
-        if hole.should_stop([candidate]) or candidate.is_finished:
-            return [candidate]
+        filling = Filling(ids, probabilities, cut.typed_bytes, is_finished=masked not in span)
+        if hole.should_stop([filling]) or filling.is_finished:
+            return [filling]

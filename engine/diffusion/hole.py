@@ -1,11 +1,12 @@
 """One request's hole, as a sampler sees it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from midspan.engine.decoding.candidate import Candidate
+from midspan.engine.decoding.task import PassView, Task
+from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.runner import (
     CONTEXT_MASKS,
     Context,
@@ -16,7 +17,7 @@ from midspan.engine.diffusion.runner import (
 from midspan.engine.diffusion.window import Window, WindowEncoder
 from midspan.engine.runner.batch import Batch
 from midspan.engine.runner.causal_runner import Prediction
-from midspan.engine.runner.steps import Meter, Steps
+from midspan.engine.runner.steps import Steps
 from midspan.engine.text.gap import Gap
 
 OWN_PREFIX_TOKENS, OWN_SUFFIX_TOKENS = 6, 16
@@ -28,11 +29,21 @@ class Hole:
     runner: DiffusionRunner
     encoder: WindowEncoder
     window: Window
-    gap: Gap
-    meter: Meter
+    task: Task
     cache_salt: object
-    should_stop: Callable[[Sequence[Candidate]], bool]
-    """Is shown the candidates after each pass, best first."""
+    passes: list[PassView] = field(default_factory=list)
+
+    @property
+    def gap(self) -> Gap:
+        return self.task.gap
+
+    def should_stop(self, fillings: Sequence[Filling]) -> bool:
+        """Call it after each pass, with the best filling first."""
+        vocabulary, task = self.encoder.vocabulary, self.task
+        candidates = [filling.candidate(vocabulary) for filling in fillings]
+        masks = fillings[0].ids.count(self.encoder.markers.mask)
+        self.passes.append(PassView("", chosen=candidates[0].text, masks=masks))
+        return task.chooser.has_enough(candidates) or task.is_late
 
     @property
     def must_end_line(self) -> bool:
@@ -40,7 +51,7 @@ class Hole:
         return self.encoder.line_breaks_join_code and not self.gap.around.tail.strip()
 
     def predict(self, context: Context, batch: Batch) -> Steps[list[Prediction]]:
-        return (yield DenoisingStep(self.runner, self.meter, self.cache_salt, context, batch))  # type: ignore[no-any-return]
+        return (yield DenoisingStep(self.runner, self.task.meter, self.cache_salt, context, batch))  # type: ignore[no-any-return]
 
     def predict_lines(
         self, lines: Sequence[tuple[list[int], list[MaskQuery]]], shared_head: Sequence[int] = ()
@@ -73,8 +84,3 @@ class Hole:
             batch = context.batch(tokens, positions, visible, asked, markers.shift)
             predictions += yield from self.predict(context, batch)
         return predictions
-
-
-def extended(start: Candidate, ids: Sequence[int], probabilities: Sequence[float]) -> Candidate:
-    all_probabilities = (*start.probabilities, *probabilities)
-    return replace(start, ids=(*start.ids, *ids), probabilities=all_probabilities)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from midspan.engine.decoding.candidate import Candidate
-from midspan.engine.decoding.healing import Cut, possible_cuts
-from midspan.engine.diffusion.hole import Hole, extended
+from midspan.engine.decoding.sequence import Cut, possible_cuts
+from midspan.engine.diffusion.filling import Filling
+from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK
@@ -34,9 +34,9 @@ class Span:
     probabilities: list[float]
     masked: list[int]
 
-    def candidate(self) -> Candidate:
+    def filling(self) -> Filling:
         ids, probabilities = tuple(self.ids), tuple(self.probabilities)
-        return Candidate(ids, probabilities, self.cut.typed_bytes, is_finished=not self.masked)
+        return Filling(ids, probabilities, self.cut.typed_bytes, is_finished=not self.masked)
 
 
 @dataclass(frozen=True)
@@ -49,29 +49,29 @@ class LengthSearch:
     kept: int = 5
     shares_context: bool = True
 
-    def __call__(self, hole: Hole) -> Steps[list[Candidate]]:
+    def __call__(self, hole: Hole) -> Steps[list[Filling]]:
         """Goes line after line while the scope has room, each after the best of the last."""
         vocabulary, head, scope = hole.encoder.vocabulary, hole.window.head, hole.gap.scope
         cuts = possible_cuts(vocabulary, head)
         del cuts[1:-1]
         spans, has_stopped = yield from self._search(hole, head, cuts)
-        candidates = [span.candidate() for span in spans]
-        done, head = ended(hole, candidates[0]), head[: spans[0].cut.start]
+        fillings = [span.filling() for span in spans]
+        done, head = ended(hole, fillings[0]), head[: spans[0].cut.start]
         while not has_stopped and all(vocabulary.pieces[token] for token in done.ids):
             if len(done.ids) >= scope.max_tokens or scope.is_whole(done.text(vocabulary)):
                 break
             line = [*head, *done.ids]
             uncut = [Cut(len(line), 0, ANY_RANK)]
-            spans, has_stopped = yield from self._search(hole, line, uncut, candidates)
-            best = spans[0].candidate()
+            spans, has_stopped = yield from self._search(hole, line, uncut, fillings)
+            best = spans[0].filling()
             is_doubted = best.mean_log_probability < MIN_EXTRA_LINE_LOGPROB
             if has_stopped or (is_doubted and scope.may_end(done.text(vocabulary))):
                 break
-            candidates = [done := ended(hole, extended(done, best.ids, best.probabilities))]
-        return candidates
+            fillings = [done := ended(hole, done.extended(best.ids, best.probabilities))]
+        return fillings
 
     def _search(
-        self, hole: Hole, head: list[int], cuts: Sequence[Cut], earlier: Sequence[Candidate] = ()
+        self, hole: Hole, head: list[int], cuts: Sequence[Cut], earlier: Sequence[Filling] = ()
     ) -> Steps[tuple[list[Span], bool]]:
         """Returns one line's spans, best first, and whether the request has stopped."""
         # On an empty line, one token would be its indentation alone.
@@ -85,8 +85,8 @@ class LengthSearch:
         spans.sort(key=lambda span: -self.promise(fmean(span.probabilities), len(span.ids)))
         del spans[self.kept :]
         while True:
-            spans.sort(key=lambda span: (bool(span.masked), -span.candidate().mean_log_probability))
-            has_stopped = hole.should_stop(earlier or [span.candidate() for span in spans])
+            spans.sort(key=lambda span: (bool(span.masked), -span.filling().mean_log_probability))
+            has_stopped = hole.should_stop(earlier or [span.filling() for span in spans])
             if has_stopped or not spans[-1].masked:
                 return spans, has_stopped
             yield from self._denoise(hole, head, [span for span in spans if span.masked])
@@ -113,7 +113,7 @@ class LengthSearch:
                     span.masked.remove(place)
 
 
-def ended(hole: Hole, line: Candidate) -> Candidate:
+def ended(hole: Hole, line: Filling) -> Filling:
     vocabulary = hole.encoder.vocabulary
     has_break = line.ids[-1] in vocabulary.line_break_ids
-    return line if has_break else extended(line, [vocabulary.newline_id], [1.0])
+    return line if has_break else line.extended([vocabulary.newline_id], [1.0])

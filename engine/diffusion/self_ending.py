@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from midspan.engine.decoding.candidate import Candidate
-from midspan.engine.decoding.healing import Cut, possible_cuts
+from midspan.engine.decoding.sequence import Cut, possible_cuts
 from midspan.engine.diffusion.adapted_rows import predict_blocks
-from midspan.engine.diffusion.hole import Hole, extended
+from midspan.engine.diffusion.filling import Filling
+from midspan.engine.diffusion.hole import Hole
+from midspan.engine.diffusion.lookup import look_up
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.lookup import look_up
 from midspan.engine.text.scope import EmptyBlock
 
 BLOCK_MASKS, PROBE_MASKS = 5, 3
@@ -28,27 +28,27 @@ MIN_FIRST_PROBABILITY = 0.1
 EMPTY_LINE = re.compile(r"\n[ \t]*(?=\n)")
 
 
-def slide_block(hole: Hole) -> Steps[list[Candidate]]:
+def slide_block(hole: Hole) -> Steps[list[Filling]]:
     """Writes the whole rest of the line, tail included. In an empty block, it goes on."""
     vocabulary, line, scope = hole.encoder.vocabulary, hole.window.head, hole.gap.scope
-    cuts, settled = possible_cuts(vocabulary, line), Candidate((), ())
+    cuts, settled = possible_cuts(vocabulary, line), Filling((), ())
     if isinstance(scope, EmptyBlock) and not hole.gap.around.head:
         cuts = [Cut(len(line), 0, vocabulary.ranks_starting_with(b" "))]
     while True:
         cut, longer = yield from denoise_block(hole, line, cuts, settled)
         new = longer.ids[len(settled.ids) :]
         line, settled, masks = [*line[: cut.start], *new], longer, BLOCK_MASKS - len(new)
-        candidate = extended(settled, [hole.encoder.markers.mask] * masks, [1.0] * masks)
-        candidate = candidate.finished_by(vocabulary, partial(is_whole, hole))
-        is_over = candidate.is_finished or len(settled.ids) >= scope.max_tokens
-        if hole.should_stop([candidate]) or is_over:
-            return [candidate]
+        filling = settled.extended([hole.encoder.markers.mask] * masks, [1.0] * masks)
+        filling = filling.finished_by(vocabulary, partial(is_whole, hole))
+        is_over = filling.is_finished or len(settled.ids) >= scope.max_tokens
+        if hole.should_stop([filling]) or is_over:
+            return [filling]
         cuts = [Cut(len(line), 0, ANY_RANK)]
 
 
 def denoise_block(
-    hole: Hole, line: list[int], cuts: Sequence[Cut], settled: Candidate
-) -> Steps[tuple[Cut, Candidate]]:
+    hole: Hole, line: list[int], cuts: Sequence[Cut], settled: Filling
+) -> Steps[tuple[Cut, Filling]]:
     """One pass, with a block at each cut. Returns the likeliest cut, and `settled` made longer."""
     vocabulary, written = hole.encoder.vocabulary, settled.text(hole.encoder.vocabulary)
     copy_cut, copy, odds = copied_text(hole, line, cuts, written)
@@ -85,7 +85,7 @@ def denoise_block(
 
     _, first, *later = found[cut.start]
     is_expected = token == first.tokens[0] and probability >= MIN_FIRST_PROBABILITY
-    longer = extended(settled, [token], [probability])
+    longer = settled.extended([token], [probability])
     for prediction in later:
         token, probability = prediction.tokens[0], math.exp(prediction.logprobs[0])
         new = [*longer.ids[len(settled.ids) :], token]
@@ -95,7 +95,7 @@ def denoise_block(
             is_break and needs_code(hole, longer.text(vocabulary))
         ):
             break
-        longer = extended(longer, [token], [probability])
+        longer = longer.extended([token], [probability])
     return cut, longer
 
 

@@ -24,8 +24,7 @@ from midspan.engine.loading.presets import (
 )
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 
 LARGER_PRESET = "block-medium"
 LARGER_PRESET_BYTES = 3 * 2**30
@@ -50,7 +49,7 @@ def load_engine(options: Options, progress: Progress | None = None) -> Engine:
         loader = Loader(replace(options, model=chosen), progress)
         engine = loader.load()
         if has_file or not turns_out_fast(engine, options):
-            if options.serves is None and engine.route.device == "cpu" and can_spend_more(options):
+            if options.serves is None and engine.config.device == "cpu" and can_spend_more(options):
                 engine.larger_model = larger_model_beside(loader)
             return engine
         del engine, loader
@@ -111,7 +110,7 @@ def turns_out_fast(engine: Engine, options: Options) -> bool:
     """Times the default preset, once on each machine."""
     decoder = engine.pipeline.decoder
     is_timed = machine_profile.recall(topic_of(options)) is not None
-    if is_timed or engine.route.device == "cuda" or not isinstance(decoder, BlockDecoder):
+    if is_timed or engine.config.device == "cuda" or not isinstance(decoder, BlockDecoder):
         return False
     if options.temperature or not options.cache:  # Those take the slow back end.
         return False

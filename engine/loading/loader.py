@@ -11,18 +11,17 @@ from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.answers import Chooser
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.window import WindowEncoder
 from midspan.engine.loading import machine_profile
 from midspan.engine.loading.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
-from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalAssembly
+from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBuilder
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.diffusion import sampler_for, torch_backend
 from midspan.engine.loading.download import TooLargeError
-from midspan.engine.loading.fallback import Engine, RouteError
+from midspan.engine.loading.fallback import BackendError, Engine
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import Preset, built_in_presets, causal_adapters, find_preset
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
@@ -30,6 +29,7 @@ from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
+from midspan.engine.text.confidence import NEUTRAL
 from midspan.engine.text.syntax import count_errors, remembering
 
 
@@ -75,11 +75,11 @@ class Loader:
             weight_bytes = 1 if config == NATIVE else 4
             check_fits_in_memory(self.preset, self.checkpoint, self.problems, weight_bytes)
         self.progress(f"Loading {self.preset.name}", None)
-        calibration = self.preset.calibration_for(self.options.adapter)
-        choose = Chooser(self.checkpoint.vocabulary, remembering(count_errors), calibration)
         if self.checkpoint.is_causal:
-            return self._causal_pipeline(config, choose)
-        self._check(config, pipeline := Pipeline(self._diffusion_decoder(config), choose))
+            return self._causal_pipeline(config)
+        calibration = self.preset.calibration_for(self.options.adapter)
+        pipeline = Pipeline(self._diffusion_decoder(config), remembering(count_errors), calibration)
+        self._check(config, pipeline)
         return pipeline
 
     @property
@@ -88,9 +88,9 @@ class Loader:
         is_modernbert = self.checkpoint.config["model_type"] == "modernbert"
         return not self.checkpoint.is_causal and (has_adapter or is_modernbert)
 
-    def _builder(self) -> CausalAssembly:
+    def _builder(self) -> CausalBuilder:
         options = self.options
-        return CausalAssembly(
+        return CausalBuilder(
             self.checkpoint,
             self.preset,
             causal_adapters(self.preset, options.adapter, self.checkpoint),
@@ -101,23 +101,27 @@ class Loader:
             SERVER_CPU_SLOTS if options.has_many_users else CPU_SLOTS,
         )
 
-    def _runner(self, builder: CausalAssembly, config: BackendConfig) -> CausalRunner:
+    def _runner(self, builder: CausalBuilder, config: BackendConfig) -> CausalRunner:
         if config != NATIVE:
             return builder.torch_runner(config, self.governor.adjust)
         folder = user_cache_path("midspan", appauthor=False) / "native"
         return builder.native_runner(folder, self.governor.count)
 
-    def _causal_pipeline(self, config: BackendConfig, choose: Chooser) -> Pipeline:
+    def _causal_pipeline(self, config: BackendConfig) -> Pipeline:
         builder, name = self._builder(), self.preset.name
         runner = self._runner(builder, config)
         if not self.options.temperature:
-            self._check(config, Pipeline(builder.decoder(runner, "exact"), choose))
+            self._check(config, Pipeline(builder.decoder(runner, "exact"), count_errors))
         if not builder.format.reads_suffix and name not in built_in_presets():
             lack = "has no fill-in-the-middle markers that midspan knows"
             self.problems.insert(0, f"{name} {lack}, so the suffix only ranks its lines")
         verify = self.preset.verify if self.options.verify == "auto" else self.options.verify
         checker = LineChecker(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
-        return Pipeline(builder.decoder(runner, verify), choose, line_checker=checker)
+        decoder = builder.decoder(runner, verify)
+        calibration = self.preset.calibration_for(self.options.adapter)
+        if decoder.scorer and calibration == NEUTRAL:
+            calibration = decoder.scorer.calibration
+        return Pipeline(decoder, remembering(count_errors), calibration, checker)
 
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
         checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache
@@ -142,7 +146,7 @@ class Loader:
         if trial.has_passed:
             machine_profile.remember(topic, True)
         elif config.device == "mps" or config.precision in ("float16", "int8"):
-            raise RouteError(failure)
+            raise BackendError(failure)
         elif self.options.must_pass:
             raise MidspanError(failure)
         else:  # Nothing overflows in these types, so no other back end would do better.
@@ -154,7 +158,7 @@ class Loader:
         if (is_faster := machine_profile.recall(topic)) is None:
             try:
                 on_mps, on_cpu = (fill_easy_holes(self.open(config)) for config in (mps, cpu))
-            except (RouteError, RuntimeError, TooLargeError):
+            except (BackendError, RuntimeError, TooLargeError):
                 return True  # The engine then tries it, and reports what goes wrong.
             machine_profile.remember(topic, is_faster := on_mps.seconds < on_cpu.seconds)
         return bool(is_faster)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from midspan.core.completion import Request, Trigger
-from midspan.engine.loading.fallback import RouteError
+from midspan.engine.loading.fallback import BackendError
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 
 EASY_HOLES = (
     ("import os\nimport numpy as ", "\n\nzeros = np.zeros(3)\n", "np"),
@@ -72,4 +71,4 @@ def disagreement(runner: CausalRunner, reference: CausalRunner, vocabulary: Voca
 
 def check_agrees(difference: float) -> None:
     if difference > TOLERANCE:
-        raise RouteError(f"its probabilities differ from the reference's by {difference:.2f}")
+        raise BackendError(f"its probabilities differ from the reference's by {difference:.2f}")

@@ -36,11 +36,8 @@ class Prediction(NamedTuple):
     target_logprob: float
 
 
-Recall = Callable[[Query], Prediction | None]
-
-
 def masks(count: int) -> Tokens:
-    """A block, to end a path with. A step's masks after one text all see each other."""
+    """A block of masks to end a path with. All the masks after one path see each other."""
     return tuple(range(-1, -1 - count, -1))
 
 
@@ -84,11 +81,13 @@ class CausalRunner:
 
     @property
     def row_cost(self) -> float:
-        """Against one request's share of a pass's fixed time, so it grows with the batch."""
+        """The time of a row, against one request's share of a pass's fixed time."""
         return self.times.row_cost * self._sharers
 
-    def recall(self, prompt: Tokens, cache_salt: str = "") -> Recall:
-        """What earlier passes said after `prompt`, which takes no pass. It holds until the next."""
+    def cached_predictions(
+        self, prompt: Tokens, cache_salt: str = ""
+    ) -> Callable[[Query], Prediction | None]:
+        """Looks queries up in the logprob cache. The result is valid until the next pass."""
         cache, context = self.cache, self.cache.match(prompt, cache_salt)
         cache.pin(context, is_prompt=True)
 
@@ -221,7 +220,7 @@ def query_row(slot: int, query: Query) -> tuple[int, ...]:
 
 
 def tree_nodes(queries: Sequence[Query]) -> dict[Tokens, None]:
-    """Each path's start, a token after the one before it."""
+    """Every start of every path, each after its parent."""
     nodes: dict[Tokens, None] = {}
     for path, *_ in queries:
         known = len(path)

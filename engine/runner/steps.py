@@ -56,3 +56,16 @@ class Runner(Protocol):
         Steps are served in order, and the first always makes progress.
         """
         ...
+
+
+def run_alone(steps: Steps[Result]) -> Result:
+    """For checks and tools. Users' requests go through `Driver`, which cancels and recovers."""
+    result = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        result = None
+        while result is None:
+            [result] = step.runner.run([step], step.runner.chunk_rows)

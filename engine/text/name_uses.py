@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from typing import NamedTuple, Self
 
+from midspan.engine.text.matches import unindented
 from midspan.engine.text.outline import Line, Outline
-from midspan.engine.text.precedents import unindented
 
 READ_CHARS = 1200
 NEAR_LINES = 5

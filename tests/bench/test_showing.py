@@ -3,17 +3,18 @@ from random import Random
 import pytest
 
 from midspan.bench.quality import judge, speculation
-from midspan.bench.showing import fit_calibration, reliability, showing_by_eagerness
+from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task
-from midspan.core.completion import Completion, Cost, Stop
+from midspan.core.completion import Completion, Cost, CutPoint
 from midspan.core.errors import MidspanError
 from midspan.engine.text.confidence import NEUTRAL, Calibration
+from midspan.engine.training.calibration import fit_calibration
 
 TASK = Task("t", "x = ", "\n", "total(values)")
 
 
 def outcome(text, *stops, **fields):
-    stops = tuple(Stop(*stop) for stop in stops)
+    stops = tuple(CutPoint(*stop) for stop in stops)
     confidence = stops[-1].confidence if stops else 0.0
     return judge(TASK, Completion(text, confidence=confidence, stops=stops, **fields))
 
@@ -42,7 +43,7 @@ def test_fitting_finds_the_true_calibration_whichever_was_used(used):
     def run(calibration):
         return [outcome(t, (5, calibration(p))) for t, p in zip(texts, chances, strict=True)]
 
-    fitted = fit_calibration(run(used), used)
+    fitted = fit_calibration(cut_points(run(used)), used)
     assert fitted == pytest.approx(true, abs=0.1)
     assert reliability(run(fitted))["calibration_error"] < 0.03
     assert reliability(run(used))["calibration_error"] > 0.1
@@ -51,7 +52,7 @@ def test_fitting_finds_the_true_calibration_whichever_was_used(used):
 @pytest.mark.parametrize("texts", [["total"] * 99, ["total", "count"]])
 def test_too_little_to_fit_is_refused(texts):
     with pytest.raises(MidspanError, match="some right and some wrong"):
-        fit_calibration([outcome(text, (5, 0.5)) for text in texts], NEUTRAL)
+        fit_calibration(cut_points([outcome(text, (5, 0.5)) for text in texts]), NEUTRAL)
 
 
 def test_speculation():

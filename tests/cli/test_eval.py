@@ -1,10 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
-from midspan.core.completion import Completion, Stop, Trigger
+from midspan.core.completion import Completion, CutPoint, Trigger
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.text.confidence import Calibration
 from tests.bench.rigs import LINE, write_code
@@ -87,11 +88,12 @@ class Doubting(Knowing):
     def complete(self, request, cancel=None):
         text = super().complete(request).text if request.prefix.count("\n") % 2 else "wrong"
         self.eagerness = request.eagerness
-        return Completion(text, confidence=0.9, stops=(Stop(len(text), 0.9),))
+        return Completion(text, confidence=0.9, stops=(CutPoint(len(text), 0.9),))
 
 
 def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp_path):
     doubting, folder = Doubting(), write_code(tmp_path / "code")
+    doubting.pipeline = SimpleNamespace(calibration=(used := Calibration(0.8, 0.3)))
     monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: doubting)
     report = json.loads(run(folder, "--automatic", "--eagerness", 0.3, "--json"))
     assert [row["eagerness"] for row in report["showing"]] == [0, 0.2, doubting.eagerness]
@@ -101,8 +103,7 @@ def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp
     assert doubting.eagerness == 1 and "Eagerness" in printed
     assert run(folder, "--automatic", "--calibrate") == printed  # From the journal.
     (tmp_path / "mine.toml").write_text(f"checkpoint = 'a/b'\n{printed.rpartition(': ')[2]}")
-    names = "small", f"{tmp_path}/mine.toml"
-    used, fitted = (find_preset(name).calibration_for("auto") for name in names)
+    fitted = find_preset(f"{tmp_path}/mine.toml").calibration_for("auto")
     raw = Calibration(1 / used.slope, -used.bias / used.slope)(0.9)
     assert fitted(raw) == pytest.approx(0.5, abs=0.05)
 

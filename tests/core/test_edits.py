@@ -11,8 +11,7 @@ from midspan.core.edits.vetoes import is_vetoed
 from midspan.core.edits.words import spliced, word_diff
 from midspan.engine import Edit, MidspanError, Trigger, next_edit
 from midspan.engine.decoding.rewriting import Rewriter
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
 
 

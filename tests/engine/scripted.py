@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 
-from midspan.engine.decoding.answers import Chooser
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.models.model import token_tables
@@ -54,7 +53,7 @@ def scripted_pipeline(checkpoint, sampler, predict):
         return sampler(hole)
 
     decoder = DiffusionDecoder(DiffusionRunner(backend), encoder_of(checkpoint), sample)
-    return Pipeline(decoder, Chooser(checkpoint.vocabulary, count_errors))
+    return Pipeline(decoder, count_errors)
 
 
 def believing(encoder, line, confidence=lambda place: 0.99):

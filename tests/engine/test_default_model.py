@@ -12,7 +12,7 @@ from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.indexer import Limits
 from midspan.core.schema import Settings
 from midspan.engine import load
-from midspan.engine.decoding.effort import Search
+from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.backend_config import NATIVE
 from tests.engine.tiny import ask, request_at
@@ -29,7 +29,7 @@ PRODUCT = (
 
 
 def test_it_runs_on_the_native_pass_without_a_complaint(block_small):
-    assert (block_small.route, block_small.problems) == (NATIVE, [])
+    assert (block_small.config, block_small.problems) == (NATIVE, [])
 
 
 @pytest.mark.parametrize("preset", ["block-small", "block-medium"])

@@ -77,8 +77,7 @@ class ScriptedCompleter:
     def rewrite(self, request, cancel):
         """As an engine whose model knows no edits does: by the rules alone."""
         from midspan.engine.decoding.rewriting import Rewriter
-        from midspan.engine.runner.driving import run_alone
-        from midspan.engine.runner.steps import Meter
+        from midspan.engine.runner.steps import Meter, run_alone
         from midspan.engine.text.syntax import count_errors
 
         newest = "\n".join(request.next_edit.history[-1].new)

@@ -9,8 +9,8 @@ import pytest
 from midspan.core.completion import Completion, Trigger
 from midspan.engine.batching.admission import Ticket
 from midspan.engine.batching.loop import Loop
+from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.fallback import Engine
-from midspan.engine.loading.routes import Route
 from midspan.engine.runner.steps import Meter, Step
 from tests.engine.tiny import CODE, request_at
 
@@ -26,8 +26,8 @@ def request_in(file, line="x = tot|", **fields):
 
 def engine_of(*pipelines):
     """A second pipeline is the CPU's, to fall back on."""
-    routes = dict(zip(map(Route, ("cuda", "cpu")), pipelines, strict=False))
-    return Engine(list(routes), routes.get, [])
+    configs = dict(zip(map(BackendConfig, ("cuda", "cpu")), pipelines, strict=False))
+    return Engine(list(configs), configs.get, [])
 
 
 class Rig:
@@ -69,13 +69,12 @@ class Recorded:
         self.decoder, self.prefill, self._passes, self.seen = decoder, decoder.prefill, passes, {}
 
     def decode(self, task):
-        candidates = yield from self.decoder.decode(
-            replace(task, has_enough=lambda _: task.meter.passes >= self._passes)
-        )
+        chooser = SimpleNamespace(has_enough=lambda _: task.meter.passes >= self._passes)
+        decoded = yield from self.decoder.decode(replace(task, chooser=chooser))
         self.seen[task.request.prefix] = [
-            x for one in candidates for x in (*one.ids, *one.probabilities)
+            x for one in decoded.candidates for x in (*b"".join(one.pieces), *one.probabilities)
         ]
-        return candidates
+        return decoded
 
 
 def assert_same(found, expected):
@@ -98,7 +97,7 @@ class TimedRunner:
     def __init__(self, clock, fixed_s=0.006, row_s=0.0006, chunk_rows=256):
         self.clock, self._fixed_s, self._row_s, self.chunk_rows = clock, fixed_s, row_s, chunk_rows
 
-    def steps(self, request, watch, client):
+    def steps(self, request):
         (prompt_rows, passes, rows, *_), meter = (*map(int, request.prefix.split()), 4), Meter()
         rows *= request.trigger is not Trigger.PREPARE
         for _ in range(passes):
@@ -128,6 +127,6 @@ class TimedRunner:
 
 def simulated_clock(monkeypatch):
     clock = SimpleNamespace(now_s=0.0, perf_counter=lambda: clock.now_s)
-    for module in ("admission", "loop", "scheduler"):
-        monkeypatch.setattr(f"midspan.engine.batching.{module}.time", clock)
+    for module in ("batching.admission", "batching.loop", "batching.scheduler", "driver"):
+        monkeypatch.setattr(f"midspan.engine.{module}.time", clock)
     return clock

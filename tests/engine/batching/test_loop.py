@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.answers import Chooser
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.self_ending import slide_block
@@ -30,7 +29,7 @@ def make(tiny, tmp_path):
             adapter = random_adapter(checkpoint, tmp_path / "a")
             runner = DiffusionRunner(TorchBackend(checkpoint, adapter, "cpu", torch.float32, 512))
             decoder = DiffusionDecoder(runner, encoder_of(checkpoint, 60, 24), slide_block)
-        return Pipeline(Recorded(decoder), Chooser(checkpoint.vocabulary, lambda *_: 0))
+        return Pipeline(Recorded(decoder), lambda *_: 0)
 
     return make
 
@@ -56,10 +55,15 @@ def test_batched_answers_equal_lone_ones(make, family, packs, monkeypatch):
     assert_same(pipeline.decoder, alone(make(family), rounds[0] + rounds[1]))
 
 
-def test_clients_of_a_causal_model_share_a_cached_prefix(make):
-    rig = Rig(make("qwen2"))
-    first, second = (rig.answer(client, request_in(4)).cost.context_rows for client in "ab")
-    assert first > 32 and second == 0 and rig.loop.cache_bytes
+@pytest.mark.parametrize("family", ["qwen2", "modernbert"])
+def test_a_right_guess_at_anothers_text_costs_what_it_would_on_a_new_engine(make, family):
+    def cost(rig, salt):
+        found = rig.answer(salt, request_in(4, cache_salt=salt)).cost
+        return replace(found, elapsed_ms=0, model_ms=0)
+
+    rig, unused = Rig(make(family)), Rig(make(family))
+    assert cost(rig, "owner").context_rows > 32 and not cost(rig, "owner").context_rows
+    assert cost(rig, "other") == cost(unused, "other") and rig.loop.cache_bytes
 
 
 def test_one_requests_fault_is_its_own(make):
@@ -75,7 +79,7 @@ def test_one_requests_fault_is_its_own(make):
     rig, good = Rig(pipeline, make()), [request_in(i) for i in range(3)]
     rig.together(good)
     _, bad, _ = rig.together([good[0], request_in(1, "bad|"), good[2]])
-    assert isinstance(bad, IndexError) and rig.engine.route.device == "cuda"
+    assert isinstance(bad, IndexError) and rig.engine.config.device == "cuda"
     assert_same(pipeline.decoder, alone(make(), good))
 
 
@@ -103,11 +107,11 @@ def test_when_the_device_fails_every_request_moves_to_the_cpu_at_once(make):
 
 @pytest.mark.parametrize("refusal", [MidspanError("too large"), OSError("no disk")])
 def test_if_the_cpu_cannot_take_over_only_the_failed_request_is_lost(make, refusal):
-    def refuse(route):
+    def refuse(config):
         raise refusal
 
     rig = Rig(pipeline := make(), None)
-    rig.engine._open_route = refuse
+    rig.engine._open_backend = refuse
     break_model(pipeline, RuntimeError("CUDA error: out of memory"), times=1)
     lost = rig.answer("one", request_in(0))
     assert lost is refusal or "too large" in lost.notice

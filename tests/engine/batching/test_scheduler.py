@@ -128,9 +128,9 @@ def test_a_client_gains_nothing_by_sending_many_prompts(clock):
 def test_two_runners_take_turns(clock):
     runners = {client: TimedRunner(clock) for client in "ab"}
     rig = TimedRig(clock)
-    rig.engine.pipeline = SimpleNamespace(steps=lambda *asked: runners[asked[-1]].steps(*asked))
-    rig.ask("a", "1 100")
-    rig.outcome(rig.ask("b", "1 3"))
+    rig.engine.pipeline = SimpleNamespace(steps=lambda asked: runners[asked.path].steps(asked))
+    rig.ask("a", "1 100", path="a")
+    rig.outcome(rig.ask("b", "1 3", path="b"))
     assert rig.loop.passes == 6
 
 

@@ -7,54 +7,62 @@ import pytest
 import torch
 
 from midspan.core.completion import Request, Snippet
-from midspan.engine.decoding import draft_sources
-from midspan.engine.decoding.answers import Chooser
+from midspan.engine.decoding import drafts
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.denoiser_drafts import DenoiserDrafts
+from midspan.engine.decoding.branching import Effort, Search
+from midspan.engine.decoding.chooser import Candidate, Chooser
 from midspan.engine.decoding.draft_tree import Draft, Source
-from midspan.engine.decoding.effort import Effort, Search
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.decoding.lean import Lean
 from midspan.engine.decoding.prompts import Filling, native_format
-from midspan.engine.decoding.reranking import Weights
+from midspan.engine.decoding.ranking import Stages
 from midspan.engine.decoding.task import Task
 from midspan.engine.decoding.windows import Windows
 from midspan.engine.decoding.writer import Drafting
+from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.vocabulary import STOP
 from midspan.engine.runner.causal_runner import Query
-from midspan.engine.runner.driving import run_alone
 from midspan.engine.runner.eager import EagerBackend
+from midspan.engine.runner.steps import run_alone
+from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.syntax import count_errors
 from tests.engine.runner.trees import eager_runner, predict, random_adapters
 from tests.engine.tiny import CODE, open_checkpoint
 
 NO_DRAFTS = {"uses_masks": False, "uses_lookups": False}
-BRANCHING = Search(invoked=Effort(2, 0.3, (2,), 1e-4, (2, 6), 0.05), weights=Weights(), lean=Lean())
+BRANCHING = Search(invoked=Effort(2, 0.3, (2,), 1e-4, Stages((2, 6), 0.05)))
 
 
 def decoder_for(folder, fills=False, search=None, prefix_tokens=64, **drafting):
     checkpoint = open_checkpoint(folder)
-    vocabulary, (drafts, filling) = checkpoint.vocabulary, random_adapters(checkpoint)
-    runner = eager_runner(checkpoint, Adapters(drafts, filling if fills else None), slots=2048)
+    vocabulary, (masks, filling) = checkpoint.vocabulary, random_adapters(checkpoint)
+    runner = eager_runner(checkpoint, Adapters(masks, filling if fills else None), slots=2048)
     fill = Filling(FillFormat(vocabulary, filling.markers))
-    windows = Windows(vocabulary, prefix_tokens, 16, remembers=True)
+    windows = Windows(vocabulary, prefix_tokens, 16)
     prompt_format = fill if fills else native_format(vocabulary, ())
+    scorer = shipped_scorers()[0] if search else None
     return BlockDecoder(
-        runner, windows, prompt_format, search or Search(), drafting=Drafting(**drafting)
+        runner, windows, prompt_format, search or Search(), scorer, drafting=Drafting(**drafting)
     )
 
 
-def task_for(decoder, request, is_enough=lambda candidates: False):
-    gap = Chooser(decoder.windows.vocabulary, count_errors).gap(request)
-    return Task(request, gap, is_enough, lambda: False)
+class Insatiable(Chooser):
+    def has_enough(self, candidates):
+        return False
+
+
+def task_for(request):
+    gap = gap_for(request, count_errors)
+    return Task(request, gap, Insatiable(request, gap))
 
 
 def decode(decoder, request, tokens=12):
-    task = task_for(decoder, request)
+    """The model's own candidates, and the work that they took."""
+    task = task_for(request)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(task.gap.scope), "max_tokens", tokens)
-        return run_alone(decoder.decode(task)), task.meter
+        candidates = run_alone(decoder.decode(task)).candidates
+    return [one for one in candidates if one.source != "match"], task.meter
 
 
 def requests(count, seed=0):
@@ -72,18 +80,19 @@ def test_no_drafts_change_the_text(tiny, monkeypatch, family, fills, row_cost):
     drafted = decoder_for(tiny(family), fills, BRANCHING, row_cost=row_cost)
     random, truth, totals = Random(0), [], [0, 0, 0]
 
-    def oracle(greedy, lane, lines):
-        path, done = lane.path, len(lane.probabilities)
-        for token in truth[done:] if done else ():
+    def oracle(prompt, sequence, head, lines):
+        path, done = sequence.path, len(sequence.probabilities)
+        for piece in truth[done:] if done else ():
+            token = prompt.vocabulary.pieces.index(piece)
             path = (*path, token if random.random() < 0.8 else random.randrange(300))
             yield Draft(path, Source("oracle", 0, 0.8))
 
-    monkeypatch.setattr(draft_sources, "from_earlier", oracle)
+    monkeypatch.setattr(drafts, "from_earlier", oracle)
     for request in requests(5):
         expected, plain_meter = decode(plain, request)
-        truth[:] = expected[0].ids
+        truth[:] = expected[0].pieces
         found, meter = decode(drafted, request)
-        assert [one.ids for one in found] == [one.ids for one in expected]
+        assert [one.pieces for one in found] == [one.pieces for one in expected]
         assert found[0].probabilities == pytest.approx(expected[0].probabilities, rel=1e-2)
         totals = [
             a + b
@@ -97,14 +106,22 @@ def test_without_drafts_each_token_is_the_models_likeliest(tiny):
     decoder = decoder_for(tiny("llama"), **NO_DRAFTS)
     request = Request("result = 0\nfor value in val", language="python")
     [candidate], meter = decode(decoder, request)
-    vocabulary = decoder.windows.vocabulary
-    typed, prompt = vocabulary.encode(" val"), decoder._read(task_for(decoder, request))[1].main
-    assert vocabulary.spell(candidate.ids).startswith(b" val") and candidate.typed_bytes == 4
-    prompt = prompt[: -len(typed)]
-    assert meter.passes == len(candidate.ids) > 2
-    for length in range(1, len(candidate.ids) - 1):
-        [[prediction]] = predict(decoder.runner, (prompt, [Query(candidate.ids[:length])]))
-        assert candidate.ids[length] == prediction.tokens[0]
+    vocabulary, (first, *later) = decoder.windows.vocabulary, candidate.pieces
+    ids = tuple(map(vocabulary.pieces.index, [b" val" + first, *later]))
+    prompt = decoder.read(task_for(request))[1][: -len(vocabulary.encode(" val"))]
+    assert meter.passes == len(candidate.probabilities) > 2
+    for length in range(1, len(ids) - 1):
+        [[prediction]] = predict(decoder.runner, (prompt, [Query(ids[:length])]))
+        assert ids[length] == prediction.tokens[0]
+
+
+def test_a_model_with_no_scorer_gets_a_match_as_its_last_candidate(tiny):
+    request = Request("charge(account, zebra)\ncharge(acc")
+    *own, last = run_alone(decoder_for(tiny("llama")).decode(task_for(request))).candidates
+    assert last.text == "ount, zebra)\n" not in [one.text for one in own]
+    chooser, sound = task_for(request).chooser, Candidate((b"ident, (",), (0.5,), True)
+    completion = chooser.choose([sound, last])
+    assert completion.text.startswith("ident") and completion.alternatives == ("ount, zebra)",)
 
 
 def test_an_answer_drafts_the_next_keystrokes_and_no_other_clients(tiny):
@@ -113,7 +130,7 @@ def test_an_answer_drafts_the_next_keystrokes_and_no_other_clients(tiny):
 
     def passes(client):
         decoder.runner.cache.clear()
-        task = task_for(decoder, replace(request, cache_salt=client))
+        task = task_for(replace(request, cache_salt=client))
         run_alone(decoder.decode(task))
         return task.meter.passes
 
@@ -129,42 +146,15 @@ def test_typing_along_a_line_recalls_it_and_changes_no_text(tiny):
         decode(cold, request)
         assert decode(warm, request)[1].passes == 0
         for typed in range(1, 4):
-            prefix = request.prefix + best.text(warm.windows.vocabulary)[:typed]
+            prefix = request.prefix + best.text[:typed]
             cold.runner.cache.clear()
             (found, meter), (expected, cold_meter) = (
                 decode(decoder, replace(request, prefix=prefix)) for decoder in (warm, cold)
             )
-            assert [one.ids for one in found] == [one.ids for one in expected]
+            assert [one.pieces for one in found] == [one.pieces for one in expected]
             assert found[0].probabilities == pytest.approx(expected[0].probabilities, rel=1e-2)
             passes.update(warm=meter.passes, cold=cold_meter.passes)
     assert passes["warm"] < passes["cold"]
-
-
-class Oracle:
-    """A denoiser that knows the answer, and takes `seconds` to say so."""
-
-    def __init__(self, answer, seconds):
-        self.answer, self.seconds, self.now_s, self.calls = answer, seconds, 0.0, 0
-
-    def __call__(self, task, written):
-        self.now_s, self.calls = self.now_s + self.seconds, self.calls + 1
-        yield from ()
-        return self.answer[len(written) :]
-
-
-@pytest.mark.parametrize(("seconds", "calls"), [(0.0, range(12, 99)), (10.0, range(4, 8))])
-def test_a_denoiser_drafts_only_while_it_saves_time(tiny, seconds, calls):
-    plain, request = decoder_for(tiny("llama"), **NO_DRAFTS), Request("zq", language="python")
-    [expected], plain_meter = decode(plain, request)
-    oracle = Oracle(expected.text(plain.windows.vocabulary), seconds)
-    denoiser = DenoiserDrafts(oracle, plain.runner.times, lambda: oracle.now_s)
-    drafted = replace(plain, drafting=Drafting(**NO_DRAFTS, denoiser=denoiser))
-    for _ in range(12):
-        drafted.runner.cache.clear()
-        [found], meter = decode(drafted, request)
-        assert found.ids == expected.ids
-    assert oracle.calls in calls
-    assert seconds or meter.passes < plain_meter.passes
 
 
 def test_samples_follow_the_models_own_distribution_whatever_is_drafted(tiny):
@@ -176,18 +166,21 @@ def test_samples_follow_the_models_own_distribution_whatever_is_drafted(tiny):
     sampler = replace(greedy, runner=type(greedy.runner)(backend, 64), samples=True)
     torch.manual_seed(0)
     drawn = [decode(sampler, request, tokens=2)[0][0] for _ in range(300)]
-    [(first, count)] = Counter(one.ids[0] for one in drawn).most_common(1)
-    seconds = [one for one in drawn if one.ids[0] == first]
+    [(first, count)] = Counter(one.pieces[:1] for one in drawn).most_common(1)
+    seconds = [one for one in drawn if one.pieces[:1] == first]
     likeliest = max(seconds, key=lambda one: one.probabilities[1])
     share, expected = (
-        sum(one.ids == likeliest.ids for one in seconds) / count,
+        sum(
+            one.probabilities == pytest.approx(likeliest.probabilities, rel=1e-4) for one in seconds
+        )
+        / count,
         likeliest.probabilities[1],
     )
     assert abs(share - expected) < 3 * math.sqrt(expected * (1 - expected) / count) < 1 - expected
 
 
 def prefilled(decoder, prefix, suffix="\n    return result\n", **fields):
-    task = task_for(decoder, Request(prefix, suffix, "python", **fields))
+    task = task_for(Request(prefix, suffix, "python", **fields))
     run_alone(decoder.prefill(task))
     return task.meter.context_rows
 
@@ -219,14 +212,15 @@ def test_a_window_starts_again_before_it_outgrows_the_cache(tiny):
     decoder, text, lengths = decoder_for(tiny("llama"), fills=True), CODE, []
     for number in range(120):
         text += f"result = mean(values) + {number}\n"
-        lengths.append(len(decoder._read(task_for(decoder, Request(text, "\n", "python")))[1].main))
+        lengths.append(len(decoder.read(task_for(Request(text, "\n", "python")))[1]))
     assert 2 * lengths[0] < max(lengths) < 8 * 64
 
 
 def test_text_of_several_tokens_a_character_stays_within_the_limit(tiny):
     decoder, line = decoder_for(tiny("llama"), fills=True), "汉字" * 90
     request = Request(f"{line}\n" * 3 + line, f"{line}\n{line}", snippets=(Snippet("a", line * 3),))
-    for tokens in decoder._read(task_for(decoder, request))[1]:
+    window, main = decoder.read(task_for(request))
+    for tokens in main, decoder.format.prefix_only(window):
         assert 500 < len(tokens) <= decoder.windows.max_prompt_tokens
         assert tokens[0] == decoder.format.format.markers.file
 
@@ -234,7 +228,7 @@ def test_text_of_several_tokens_a_character_stays_within_the_limit(tiny):
 def spelt_prompt(decoder, request):
     vocabulary = decoder.windows.vocabulary
     names = {token: text for text, token in vocabulary.special_ids.items()}
-    tokens = decoder._read(task_for(decoder, request))[1].main
+    tokens = decoder.read(task_for(request))[1]
     return "".join(vocabulary.pieces[token].decode() or names.get(token, "¤") for token in tokens)
 
 
@@ -259,6 +253,6 @@ def test_a_file_that_spells_a_marker_holds_none(tiny):
     request = Request(
         "<|fim_middle|>{far}\n\n\n\nx = '<|endoftext|>", "{0}<|fim_prefix|>", path="<|fim_suffix|>"
     )
-    tokens = decoder._read(task_for(decoder, request))[1].main
+    tokens = decoder.read(task_for(request))[1]
     kinds = open_checkpoint(tiny("qwen2")).token_kinds
     assert sum(kinds[token] == STOP for token in tokens) == 3

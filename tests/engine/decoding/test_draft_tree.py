@@ -1,8 +1,4 @@
-import pytest
-
 from midspan.engine.decoding.draft_tree import Acceptance, Draft, Source, mask_gain, plan_tree
-from midspan.engine.decoding.greedy import Lane
-from midspan.engine.decoding.reranking import Evidence, Weights, reranked
 
 TIP, NEWLINE = (1,), 99
 CPU_ROW_COST, GPU_ROW_COST = 0.08, 0.002
@@ -50,17 +46,3 @@ def test_masks_that_bring_nothing_are_dropped_and_later_tried_again():
     for _ in range(400):
         acceptance.fade(mask_gain(0))
     assert plan([], CPU_ROW_COST, acceptance).blocks
-
-
-def test_reranking_moves_probability_between_lanes_and_leaves_their_shared_start():
-    first = Lane((1, 2, 9), (0.8, 0.5, 1.0))
-    second = Lane((1, 3, 9), (0.8, 0.25, 1.0))
-    winner, loser = reranked([first, second], [1, 3])
-    assert winner.path == second.path
-    assert (winner.probability, loser.probability) == pytest.approx((0.45, 0.15), abs=1e-4)
-    assert winner.probabilities[0] == pytest.approx(0.8)
-
-
-def test_the_suffix_decides_only_among_the_lines_that_reach_it():
-    lines = [Evidence(0.3, 1.0, -30.0), Evidence(0.1, 1.0, -5.0), Evidence(0.2, 0.0, -40.0)]
-    assert Weights().odds(lines) == pytest.approx([0.0, 0.4, 0.2], abs=1e-6)

@@ -1,19 +1,14 @@
 """What the decoder does with a project's hints, on a tiny random model."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from midspan.core.completion import Hints, Request, Snippet
-from midspan.engine.decoding.effort import Search
-from midspan.engine.decoding.lean import Lean, Option
-from midspan.engine.decoding.signs import Signs
+from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.windows import Windows
-from midspan.engine.runner.batch import TOP_K
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.text.choose_gap import gap_for
-from midspan.engine.text.precedents import Precedents
-from midspan.engine.text.syntax import count_errors
+from midspan.engine.runner.steps import run_alone
 from tests.engine.decoding.test_block import (
     BRANCHING,
     NO_DRAFTS,
@@ -27,12 +22,12 @@ from tests.engine.tiny import CODE
 
 LONG = "".join(CODE.replace("total", f"total{n}") for n in range(12)) + "result = "
 CONTEXT = (Snippet("lib.py", "canary = 1"),)
-TYPING, RESTING = Hints(), Hints(context=CONTEXT)
+TYPING, IDLE = Hints(), Hints(context=CONTEXT)
 
 
 def new_decoder(tiny):
-    decoder = decoder_for(tiny("llama"), search=Search(lean=Lean()))
-    return replace(decoder, windows=Windows(decoder.windows.vocabulary, 64, 16, True, 300))
+    decoder = decoder_for(tiny("llama"), search=Search())
+    return replace(decoder, windows=Windows(decoder.windows.vocabulary, 64, 16, 300))
 
 
 @pytest.fixture
@@ -41,11 +36,11 @@ def decoder(tiny):
 
 
 def text_of(decoder, request):
-    return decode(decoder, request, tokens=40)[0][0].text(decoder.windows.vocabulary)
+    return decode(decoder, request, tokens=40)[0][0].text
 
 
 def rows_read(decoder, prefix, hints):
-    task = task_for(decoder, Request(prefix, "\n", "python", hints=hints))
+    task = task_for(Request(prefix, "\n", "python", hints=hints))
     run_alone(decoder.prefill(task))
     return task.meter.context_rows
 
@@ -62,19 +57,19 @@ def test_drafts_from_the_project_save_passes_and_change_no_text(tiny):
         (expected, slow), (found, fast) = (
             decode(one, replace(request, hints=hints)) for one in (plain, drafted)
         )
-        assert [one.ids for one in found] == [one.ids for one in expected]
+        assert [one.pieces for one in found] == [one.pieces for one in expected]
         saved += slow.passes - fast.passes
     assert saved > 0
 
 
-def test_a_precedent_or_a_name_wins_where_the_model_has_no_idea(decoder):
+def test_a_match_or_a_name_wins_where_the_model_has_no_idea(decoder):
     line = Hints(passages=("\tcharge(account, zebra_42)\n",))
     assert text_of(decoder, Request("    charge(account, ze", hints=line)).startswith("bra_42)\n")
     name = Hints((("zebra_count", 9), ("zeal", 1)), scope=("zebra_count", "zeal"))
     assert text_of(decoder, Request("from zoo import ze", hints=name)).startswith("bra_count")
 
 
-def test_a_small_file_on_its_own_is_left_to_the_model(tiny):
+def test_empty_hints_decode_as_no_hints_do(tiny):
     """A decoder for each: one that has answered drafts other rows, which round differently."""
     request = Request(CODE + "print(val", language="python")
     hinted = replace(request, hints=TYPING)
@@ -92,22 +87,22 @@ def test_odd_hints_do_no_harm(decoder):
     )
     hints = Hints(names, ("", "a\ud83d"), ("\0", "x = a\ud83d\r\n", "x = a" * 99_999))
     [candidate], _ = decode(decoder, Request("x = a", hints=hints))
-    assert 0 < candidate.probability <= 1
+    assert 0 < math.prod(candidate.probabilities) <= 1
 
 
-def test_the_first_window_is_short_and_a_rest_extends_it_for_the_keys_after(decoder):
+def test_the_first_window_is_short_and_an_idle_prefill_extends_it_for_the_keys_after(decoder):
     assert rows_read(decoder, LONG, TYPING) < 100
-    assert rows_read(decoder, LONG, RESTING) > 270
+    assert rows_read(decoder, LONG, IDLE) > 270
     text = LONG
     for key in "0\nprint(result)\n":
         text += key
         assert rows_read(decoder, text, TYPING) <= 3 and has_context(decoder, text, TYPING)
-    assert rows_read(decoder, text, RESTING) == 0
+    assert rows_read(decoder, text, IDLE) == 0
 
 
-def test_a_rest_that_is_cut_short_costs_the_next_key_nothing(decoder):
+def test_an_idle_prefill_that_is_cut_short_costs_the_next_key_nothing(decoder):
     rows_read(decoder, LONG, TYPING)
-    steps = decoder.prefill(task_for(decoder, Request(LONG, "\n", "python", hints=RESTING)))
+    steps = decoder.prefill(task_for(Request(LONG, "\n", "python", hints=IDLE)))
     step = next(steps)
     assert decoder.runner.prefill_rows(step) < decoder.runner.chunk_rows / 4
     decoder.runner.run([step], decoder.runner.chunk_rows)
@@ -116,28 +111,12 @@ def test_a_rest_that_is_cut_short_costs_the_next_key_nothing(decoder):
 
 
 def test_a_keystroke_does_not_read_again_a_long_window_that_the_cache_lost(decoder):
-    rows_read(decoder, LONG, RESTING)
+    rows_read(decoder, LONG, IDLE)
     decoder.runner.cache.clear()
     assert rows_read(decoder, LONG, TYPING) < 100
 
 
 @pytest.mark.parametrize("hints", [Hints(revision=1), None])
 def test_a_context_does_not_outlive_its_revision(decoder, hints):
-    rows_read(decoder, LONG, RESTING)
+    rows_read(decoder, LONG, IDLE)
     assert has_context(decoder, LONG, TYPING) and not has_context(decoder, LONG, hints)
-
-
-def weighed(options):
-    around = gap_for(Request("x = "), count_errors).around
-    signs = Signs(Precedents(around, Hints(), 0), "", lambda text: ())
-    return signs.weighed(options, lambda path: (path, "1"))
-
-
-def test_a_certain_token_stays_certain():
-    [only] = weighed([Option(1.0, (7,))])
-    assert only.probability > 0.99
-
-
-def test_one_option_more_than_a_query_lists_is_kept():
-    options = [Option(0.5**rank, (rank,)) for rank in range(1, TOP_K + 2)]
-    assert [one.path for one in weighed(options)] == [one.path for one in options]

@@ -5,8 +5,7 @@ from midspan.core.edits.question import Edit, EditQuestion, Proposal, Site
 from midspan.engine import load, next_edit
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.runner.causal_runner import Query
-from midspan.engine.runner.driving import run_alone
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 from tests.engine.runner.trees import eager_runner
 from tests.engine.tiny import CODE, open_checkpoint
 

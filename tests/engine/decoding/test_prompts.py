@@ -59,10 +59,10 @@ def prompt_for(markers, prefix, suffix, snippets=()):
     tokenizer.train_from_iterator([], special_tokens=markers.split(), show_progress=False)
     vocabulary = Vocabulary(json.loads(tokenizer.to_str()), tokenizer.get_vocab_size())
     request = Request(prefix, suffix, "python", snippets=snippets, path="src/t.py")
-    window = Windows(vocabulary, 256, 256, False).at(request, Surroundings.of(prefix, suffix))
+    window = Windows(vocabulary, 256, 256).at(request, Surroundings.of(prefix, suffix))
     prompt_format = native_format(vocabulary, ())
     names = {token: f"«{name}»".encode() for name, token in vocabulary.special_ids.items()}
-    pieces = (names.get(one, vocabulary.pieces[one]) for one in prompt_format(window, 256).main)
+    pieces = (names.get(one, vocabulary.pieces[one]) for one in prompt_format.prompt(window, 256))
     return b"".join(pieces).decode(), prompt_format.reads_suffix
 
 

@@ -15,11 +15,10 @@ from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.models.vocabulary import NEVER
-from midspan.engine.runner.driving import run_alone
 from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.native import NativeBackend
 from midspan.engine.runner.static import StaticBackend
-from midspan.engine.runner.steps import Meter
+from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.choose_gap import gap_for
 from tests.engine.tiny import CODE, encoder_of, open_checkpoint, reference_model
 

@@ -4,11 +4,14 @@ from threading import Event
 import pytest
 
 from midspan.core.completion import Trigger
-from midspan.engine.decoding.candidate import Candidate
+from midspan.engine.decoding.chooser import Candidate
 from midspan.engine.diffusion.expanding import MAX_TOKENS, expand_and_delete
+from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.length_search import LengthSearch, calibrated, log_bonus
 from midspan.engine.diffusion.self_ending import slide_block
+from midspan.engine.runner.steps import run_alone
 from midspan.engine.text.scope import MAX_LINE_TOKENS
+from tests.engine.batching.rigs import engine_of
 from tests.engine.scripted import believing, scripted_pipeline
 from tests.engine.tiny import encoder_of, open_checkpoint, request_at
 
@@ -41,10 +44,10 @@ def test_confident_tokens_are_committed_together_and_unsure_ones_singly(checkpoi
 
 
 def test_a_confident_token_waits_behind_an_unsure_one(checkpoint):
-    drafts, mask = [], checkpoint.markers.mask
     pipeline = self_ending(checkpoint, confidence=lambda place: 0.3 if place == 3 else 0.99)
-    assert pipeline.complete(request_at("|"), watch=drafts.extend).text == LINE
-    assert [token == mask for token in drafts[0].ids] == [False, False, True, True, True]
+    decoded = run_alone(pipeline.decoder.decode(pipeline.task(request_at("|", wants_prompt=True))))
+    assert decoded.candidates[0].text == LINE + "\n"
+    assert decoded.passes[0].masks == 3 and LINE.startswith(decoded.passes[0].chosen)
 
 
 def test_a_body_starts_indented_whatever_the_model_prefers(checkpoint):
@@ -89,8 +92,9 @@ def test_an_automatic_answer_ends_where_confidence_does(checkpoint):
 
 
 def test_cancelling_stops_between_passes(checkpoint):
-    pipeline, cancel = self_ending(checkpoint, confidence=lambda place: 0.4), Event()
-    completion = pipeline.complete(request_at("|"), cancel, watch=lambda drafts: cancel.set())
+    cancel = Event()
+    pipeline = self_ending(checkpoint, confidence=lambda place: cancel.set() or 0.4)
+    completion = engine_of(pipeline).complete(request_at("|"), cancel)
     assert (completion.text, completion.reason) == ("", "the request was cancelled")
     assert len(pipeline.decoder.runner.backend.passes) <= 2
 
@@ -106,7 +110,7 @@ def test_a_deadline_gives_what_there_is(checkpoint):
 def test_no_text_follows_a_control_token(checkpoint):
     vocabulary = checkpoint.vocabulary
     ids = (*vocabulary.encode("dx"), vocabulary.control_ids[0], *vocabulary.encode("junk"))
-    assert Candidate(ids, (1.0,) * len(ids)).text(vocabulary) == "dx"
+    assert Filling(ids, (1.0,) * len(ids)).text(vocabulary) == "dx"
 
 
 @pytest.mark.parametrize("correction", [log_bonus, calibrated])
@@ -125,10 +129,10 @@ def test_search_finds_the_length_that_the_model_is_sure_of(checkpoint, correctio
 
 
 def test_a_candidate_that_parses_beats_a_likelier_one(checkpoint):
-    encoder, request = encoder_of(checkpoint), request_at("x = |\n", language="python")
-    drafts = [Candidate(tuple(encoder.encode(text)), (0.9,), 0, True) for text in ("f(a", "f(a)")]
-    choose = scripted_pipeline(checkpoint, None, None).choose
-    completion = choose(drafts, request, choose.gap(request))
+    task = scripted_pipeline(checkpoint, None, None).task(request_at("x = |\n", language="python"))
+    completion = task.chooser.choose(
+        [Candidate((text,), (0.9,), True) for text in (b"f(a", b"f(a)")]
+    )
     assert (completion.text, completion.alternatives) == ("f(a)", ())
 
 

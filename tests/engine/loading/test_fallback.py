@@ -54,22 +54,22 @@ def test_the_plan_follows_the_hardware_and_ends_on_the_cpu(hardware, first, prob
 
 
 def test_without_a_cache_no_route_is_static():
-    assert not any(route.is_static for route in plan_backends(H100, HALF_BILLION, cache=False)[0])
+    assert not any(config.is_static for config in plan_backends(H100, HALF_BILLION, cache=False)[0])
 
 
 def test_running_out_of_memory_mid_request_moves_to_the_cpu_and_answers():
-    def open_route(route):
+    def open_backend(config):
         def complete(*_):
-            if route.device == "cuda":
+            if config.device == "cuda":
                 raise torch.OutOfMemoryError
             return Completion("answer")
 
         return answering(complete)
 
     configs, problems = plan_backends(H100, HALF_BILLION, cache=True)
-    engine = Engine(configs, open_route, problems)
+    engine = Engine(configs, open_backend, problems)
     completion = engine.complete(Request(""))
-    assert (completion.text, engine.route) == ("answer", BackendConfig("cpu"))
+    assert (completion.text, engine.config) == ("answer", BackendConfig("cpu"))
     assert "ran out of memory" in completion.notice
 
 
@@ -86,18 +86,18 @@ def test_running_out_of_memory_mid_request_moves_to_the_cpu_and_answers():
     ],
 )
 def test_only_a_fault_of_the_device_costs_the_device(message, is_the_devices):
-    def open_route(route):
+    def open_backend(config):
         def complete(*_):
-            if route.device == "cuda":
+            if config.device == "cuda":
                 raise RuntimeError(message)
             return Completion("answer")
 
         return answering(complete)
 
-    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_route, [])
+    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_backend, [])
     with nullcontext() if is_the_devices else pytest.raises(RuntimeError):
         assert engine.complete(Request("")).text == "answer"
-    assert (engine.route.device == "cpu") is is_the_devices
+    assert (engine.config.device == "cpu") is is_the_devices
 
 
 def test_a_model_that_cannot_move_to_the_cpu_loses_one_answer():
@@ -108,12 +108,12 @@ def test_a_model_that_cannot_move_to_the_cpu_loses_one_answer():
             raise outcome
         return outcome
 
-    def open_route(route):
-        if route.device == "cpu":
+    def open_backend(config):
+        if config.device == "cpu":
             raise TooLargeError("it needs 28 GiB")
         return answering(complete)
 
-    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_route, [])
+    engine = Engine([BackendConfig("cuda"), BackendConfig("cpu")], open_backend, [])
     assert engine.complete(Request("")).reason == "the cuda device ran out of memory"
     assert engine.complete(Request("")).text == "answer"
 
@@ -148,7 +148,7 @@ def test_a_failed_capture_costs_the_graphs(load_on, monkeypatch):
     engine = load_on(
         BackendConfig("cpu", is_static=True, uses_graphs=True), BackendConfig("cpu", is_static=True)
     )
-    assert engine.route == BackendConfig("cpu", is_static=True)
+    assert engine.config == BackendConfig("cpu", is_static=True)
     assert engine.complete(Request("x = ")).notice == (
         "cpu, float32, CUDA graphs is not used: operation not permitted when stream is capturing"
     )
@@ -157,12 +157,12 @@ def test_a_failed_capture_costs_the_graphs(load_on, monkeypatch):
 def test_a_kernel_that_disagrees_costs_the_kernels(load_on, monkeypatch):
     wrong = replace(TORCH, project=lambda *arguments: TORCH.project(*arguments) * torch.nan)
     monkeypatch.setattr(
-        BackendConfig, "kernels", property(lambda route: wrong if route.uses_triton else TORCH)
+        BackendConfig, "kernels", property(lambda config: wrong if config.uses_triton else TORCH)
     )
     engine = load_on(
         BackendConfig("cpu", is_static=True, uses_triton=True), BackendConfig("cpu", is_static=True)
     )
-    assert not engine.route.uses_triton
+    assert not engine.config.uses_triton
     assert "differ from the reference's" in engine.problems[0]
 
 
@@ -185,14 +185,14 @@ def test_on_apple_silicon_the_faster_device_is_remembered(
     timed = []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(Hardware, "probe", lambda device: Hardware(None, True, False))
-    monkeypatch.setattr(Loader, "open", lambda self, route: route.device)
+    monkeypatch.setattr(Loader, "open", lambda self, config: config.device)
     monkeypatch.setattr(
         loading,
         "fill_easy_holes",
         lambda device: timed.append(device) or Trial(3, mps_s if device == "mps" else 0.2),
     )
     engines = [Loader(Options(str(tiny("modernbert")))).load() for _ in range(2)]
-    assert [engine.route.device for engine in engines] == [winner, winner]
+    assert [engine.config.device for engine in engines] == [winner, winner]
     assert timed == ["mps", "cpu"]
 
 

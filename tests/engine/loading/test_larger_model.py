@@ -1,20 +1,22 @@
 import subprocess
 import sys
+from dataclasses import replace
 from threading import Event, Timer
 
 import pytest
 
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.core.edits.question import EditQuestion
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
+from midspan.engine.driver import CANCELLED
 from midspan.engine.loading import automatic_model
 from midspan.engine.loading.backend_config import NATIVE
 from midspan.engine.loading.fallback import Engine
 from midspan.engine.loading.larger_model import LargerModel
 from midspan.engine.loading.presets import BUILT_IN
-from midspan.engine.pipeline import CANCELLED, Pipeline
+from midspan.engine.pipeline import Pipeline
 from tests.engine.tiny import request_at
 
 INVOKED, AUTOMATIC = Request("x"), Request("x", trigger=Trigger.AUTOMATIC)
@@ -24,7 +26,7 @@ class Saying(Pipeline):
     def __init__(self, text):
         self.text, self.requests = text, []
 
-    def steps(self, request, watch=None, client=""):
+    def steps(self, request):
         self.requests.append(request)
         yield from ()
         return Completion(self.text)
@@ -95,7 +97,7 @@ def test_a_failure_is_named_and_tried_again_later(download):
     assert answers == {("usual", "invoked requests get no larger model: offline")}
     assert download.starts == 1
     download.failure, engine.larger_model._starts_at_s = None, 0
-    assert engine.complete(INVOKED) == Completion("larger")
+    assert replace(engine.complete(INVOKED), cost=Cost()) == Completion("larger")
 
 
 def test_the_wait_can_be_cancelled(download):

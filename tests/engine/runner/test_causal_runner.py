@@ -66,7 +66,7 @@ def test_what_is_recalled_is_what_a_pass_would_say_though_slots_change_hands(che
         # Without queries, a pass gives slots to new tokens and says nothing of them.
         predict(shared, tree, (tuple(random.choices(range(40, 43), k=9)), []))
         for prompt, queries in trees:
-            recall = shared.recall(prompt)
+            recall = shared.cached_predictions(prompt)
             if found := {query: said for query in queries if (said := recall(query))}:
                 assert_close(found.values(), predict(alone, (prompt, list(found)))[0])
                 recalled += len(found)
@@ -76,11 +76,11 @@ def test_what_is_recalled_is_what_a_pass_would_say_though_slots_change_hands(che
 def test_a_slot_forgets_what_was_said_of_its_last_token(checkpoint):
     runner = eager_runner(checkpoint)
     [[said]] = predict(runner, ((50, 51), [Query()]))
-    assert runner.recall((50, 51))(Query()) == said
-    assert runner.recall((50, 51))(Query(target=7)) is None
+    assert runner.cached_predictions((50, 51))(Query()) == said
+    assert runner.cached_predictions((50, 51))(Query(target=7)) is None
     runner.cache.clear()
     predict(runner, ((60, 61), []))
-    assert runner.recall((60, 61))(Query()) is None
+    assert runner.cached_predictions((60, 61))(Query()) is None
 
 
 def test_a_row_costs_each_request_more_in_a_shared_pass(checkpoint):

@@ -28,7 +28,7 @@ def checkpoint(tiny):
 def ask(checkpoint, source, line=LINE, confidence=lambda place: 0.99, fitted=NEUTRAL, **fields):
     encoder = encoder_of(checkpoint)
     pipeline = scripted_pipeline(checkpoint, slide_block, believing(encoder, line, confidence))
-    pipeline.choose = replace(pipeline.choose, calibration=fitted)
+    pipeline.calibration = fitted
     fields = {"language": "python", "trigger": Trigger.AUTOMATIC} | fields
     return pipeline.complete(request_at(f"def f():\n    x = 1\n{source}", **fields))
 
@@ -115,7 +115,7 @@ def test_the_calibration_decides_what_is_shown(checkpoint):
 def test_a_presets_calibration_reaches_its_own_decoder_only(tiny, tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(f"checkpoint = '{tiny('modernbert')}'\ncalibration = [0.5, -1]")
-    assert load(str(path), device="cpu").pipeline.choose.calibration == (0.5, -1)
+    assert load(str(path), device="cpu").pipeline.calibration == (0.5, -1)
     preset = find_preset(str(path))
     assert preset.calibration_for("other.safetensors") == NEUTRAL
     adapted = replace(preset, adapter="own.safetensors")

@@ -1,6 +1,7 @@
-"""What the file and the project have had after the text before the cursor: lines, and names."""
+"""Searching the file and the project for what followed the text before the cursor elsewhere."""
 
 import re
+import string
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,40 +19,43 @@ MAX_WEIGHT = 1e15
 MAX_NAME_CHARS = 64
 MAX_MATCH_CHARS = 120
 MATCH_LEXEMES = (1, 2, 3, 4, 6, 8, 11, 15, 20)
+"""The lengths of match that are told apart, in words and signs."""
 MAX_OCCURRENCES = 32
 MAX_LINE_CHARS = 160
-MIN_UNREAD_CHARS = 2000
 HALVING_CHARS = 2000
-"""A precedent counts for half at this distance from the cursor, or from the best passage."""
+"""A match counts for half at this distance from the cursor, or from the best passage."""
 LEXEME_BACKWARDS = re.compile(r" *(?:\w+|\S|\n)")
 INDENTATION = re.compile(r"\n\s+")
 WORD = re.compile(r"\w+")
 IMPORT = re.compile(r"\s*(?:from \S+ import|import|use) ")
+SIGNS_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation.replace("_", "") + "\0", " "))
 
 
 class Origin(IntEnum):
     PROMPT = 0
     FILE = 1
-    """Where the model has not read it."""
+    """The part of it that the model has not read."""
     PROJECT = 2
 
 
-class Precedent(NamedTuple):
+class Match(NamedTuple):
     weight: float
     text: str
-    """To the end of its line, with the line break."""
+    """What followed the matching text, to the end of its line and with the line break."""
     matched_chars: int
     origin: Origin
 
 
 class Names:
+    """Weighted names, which can be looked up by their start."""
+
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._weights, self._sorted = weights, sorted(weights)
         self._totals: dict[str, float] = {}
 
     @classmethod
     def from_hints(cls, weights: Iterable[tuple[str, float]]) -> Self:
-        """They may come from any client."""
+        """Hints may come from any client of a server, so their sizes are not trusted."""
         sound = (one for one in islice(weights, MAX_NAMES) if 0 < one[1] < MAX_WEIGHT)
         return cls({normalise(name[:MAX_NAME_CHARS]): weight for name, weight in sound})
 
@@ -59,7 +63,7 @@ class Names:
         return len(self._sorted)
 
     def weight(self, word: str, is_whole: bool = False) -> float:
-        """Of the names that `word` starts, or else of that name alone."""
+        """Of all the names that start with `word`, or of that one name if it `is_whole`."""
         if is_whole:
             return self._weights.get(word, 0.0)
         if word not in self._totals:
@@ -67,11 +71,11 @@ class Names:
         return self._totals[word]
 
     def share(self, word: str, longer: str, is_whole: bool) -> float:
-        """Of the weight of `word`, what `longer` has."""
+        """How much of the weight of `word` is left once it has grown to `longer`."""
         return self.weight(longer, is_whole) / (self.weight(word) or 1.0)
 
     def longer_than(self, word: str, count: int) -> list[str]:
-        """The weightiest that it starts."""
+        """The heaviest names that start with `word`."""
         names = (name for name in self._starting_with(word) if name != word)
         return nlargest(count, names, key=self._weights.__getitem__)
 
@@ -80,32 +84,29 @@ class Names:
         return self._sorted[first:stop]
 
 
-class Precedents:
-    def __init__(self, around: Surroundings, hints: Hints, read_lines: int) -> None:
-        """The prompt holds `read_lines` lines above the cursor's."""
+class Matches:
+    """Make one for each request. Indentation and blank lines are ignored throughout."""
+
+    def __init__(self, around: Surroundings, hints: Hints, prompt_lines: int) -> None:
+        """The prompt holds `prompt_lines` lines above the cursor's."""
         passages = normalise("\n\0\n".join(hints.passages)[:MAX_PASSAGES_CHARS])
-        project, above, below = map(
-            unindented, (f"\n{passages}\n\0\n", around.above, f"{around.below}\n")
-        )
+        others = f"\n{passages}\n\0\n{around.elsewhere}\n\0\n"
+        project, above, below = map(unindented, (others, around.above, f"{around.below}\n"))
         self._source = f"{project}{above}\0{below}"
         self._file_start, self._cursor = len(project), len(project) + len(above)
-        self._prompt_start = len(project) + len(above.rsplit("\n", read_lines + 1)[0])
+        self._prompt_start = len(project) + len(above.rsplit("\n", prompt_lines + 1)[0])
         self._before = above[-MAX_MATCH_CHARS:] + around.head[-MAX_MATCH_CHARS:]
         self.project_names = Names.from_hints(hints.names)
-        self.file_names = Names(Counter(WORD.findall(f"{above} {below}")))
+        self.file_names = Names(Counter(f"{above} {below}".translate(SIGNS_TO_SPACES).split()))
+        self.scope_names = Names.from_hints((name, 1) for name in hints.scope)
         self.is_import = bool(IMPORT.match(around.head))
-        self._scope = Names.from_hints((name, 1) for name in hints.scope)
 
-    def scope_after(self, written: str) -> Names | None:
-        """For as long as `written` is within the name at the cursor."""
-        return self._scope if not written or WORD.fullmatch(written) else None
-
-    def word(self, written: str) -> str:
-        """The start of a name that `written` leaves the cursor after."""
+    def word_after(self, written: str) -> str:
+        """The start of the name that the cursor is in, once `written` is added."""
         return last_word((self._before + written)[-MAX_NAME_CHARS:])
 
-    def lines(self, written: str) -> list[Precedent]:
-        """Ways to go on after `written`, the weightiest first."""
+    def after(self, written: str) -> list[Match]:
+        """The ways to go on once `written` is added, the heaviest first."""
         source, found = self._source, []
         anchors = list(self._anchors(unindented(self._before + written)[-MAX_MATCH_CHARS:]))
         for end in self._occurrences(anchors):
@@ -119,11 +120,11 @@ class Precedents:
             if "\0" not in text and 0 < len(text) <= MAX_LINE_CHARS and not is_in_word:
                 origin, distance = self._place(end)
                 weight = matched**2 / (1 + distance / HALVING_CHARS)
-                found.append(Precedent(weight, text, matched, origin))
+                found.append(Match(weight, text, matched, origin))
         return sorted(found, reverse=True)
 
     def _anchors(self, before: str) -> Iterator[str]:
-        """Ever longer ends of `before` that occur."""
+        """Ever longer ends of `before`, for as long as they occur somewhere."""
         lexemes = islice(LEXEME_BACKWARDS.finditer(before[::-1]), MATCH_LEXEMES[-1])
         for count, lexeme in enumerate(lexemes, 1):
             if count in MATCH_LEXEMES:
@@ -131,12 +132,13 @@ class Precedents:
                     return
                 yield anchor
 
-    def _occurrences(self, anchors: list[str]) -> Iterator[int]:
-        """The ends of the shortest anchor that is rare enough, or else some of the longest's."""
+    def _occurrences(self, anchors: list[str]) -> list[int]:
+        """Where the shortest rare anchor ends. If none is rare, the nearest of the longest."""
         source = self._source
+        if not (anchors := [anchor for anchor in anchors if anchor.strip()]):
+            return []
         rare = (anchor for anchor in anchors[:-1] if source.count(anchor) <= MAX_OCCURRENCES)
-        if not anchors or not (anchor := next(rare, anchors[-1])).strip():
-            return
+        anchor = next(rare, anchors[-1])
         ends: list[int] = []
         start = source.find(anchor)
         while start >= 0 and len(ends) < 8 * MAX_OCCURRENCES:
@@ -144,7 +146,7 @@ class Precedents:
             start = source.find(anchor, ends[-1])
         if len(ends) > MAX_OCCURRENCES:
             ends.sort(key=lambda end: self._place(end)[1])
-        yield from ends[:MAX_OCCURRENCES]
+        return ends[:MAX_OCCURRENCES]
 
     def _place(self, end: int) -> tuple[Origin, int]:
         if end < self._file_start:
@@ -153,16 +155,8 @@ class Precedents:
         return Origin.PROMPT if is_read else Origin.FILE, abs(end - self._cursor)
 
 
-def precedents_for(around: Surroundings, hints: Hints, read: str) -> Precedents | None:
-    """None for a small file on its own: the model, which has `read` it, needs no second opinion."""
-    unread_chars = len(around.above) + len(around.below) - len(read)
-    if not (hints.names or hints.passages or unread_chars >= MIN_UNREAD_CHARS):
-        return None
-    return Precedents(around, hints, read.count("\n"))
-
-
 def unindented(text: str) -> str:
-    """Without blank lines too."""
+    """Blank lines go too."""
     return INDENTATION.sub("\n", text)
 
 
@@ -172,4 +166,4 @@ def last_word(text: str) -> str:
 
 
 def is_within_word(text: str, index: int) -> bool:
-    return bool(re.fullmatch(r"\w\w", text[index - 1 : index + 1]))
+    return bool(WORD.fullmatch(text, max(0, index - 1), index + 1)) and index > 0

@@ -3,17 +3,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from midspan.engine.decoding.effort import Effort
-from midspan.engine.decoding.reranking import Evidence, Weights
-from midspan.engine.decoding.suffix_scores import with_suffix_logprobs
+from midspan.core.completion import Request
+from midspan.engine.decoding.ranking import Evidence, Ranker, Stages, Weights, reranked
+from midspan.engine.decoding.sequence import Sequence
+from midspan.engine.decoding.task import Task
 from midspan.engine.runner.causal_runner import Prediction, Query
-from midspan.engine.runner.driving import run_alone
+from midspan.engine.runner.steps import run_alone
 
 CPU_ROW_COST, GPU_ROW_COST = 0.5, 0.001
-STAGED = Effort(suffix_stages=(2, 4, 8), stage_odds=0.1)
+STAGED = Stages((2, 4, 8), 0.1)
 
 
-def scored(table, effort=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
+def scored(table, stages=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
     """`table` has each line's logprobs of the suffix. Returns their sums, and each pass's rows."""
     passes = []
 
@@ -22,10 +23,13 @@ def scored(table, effort=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
         yield from ()
         return [Prediction([], [], 0.0, table[line][token]) for (line, token), *_ in queries]
 
-    runner = SimpleNamespace(predict=predict, recall=lambda *_: {}.get, row_cost=row_cost)
+    runner = SimpleNamespace(
+        predict=predict, cached_predictions=lambda *_: {}.get, row_cost=row_cost
+    )
     queries = [[Query((line, n)) for n in range(len(row))] for line, row in enumerate(table)]
     lines = [Evidence(0.2, share) for share in end_shares or [1.0] * len(table)]
-    steps = with_suffix_logprobs(runner, None, (), queries, lines, effort, Weights())
+    ranker = Ranker(runner, Task(Request(""), None, None), SimpleNamespace(tokens=()), Weights())
+    steps = ranker.scored(lines, queries, stages)
     return [line.suffix_logprob for line in run_alone(steps)], passes
 
 
@@ -51,7 +55,7 @@ def test_lines_that_the_suffix_cannot_follow_are_not_scored():
 @pytest.mark.parametrize("seed", range(10))
 def test_stages_that_drop_nothing_give_the_plain_sums(seed):
     table = random_table(seed)
-    sums, _ = scored(table, STAGED._replace(stage_odds=0.0))
+    sums, _ = scored(table, STAGED._replace(least_odds=0.0))
     assert sums == pytest.approx([sum(row) for row in table])
 
 
@@ -61,3 +65,17 @@ def test_where_rows_are_cheap_one_pass_gives_the_same_scores(seed):
     sums, passes = scored(table, row_cost=GPU_ROW_COST)
     assert len(passes) == 1
     assert sums == scored(table)[0]
+
+
+def test_reranking_moves_probability_between_sequences_and_leaves_their_shared_start():
+    first = Sequence((1, 2, 9), (0.8, 0.5, 1.0))
+    second = Sequence((1, 3, 9), (0.8, 0.25, 1.0))
+    winner, loser = reranked([first, second], [1, 3])
+    assert winner.path == second.path
+    assert (winner.probability, loser.probability) == pytest.approx((0.45, 0.15), abs=1e-4)
+    assert winner.probabilities[0] == pytest.approx(0.8)
+
+
+def test_the_suffix_decides_only_among_the_lines_that_reach_it():
+    lines = [Evidence(0.3, 1.0, -30.0), Evidence(0.1, 1.0, -5.0), Evidence(0.2, 0.0, -40.0)]
+    assert Weights().odds(lines) == pytest.approx([0.0, 0.4, 0.2], abs=1e-6)

@@ -1,0 +1,188 @@
+"""From a decoder's candidates to the completion that is offered."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from midspan.core.completion import Completion, CutPoint, Request
+from midspan.engine.text.confidence import (
+    MIN_LINE_TOKEN_PROBABILITY,
+    NEUTRAL,
+    Calibration,
+    Odds,
+    keys_saved,
+    visible_chars,
+    worth_showing,
+)
+from midspan.engine.text.gap import Gap
+from midspan.engine.text.scope import MAX_LINE_TOKENS, EmptyBlock
+from midspan.engine.text.stops import IN_COMMENT, UNSURE, Stops, holds_back
+
+CHARS_PER_TOKEN = 3
+"""Of code without its spaces. It gives an estimate of how long an answer could still grow."""
+UNFINISHED_PART = re.compile(r"""[(\[{"'`]|\b\w+$""")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Text that a model wrote at the cursor, before it is fitted to the code around it."""
+
+    pieces: tuple[bytes, ...]
+    """The bytes that each token added."""
+    probabilities: tuple[float, ...]
+    """Of each token, and perhaps of one more that ended the text."""
+    is_finished: bool = False
+    source: str = ""
+    """As in `Completion.source`. Empty for the decoder's own first choice."""
+    gap: Gap | None = None
+    """The gap that it was written for, if that is wider than the request's own."""
+
+    @property
+    def text(self) -> str:
+        return b"".join(self.pieces).decode(errors="ignore")
+
+    def before_unsure_line(self) -> "Candidate | None":
+        """Its text up to the first later line that the model was unsure of, if there is one."""
+        breaks = [
+            index + 1
+            for index, piece in enumerate(self.pieces)
+            if b"\n" in piece and b"".join(self.pieces[: index + 1]).strip()
+        ]
+        for start, stop in pairwise(breaks):
+            is_code = b"".join(self.pieces[start:stop]).strip()
+            least = MIN_LINE_TOKEN_PROBABILITY ** (stop - start)
+            if is_code and math.prod(self.probabilities[start:stop]) < least:
+                pieces, probabilities = self.pieces[:start], self.probabilities[:start]
+                return replace(self, pieces=pieces, probabilities=probabilities, is_finished=True)
+        return None
+
+
+@dataclass(frozen=True)
+class FittedCandidate:
+    text: str
+    reason: str
+    """Why `text` is empty."""
+    source: str
+    odds: Odds
+    stops: Stops
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Make one for each request."""
+
+    request: Request
+    gap: Gap
+    calibration: Calibration = NEUTRAL
+
+    @property
+    def refusal(self) -> str:
+        """Why no answer would be shown whatever the model wrote. Empty if one might be."""
+        return IN_COMMENT if holds_back(self.request) and self.gap.is_in_comment else ""
+
+    def choose(self, candidates: Sequence[Candidate]) -> Completion:
+        """The first candidate that fits, preferring those that parse. Others are alternatives."""
+        first, fitted = candidates[0], list(map(self._fitted, candidates))
+        by_text: dict[str, FittedCandidate] = {}
+        for one in fitted:
+            if one.text:
+                by_text.setdefault(one.text, one)
+        is_line_whole = first.is_finished and not first.text.strip()
+        if not by_text or (is_line_whole and self.gap.around.head.strip()):
+            is_cut_short = holds_back(self.request) and not first.is_finished
+            return Completion("", UNSURE if is_cut_short else fitted[0].reason)
+
+        soundest = map(by_text.__getitem__, self.gap.soundest(list(by_text)))
+        # One that no model gave any probability comes last, however well it parses.
+        best, *others = sorted(soundest, key=lambda one: not one.odds.of_all)
+        if holds_back(self.request):
+            completion = self._likely_start(best)
+            texts = [self._likely_start(other).text for other in others]
+        else:
+            completion, texts = self._whole(best), [other.text for other in others]
+        if not completion.text:
+            return completion
+        sources = {
+            text: other.source
+            for text, other in zip(texts, others, strict=True)
+            if text not in ("", completion.text)
+        }
+        return replace(
+            completion, alternatives=tuple(sources), alternative_sources=(*sources.values(),)
+        )
+
+    def has_enough(self, candidates: Sequence[Candidate]) -> bool:
+        """Whether more passes would only add text that is not shown."""
+        return all(map(self._cannot_improve, candidates))
+
+    def _cannot_improve(self, candidate: Candidate) -> bool:
+        """At best, it grows as long as the scope allows and loses no more probability."""
+        gap, eagerness = self.gap, self.request.eagerness
+        if candidate.before_unsure_line():
+            return True
+        if not holds_back(self.request):
+            return False
+        if gap.is_in_comment or gap.seam.wants_tab:
+            return True
+        tokens, max_tokens = len(candidate.pieces), gap.scope.max_tokens
+        if gap.max_lines == 1 or not isinstance(gap.scope, EmptyBlock):
+            max_tokens = min(max_tokens, MAX_LINE_TOKENS)
+        confidence = self.calibration(math.prod(candidate.probabilities[:tokens]))
+        chars = len(b"".join(b"".join(candidate.pieces).split()))
+        most_chars = chars + CHARS_PER_TOKEN * max(0, max_tokens - tokens)
+        at_best = keys_saved(most_chars, confidence, eagerness)
+        if not 0 < at_best < chars:
+            return at_best <= 0
+        fitted = self._fitted(candidate)
+        starts = self._starts(fitted, self._cut_points(fitted, fitted.stops.ends))
+        return any(keys_saved(*start, eagerness) >= at_best for start in starts)
+
+    def _fitted(self, candidate: Candidate) -> FittedCandidate:
+        candidate, gap = candidate.before_unsure_line() or candidate, candidate.gap or self.gap
+        written = candidate.text
+        text, reason = gap.fit(written, candidate.is_finished)
+        if not text and not candidate.is_finished:
+            # It may fit without the bracket, string or word that it has only begun.
+            ends = (match.start() for match in UNFINISHED_PART.finditer(written))
+            starts = (gap.fit(written[:end], False).text for end in sorted(ends, reverse=True))
+            text = next(filter(None, starts), "")
+        is_line_ended = candidate.is_finished or "\n" in written.lstrip()
+        may_grow = not is_line_ended and written.endswith(text.lstrip()) and text[-1:] not in ")]} "
+        stops = Stops(text, gap, is_line_ended, may_grow)
+        odds = Odds(candidate.pieces, candidate.probabilities)
+        return FittedCandidate(text, reason, candidate.source, odds, stops)
+
+    def _whole(self, fitted: FittedCandidate) -> Completion:
+        confidence = self.calibration(fitted.odds.of(fitted.text))
+        cut_points = self._cut_points(fitted, fitted.stops.sound_ends())
+        return Completion(fitted.text, "", confidence, source=fitted.source, stops=cut_points)
+
+    def _likely_start(self, fitted: FittedCandidate) -> Completion:
+        """The text up to the sound cut point that is expected to save the most keys."""
+        cut_points = self._cut_points(fitted, fitted.stops.ends)
+        worthwhile = worth_showing(self._starts(fitted, cut_points), self.request.eagerness)
+        ranked = [cut_points[index] for index in worthwhile]
+        best = next((one for one in ranked if fitted.stops.is_sound(one.chars)), None)
+        if best is None:
+            return Completion("", UNSURE if cut_points and not ranked else fitted.stops.reason)
+        text, is_in_block = fitted.text[: best.chars], isinstance(self.gap.scope, EmptyBlock)
+        is_full = text.count("\n") + 1 == self.gap.max_lines and best == cut_points[-1]
+        return Completion(
+            text,
+            confidence=best.confidence,
+            source=fitted.source,
+            stops=tuple(one for one in cut_points if one <= best),
+            may_go_on=is_full and fitted.stops.is_line_ended and is_in_block,
+        )
+
+    def _cut_points(self, fitted: FittedCandidate, ends: Sequence[int]) -> tuple[CutPoint, ...]:
+        """A start counts as right if the file goes on with it, even if the line then goes on."""
+        starts = filter(fitted.odds.has, (fitted.text[:end] for end in ends))
+        return tuple(CutPoint(len(one), self.calibration(fitted.odds.of(one))) for one in starts)
+
+    def _starts(
+        self, fitted: FittedCandidate, cut_points: Sequence[CutPoint]
+    ) -> list[tuple[int, float]]:
+        return [(visible_chars(fitted.text[:end]), confidence) for end, confidence in cut_points]

@@ -1,0 +1,160 @@
+"""An answer that is being written, and the conversions between its tokens and its text.
+
+A *path* is the tokens that follow the prompt. It starts a few tokens before the cursor, because of
+token healing: `import collec` ends in ` col`, `lec`, which the model has hardly ever seen
+continued. So the last tokens are generated again, from among those that begin with what was typed.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
+
+from midspan.engine.decoding.chooser import Candidate
+from midspan.engine.models.vocabulary import Vocabulary
+from midspan.engine.runner.causal_runner import ANY_RANK, Tokens
+
+MAX_CUT_TOKENS = 4
+FIRST_WORD = re.compile(r"\s*[^\w\s]*\w{0,24}\n?")
+
+
+class Option(NamedTuple):
+    """One way for a sequence to go on: its path with one more token."""
+
+    probability: float
+    path: Tokens
+
+
+class BranchPoint(NamedTuple):
+    """An option that was not chosen."""
+
+    probability: float
+    """Of the text up to and with it, which is the most that a line from here can have."""
+    odds: float
+    """Against the option that was chosen."""
+    parent: "Sequence"
+    option: Option
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence:
+    path: Tokens = ()
+    probabilities: tuple[float, ...] = ()
+    """Of the path's last tokens, which the model chose. It is empty before token healing."""
+    written: str = ""
+    """The text from the cursor on."""
+    is_finished: bool = False
+    branch_points: tuple[BranchPoint, ...] = ()
+    """On its first line, since it branched from another sequence."""
+
+    @property
+    def probability(self) -> float:
+        return math.prod(self.probabilities)
+
+    @property
+    def has_line(self) -> bool:
+        return self.is_finished or "\n" in self.written
+
+    def starts_with(self, start: "Sequence") -> bool:
+        return not start.probabilities or self.path[: len(start.path)] == start.path
+
+
+class Cut(NamedTuple):
+    """A place from which one token could cover all that was typed after it."""
+
+    start: int
+    """How many tokens are kept before it."""
+    typed_bytes: int
+    ranks: range
+    """The tokens that may come next."""
+
+
+def possible_cuts(vocabulary: Vocabulary, tokens: Tokens | list[int]) -> list[Cut]:
+    """From left to right. The first of `tokens` is context, and is always kept."""
+    cuts = []
+    for start in range(len(tokens) - 1, max(0, len(tokens) - MAX_CUT_TOKENS - 1), -1):
+        if not (typed := vocabulary.spell(tokens[start:])):
+            break
+        if ranks := vocabulary.ranks_starting_with(typed):
+            cuts.append(Cut(start, len(typed), ranks))
+    return cuts[::-1] or [Cut(len(tokens), 0, ANY_RANK)]
+
+
+class HealedPrompt:
+    """A prompt, split into the `tokens` that stay and the `typed` ones that paths may replace."""
+
+    def __init__(self, vocabulary: Vocabulary, prompt: Tokens) -> None:
+        cuts = possible_cuts(vocabulary, prompt)
+        first = cuts[0].start
+        while first > 1 and b"\x80" <= vocabulary.spell(prompt[first:]) < b"\xc0":
+            first -= 1  # This token starts within a UTF-8 character.
+        self.vocabulary, self.tokens, self.typed = vocabulary, prompt[:first], prompt[first:]
+        self.cuts = {cut.start - first: cut.ranks for cut in cuts}
+        """The tokens that may follow each start of `typed`, by that start's length."""
+        self._typed_bytes = vocabulary.spell(self.typed)
+
+    @property
+    def typed_text(self) -> str:
+        return self._typed_bytes.decode(errors="ignore")
+
+    def first_sequence(self) -> Sequence:
+        return Sequence(self.typed[: max(self.cuts)])
+
+    def written(self, path: Tokens) -> str:
+        return self.vocabulary.spell(path)[len(self._typed_bytes) :].decode(errors="ignore")
+
+    def added(self, sequence: Sequence, path: Tokens) -> str:
+        """The text that an option adds. A token that ends the whole answer adds a line break."""
+        text = self.written(path)[len(sequence.written) :]
+        return text if self.vocabulary.pieces[path[-1]] else "\n"
+
+    def ends_line(self, token: int) -> bool:
+        return self.vocabulary.pieces[token][:1] in b"\r\n"
+
+    def with_plain_line_end(self, path: Tokens) -> Tokens:
+        """Many tokens end a line. Paths that differ only in which one are equal in this form."""
+        *before, last = path
+        # A token that covers a typed line break chooses the indentation, and ends no line.
+        if self.ends_line(last) and len(self.vocabulary.spell(before)) >= len(self._typed_bytes):
+            return (*before, self.vocabulary.newline_id)
+        return path
+
+    def path_through(self, sequence: Sequence, text: str) -> Tokens:
+        """The sequence's path and then `text`, in the tokens that the model would use for it."""
+        encode, path = self.vocabulary.encode_draft, sequence.path
+        if not sequence.probabilities:
+            return encode(self.typed_text + text)
+        if sequence.written.endswith(("\n ", "  ")) and not text[:1].isspace():
+            text = f" {text}"  # The indentation's last space shares a token with the next word.
+        last_text = self.vocabulary.pieces[path[-1]].decode(errors="ignore")
+        last, *rest = encode(last_text + text) or (-1,)
+        return (*path, *(rest if last == path[-1] else encode(text)))
+
+    def next_path(self, sequence: Sequence, text: str) -> Tokens:
+        """The option that `text` would start with, with a plain line end. Empty if none could."""
+        # Only the first word decides, and the tokens of words are cached.
+        first_word = FIRST_WORD.match(text)
+        path = self.path_through(sequence, first_word[0] if first_word else text)
+        length = len(sequence.path) + 1
+        if not sequence.probabilities:
+            lengths = (
+                cut + 1
+                for cut in self.cuts
+                if path[:cut] == self.typed[:cut]
+                and self.vocabulary.spell(path[: cut + 1]).startswith(self._typed_bytes)
+            )
+            length = min(lengths, default=len(path) + 1)
+        return self.with_plain_line_end(path[:length]) if len(path) >= length else ()
+
+    def candidate(self, sequence: Sequence, source: str = "") -> Candidate:
+        start = len(sequence.path) - len(sequence.probabilities)
+        typed_bytes = len(self.vocabulary.spell(self.typed[start:]))
+        pieces = pieces_of(self.vocabulary, sequence.path[start:], typed_bytes)
+        return Candidate(pieces, sequence.probabilities, sequence.is_finished, source)
+
+
+def pieces_of(vocabulary: Vocabulary, tokens: Tokens, typed_bytes: int) -> tuple[bytes, ...]:
+    """The bytes that each token adds to what was typed, up to the first control token."""
+    pieces = tuple(takewhile(bool, map(vocabulary.pieces.__getitem__, tokens)))
+    return (pieces[0][typed_bytes:], *pieces[1:]) if pieces else ()

@@ -1,0 +1,90 @@
+"""Fitting the scorer's weights to choices between tokens.
+
+A *choice* is one table of features, with one more column that marks the row of the true token.
+Many choices are stacked in one array, and the row for the rest of the vocabulary ends each.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from midspan.engine.decoding.features import COLUMNS, LOGPROB_SCALE
+from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.runner.batch import Floats
+
+HIDDEN_UNITS, EPOCHS, BATCH_CHOICES = 128, 14, 256
+PEAK_RATE, FURTHER_RATE, WEIGHT_DECAY = 0.015, 0.004, 0.1
+DROPOUT = 0.1
+NO_LINE_FEATURES_SHARE = 0.1
+"""Holes are first lines of code. Hiding the line features prepares for later lines and prose."""
+FIRST_LINE_COLUMN = COLUMNS.index("has_line_features")
+
+
+class Fit(NamedTuple):
+    """How well the true tokens are foreseen."""
+
+    loss: float
+    right_share: float
+
+
+class Choices:
+    def __init__(self, stacked: Floats) -> None:
+        table = torch.from_numpy(stacked)
+        self._rows, is_right = table[:, :-1], table[:, -1]
+        self._last = self._rows[:, COLUMNS.index("is_rest")].nonzero()[:, 0]
+        self._first = torch.cat([torch.zeros(1, dtype=torch.long), self._last[:-1] + 1])
+        self._right = is_right.nonzero()[:, 0] - self._first
+
+    def __len__(self) -> int:
+        return len(self._last)
+
+    def fit(self, start: Scorer | None, seed: int) -> Scorer:
+        """The weights under which the true rows are likeliest."""
+        torch.manual_seed(seed)
+        hidden = torch.randn(len(COLUMNS), HIDDEN_UNITS) * len(COLUMNS) ** -0.5
+        blank = [hidden, torch.zeros(HIDDEN_UNITS), torch.zeros(HIDDEN_UNITS)]
+        weights = [one.requires_grad_() for one in (weights_of(start) if start else blank)]
+        optimiser = torch.optim.AdamW(weights, weight_decay=WEIGHT_DECAY)
+        steps = EPOCHS * (len(self) // BATCH_CHOICES + 1)
+        peak_rate = FURTHER_RATE if start else PEAK_RATE
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak_rate, steps)
+        for drawn in torch.randint(len(self), (steps, BATCH_CHOICES)):
+            scores = self._scores(drawn, weights, is_training=True)
+            torch.autograd.backward(functional.cross_entropy(scores, self._right[drawn]))
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+        hidden_weights, bias, output = (one.detach().numpy() for one in weights)
+        return Scorer(hidden_weights, bias, output)
+
+    def judge(self, scorer: Scorer | None) -> Fit:
+        """With no scorer, it judges the model alone."""
+        scores = self._scores(torch.arange(len(self)), weights_of(scorer) if scorer else None)
+        loss = functional.cross_entropy(scores, self._right)
+        scores[torch.arange(len(self)), self._last - self._first] = -torch.inf
+        return Fit(float(loss), float((scores.argmax(1) == self._right).float().mean()))
+
+    def _scores(
+        self, drawn: Tensor, weights: list[Tensor] | None, is_training: bool = False
+    ) -> Tensor:
+        """drawn: [choices]. returns: [choices, the most rows that one has]"""
+        first, last = self._first[drawn, None], self._last[drawn, None]
+        places = first + torch.arange(int((last - first).max()) + 1)
+        is_row = places <= last
+        rows = self._rows[places[is_row]]
+        if is_training:
+            is_hidden = (torch.rand(len(drawn), 1) < NO_LINE_FEATURES_SHARE).expand_as(is_row)
+            rows[is_hidden[is_row], FIRST_LINE_COLUMN:] = 0
+        scores = LOGPROB_SCALE * rows[:, COLUMNS.index("logprob")]
+        if weights:
+            units = functional.dropout(
+                (rows @ weights[0] + weights[1]).relu(), DROPOUT, is_training
+            )
+            scores = scores + units @ weights[2]
+        return torch.full(is_row.shape, -torch.inf).masked_scatter(is_row, scores)
+
+
+def weights_of(scorer: Scorer) -> list[Tensor]:
+    return [torch.tensor(array) for array in (scorer.hidden, scorer.bias, scorer.output)]
