@@ -193,8 +193,8 @@ def main(arguments: list[str]) -> int:
         # uv writes no bytecode, so each of the tests' processes would compile torch again.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         # tests/conftest.py chooses how many workers there are, and which tests share one.
-        pytest = [program(CLONES_ENVIRONMENT, "pytest"), "--numprocesses=auto", "--dist=loadgroup"]
-        return subprocess.call([*pytest, *arguments[1:]], cwd=ROOT)
+        options = ["--numprocesses=auto", "--dist=loadgroup", *arguments[1:]]
+        return subprocess.call([program(CLONES_ENVIRONMENT, "pytest"), *options], cwd=ROOT)
     set_up_clone("")
     return subprocess.call([program(CLONES_ENVIRONMENT, "midspan"), *arguments])
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from midspan.arena.contest import Round, new_id
 from midspan.arena.events import ArmAnswer, Reaction, ReactionKind, Vote
@@ -169,7 +170,7 @@ class Ledger:
         if offer.taken:
             self._to_check.append(replace(offer))
 
-    def _react(self, event: ReactionKind, offer: _Offer, **counts: int) -> None:
+    def _react(self, event: ReactionKind, offer: _Offer, **counts: Any) -> None:
         for each in offer.answers:
             about = {name: getattr(each, name) for name in ("id", "mode", "arm", "language")}
             self.log.write(Reaction(event=event, **about, **counts))

@@ -146,7 +146,8 @@ def hidden_bar(report: Callable[[int], None]) -> Any:
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)
-            super().__init__(*args, **options | {"disable": False, "file": io.StringIO()})
+            options |= {"disable": False, "file": io.StringIO()}
+            super().__init__(*args, **options)
 
         def update(self, n: float | None = 1) -> None:
             report(int(n or 0))

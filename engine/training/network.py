@@ -16,7 +16,6 @@ from midspan.engine.training.attention import TILE, AttentionMask, attend, bande
 from midspan.engine.training.device_config import DeviceConfig
 from midspan.kernels.projection import LowRank
 from midspan.kernels.rotary import Rotation
-from midspan.kernels.suite import TORCH
 
 
 class Network:
@@ -50,8 +49,7 @@ class Network:
             cache[layer].scatter_(3, slots[:, None, :, None].expand_as(own), own)
             return self._attention(queries, cache[layer], mask)
 
-        embedded = self.llama.embed(tokens.flatten())
-        hidden = self.llama.hidden(embedded, attend_cached, {}, TORCH)
+        hidden = self.llama.hidden(self.llama.embed(tokens.flatten()), attend_cached, {})
         return hidden.view(*tokens.shape, -1)
 
     def run_masks(
@@ -80,7 +78,7 @@ class Network:
             for name in self.base.projection_shapes
         }
         embedded = functional.embedding(numbers.flatten(), weights["embeddings"])
-        return self.llama.hidden(embedded, attend_after_text, low_ranks, TORCH)
+        return self.llama.hidden(embedded, attend_after_text, low_ranks)
 
     def _attention(self, queries: Tensor, keys_values: Tensor, mask: AttentionMask) -> Tensor:
         """returns: [heads, packs * rows, head_dim], as the model lays rows out"""

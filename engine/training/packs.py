@@ -75,4 +75,4 @@ class Packs(NamedTuple):
     @property
     def has_hole(self) -> np.ndarray:
         """returns: bool [packs, holes]"""
-        return self.cursors < self.tokens.shape[1] - 1
+        return np.asarray(self.cursors < self.tokens.shape[1] - 1)
