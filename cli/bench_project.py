@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from midspan.bench.project_cost import time_indexing, time_keys
+from midspan.bench.project_cost import KeyCost, time_indexing, time_keys
 from midspan.bench.real_code import sample_real_code
 from midspan.cli import engines
 from midspan.cli.bench_options import folder_argument, seed_option
@@ -43,11 +43,12 @@ def command(
     settings = engine_for_typing(chosen) | {"max_lines": 1}
     folder, server = folder.resolve(), (*engines.MIDSPAN, "lsp")
     sample = list(islice(sample_real_code(folder, seed), holes + 1))
-    if sizes:
-        runs = [time_indexing(server, settings, folder, files, sample[0]) for files in sizes]
-        loaded, keys, indexes = runs[0][0], {}, [cost for _, cost in runs]
-    else:
-        (loaded, keys), indexes = time_keys(server, settings, folder, sample, indexing), []
+    runs = [time_indexing(server, settings, folder, files, sample[0]) for files in sizes]
+    indexes = [cost for _, cost in runs]
+    keys: dict[str, KeyCost]
+    loaded, keys = (
+        (runs[0][0], {}) if runs else time_keys(server, settings, folder, sample, indexing)
+    )
     rows = {f"{one.files:,} files": asdict(one) for one in indexes}
     rows |= {situation: asdict(one) for situation, one in keys.items()}
     names = [name for name in next(iter(rows.values())) if name != "files"]

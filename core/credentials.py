@@ -15,7 +15,9 @@ BARE_VALUE_LANGUAGES = frozenset(
     {"", "dockerfile", "dotenv", "ini", "java-properties", "makefile", "markdown", "plaintext"}
     | {"properties", "shellscript", "toml", "xml", "yaml"}
 )
-SECRET_NAME = re.compile(r"pass(?:w(?:or)?d|phrase)?|pwd|secret|token|key|credential|auth|salt")
+SECRET_NAME = re.compile(
+    r"pass(?:w(?:or)?d|phrase)?|pwd|secret|token|key|credential|auth|salt|identified by"
+)
 # What follows that word: the name's rest, a type, an operator, and a quoted or a bare value.
 ASSIGNMENT = re.compile(
     r"""(?P<rest>[\w.-]{0,40}) \\?["']? [\])]{0,2}
@@ -23,11 +25,13 @@ ASSIGNMENT = re.compile(
         | [ \t]*(?:[:,(>]|\|\||\?\?) | \ or | (?=\s) )
     (?: \s*(?:-?["']?\b(?:value|default)["']?\s*[:=]\s*)?
         (?:(?:[\w.:\[\]\ ]{0,20}(?i:str|byte|from|secret)[\w\]]{0,20})?\(\s*|\\\s+)?
-        [a-zA-Z@]{0,2} \\?(?P<quote>["'`]) (?:(?P=quote){2}\n?)?
-        (?P<quoted>(?:\\.|(?!(?P=quote)).){1,4096})
-      | (?<![,(]) (?:\s*value:|[ \t]*[|>][-+]?\n)? [ \t]*(?P<bare>[^\s"'`;<]{1,4096}) )""",
+        [a-zA-Z@\#]{0,3} \\?(?P<quote>["'`]) (?:(?P=quote){2}\n?)?
+        (?P<quoted>(?:\\.|(?!(?P=quote)).){1,256})
+      | (?<![,(]) (?:\s*value:|[ \t]*[|>][-+]?\n)? [ \t]*(?P<bare>[^\s"'`;<]{1,64}) )""",
     re.VERBOSE,
 )
+# `TOKEN_PROD` is a token, whereas `TOKEN_URL` is only about one.
+VARIANT = re.compile(r"(?i)s?[_.-]?(\d*|admin|base|dev\w*|live|local|prod\w*|stag\w*|test|value)")
 KEY_KIND = re.compile(r"api|access|app|auth|client|encryption|licen[cs]e|master|private|sign")
 LOG_INS = (
     re.compile(r"""://[^\s:/@"'`]{0,128}:(?!\d+/)([^\s@"'`]{1,256})@"""),
@@ -81,9 +85,12 @@ def _named_values(text: str, language: str) -> Iterator[int]:
             continue
         group = "quoted" if found["quoted"] else "bare"
         value, before = found[group], text[max(0, name.start() - 60) : name.start()]
-        is_vague = found["rest"].strip("s_0123456789") or name[0] in ("auth", "salt")
+        is_vague = not VARIANT.fullmatch(found["rest"]) or name[0] in ("auth", "salt")
         if is_vague or (name[0] == "key" and not KEY_KIND.search(before[-12:].lower())):
-            is_secret = _is_random(value, max_syllable_chars=4)
+            is_password_like = name[0] in ("password", "secret") and re.fullmatch(
+                r"\S{5,}\d\W*", value
+            )
+            is_secret = bool(is_password_like) or _is_random(value, max_syllable_chars=4)
         else:
             may_be_phrase = name[0] not in ("key", "token")
             is_secret = len(value) >= 4 and (may_be_phrase or " " not in value)

@@ -49,10 +49,10 @@ def test_code_about_credentials_is_kept(language, line):
 
 
 @pytest.mark.parametrize(
-    "piece", ["password", "token: ", "key = \n", "://a:", ":a", 'pwd="', "aB1"]
+    "piece", ["password", "token: ", "key=", "key = \n", "://a:", ":a", 'pwd="', "aB1"]
 )
 def test_no_text_takes_long(piece):
     credential_lines("a" * 20)  # Loads the rules.
     began_s = time.process_time()
-    credential_lines(piece * (100_000 // len(piece)))
-    assert time.process_time() - began_s < 5
+    credential_lines(piece * (40_000 // len(piece)))
+    assert time.process_time() - began_s < 3
