@@ -160,7 +160,8 @@ class Gatherer:
             context = context_for(search, cursor, recent, budget_tokens)
             return [Path(source.path) for source, _ in context], as_snippets(search, context)
 
-        paths, snippets = await self._queue.on_thread(self._search(file, gather)) or ([], ())
+        found = await self._queue.on_thread(self._search(file, gather))
+        paths, snippets = found or ([], ())
         if revision == self._revision:
             self._context = Context(file.key, place.offset - len(place.line), recent, snippets)
             folders = self._prompt_folders.setdefault(file.key, set())

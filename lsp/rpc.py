@@ -92,7 +92,8 @@ class Protocol(LanguageServerProtocol):
 
     async def finish_replies(self, timeout_s: float) -> None:
         """Give handlers that are about to finish the time to send their replies."""
-        if running := [each for each in self._request_futures.values() if asyncio.isfuture(each)]:
+        futures: list[object] = list(self._request_futures.values())
+        if running := [each for each in futures if asyncio.isfuture(each)]:
             await asyncio.wait(running, timeout=timeout_s)
 
     def _receive_request(self, message: Json) -> None:

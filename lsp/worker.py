@@ -67,7 +67,7 @@ class Worker:
 
     @property
     def can_answer_now(self) -> bool:
-        """Not while a call loads a further model, unless an arm does that on its own thread."""
+        """Not while a call loads a model, unless an arm does that on its own thread."""
         is_held_up = self._status.facts.is_loading and not isinstance(self._completer, Contest)
         return bool(self.model) and not is_held_up
 
@@ -103,7 +103,7 @@ class Worker:
             raise MidspanError(reason) from None
         finally:
             self._used_at_s = time.monotonic()
-            # A completer may load a further model in mid-request.
+            # A completer may load a model in mid-request, as after a GPU fault.
             if self.model and self._status.facts.is_loading:
                 self._status.show(State.READY, f"Ready: {self.model}")
         self._reconnect_delays_s = iter(RECONNECT_DELAYS_S)

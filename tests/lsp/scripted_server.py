@@ -89,7 +89,7 @@ class ScriptedCompleter:
 
     def follow(self, rule, cancel):
         if "loads_s" in rule:
-            self.progress(DownloadMessage("Downloading the verifier"), 0.25)
+            self.progress(DownloadMessage("Downloading a spare"), 0.25)
             time.sleep(rule["loads_s"])
         misbehave(rule)
         if rule.get("until_cancelled"):

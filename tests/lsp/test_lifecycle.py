@@ -90,23 +90,23 @@ def test_a_load_within_a_request_shows_progress_and_is_no_time_out(start):
     assert (editor.status()["state"], editor.status()["kind"]) == ("ready", "Normal")
     eventually(lambda: progress_steps(editor)[-1]["kind"] == "end")
     begin, _ = progress_steps(editor)[earlier:]
-    assert (begin["message"], begin["percentage"]) == ("Downloading the verifier", 25)
+    assert (begin["message"], begin["percentage"]) == ("Downloading a spare", 25)
     assert editor.open("b.py", "ret|").ghost() == "urn"
 
 
 def test_typing_does_not_wait_for_a_load_within_a_request(start):
     editor = start({"after": "ver", "loads_s": 3600}, ANSWER)
     editor.open("a.py", "ver|").ask(INVOKED)
-    eventually(lambda: "verifier" in editor.status()["message"])
+    eventually(lambda: "spare" in editor.status()["message"])
     assert editor.open("b.py", "ret|").items() == []
-    assert editor.explain() == "Downloading the verifier"
+    assert editor.explain() == "Downloading a spare"
 
 
 def test_a_failure_after_a_load_within_a_request_stays_in_the_status(start):
-    editor = start({"loads_s": 0, "fails": "The verifier broke"})
+    editor = start({"loads_s": 0, "fails": "The spare broke"})
     assert editor.open("a.py", "ver|").items(INVOKED) == []
     status = editor.status()
-    assert (status["state"], status["message"]) == ("ready", "The verifier broke")
+    assert (status["state"], status["message"]) == ("ready", "The spare broke")
 
 
 def test_no_message_is_sent_twice(launch):
