@@ -2,11 +2,11 @@
 
 import itertools
 import logging
-import socket
 import ssl
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from threading import Event
+from typing import Any, cast
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -48,10 +48,8 @@ class RemoteEngine:
         self, address: Address, progress: Progress | None = None, is_shared: bool = False
     ) -> None:
         """The shared engine is the user's own, so it reads all that an in-process one would."""
-        self._is_shared = is_shared
-        self._name = (
-            "the shared engine" if is_shared else f"the engine at {urlsplit(address.url).netloc}"
-        )
+        self._is_shared, host = is_shared, urlsplit(address.url).netloc
+        self._name = "the shared engine" if is_shared else f"the engine at {host}"
         self._ids = itertools.count(1)
         self._closing = ExitStack()
         try:
@@ -95,30 +93,24 @@ class RemoteEngine:
         headers = {wire.SESSION_HEADER: str(uuid4())}
         if address.key:
             headers["Authorization"] = f"Bearer {address.key}"
+        # Told where to connect, websockets follows no redirect to another server.
+        peer: dict[str, Any] = {"address": (url.hostname, url.port or (443 if is_secure else 80))}
+        if address.socket_path:
+            peer = {"unix": True, "path": address.socket_path}
+        base = url.path.rstrip("/").removesuffix("/v1")
         try:
-            # Our own socket, so that neither a proxy nor a redirect takes the code elsewhere.
-            if address.socket_path:
-                stream = self._closing.enter_context(socket.socket(socket.AF_UNIX))
-                stream.settimeout(CONNECT_TIMEOUT_S)
-                stream.connect(address.socket_path)
-            else:
-                peer = url.hostname, url.port or (443 if is_secure else 80)
-                stream = socket.create_connection(peer, CONNECT_TIMEOUT_S)
-                self._closing.enter_context(stream)
-                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            stream.settimeout(None)
-            base = url.path.rstrip("/").removesuffix("/v1")
             opened = connect(
                 f"{'wss' if is_secure else 'ws'}://{url.netloc}{base}{wire.ROUTE}",
-                sock=stream,
+                proxy=None,
                 additional_headers=headers,
                 compression=None,
                 open_timeout=CONNECT_TIMEOUT_S,
                 close_timeout=1,
                 max_queue=None,  # A full queue would stop it answering pings between requests.
                 logger=SILENT,
+                **peer,
             )
-            return self._closing.enter_context(opened)
+            return cast(ClientConnection, self._closing.enter_context(opened))
         except InvalidStatus as error:
             raise self._turned_away(error.response.status_code) from None
         except ssl.SSLCertVerificationError as error:

@@ -1,9 +1,9 @@
-"""Keeping the credentials in the cursor's own file away from servers. Other files arrive clean."""
+"""Keeping the credentials in the cursor's own file away from servers."""
 
 import re
 from dataclasses import replace
 
-from midspan.core.completion import Request
+from midspan.core.completion import Request, Snippet
 from midspan.core.credentials import credential_lines, without_credentials
 from midspan.core.edits.question import EditQuestion
 
@@ -14,6 +14,7 @@ def scrubbed(request: Request) -> Request | None:
     """`request` with its credentials' lines emptied, or None if it is about such a line."""
     if request.next_edit and credential_lines(_text_of(request.next_edit), request.language):
         return None
+    request = _with_clean_context(request)
     # Both sides are scanned as one text, since a credential may span the cursor.
     prefix, suffix = (re.sub(r"\r\n?", "\n", side) for side in (request.prefix, request.suffix))
     text, row = prefix + suffix, prefix.count("\n")
@@ -24,6 +25,21 @@ def scrubbed(request: Request) -> Request | None:
         return None
     suffix = "\n".join(lines[row:]).removeprefix(head)
     return replace(request, prefix="\n".join([*lines[:row], head]), suffix=suffix)
+
+
+def _with_clean_context(request: Request) -> Request:
+    """Other files arrive clean, but the outline and some names are cut from this one."""
+
+    def clean(parts: tuple[Snippet, ...]) -> tuple[Snippet, ...]:
+        return tuple(
+            Snippet(one.name, without_credentials(one.text, request.language)) for one in parts
+        )
+
+    if hints := request.hints:
+        rows = credential_lines("\n".join(name for name, _ in hints.names))
+        names = tuple(one for row, one in enumerate(hints.names) if row not in rows)
+        hints = replace(hints, names=names, context=hints.context and clean(hints.context))
+    return replace(request, snippets=clean(request.snippets), hints=hints)
 
 
 def _text_of(question: EditQuestion) -> str:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from midspan.core.completion import Request
+from midspan.core.completion import Hints, Request, Snippet
 from midspan.core.edits.question import Edit, EditQuestion, Site
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.dialects import SUFFIX_CHARS
@@ -69,6 +69,14 @@ def test_the_cursor_keeps_its_place(end):
 def test_a_next_edit_near_one_is_not_asked_for(edit, site, is_sent):
     request = Request("", language="python", next_edit=EditQuestion((edit,), (site,)))
     assert scrubbed(request) == (request if is_sent else None)
+
+
+def test_nor_one_in_the_files_own_outline_or_names():
+    outline = (Snippet("a.py", 'import os\ndef connect(password="plum-Otter-91"):'),)
+    names = (("connect", 0.5), ("AKIA" + "Q7ZX" * 4, 0.5))
+    request = Request("x", language="python", snippets=outline, hints=Hints(names, context=outline))
+    sent, kept = scrubbed(request), (Snippet("a.py", "import os\n"),)
+    assert (sent.snippets, sent.hints) == (kept, Hints(names[:1], context=kept))
 
 
 def test_a_plugins_other_files_lose_theirs(server):

@@ -18,6 +18,7 @@ from midspan.core.service import BusyError
 from midspan.serve import wire
 from midspan.serve.client import MAX_PART_CHARS, Address, RemoteEngine
 from tests.lsp.editor import eventually
+from tests.serve.fake_server import Handler, Reply, fake_server
 from tests.serve.running import reply, send
 from tests.serve.scripted import TEXT
 
@@ -186,6 +187,22 @@ def test_a_url_may_be_the_openai_base_but_not_any_path(server):
     RemoteEngine(Address(f"{server.url}/v1/")).close()
     with pytest.raises(MidspanError, match="check the `engine` setting"):
         RemoteEngine(Address(f"{server.url}/elsewhere"))
+
+
+def test_neither_a_redirect_nor_a_proxy_takes_the_code_elsewhere(server, monkeypatch):
+    class Redirecting(Handler):
+        protocol_version = "HTTP/1.1"
+
+        def send(self, _):
+            super().send(Reply(b"", 307, {"Location": f"ws://127.0.0.1:{server.port}/msgpack"}))
+
+    with fake_server(None) as other:
+        other.RequestHandlerClass = Redirecting
+        with pytest.raises(UnreachableError, match="redirect"):
+            RemoteEngine(Address(other.url))
+        monkeypatch.setenv("http_proxy", other.url)
+        monkeypatch.setenv("no_proxy", "")
+        server.engine().close()
 
 
 def test_the_messages_of_the_first_release_are_read_whole():
