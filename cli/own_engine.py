@@ -1,25 +1,21 @@
 """A user's own server as the engine. It only writes: midspan fits the text, or holds it back."""
 
-import math
 import time
 from dataclasses import replace
-from functools import partial
 from threading import Event
 
-from midspan.core.completion import Completion, Cost, CutPoint, Progress, Request, Trigger
+from midspan.core.completion import Completion, Cost, Progress, Request, Trigger
 from midspan.core.credentials import scanner
 from midspan.core.errors import MidspanError
+from midspan.engine.decoding.chooser import Candidate, Chooser
 from midspan.engine.text.choose_gap import gap_for
-from midspan.engine.text.confidence import Odds, keys_saved, visible_chars, worth_showing
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.scope import EmptyBlock
-from midspan.engine.text.stops import IN_COMMENT, UNSURE, Stops, holds_back
 from midspan.engine.text.syntax import count_errors
 from midspan.serve.dialects import Chunk, Params, cut_to_window
 from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 from midspan.serve.upstream import Upstream
 
-MAX_CHARS_PER_TOKEN = 8
 MAX_MODELS_NAMED = 12
 SCANNED_MARGIN_CHARS = 4000
 """Beyond the text that is sent, so that a credential on its edge is seen whole."""
@@ -61,8 +57,14 @@ class OwnEngine:
             return Completion("", "a server needs no preparing")
         request = replace(request, max_lines=1) if self._line_tokens else request
         began, gap = time.monotonic(), gap_for(request, count_errors)
-        if holds_back(request) and gap.is_in_comment:
-            return Completion("", IN_COMMENT)
+        chooser = Chooser(request, gap)
+        if chooser.refusal:
+            return Completion("", chooser.refusal)
+
+        def is_enough(written: Chunk) -> bool:
+            candidate = candidate_of(written, gap)
+            return candidate.is_finished or chooser.has_enough([candidate])
+
         around, stop = gap.around, () if isinstance(gap.scope, EmptyBlock) else ("\n",)
         # The gap's window moves with each key, but the server's cache needs a steady start.
         is_as_asked = request.prefix.endswith(around.head)
@@ -71,12 +73,13 @@ class OwnEngine:
         if not (sent := scrubbed(cut_to_window(asked, SCANNED_MARGIN_CHARS))):
             return Completion("", HOLDS_CREDENTIAL)
         params = Params(self._line_tokens or gap.scope.max_tokens, stop)
-        written = self._upstream.write(sent, params, partial(is_enough, request, gap), cancel)
+        written = self._upstream.write(sent, params, is_enough, cancel)
         if written is None:
             return Completion("", "the request was cancelled")
         cost = Cost(tokens=len(written.tokens), elapsed_ms=1000 * (time.monotonic() - began))
         notice = "" if self._upstream.reads_suffix else NO_SUFFIX.format(self._upstream.host)
-        return replace(fitted(request, gap, written), cost=cost, notice=notice)
+        completion = replace(chooser.choose([candidate_of(written, gap)]), cost=cost, notice=notice)
+        return completion if written.tokens else replace(completion, confidence=0.0, stops=())
 
     def close(self) -> None:
         self._upstream.close()
@@ -94,31 +97,16 @@ def chosen_model(setting: str, listed: list[str]) -> str:
     return listed[0] if listed else "" if setting == "auto" else setting
 
 
-def is_enough(request: Request, gap: Gap, written: Chunk) -> bool:
-    """Whether more tokens would only add text that is not shown."""
-    probability = math.prod(token.probability for token in written.tokens)
-    most_chars = MAX_CHARS_PER_TOKEN * gap.scope.max_tokens
-    is_hopeless = (
-        holds_back(request) and keys_saved(most_chars, probability, request.eagerness) <= 0
-    )
-    return is_hopeless or gap.scope.is_whole(written.text)
-
-
-def fitted(request: Request, gap: Gap, written: Chunk) -> Completion:
-    """Without probabilities, an automatic request gets the longest start that is sound."""
+def candidate_of(written: Chunk, gap: Gap) -> Candidate:
+    """Text that comes without probabilities counts as certain, so its longest sound start shows."""
     is_finished = written.finish == "stop" or gap.scope.is_whole(written.text)
-    text, reason = gap.fit(written.text, is_finished)
-    if not text:
-        return Completion("", UNSURE if holds_back(request) and not is_finished else reason)
-    odds = Odds([one.piece for one in written.tokens], [one.probability for one in written.tokens])
-    if not holds_back(request):
-        return Completion(text, confidence=odds.of(text) if written.tokens else 0.0)
-    is_line_ended = is_finished or "\n" in written.text.lstrip()
-    stops = Stops(text, gap, is_line_ended, may_grow=not is_line_ended)
-    found = [CutPoint(end, odds.of(text[:end])) for end in stops.ends]
-    parts = [(visible_chars(text[:end]), confidence) for end, confidence in found]
-    ranked = [found[index] for index in worth_showing(parts, request.eagerness)]
-    best = next((stop for stop in ranked if stops.is_sound(stop.chars)), None)
-    if best is None:
-        return Completion("", UNSURE if found and not ranked else stops.reason)
-    return Completion(text[: best.chars], confidence=best.confidence if written.tokens else 0.0)
+    left, pieces, probabilities = written.text.encode(), [], []
+    # The tokens may run on into a stop word or a control token, which the text leaves out.
+    for piece, probability, _ in written.tokens:
+        if left:
+            pieces.append(left[: len(piece)])
+            probabilities.append(probability)
+            left = left[len(piece) :]
+    if left:
+        pieces, probabilities = [*pieces, left], [*probabilities, 1.0]
+    return Candidate(tuple(pieces), tuple(probabilities), is_finished)
