@@ -1,0 +1,2 @@
+; inherits: ecmascript jsx
+(field_definition property: (_) @field)
