@@ -1,23 +1,17 @@
 """Replays commits as a user's edits, and scores the next edit that each completer offers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from pathlib import Path
 
-from rapidfuzz.distance import Indel
-
-from midspan.bench.edit_tasks import EditTask
 from midspan.bench.estimates import Estimate, proportion
-from midspan.core.completion import Completer
-from midspan.core.edits.asking import next_edit
+from midspan.core.completion import Completer, Trigger
+from midspan.core.edits.asking import NextEdit, next_edit_on
+from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit, Lines
-from midspan.core.edits.words import WORD, lines_of
-from midspan.core.errors import MidspanError
-from midspan.core.privacy import Privacy
-from midspan.engine.training.edit_runs import EditRun, edit_runs
-from midspan.engine.training.git_directory import GitDirectory
+from midspan.core.edits.words import WORD
+from midspan.engine.training.edit_tasks import EditTask, Scene
 
 
 @dataclass(frozen=True)
@@ -42,80 +36,22 @@ class EditScores:
     first_offers: dict[str, Estimate]
 
 
-class Histories:
-    """A git repository, or a folder of them."""
+def replay(completer: Completer, task: EditTask, scene: Scene, eagerness: float) -> EditOutcome:
+    def offer_on(page: Page) -> NextEdit | None:
+        return next_edit_on(page, completer, task.history, Trigger.AUTOMATIC, eagerness)
 
-    def __init__(self, folder: Path) -> None:
-        folder = folder.absolute()
-        inner = sorted(folder.iterdir()) if folder.is_dir() else []
-        self._folders = [folder] if _is_repository(folder) else [*filter(_is_repository, inner)]
-        if not self._folders:
-            raise MidspanError(f"{folder} is not a git repository's top folder, and holds none")
-        self._holders: dict[str, Path] = {}
-        self.private_runs = 0
-
-    def runs(self) -> Iterator[EditRun]:
-        for folder in self._folders:
-            privacy = Privacy([folder])
-            for run in edit_runs(folder):
-                if privacy.why_private(folder / run.path):
-                    self.private_runs += 1
-                else:
-                    self._holders[run.commit] = folder
-                    yield run
-
-    def before_and_after(self, task: EditTask) -> tuple[list[str], list[str]]:
-        git = GitDirectory(self._holders[task.commit])
-        texts = (git.read(commit, task.path) for commit in (f"{task.commit}^", task.commit))
-        before, after = (lines_of(text.decode(errors="replace")) for text in texts)
-        return list(map(str.rstrip, before)), list(map(str.rstrip, after))
-
-
-def _is_repository(folder: Path) -> bool:
-    return (folder / ".git").exists() or (folder / "objects").is_dir()
-
-
-def replay(
-    completer: Completer, histories: Histories, task: EditTask, eagerness: float
-) -> EditOutcome:
-    request, site = task.request(eagerness)
-    language, rewrite = request.language, completer.complete(request).rewrite
-    by_rule = plain_rule(task.history[-1], site.line)
-    outcome = EditOutcome(language, task.new, rewrite.lines if rewrite else None, by_rule)
-    if task.new is None:
-        return outcome
-
-    lines, final = histories.before_and_after(task)
-    cursor = start = 0
-    for edit in task.history:
-        if (at := _place_of(edit, lines, start)) is None:
-            return outcome
-        lines[at : at + 1], cursor, start = edit.new, at, at + max(0, len(edit.new) - 1)
-    target = _place_of(Edit(site.line, task.new, site.above), lines, start)
-    offer = next_edit(
-        completer,
-        "\n".join(lines),
-        task.history,
-        cursor,
-        language=language,
-        path=task.path,
-        eagerness=eagerness,
-    )
-    if offer is None:
-        return replace(outcome, first_offer="none")
-    if (offer.line, offer.new) == (target, task.new):
-        return replace(outcome, first_offer="next")
-    made = [*lines[: offer.line], *offer.new, *lines[offer.line + 1 :]]
-    is_all_gain = Indel.distance(lines, final) - Indel.distance(made, final) == Indel.distance(
-        lines, made
-    )
-    return replace(outcome, first_offer="later" if is_all_gain else "wrong")
-
-
-def _place_of(edit: Edit, lines: Sequence[str], start: int) -> int | None:
-    wanted = [*edit.above, edit.old]
-    places = range(max(start, len(edit.above)), len(lines))
-    return next((at for at in places if lines[at - len(edit.above) : at + 1] == wanted), None)
+    page, first_offer = scene.page, ""
+    if task.new is not None and scene.is_exact:
+        if (first := offer_on(page)) is None:
+            first_offer = "none"
+        elif (first.line, first.new) == (scene.line, task.new):
+            first_offer = "next"
+        else:
+            first_offer = "later" if scene.is_part_of_commit(first.line, first.new) else "wrong"
+    own = {scene.line} if scene.line is not None else set()
+    alone = offer_on(replace(page, refused={*range(len(page.lines))} - own, flagged=own))
+    by_rule = plain_rule(task.history[-1], task.line)
+    return EditOutcome(page.language, task.new, alone.new if alone else None, by_rule, first_offer)
 
 
 def plain_rule(last: Edit, line: str) -> Lines | None:

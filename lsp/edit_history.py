@@ -46,11 +46,14 @@ class EditHistory:
             entry.typed_at = entry.typed_at if entry in touched else None
         del self._entries[:-MAX_ENTRIES]
 
-    def edits(self, is_wanted: Callable[[str], bool]) -> list[Edit]:
-        """Oldest first, from the documents that are wanted."""
-        wanted = set(filter(is_wanted, {entry.document for entry in self._entries}))
-        entries = (entry for entry in self._entries if entry.document in wanted)
-        return [edit for entry in entries for edit in as_edits(entry.change)]
+    @property
+    def documents(self) -> set[str]:
+        return {entry.document for entry in self._entries}
+
+    def edits(self, is_wanted: Callable[[str], bool]) -> list[tuple[str, Edit]]:
+        """Oldest first, each with its document."""
+        entries = (entry for entry in self._entries if is_wanted(entry.document))
+        return [(entry.document, edit) for entry in entries for edit in as_edits(entry.change)]
 
     def is_being_typed(self, document: str, line: int) -> bool:
         return any((e.document, e.typed_at) == (document, line) for e in self._entries)

@@ -27,6 +27,8 @@ class Offer:
     typed: str | None = None
     """The line, once the user has begun to make the edit by hand."""
     is_made: bool = False
+    column: int = 0
+    """Where a jump leads. A jump is an offer that leaves its line as it is."""
 
     @property
     def text(self) -> str:
@@ -98,7 +100,8 @@ def _touches(change: LineChange, line: int) -> bool:
 
 def is_on_the_way(old: str, now: str, goal: str) -> bool:
     """Whether only the part to be changed differs, and by pieces of the old and the new words."""
-    splices = word_diff(old, goal)
+    if not (splices := word_diff(old, goal)):
+        return False
     head, tail = old[: splices[0].start], old[splices[-1].stop :]
     if not (now.startswith(head) and now[len(head) :].endswith(tail)):
         return False

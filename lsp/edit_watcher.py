@@ -1,11 +1,13 @@
 """Follows the open documents line by line, for the history of edits and the offers made."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from lsprotocol import types
 
+from midspan.core.edits.page import Page
 from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
 from midspan.core.paths import Stamp, on_this_system, stamp_of
@@ -28,6 +30,11 @@ class Known:
     uri: str
     version: int
     on_disk: Stamp
+    page: Page | None = None
+    """As the last search saw it. Its syntax tree saves the next one most of a parse."""
+    is_ignored: bool = True
+    """By git."""
+    git_asked_at_s: float = -math.inf
 
 
 class EditWatcher:

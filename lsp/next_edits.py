@@ -1,20 +1,27 @@
 """`textDocument/copilotInlineEdit`: from the open documents to an offer, in LSP's shapes."""
 
 import asyncio
-from collections.abc import Collection
-from itertools import islice
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.arena.contest import EditRound, new_id
-from midspan.core.completion import Completion, Trigger
+from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.credentials import credential_lines
 from midspan.core.edits.asking import edit_request
 from midspan.core.edits.page import Page
+from midspan.core.edits.question import MAX_EDITS, Edit
+from midspan.core.edits.sites import Found
 from midspan.core.edits.words import Splice, lines_of, word_diff
+from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
 from midspan.core.schema import Settings
+from midspan.core.source_files import is_passed_over
 from midspan.lsp.edit_offers import Offer
+from midspan.lsp.edit_watcher import Known
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.worker import Worker
@@ -22,6 +29,7 @@ from midspan.lsp.workspace import OpenFile
 
 INVOKED = 1
 MAX_OTHER_FILES = 8
+GIT_ANSWER_LIFE_S = 5.0
 
 
 class NextEdits:
@@ -69,25 +77,41 @@ class NextEdits:
             if not (is_at_hand or self.client_dismisses or trigger is Trigger.INVOKED):
                 offers.dismiss()  # Such a client asks from elsewhere only once it has cleared it.
 
-        def is_usable(document: str) -> bool:
-            may_send = document == file.key or settings.send_project or not settings.is_remote
-            return may_send and self._is_related(file, document)
-
-        history = self._watcher.history.edits(is_usable)
-        if not history:
+        edited = self._watcher.history.documents
+        others = [one for one in reversed(session.workspace.files.values()) if one is not file]
+        may_send = settings.send_project or not settings.is_remote
+        others = [one for one in others if may_send and self._is_related(file, one)]
+        alike = [one for one in others if one.language == file.language][:MAX_OTHER_FILES]
+        files = [file, *(one for one in others if one in alike or one.key in edited)]
+        if edited.isdisjoint(one.key for one in files):
             return offers.show(None)
-        others = (one for one in reversed(session.workspace.files.values()) if one is not file)
-        alike = (o for o in others if o.language == file.language and is_usable(o.key))
-        files = [file, *islice(alike, MAX_OTHER_FILES)]
         state = self._state(files)
         # The search is Python, and would take turns with a completion's decoder for the GIL.
         await self._worker.wait_for_gap(trigger)
         if self._state(files) != state:
             return None
-        pages = [self._page(file, line, flagged), *map(self._page, files[1:])]
-        request, places = await asyncio.to_thread(
-            edit_request, history, pages, trigger, settings.eagerness
-        )
+        pages = {one.key: self._page(one) for one in (file, *alike)}
+        pages[file.key].cursor, pages[file.key].flagged = line, flagged
+        edits = self._watcher.history.edits({one.key for one in files}.__contains__)
+        known = {one.key: self._watcher.known[one.key] for one in files}
+
+        def search() -> tuple[Request, list[Found]]:
+            ignored = {
+                one.key for one in files if files[1:] and self._is_ignored(one, known[one.key])
+            }
+            history, may_leave = _shareable(edits, files, ignored)
+            open_to = [
+                key for key in pages if key == file.key or (may_leave and key not in ignored)
+            ]
+            return edit_request(
+                history,
+                [pages[key] for key in open_to],
+                trigger,
+                settings.eagerness,
+                self.client_dismisses,
+            )
+
+        request, places = await asyncio.to_thread(search)
         answer = Completion("")
         while places and self._worker.can_answer_now and self._state(files) == state:
             if answered := await self._worker.complete_in_gap(request):
@@ -97,12 +121,12 @@ class NextEdits:
             return None
         if not answer.rewrite or answer.rewrite.site not in range(len(places)):
             return offers.show(None)
-        page, at = places[answer.rewrite.site]
-        target = files[pages.index(page)]
-        only_adds = "\n".join(answer.rewrite.lines).startswith(page.lines[at].rstrip())
-        if only_adds and self._watcher.history.is_being_typed(target.key, at):
+        page, at, site, column = places[answer.rewrite.site]
+        target, new = next(key for key in pages if pages[key] is page), answer.rewrite.lines
+        only_adds = "\n".join(new).startswith(site.line.rstrip())
+        if only_adds and self._watcher.history.is_being_typed(target, at):
             return offers.show(None)  # That is ghost text's place.
-        offer = Offer(new_id(), target.key, at, page.lines[at], answer.rewrite.lines, cursor)
+        offer = Offer(new_id(), target, at, site.line, new, cursor, column=column)
         if isinstance(answer, EditRound):
             offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
         return offers.show(offer)
@@ -113,18 +137,29 @@ class NextEdits:
         is_open = [self._session.workspace.files.get(file.key) is file for file in files]
         return [self._requests, self._session.revisions, is_open, [f.revision for f in files]]
 
-    def _is_related(self, file: OpenFile, document: str) -> bool:
-        session = self._session
-        other, root_of = session.workspace.files.get(document), session.configuration.root_of
-        is_near = other is not None and root_of(other.path) == root_of(file.path)
-        return is_near and document in self._watcher.known and self._watcher.is_watched(document)
+    def _is_related(self, file: OpenFile, other: OpenFile) -> bool:
+        root_of = self._session.configuration.root_of
+        is_near = root_of(other.path) == root_of(file.path)
+        return is_near and other.key in self._watcher.known and self._watcher.is_watched(other.key)
 
-    def _page(self, file: OpenFile, cursor: int = 0, flagged: Collection[int] = ()) -> Page:
+    def _is_ignored(self, file: OpenFile, known: Known) -> bool:
+        """Git's answer is kept for a while, since this is asked at every key."""
+        if time.monotonic() - known.git_asked_at_s > GIT_ANSWER_LIFE_S:
+            path = on_this_system(file.path)
+            root = self._session.configuration.root_of(file.path) or file.path.parent
+            known.is_ignored = bool(path and is_passed_over(Path(root), path))
+            known.git_asked_at_s = time.monotonic()
+        return known.is_ignored
+
+    def _page(self, file: OpenFile) -> Page:
         assert file.text is not None
-        lines = lines_of(file.text.slice(0, len(file.text)))
+        known, lines = self._watcher.known[file.key], lines_of(file.text.slice(0, len(file.text)))
         path = path_in_project(file.path, self._session.configuration.root_of(file.path))
         refused = self._offers.refused_lines(file.key, lines)
-        return Page(lines, cursor, file.language, path, refused, flagged)
+        known.page = Page(
+            lines, 0, file.language, path, refused, (), known.page and known.page.parsed
+        )
+        return known.page
 
     def _shaped(self, offer: Offer) -> Json:
         """The range is as narrow as whole words allow. `parts` are the word diff, for drawing."""
@@ -145,7 +180,7 @@ class NextEdits:
             at = len(old) if old == offer.new[0] else 0
             splices = [Splice(at, at, new.removeprefix(old) if at else new.removesuffix(old))]
         else:
-            splices = word_diff(old, new)
+            splices = word_diff(old, new) or [Splice(offer.column, offer.column, "")]
         start, stop = splices[0].start, splices[-1].stop
         edit = shaped(Splice(start, stop, new[start : len(new) - len(old) + stop]))
         if not offer.new and line < text.last_line:
@@ -159,6 +194,26 @@ class NextEdits:
             "id": offer.id,
             "parts": list(map(shaped, splices)),
         }
+
+
+def _shareable(
+    edits: Sequence[tuple[str, Edit]], files: Sequence[OpenFile], ignored: Collection[str]
+) -> tuple[list[Edit], bool]:
+    """The edits that may be used in the first file, and whether they may be used in the others.
+
+    An edit stays in its own file if git ignores that file, or if the edit holds a credential.
+    """
+    languages, own = {one.key: one.language for one in files}, files[0].key
+
+    def stays(document: str, edit: Edit) -> bool:
+        texts = ("\n".join((*edit.above, *lines)) for lines in ((edit.old,), edit.new))
+        return document in ignored or any(credential_lines(t, languages[document]) for t in texts)
+
+    usable = [
+        (document, edit) for document, edit in edits if document == own or not stays(document, edit)
+    ]
+    may_leave = len(files) > 1 and not any(stays(*one) for one in usable[-MAX_EDITS:])
+    return [edit for _, edit in usable], may_leave
 
 
 def _flagged_lines(params: Json) -> set[int]:

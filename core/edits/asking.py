@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from threading import Event
+from typing import TYPE_CHECKING
 
 from midspan.core.completion import Completer, Request, Trigger
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import (
-    MAX_EDITS,
     MAX_SITES,
     Edit,
     EditQuestion,
@@ -17,6 +18,10 @@ from midspan.core.edits.question import (
 )
 from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
+from midspan.core.languages import language_of
+
+if TYPE_CHECKING:
+    from midspan.core.edits.sites import Found
 
 AUTOMATIC_SITES = 4
 
@@ -45,28 +50,43 @@ def next_edit(
     """What follows from `history`, which `text` already shows, with the cursor on `line`."""
     if any(isinstance(lines, str) for edit in history for lines in (edit.new, edit.above)):
         raise MidspanError("an edit's `new` and `above` are tuples of lines, not strings")
-    page = Page(lines_of(text), max(0, line), language, path)
+    page = Page(lines_of(text), max(0, line), language or language_of(PurePath(path)), path)
+    return next_edit_on(page, completer, history, trigger, eagerness, cancel)
+
+
+def next_edit_on(
+    page: Page,
+    completer: Completer,
+    history: Sequence[Edit],
+    trigger: Trigger,
+    eagerness: float,
+    cancel: Event | None = None,
+) -> NextEdit | None:
     request, places = edit_request(history, [page], trigger, eagerness)
     completion = completer.complete(request, cancel) if places else None
     if not (completion and (rewrite := completion.rewrite)):
         return None
-    return NextEdit(places[rewrite.site][1], rewrite.lines, completion.confidence)
+    return NextEdit(places[rewrite.site].line, rewrite.lines, completion.confidence)
 
 
 def edit_request(
-    history: Sequence[Edit], pages: Sequence[Page], trigger: Trigger, eagerness: float
-) -> tuple[Request, list[tuple[Page, int]]]:
-    """With the page and the line of each of its sites. The cursor is in the first page."""
-    # Imported here, since the engine must load on a host that has no rapidfuzz.
+    history: Sequence[Edit],
+    pages: Sequence[Page],
+    trigger: Trigger,
+    eagerness: float,
+    may_jump: bool = False,
+) -> tuple[Request, list["Found"]]:
+    """With the place of each of its sites. The cursor is in the first page."""
+    # Imported here, since the engine must load on a host without rapidfuzz and tree-sitter.
+    from midspan.core.edits.proposals import History
     from midspan.core.edits.sites import find_sites
 
-    short = [edit for edit in history if are_within_limits((edit.old, *edit.new))][-MAX_EDITS:]
-    recent = tuple(Edit(edit.old, tuple(edit.new), shortened(edit.above)) for edit in short)
-    own = pages[0]
-    limit = MAX_SITES if trigger is Trigger.INVOKED else AUTOMATIC_SITES
-    found = find_sites(recent, pages, limit) if recent else []
-    question = EditQuestion(recent, tuple(one.site for one in found))
+    short = [edit for edit in history if are_within_limits((edit.old, *edit.new))]
+    recent = History([Edit(one.old, tuple(one.new), shortened(one.above)) for one in short], pages)
+    own, limit = pages[0], MAX_SITES if trigger is Trigger.INVOKED else AUTOMATIC_SITES
+    found = find_sites(recent, pages, limit, may_jump) if short else []
+    question = EditQuestion(tuple(recent.edits), tuple(one.site for one in found))
     request = Request(
         "", "", own.language, trigger, eagerness=eagerness, path=own.path, next_edit=question
     )
-    return request, [(one.page, one.line) for one in found]
+    return request, found

@@ -16,6 +16,8 @@ class Hunk(NamedTuple):
     stop: int
     text: str
     """For an insertion or a removal, with the spaces on both sides."""
+    moved_to: tuple[int, int] = (0, 0)
+    """Which of the edit's new lines holds the first new word, and at what column."""
 
     @property
     def old(self) -> tuple[str, ...]:
@@ -44,7 +46,8 @@ def hunks_of(edit: Edit) -> tuple[Hunk, ...]:
         i, j, k, m = (bound + 1 for bound in bounds)
         if tag != "equal":
             start, stop = new.within(k, m) if tag == "replace" else new.between(k, m)
-            hunks.append(Hunk(old, i, j, new.line[start:stop]))
+            moved_to = edit.new.index(new.line), new.spans[k][0]
+            hunks.append(Hunk(old, i, j, new.line[start:stop], moved_to))
     return tuple(hunks)
 
 

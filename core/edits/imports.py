@@ -1,14 +1,16 @@
 """The import that a name just used lacks: as another open file has it, or from the library."""
 
+import importlib
+import importlib.util
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from midspan.core.edits.hunks import added_words
-from midspan.core.edits.page import Page
-from midspan.core.edits.question import Edit, Lines
-from midspan.core.edits.words import NAME
+from midspan.core.edits.page import Page, PlacedEdit
+from midspan.core.edits.question import Lines
 
 HEAD_LINES = 200
 SCRIPT = ("javascript", "javascriptreact", "typescript", "typescriptreact")
@@ -37,83 +39,79 @@ FORMS = {
     ),
 }
 """By language: how a file imports NAME, and the line that imports it alone."""
-IMPORT = re.compile(r"(from \S+ )?import\b|use |const .* = require\(|package ")
+ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
 RELATIVE = re.compile(r"""^from \.|['"]\.""")
-BINDING = (
-    r"\b(?:import|use|def|lambda|class|as|for|let|const|var|func|function|fn|type|struct|enum|interface)\b"
-    r"[^=\n]*(?<![.\w])NAME\b|(?<![.\w])NAME\s*(?::?=[^=]|,.*:?= )"
-)
 
 
-def missing_import(edit: Edit, page: Page, others: Sequence[Page]) -> tuple[int, Lines] | None:
-    """A line of `page`, and what it becomes with the import beside it."""
-    if page.language not in FORMS:
-        return None
-    used = "\n".join(line for line in edit.new if not IMPORT.match(line))
-    code = re.sub(r""""[^"\n]*"|'[^'\n]*'|(#|//).*""", "", used)
-    for name in sorted(filter(NAME.fullmatch, added_words(edit))):
-        if not re.search(rf"(?<![.\w]){name}\b", code) or any(_imports_of(name, page)):
-            continue
-        statement = next(_statements(name, f"{name}." in code, page, others), None)
-        binding = re.compile(BINDING.replace("NAME", name))
-        if statement and not any(
-            name in line and _binds(binding, name, line) for line in page.lines
-        ):
-            return _placed(statement, page)
+def missing_import(placed: PlacedEdit, others: Sequence[Page]) -> tuple[int, Lines] | None:
+    """A line of the edit's page, and what it becomes with the import beside it."""
+    page, added = placed.page, added_words(placed.edit)
+    lines = range(placed.line, placed.line + len(placed.edit.new)) if page.language in FORMS else ()
+    for word in (word for line in lines for word in page.scopes.words_on(line)):
+        name, (line, column) = word.text, word.at
+        if name in added and word.role == "use" and not word.mark("import", "error"):
+            member = re.match(r"\.(\w+)|", page.lines[line][column + len(name) :])
+            statement = next(_statements(name, member and member[1], page, others), None)
+            if statement and not (page.scopes.binding(word) or any(_imports_of(name, page))):
+                return _placed(statement, page)
     return None
-
-
-def _binds(binding: re.Pattern[str], name: str, line: str) -> bool:
-    """A use of a member, as in `for one in os.listdir()`, binds nothing."""
-    return bool(
-        binding.search(line if IMPORT.match(line.lstrip()) else line.replace(f"{name}.", "."))
-    )
 
 
 def _imports_of(name: str, page: Page) -> Iterator[str]:
     head = "\n".join(page.lines[:HEAD_LINES])
     for pattern, template in FORMS.get(page.language, ()) if name in head else ():
-        if found := re.search(pattern.replace("NAME", name), head, re.MULTILINE):
-            yield found.expand(template.replace("NAME", name))
+        for found in re.finditer(pattern.replace("NAME", name), head, re.MULTILINE):
+            first = page.scopes.word_at(head.count("\n", 0, found.start()), 0)
+            if first.role not in ("string", "comment"):
+                yield found.expand(template.replace("NAME", name))
 
 
-def _statements(name: str, has_member: bool, page: Page, others: Sequence[Page]) -> Iterator[str]:
-    folder = PurePosixPath(page.path).parent
+def _statements(name: str, member: str | None, page: Page, others: Sequence[Page]) -> Iterator[str]:
+    folder, is_python = PurePosixPath(page.path).parent, page.language == "python"
+    if member and is_python and name in sys.stdlib_module_names and name not in ACT_WHEN_IMPORTED:
+        yield from _from_python_library(name, member)
+        return
     for other in others:
         is_beside = PurePosixPath(other.path).parent == folder
         yield from (
             one for one in _imports_of(name, other) if is_beside or not RELATIVE.search(one)
         )
-    if has_member and page.language == "python" and name in sys.stdlib_module_names:
-        yield f"import {name}"
-    if has_member and page.language == "go":
+    if member and page.language == "go":
         yield from (f'"{path}"' for path in GO_LIBRARY.split() if path.rpartition("/")[2] == name)
-    for other in others if page.language == "python" else ():
-        starts = (f"def {name}(", f"class {name}(", f"class {name}:")
-        parts = (
-            PurePosixPath(other.path.removeprefix("src/")).with_suffix("").parts
-            if other.path
-            else ()
-        )
-        module = ".".join(part for part in parts if part != "__init__")
-        if module and any(line.startswith(starts) for line in other.lines):
+    starts = (f"def {name}(", f"class {name}(", f"class {name}:")
+    for other in others if is_python else ():
+        module = re.sub(r"^src/|(/?__init__)?\.pyi?$", "", other.path).replace("/", ".")
+        is_importable = all(part.isidentifier() for part in module.split("."))
+        if is_importable and any(line.startswith(starts) for line in other.lines):
             yield f"from {module} import {name}"
 
 
+def _from_python_library(name: str, member: str) -> Iterator[str]:
+    """Only an import that has the member: `datetime.now` is the class's, not the module's."""
+    with suppress(ImportError):
+        module = importlib.import_module(name)
+        if hasattr(module, "__path__") and importlib.util.find_spec(f"{name}.{member}"):
+            yield f"import {name}.{member}"
+        elif hasattr(module, member):
+            yield f"import {name}"
+        elif hasattr(getattr(module, name, None), member):
+            yield f"from {name} import {name}"
+
+
 def _placed(statement: str, page: Page) -> tuple[int, Lines] | None:
-    """After the last import, or else before the first code."""
-    head = page.lines[:HEAD_LINES]
-    last = max((at for at, line in enumerate(head) if IMPORT.match(line)), default=None)
+    """After the imports at the top, or else below the comments and the docstring there."""
+    scopes, last, line = page.scopes, None, 0
+    for node in scopes.tree.root_node.named_children if scopes.tree else ():
+        line, first = node.start_point[0], scopes.word_at(*node.start_point)
+        if first.mark("import") or re.match(r"const .* = require\(", page.lines[line]):
+            last = node
+        elif first.role not in ("string", "comment") and not page.lines[line].startswith("#!"):
+            break
+    is_go = page.language == "go"
     if last is None:
-        text = "\n".join(head)
-        prose = re.match(
-            r"""(?s)(\s*(#[^\n]*|//[^\n]*|/\*.*?\*/|\"\"\".*?\"\"\"|['"]use \w+\S*))*\s*""", text
-        )
-        at = text.count("\n", 0, prose.end() if prose else 0)
-        return at, (statement, "", head[at])
-    if head[last].rstrip().endswith(("(", "{")):
-        last = next((at for at in range(last, len(head)) if head[at][:1] in (")", "}")), last)
-        if page.language == "go":
-            return last - 1, (head[last - 1], f"\t{statement}")
-    statement = f"import {statement}" if page.language == "go" else statement
-    return last, (head[last], *[""] * head[last].startswith("package "), statement)
+        return line, (f"import {statement}" if is_go else statement, "", page.lines[line])
+    end = last.end_point[0]
+    if is_go and page.lines[end].startswith(")"):
+        return end - 1, (page.lines[end - 1], f"\t{statement}")
+    gap = [""] * page.lines[end].startswith("package ")
+    return end, (page.lines[end], *gap, f"import {statement}" if is_go else statement)

@@ -1,13 +1,19 @@
-"""An open file, as the search for the next edit sees it."""
+"""An open file, and the user's edits in their places there. Lines count from 0."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from midspan.core.edits.question import Edit
+from midspan.core.edits.words import shared_length
+
+if TYPE_CHECKING:
+    from midspan.core.scopes import Scopes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Page:
-    """Lines count from 0."""
-
     lines: Sequence[str]
     cursor: int = 0
     language: str = ""
@@ -15,3 +21,54 @@ class Page:
     refused: Collection[int] = ()
     flagged: Collection[int] = ()
     """Lines with one of the editor's diagnostics."""
+    parsed: "Scopes | None" = field(default=None, repr=False)
+    """The file's latest analysis, perhaps of an earlier text. It saves most of a parse."""
+
+    @cached_property
+    def scopes(self) -> "Scopes":
+        # Imported here, since the engine must load on a host that has no tree-sitter.
+        from midspan.core.scopes import Scopes
+
+        earlier, lines = self.parsed, self.lines
+        self.parsed = earlier.with_lines(lines) if earlier else Scopes(lines, self.language)
+        return self.parsed
+
+    def distance(self, line: int) -> float:
+        """From the cursor. Lines above it count as further, since people work downward."""
+        return line - self.cursor if line >= self.cursor else 1.5 * (self.cursor - line)
+
+    def find(self, lines: Sequence[str], above: Sequence[str]) -> int | None:
+        """Where `lines` stand: below as much of `above` as possible, and near the cursor."""
+        own, count = self.lines, len(lines)
+        if not (marker := (*above[-1:], *lines)[-1:]):
+            return min(self.cursor, len(own))
+        ends = [at + 1 for at, line in enumerate(own) if line == marker[0]]
+        starts = [end - count for end in ends if [*own[end - count : end]] == [*lines]]
+
+        def fit(at: int) -> tuple[float, ...]:
+            over = own[max(0, at - len(above)) : at]
+            return shared_length(over[::-1], above[::-1]), -abs(at - self.cursor)
+
+        return max(starts, key=fit, default=None)
+
+
+@dataclass(eq=False)
+class PlacedEdit:
+    edit: Edit
+    page: Page
+    line: int
+    """The first of its new lines."""
+
+    @classmethod
+    def among(cls, pages: Sequence[Page], edit: Edit) -> "PlacedEdit":
+        """An edit whose lines have changed again is read on a page of its own."""
+        for page in pages:
+            if (line := page.find(edit.new, edit.above)) is not None:
+                return cls(edit, page, line)
+        return cls(edit, Page([*edit.above, *edit.new], 0, pages[0].language), len(edit.above))
+
+    @cached_property
+    def before(self) -> "Scopes":
+        """The page without this edit."""
+        stop = self.line + len(self.edit.new)
+        return self.page.scopes.replaced(self.line, stop, [self.edit.old])

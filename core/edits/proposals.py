@@ -1,34 +1,34 @@
 """The rules' guesses for one line, each with the odds that such a guess has had in commits."""
 
 import math
-import re
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from midspan.core.edits.hunks import added_words, hunks_of, removed_words
+from midspan.core.edits.calls import ArgumentChange, argument_change, changed_calls
+from midspan.core.edits.hunks import Hunk, added_words, hunks_of
+from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import (
+    MAX_EDITS,
+    MAX_LINES,
     MAX_PROPOSALS,
     Edit,
     Lines,
     Proposal,
     Site,
     are_within_limits,
+    shortened,
 )
-from midspan.core.edits.rules import Guess, guesses, renamed, similarity
-from midspan.core.edits.vetoes import is_vetoed
-from midspan.core.edits.words import WORD, indent_of, is_wordlike, split, words_in
+from midspan.core.edits.referents import MEMBER, Change, is_written, kind_of_text
+from midspan.core.edits.rules import Guess, guesses, replaced_together, similarity
+from midspan.core.edits.vetoes import is_in_block, is_pointless
+from midspan.core.edits.words import indent_of, is_wordlike, split, words_in
+from midspan.core.scopes import DECLARING, Scopes, Word
 
 HOPELESS_LOG_ODDS, SURE_LOG_ODDS = -2.5, 2.0
-NEAR_LINES, DOUBT_PER_DOUBLING = 12, 0.3
-FAR_REACHING = ("rename", "argument")
-IMPORT = re.compile(r"\s*(import|from|use|using|#include)\b")
-RESERVED = frozenset(
-    WORD.findall("""true false True False None null nil undefined self this if else for while return
-    let const var int str string bool void public private protected static final new err""")
-)
-COMMENT = re.compile(r"\s*(#\s|//|/\*|\*\s|--\s)")
+PARAMETER_LOG_ODDS = 1.0
+"""For a call that no longer fits its function. The commits hold too few of them to fit on."""
 
 
 class Evidence(NamedTuple):
@@ -36,40 +36,33 @@ class Evidence(NamedTuple):
 
     constant: float
     similarity: float
-    """Of the line to the edited one."""
+    """Of the line to the edited one. The next two compare their neighbours."""
     similarity_above: float
+    similarity_below: float
+    is_same: float
     context: float
     coverage: float
+    relation: float
     support: float
     """From further edits that lead to the same guess."""
     age: float
     length: float
     """Of the words that the guess replaces: a long name is seldom a coincidence."""
-    survives: float
-    """Whether those words still stand near an edit. A rename may start at any use, so this says
-    nothing of one to a new name."""
-    differs: float
+    rivals: float
+    """How many lines hold those words. A change to a common word seldom reaches all of them."""
+    is_switch: float
     is_made: float
     """Whether the line has the edit's new words already."""
-    is_prose: float
-    """Whether just one of the two lines is a comment."""
-    is_same: float
-    is_same_mark: float
-    """Whether both lines are the same bare bracket, which says nothing."""
     hunks: float
+    kept: float
+    """How much of its line the edit left as it was."""
     size: float
     """How many words the guess changes, as a logarithm."""
-    is_first: float
-    """Whether the history has just one edit."""
-    same_start: float
-    same_indent: float
-    is_import: float
     is_short: float
     """Whether the line has too few words to say what it is."""
-    is_reserved: float
-    """Whether the replaced words are numbers, or belong to the language."""
-    repeats: float
-    """Whether the user has already made one edit twice."""
+    distance: float
+    is_edited: float
+    is_below_edited: float
 
 
 @cache
@@ -81,84 +74,162 @@ def weights() -> dict[str, list[float]]:
     return {kind: [by_name[n][at] for n in Evidence._fields] for at, kind in enumerate(kinds)}
 
 
-def propose(history: Sequence[Edit], site: Site, lines_away: float = 0) -> tuple[Proposal, ...]:
-    """The likeliest first. A long file has many lines that resemble an edit by chance."""
-    doubt = DOUBT_PER_DOUBLING * math.log2(max(1, lines_away / NEAR_LINES))
+class History:
+    """The user's last edits, each read in the file that it was made in."""
+
+    def __init__(self, edits: Sequence[Edit], pages: Sequence[Page]) -> None:
+        self.edits = edits[-MAX_EDITS:]
+        self.placed = [PlacedEdit.among(pages, edit) for edit in self.edits]
+        self.changes = [Change(p, hunk, edits) for p in self.placed for hunk in hunks_of(p.edit)]
+
+    @cached_property
+    def argument_changes(self) -> dict[PlacedEdit, ArgumentChange]:
+        return {one: change for one in self.placed if (change := argument_change(one))}
+
+
+def site_at(page: Page, line: int) -> Site:
+    above, below = (
+        page.lines[max(0, line - MAX_LINES) : line],
+        page.lines[line + 1 : line + MAX_LINES],
+    )
+    return Site(page.lines[line], shortened(above), shortened(below))
+
+
+def propose(history: History, page: Page, line: int) -> list[Proposal]:
+    """The likeliest first."""
     odds: dict[Lines, float] = {}
-    settled = set()
-    for guess, evidence in weighed_guesses(history, site):
+    for guess, evidence in weighed_guesses(history, page, line):
         log_odds = sum(w * x for w, x in zip(weights()[guess.kind], evidence, strict=True))
-        log_odds -= doubt * (guess.kind not in FAR_REACHING)
+        if guess.kind == "argument" and guess.context:
+            log_odds = max(log_odds, PARAMETER_LOG_ODDS)
         odds[guess.lines] = max(log_odds, odds.get(guess.lines, -math.inf))
-        # A model would side with the uses above that have yet to follow.
-        if guess.kind in FAR_REACHING and not evidence.survives:
-            settled.add(guess.lines)
     hopeful = [lines for lines in odds if odds[lines] > HOPELESS_LOG_ODDS]
     best = sorted(hopeful, key=odds.__getitem__, reverse=True)[:MAX_PROPOSALS]
     is_open = bool(best) and odds[best[0]] < SURE_LOG_ODDS
-    return tuple(Proposal(lines, odds[lines], is_open and lines not in settled) for lines in best)
+    return [
+        Proposal(lines, odds[lines], is_open and odds[lines] != PARAMETER_LOG_ODDS)
+        for lines in best
+    ]
 
 
-def weighed_guesses(history: Sequence[Edit], site: Site) -> list[tuple[Guess, Evidence]]:
-    found = [(age, g) for age, e in enumerate(reversed(history)) for g in guesses(e, site.line)]
-    if any(site.line in edit.new and site.line != edit.old for edit in history):
-        found = [(age, guess) for age, guess in found if guess.kind != "argument"]
-    together = (renamed(history, site.line),)
-    if found and all(guess.lines != together for _, guess in found):
-        found.append((found[0][0], Guess(together, "together")))
+def weighed_guesses(history: History, page: Page, line: int) -> list[tuple[Guess, Evidence]]:
+    site, newest_first = site_at(page, line), list(enumerate(reversed(history.placed)))
+    found = [(age, g) for age, one in newest_first for g in _guesses(history, one, page, line)]
+    if found and page.scopes.tree:
+        by_hunk = {one.hunk: one for one in history.changes}
+        together = replaced_together(
+            history.edits,
+            site.line,
+            lambda h, at: by_hunk[h].relation(page, line, at, history.changes),
+        )
+        if all(guess.lines != (together,) for _, guess in found):
+            found.append((found[0][0], Guess((together,), "together")))
     ages: dict[Lines, set[int]] = {}
     for age, guess in found:
         ages.setdefault(guess.lines, set()).add(age)
-    allowed = {
-        lines for lines in ages if are_within_limits(lines) and not is_vetoed(history, site, lines)
-    }
+    allowed = {n for n in ages if are_within_limits(n) and not is_pointless(history.edits, site, n)}
     return [
-        (guess, _evidence(history, age, site, guess, len(ages[guess.lines])))
+        (guess, _evidence(history, age, page, line, guess, len(ages[guess.lines])))
         for age, guess in found
         if guess.lines in allowed
     ]
 
 
-def _evidence(history: Sequence[Edit], age: int, site: Site, guess: Guess, edits: int) -> Evidence:
-    edit, line = history[-1 - age], site.line
-    words, added = split(line).words, added_words(edit)
-    replaced = {word for hunk in hunks_of(edit) for word in hunk.old if is_wordlike(word)} & {
-        *words
+def _guesses(history: History, placed: PlacedEdit, page: Page, line: int) -> Iterator[Guess]:
+    """What the rules make of a line, without the guesses that its meaning rules out."""
+    edit, text, scopes = placed.edit, page.lines[line], page.scopes
+    if not scopes.tree and not is_in_block(placed, page, line):
+        return
+    change = history.argument_changes.get(placed)
+    is_edited = any(text in one.new and text != one.old for one in history.edits)
+    if change and not is_edited:
+        for (row, _), new in changed_calls(change, scopes, line):
+            if row == line:
+                yield Guess(new, "argument", float(bool(change.parameter)))
+    # A new parameter concerns its function's calls, and at most other lists of parameters.
+    grown = {
+        one.callee for one in history.argument_changes.values() if one.parameter and one.is_added
     }
-    changes = {(removed_words(one), added_words(one)) for one in history}
-    is_same = split(edit.old).words == words
-    return Evidence(
-        constant=1.0,
-        similarity=similarity(edit.old, line) ** 2,
-        similarity_above=similarity(edit.above[-1], site.above[-1])
-        if edit.above and site.above
-        else 0,
-        context=guess.context,
-        coverage=guess.coverage,
-        support=math.log(edits),
-        age=math.log1p(age),
-        length=min(1.0, sum(map(len, replaced)) / 12),
-        survives=bool(replaced) and replaced <= _standing(history, age, site, guess),
-        differs=guess.differs,
-        is_made=bool(added) and added <= {*words},
-        is_prose=bool(COMMENT.match(edit.old)) != bool(COMMENT.match(line)),
-        is_same=is_same,
-        is_same_mark=is_same and not any(map(is_wordlike, words)),
-        hunks=math.log1p(len(hunks_of(edit))),
-        size=math.log1p(len({*words[1:-1]} ^ {*words_in(guess.lines)})),
-        is_first=len(history) == 1,
-        same_start=split(edit.old).words[1] == words[1],
-        same_indent=indent_of(edit.old) == indent_of(line),
-        is_import=bool(IMPORT.match(line)),
-        is_short=1 / max(1, sum(map(is_wordlike, words))),
-        is_reserved=bool(replaced) and all(word.isdigit() or word in RESERVED for word in replaced),
-        repeats=len(changes) < len(history),
+    is_signature = any("parameters" in mark.tags for mark in scopes.marks_on(line))
+    if change and change.callee in grown and not (change.parameter and is_signature):
+        return
+    changes = {one.hunk: one for one in history.changes if one.placed is placed}
+
+    def relation(hunk: Hunk, at: int) -> float | None:
+        one = changes.get(hunk) or Change(placed, hunk, ())
+        return one.relation(page, line, at, history.changes)
+
+    for guess in guesses(edit, text, relation):
+        if guess.kind in ("add", "sibling", "delete", "unlist"):
+            if _prose(scopes, line) != _prose(placed.before, placed.line):
+                continue
+            if not edit.new and not _goes_with(placed, scopes, line, guess):
+                continue
+        yield guess
+
+
+def _first_word(scopes: Scopes, line: int) -> Word:
+    return scopes.word_at(line, len(indent_of(scopes.lines[line])))
+
+
+def _prose(scopes: Scopes, line: int) -> str:
+    """Whether a line is a comment or lies within a string."""
+    first = _first_word(scopes, line)
+    mark = first.mark("string", "comment")
+    is_inside = first.role == "comment" or (mark and mark.start[0] < mark.end[0])
+    return kind_of_text(first) if is_inside else ""
+
+
+def _goes_with(deleted: PlacedEdit, scopes: Scopes, line: int, guess: Guess) -> bool:
+    """Whether a line equals a deleted one, uses what it declared, or declares what it used."""
+    likeness, words = similarity(deleted.edit.old, scopes.lines[line]), scopes.words_on(line)
+    is_exit = any("exit" in mark.tags and mark.start[0] == line for mark in scopes.marks_on(line))
+    if likeness == 1 or (is_exit and not guess.lines):
+        return likeness == 1
+    gone = deleted.before.words_on(deleted.line)
+    defined = {one.text for one in gone if is_written(deleted.before, one) or one.role == "key"}
+    used = {one.text for one in gone if one.role == "use"}
+    unlisted = {*split(scopes.lines[line]).words} - {*words_in(guess.lines)}
+    return any(
+        (one.text in used and one.role in DECLARING)
+        or (one.text in defined and one.role in (*MEMBER, "key", "keyword"))
+        or (one.text in defined and one.role == "use" and not scopes.binding(one))
+        for one in words
+        if one.text in unlisted
     )
 
 
-def _standing(history: Sequence[Edit], age: int, site: Site, guess: Guess) -> set[str]:
-    edit, *later = history[len(history) - 1 - age :]
-    if guess.kind == "rename" and not added_words(edit) & {*words_in(edit.above)}:
-        return set()
-    lines = [line for one in (edit, *later) for line in (*one.above[-3:], *one.new)]
-    return set(words_in([*lines, *site.above[-3:]]))
+def _evidence(
+    history: History, age: int, page: Page, at: int, guess: Guess, edits: int
+) -> Evidence:
+    placed, site = history.placed[-1 - age], site_at(page, at)
+    edit, words, added = placed.edit, split(site.line).words, added_words(placed.edit)
+    replaced = {word for hunk in hunks_of(edit) for word in hunk.old if is_wordlike(word)} & {
+        *words
+    }
+    below = placed.page.lines[placed.line + len(edit.new) : placed.line + len(edit.new) + 1]
+    edited = {line for one in history.edits for line in one.new}
+    sought = max(sorted(replaced), key=len, default=edit.old.strip())
+    return Evidence(
+        constant=1.0,
+        similarity=similarity(edit.old, site.line) ** 2,
+        similarity_above=similarity("".join(edit.above[-1:]), "".join(site.above[-1:])),
+        similarity_below=similarity("".join(below), "".join(site.below[:1])),
+        is_same=split(edit.old).words == words,
+        context=guess.context,
+        coverage=guess.coverage,
+        relation=guess.relation,
+        support=math.log(edits),
+        age=math.log1p(age),
+        length=min(1.0, sum(map(len, replaced)) / 12),
+        rivals=math.log1p(len(page.scopes.lines_with(sought))) / 2,
+        is_switch=any(one.is_switch for one in history.changes if one.placed is placed),
+        is_made=bool(added) and added <= {*words},
+        hunks=math.log1p(len(hunks_of(edit))),
+        kept=max((similarity(edit.old, new) for new in edit.new), default=0),
+        size=math.log1p(len({*words[1:-1]} ^ {*words_in(guess.lines)})),
+        is_short=1 / max(1, sum(map(is_wordlike, words))),
+        distance=math.log1p(page.distance(at)) / 4,
+        is_edited=site.line in edited,
+        is_below_edited=not edited.isdisjoint(site.above[-1:]),
+    )

@@ -1,13 +1,12 @@
 """Generalising the user's own edits: what would each do to another line?"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, Levenshtein
 
-from midspan.core.edits.calls import argument_change, with_argument_change
 from midspan.core.edits.hunks import Hunk, hunks_of
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import (
@@ -26,6 +25,10 @@ MIN_SIMILARITY = 0.45
 LIST_ITEM = r",\s*NAME(?=\s*[,)}\]])|(?:(?<=[(\[{])|(?<={ ))NAME,\s*"
 
 
+Relation = Callable[[Hunk, int], float | None]
+"""`Change.relation` for one line: how a hunk relates to the words at an index there."""
+
+
 class Guess(NamedTuple):
     """One edit, carried to one line."""
 
@@ -35,65 +38,63 @@ class Guess(NamedTuple):
     """From 0 to 1: how well the words around the change agree with those around the edit's."""
     coverage: float = 1.0
     """The share of the edit's hunks that found a place."""
-    differs: float = 0.0
-    """Whether a word plays another part here: a member, a callee, or a string's text."""
+    relation: float = 0.0
+    """1 if the changed words stand for the same thing as those that the user changed."""
 
 
 def similarity(one: str, other: str) -> float:
     return Indel.normalized_similarity(split(one).words[1:-1], split(other).words[1:-1])
 
 
-def guesses(edit: Edit, line: str) -> Iterator[Guess]:
+def guesses(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     if not edit.new:
         yield from _deleted(edit, line)
         return
     if len(edit.new) > 1:
-        yield from _added(edit, line)
-    elif change := argument_change(edit.old, edit.new[0]):
-        is_exact = float(change.before.is_definition)
-        yield Guess((with_argument_change(change, line),), "argument", is_exact)
+        yield from _added(edit, line, relation)
     hunks = hunks_of(edit)
-    yield from _patched(hunks, line, _analogy(edit.old, line))
+    yield from _patched(hunks, line, relation, _analogy(edit.old, line))
     if len(hunks) > 1 and len(edit.new) == 1:
-        yield from _patched([_as_one(hunks, split(edit.new[0]))], line, {})
+        yield from _patched([_as_one(hunks, split(edit.new[0]))], line, relation, {})
 
 
-def renamed(history: Sequence[Edit], line: str) -> str:
+def replaced_together(history: Sequence[Edit], line: str, relation: Relation) -> str:
     """With every word replaced that any edit has replaced."""
-    for edit in history:
-        hunks = [h for h in hunks_of(edit) if h.text.strip() and any(map(is_wordlike, h.old))]
-        target = split(line)
-        line = spliced(line, (_splice(h, target, at) for h in hunks for at in _places(h, target)))
-    return line
-
-
-def _patched(hunks: Sequence[Hunk], line: str, analogy: dict[str, str]) -> Iterator[Guess]:
     target = split(line)
-    best, everywhere, contexts, kinds = [], [], [], set()
-    differs = False
+    hunks = (hunk for edit in history for hunk in hunks_of(edit) if hunk.text.strip())
+    places = ((h, at) for h in hunks if any(map(is_wordlike, h.old)) for at in _places(h, target))
+    return spliced(
+        line, (_splice(h, target, at) for h, at in places if relation(h, at) is not None)
+    )
+
+
+def _patched(
+    hunks: Sequence[Hunk], line: str, relation: Relation, analogy: dict[str, str]
+) -> Iterator[Guess]:
+    target = split(line)
+    best, everywhere, contexts, relations, kinds = [], [], [], [], set()
     for hunk in hunks:
-        places = {at: _context(hunk, target, at) for at in _places(hunk, target)}
         stands_alone = any(map(is_wordlike, hunk.old))
-        context = max(places.values(), default=0)
-        if places and (stands_alone or context >= (0.5 if hunk.old else 1)):
-            fitting = [at for at, one in places.items() if one == context]
-            best += [_splice(hunk, target, at) for at in fitting]
-            everywhere += [
-                _splice(hunk, target, at) for at in (places if stands_alone else fitting)
-            ]
-            contexts.append(context)
+        least = 0 if stands_alone else 0.5 if hunk.old else 1
+        places = {at: _context(hunk, target, at) for at in _places(hunk, target)}
+        related = {at: relation(hunk, at) for at, context in places.items() if context >= least}
+        allowed = {at: one for at, one in related.items() if one is not None}
+        if allowed:
+            contexts.append(max(places[at] for at in allowed))
+            fitting = [_splice(hunk, target, at) for at in allowed if places[at] == contexts[-1]]
+            best += fitting
+            everywhere += [_splice(hunk, target, at) for at in allowed] if stands_alone else fitting
+            relations += allowed.values()
             kinds.add(hunk.kind)
-            own = _part(hunk.source, hunk.start, hunk.stop)
-            differs |= all(_part(target, at, at + len(hunk.old)) != own for at in places)
     if not contexts:
         return
     kind = min(kinds, key=("insert", "remove", "replace", "rename").index)
-    context, coverage = min(contexts) / MAX_CONTEXT, len(contexts) / len(hunks)
+    fit = min(contexts) / MAX_CONTEXT, len(contexts) / len(hunks), min(relations)
     adapted = [one._replace(text=_substituted(one.text, analogy)) for one in everywhere]
-    yield Guess((spliced(line, everywhere),), kind, context, coverage, differs)
+    yield Guess((spliced(line, everywhere),), kind, *fit)
     for variant in (best, adapted):
         if variant != everywhere:
-            yield Guess((spliced(line, variant),), "variant", context, coverage, differs)
+            yield Guess((spliced(line, variant),), "variant", *fit)
 
 
 def _as_one(hunks: Sequence[Hunk], new: Words) -> Hunk:
@@ -121,17 +122,15 @@ def _context(hunk: Hunk, target: Words, at: int) -> float:
     return min(MAX_CONTEXT, sum(1 if is_wordlike(word) else 0.5 for word in shared))
 
 
-def _part(line: Words, start: int, stop: int) -> tuple[bool, ...]:
-    before = line.words[:start]
-    is_quoted = any(before.count(quote) % 2 for quote in "\"'`")
-    return is_quoted, before[-1] == ".", line.words[stop] == "("
-
-
 def _splice(hunk: Hunk, target: Words, at: int) -> Splice:
     stop = at + len(hunk.old)
     if hunk.old and hunk.text.strip():
         return Splice(*target.within(at, stop), hunk.text)
     (start, end), text = target.between(at, stop), hunk.text
+    own_gap = hunk.source.line[slice(*hunk.source.between(hunk.start, hunk.stop))]
+    # An insertion that left the space on one side as it was leaves this line's there too.
+    if not hunk.old and own_gap == text[: len(text) - len(text.lstrip())] != "":
+        text = target.line[start:end] + text.lstrip()
     text = text.lstrip() if at == 1 else text
     text = text.rstrip() if stop == len(target.words) - 1 else text
     # Two words must not run together where the edit had a mark on one side.
@@ -143,12 +142,12 @@ def _splice(hunk: Hunk, target: Words, at: int) -> Splice:
     return Splice(start, end, text)
 
 
-def _added(edit: Edit, line: str) -> Iterator[Guess]:
+def _added(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     """The same lines after a line like that one, or a sibling for a line as that one got."""
     at = max(range(len(edit.new)), key=lambda index: similarity(edit.new[index], edit.old))
     likeness, kept = similarity(edit.old, line), line
     if edit.new[at] != edit.old:
-        kept = next((g.lines[0] for g in _patched(hunks_of(edit), line, {})), "")
+        kept = next((g.lines[0] for g in _patched(hunks_of(edit), line, relation, {})), "")
     if not kept:
         return
 
@@ -162,7 +161,8 @@ def _added(edit: Edit, line: str) -> Iterator[Guess]:
             yield Guess(tuple(lines), "add", float(bool(analogy)))
     if len(edit.new) == 2 and edit.new[0] == edit.old:
         names = _analogy(edit.old, edit.new[1])
-        if (sibling := _substituted(line, names)) != line:
+        is_twin = split(_substituted(edit.old, names)).words == split(edit.new[1]).words
+        if is_twin and (sibling := _substituted(line, names)) != line:
             coverage = len(names.keys() & set(split(line).words)) / len(names)
             yield Guess((line, sibling), "sibling", similarity(*edit.new), coverage)
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from midspan.core.edits.calls import argument_change
+from midspan.core.credentials import credential_lines
+from midspan.core.edits.calls import changed_calls
 from midspan.core.edits.hunks import added_words, hunks_of
 from midspan.core.edits.imports import missing_import
 from midspan.core.edits.page import Page
-from midspan.core.edits.proposals import propose
+from midspan.core.edits.proposals import History, propose, site_at
 from midspan.core.edits.question import (
     MAX_LINE_CHARS,
     MAX_LINES,
@@ -22,74 +23,124 @@ from midspan.core.edits.question import (
     Proposal,
     Site,
     are_within_limits,
-    shortened,
 )
-from midspan.core.edits.words import NAME, is_wordlike
+from midspan.core.edits.vetoes import does_harm
+from midspan.core.edits.words import NAME, is_wordlike, spliced
+from midspan.core.scopes import VARIABLE
 
 BLOCK_LINES = 256
 MAX_HOLDERS, MAX_RELATIVES = 24, 12
 MIN_LIKENESS = 0.65
 LIKELY_LOG_ODDS = -1.5
-IMPORT_LOG_ODDS = 1.5
+IMPORT_LOG_ODDS, RENAME_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0, 0.0
 
 
 class Found(NamedTuple):
     page: Page
     line: int
     site: Site
+    column: int = 0
+    """For a jump, whose one proposal is the line as it stands."""
 
 
-def find_sites(history: Sequence[Edit], pages: Sequence[Page], limit: int) -> list[Found]:
-    """The cursor's line, then likely ones by distance, then long shots. It is in the first page."""
-    own = pages[0]
-    holders = _search(pages, partial(_holding, _changed_phrases(history)))
-    relatives = _search(pages, partial(_related, history, _related_names(history)))
-    flagged = sorted(own.flagged, key=partial(_distance, own))[:limit]
+def find_sites(history: History, pages: Sequence[Page], limit: int, may_jump: bool) -> list[Found]:
+    """An unfinished rename alone. Or else an import, the guesses, and calls that lack a value."""
+    if rename := next(_rest_of_renames(history, pages), None):
+        return [rename] * _may_be_sent(rename, pages[0])
+    proposed = ((page, at, propose(history, page, at)) for page, at in candidates(history, pages))
+
+    def rank(one: tuple[Page, int, list[Proposal]]) -> tuple[float, ...]:
+        """The cursor's line, then likely ones by distance, then long shots."""
+        page, at, (best, *_) = one
+        if best.log_odds > LIKELY_LOG_ODDS or (page is pages[0] and at == page.cursor):
+            return 0, pages.index(page), *_nearness(page, at)
+        return 1, at not in page.flagged, -best.log_odds, pages.index(page), page.distance(at)
+
+    ranked = sorted((one for one in proposed if one[2]), key=rank)
+    likely = sum(not rank(one)[0] for one in ranked)
+    guessed = (_harmless(history, *one) for one in ranked[: likely + limit // 2][: 2 * limit])
+    jumps = _jumps(history, pages) if may_jump else ()
+    found = chain(_import_site(history, pages), guessed, islice(jumps, 1))
+    usable = (one for one in found if one.site.proposals and _may_be_sent(one, pages[0]))
+    return list(islice(usable, limit))
+
+
+def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]]:
+    """The lines that are worth a guess. The cursor is in the first page."""
+    own, edits = pages[0], history.edits
     places = chain(
-        ((own, at) for at in (own.cursor, *flagged) if _is_open(own, at)),
-        islice(holders, MAX_HOLDERS),
-        islice(relatives, MAX_RELATIVES),
+        ((own, at) for at in (own.cursor, *sorted(own.flagged, key=own.distance)[:MAX_RELATIVES])),
+        ((one.page, one.line) for one in _calls(history, pages)),
+        islice(_search(pages, partial(_holding, _changed_phrases(edits))), MAX_HOLDERS),
+        islice(_search(pages, partial(_related, edits, _related_names(edits))), MAX_RELATIVES),
     )
-    found = [Found(page, at, site_at(history, page, at)) for page, at in dict.fromkeys(places)]
-    found = [one for one in found if one.site.proposals]
-
-    def rank(one: Found) -> tuple[float, ...]:
-        page, at, site = one
-        log_odds = site.proposals[0].log_odds
-        is_flagged = at in page.flagged
-        if log_odds > LIKELY_LOG_ODDS or (page is own and at == own.cursor):
-            return 0, pages.index(page), not is_flagged and at != own.cursor, _distance(page, at)
-        return 1, not is_flagged, -log_odds, pages.index(page), _distance(page, at)
-
-    found.sort(key=rank)
-    likely = sum(not rank(one)[0] for one in found)
-    return [*_import_site(history[-1], pages), *found[: likely + limit // 2]][:limit]
+    return [place for place in dict.fromkeys(places) if _is_open(*place)]
 
 
-def site_at(history: Sequence[Edit], page: Page, at: int) -> Site:
-    above, below = (
-        page.lines[max(0, at - MAX_LINES) : at],
-        page.lines[at + 1 : at + MAX_LINES],
-    )
-    site = Site(page.lines[at], shortened(above), shortened(below))
-    return replace(site, proposals=propose(history, site, _distance(page, at)))
+def _found(page: Page, at: int, *proposals: Proposal) -> Found:
+    fitting = tuple(one for one in proposals if are_within_limits(one.lines))
+    return Found(page, at, replace(site_at(page, at), proposals=fitting))
 
 
-def _import_site(edit: Edit, pages: Sequence[Page]) -> Iterator[Found]:
+def _may_be_sent(found: Found, own: Page) -> bool:
+    """A site carries the lines around it, and another file's credentials must stay there."""
+    page = found.page
+    secret = () if page is own else credential_lines("\n".join(page.lines), page.language)
+    return all(abs(line - found.line) > MAX_LINES for line in secret)
+
+
+def _harmless(history: History, page: Page, at: int, proposals: list[Proposal]) -> Found:
+    is_harmful = partial(does_harm, history.placed, history.changes, page, at)
+    return _found(page, at, *(one for one in proposals if not is_harmful(one.lines)))
+
+
+def _rest_of_renames(history: History, pages: Sequence[Page]) -> Iterator[Found]:
+    """The uses that a renamed variable still has under its old name, the newest rename's first."""
+    renames = [(one, *one.rename) for one in history.changes[::-1] if one.rename and one.is_certain]
+    for change, old, _ in renames:
+        page, scopes = change.placed.page, change.placed.page.scopes
+        assert change.binding
+        if page not in pages:
+            continue
+        for at in sorted(scopes.lines_with(old, change.binding.home), key=partial(_nearness, page)):
+            splices = [
+                scopes.renamed(use._replace(marks=()) if new.mark("shorthand") else use, new.text)
+                for one, name, new in renames
+                if one.placed.page is page and _is_open(page, at)
+                for use in scopes.words_on(at, name)
+                if use.role in VARIABLE and scopes.binding(use, new.text) == one.binding
+            ]
+            found = _found(page, at, Proposal((spliced(page.lines[at], splices),), RENAME_LOG_ODDS))
+            if splices and found.site.proposals:
+                yield found
+
+
+def _import_site(history: History, pages: Sequence[Page]) -> Iterator[Found]:
     page, *others = pages
-    if (
-        (missing := missing_import(edit, page, others))
-        and _is_open(page, missing[0])
-        and are_within_limits(missing[1])
-    ):
-        at, lines = missing
-        proposals = (Proposal(lines, IMPORT_LOG_ODDS),)
-        yield Found(page, at, replace(site_at((), page, at), proposals=proposals))
+    missing = history.placed[-1].page is page and missing_import(history.placed[-1], others)
+    if missing and _is_open(page, missing[0]):
+        yield _found(page, missing[0], Proposal(missing[1], IMPORT_LOG_ODDS))
 
 
-def _distance(page: Page, at: int) -> float:
-    """People work downward."""
-    return at - page.cursor if at >= page.cursor else 1.5 * (page.cursor - at)
+def _calls(history: History, pages: Sequence[Page]) -> Iterator[Found]:
+    """Where other calls would gain or lose an argument. That may be below the callee's line."""
+    for change in dict.fromkeys(history.argument_changes.values()):
+        for page, at in islice(_search(pages, partial(_holding, [[change.callee]])), MAX_HOLDERS):
+            for (line, column), new in changed_calls(change, page.scopes, at):
+                yield _found(page, line, Proposal(new, JUMP_LOG_ODDS))._replace(column=column)
+
+
+def _jumps(history: History, pages: Sequence[Page]) -> Iterator[Found]:
+    for one in _calls(history, pages):
+        is_here = one.page is pages[0] and one.line == one.page.cursor
+        stays = [new.lines for new in one.site.proposals] == [(one.site.line,)]
+        if stays and _is_open(one.page, one.line) and not is_here:
+            yield one
+
+
+def _nearness(page: Page, at: int) -> tuple[bool, float]:
+    """A line with an error goes before all but the cursor's."""
+    return at not in page.flagged and at != page.cursor, page.distance(at)
 
 
 def _is_open(page: Page, at: int) -> bool:
@@ -107,7 +158,7 @@ def _search(
             below = cursor + reach, cursor + reach + BLOCK_LINES
             above = max(0, cursor - reach - BLOCK_LINES), max(0, cursor - reach)
             hits = {a + hit for a, b in (below, above) for hit in hits_in(lines[a:b])}
-            nearest = sorted(hits, key=partial(_distance, page))
+            nearest = sorted(hits, key=page.distance)
             yield from ((page, at) for at in nearest if _is_open(page, at))
 
 
@@ -133,9 +184,6 @@ def _related(history: Sequence[Edit], names: Sequence[str], lines: Sequence[str]
 
 def _changed_phrases(history: Sequence[Edit]) -> list[tuple[str, ...]]:
     phrases = [hunk.old for edit in history for hunk in hunks_of(edit)]
-    for edit in history:
-        if len(edit.new) == 1 and (change := argument_change(edit.old, edit.new[0])):
-            phrases.append((change.before.name, "("))
     return [phrase for phrase in dict.fromkeys(phrases) if any(map(is_wordlike, phrase))]
 
 

@@ -40,7 +40,8 @@ class LineChecker:
         asked = list(dict.fromkeys(path for line in paths for path in line))
         # As drafts, these rows leave the cache before any completion's prompt does.
         queries = [Query(context + path[:-1], ANY_RANK, 0, path[-1]) for path in asked]
-        predictions = yield from self.runner.predict(meter, self._header(request), queries)
+        header = self._header(request)
+        predictions = yield from self.runner.predict(meter, header, queries, request.cache_salt)
         logprobs = {path: one.target_logprob for path, one in zip(asked, predictions, strict=True)}
         stays, *totals = (sum(logprobs[path] for path in line) for line in paths)
         return [total - stays for total in totals]

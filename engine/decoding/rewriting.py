@@ -16,7 +16,7 @@ NO_EDIT = "no edit seems to follow from the last ones"
 EAGERNESS, MIN_CONFIDENCE = (0.0, 0.5, 1.0), (0.8, 0.27, 0.1)
 MAX_GAIN_NATS = 10.0
 WEIGHTS = (-0.64, 0.64, 0.23)
-"""A logistic regression on `opinions`, which bench/edit_weights.py fits."""
+"""A logistic regression on `opinions`, which engine/training/edit_weights.py fits."""
 
 
 @dataclass(frozen=True)

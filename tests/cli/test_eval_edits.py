@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 from midspan.cli import eval as cli_eval
 from midspan.cli import eval_edits
 from midspan.core.errors import MidspanError
-from tests.core.test_edits import Rules
+from tests.core.editing import Rules
 
 SOURCE = "def mean(values):\n    total = 0\n    check(values)\n    total += 1\n    return other\n"
 
@@ -36,7 +37,7 @@ def test_a_history_is_replayed_beside_the_plain_rule(repository):
     names = "exact", "touched", "plain_rule_exact", "plain_rule_touched"
     assert [scores[name]["value"] for name in names] == [1, 0, 1, 0]
     assert scores["first_offers"]["next"]["value"] == 1
-    assert "the commit's next edit: 100.0%" in run(repository).stdout
+    assert re.search("the commit's next edit +100.0%", run(repository).stdout)
 
 
 def test_private_files_are_skipped(repository):

@@ -5,45 +5,44 @@ from random import Random
 import pytest
 
 from midspan.core.edits.imports import missing_import
-from midspan.core.edits.page import Page
+from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Site
-from midspan.core.edits.vetoes import is_vetoed
+from midspan.core.edits.vetoes import is_pointless
 from midspan.core.edits.words import spliced, word_diff
 from midspan.engine import Edit, MidspanError, Trigger, next_edit
-from midspan.engine.decoding.rewriting import Rewriter
-from midspan.engine.runner.steps import Meter, run_alone
-from midspan.engine.text.syntax import count_errors
+from tests.core.editing import Rules
+from tests.core.test_harmless_edits import check
+
+LANGUAGES = ["python", "go", "typescript", "rust", "json", "yaml", "toml", "css", "html"]
 
 
-class Rules:
-    def complete(self, request, cancel=None):
-        assert request.next_edit.is_within_limits
-        return run_alone(Rewriter(count_errors)(request, Meter()))
-
-
-def after(old, new, line, language="python", **options):
-    offer = next_edit(
-        Rules(), f"{new}\n{line}\n", [Edit(old, (new,))], language=language, **options
-    )
+def after(old, new, line, **options):
+    text, history = f"{new}\n{line}\n", [Edit(old, (new,))]
+    offer = next_edit(Rules(), text, history, language="python", **options)
     return offer and "\n".join(offer.new)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "result"),
+    ("language", "marked"),
     [
-        ("def f(self, a):", "def f(self, a, b):", "  x.f(g(1, 2))", "  x.f(g(1, 2), b)"),
-        ("def f(a, b):", "def f(a, b, c=0):", "  f(1, b=2)", "  f(1, b=2, c=c)"),
-        ("def f(a, retries=3):", "def f(a):", "  f('a, b', retries=n)", "  f('a, b')"),
-        ("def f(a, b):", "def f(b):", "  f(x[1, 2], y)", "  f(y)"),
-        ("void put(int a) {", "void put(int a, Map<A, B> m) {", "  put(1);", "  put(1, m);"),
-        ("fn put(a: u8) {", "fn put(a: u8, mut to: &Log) {", "  put(1);", "  put(1, to);"),
-        ("get(url)", "get(url, timeout=5)", "r = get(f(x))", "r = get(f(x), timeout=5)"),
-        ("if (a.user.ok) {", "if (a.user?.ok) {", "if (a.user.id) {", "if (a.user?.id) {"),
-        ("größe = 1", "höhe = 1", "print(größe)", "print(höhe)"),
+        ("python", "def f(self, a«|, b»): pass\ndef h(b):\n  x.f(g(1, 2)‹|, b›)"),
+        ("python", "def f(a, b«|, c=0»): pass\ndef h(c):\n  f(1, b=2‹|, c=c›)"),
+        ("python", "def f(a«, retries=3|»): pass\nf('a, b'‹, retries=n|›)"),
+        ("python", "def f(«a, |»b): pass\nf(‹x[1, 2], |›y)\nf(\n‹  x,\n|›  y,\n)"),
+        ("java", "class A {\nvoid put(int a«|, Map<A, B> m») {}\nvoid f(M m) { put(1‹|, m›); }}"),
+        ("rust", "fn put(a: u8«|, mut to: &Log») {}\nfn f(to: &Log) { put(1‹|, to›); }"),
+        ("go", "func put(«|id int, »a int) {}\nfunc f(r R) { use(r.id); put(‹|r.id, ›1) }"),
+        ("python", "def get(k«|, b»): pass\ndef f(b, d):\n  get(1‹|, b›)\n  d.get(1)"),
+        ("python", "get(url«|, timeout=5»)\nr = get(f(x)‹|, timeout=5›)"),
+        ("python", "get(a, retries=«3|5»)\nget(b, retries=‹3|5›)"),
+        ("javascript", "if (a.user«|?».ok) {}\nif (a.user‹|?›.id) {}"),
+        ("python", "«größe|höhe» = 1\nprint('😀', ‹größe|höhe›)"),
+        ("python", "def f(«size|count»):\n  return ‹size|count›\nf(‹size|count›=1)\ng(size=1)"),
+        ("python", "\ufeffdef f(«size|count»):\n\treturn ‹size|count›"),
     ],
 )
-def test_an_edit_is_carried_to_another_line(old, new, line, result):
-    assert after(old, new, line, language="") == result
+def test_an_edit_is_carried_to_another_line(language, marked):
+    check(language, marked)
 
 
 def test_an_offer_adds_no_syntax_error():
@@ -52,10 +51,9 @@ def test_an_offer_adds_no_syntax_error():
 
 
 def test_eagerness_decides_how_sure_an_offer_must_be():
-    unsure = "on = 1", "on = 2", "return pick(a, b, 1, c, 2)"
+    unsure = "get(url)", "get(url).json()", "x = post(a, url)"
     assert [bool(after(*unsure, eagerness=one)) for one in (0.5, 1)] == [False, True]
-    likely = "count = 0", "total = 0", "print(count)"
-    assert [bool(after(*likely, eagerness=one)) for one in (0, 0.5)] == [False, True]
+    assert after("count = 0", "total = 0", "print(count)", eagerness=0) == "print(total)"
 
 
 @pytest.mark.parametrize(
@@ -67,7 +65,7 @@ def test_eagerness_decides_how_sure_an_offer_must_be():
     ],
 )
 def test_a_rewrite_neither_undoes_an_edit_nor_strands_a_bracket(line, new, is_refused):
-    assert is_vetoed([Edit("id = 1", ("key = 1",))], Site(line), (new,)) == is_refused
+    assert is_pointless([Edit("id = 1", ("key = 1",))], Site(line), (new,)) == is_refused
 
 
 @pytest.mark.parametrize(
@@ -91,6 +89,10 @@ def test_a_rewrite_neither_undoes_an_edit_nor_strands_a_bracket(line, new, is_re
             "",
             "from a import (\n  b,\n)\nimport re\n",
         ),
+        ("python", "|urllib.parse.quote(a)", "", "import urllib.parse\n"),
+        ("python", "|datetime.now()", "import datetime", "from datetime import datetime\n"),
+        ("python", "|datetime.date.today()", "", "import datetime\n"),
+        ("python", "x = |here()", '"""\nfrom helpers import here\n"""', None),
         ("python", "def f(json):\n  |json.get(1)", "", None),
         ("python", "import os.path\n|os.getcwd()", "", None),
         ("python", "import a, os\n|os.getcwd()", "", None),
@@ -130,7 +132,8 @@ def test_a_name_just_used_gets_its_import_unless_it_is_bound(language, text, oth
     lines = text.replace("|", "").split("\n")
     edit = Edit(text.partition("|")[0].rpartition("\n")[2].replace("code", "x"), (lines[-1],))
     others = [Page(other.split("\n"), 0, language, "src/shop/other.py")]
-    found = missing_import(edit, Page(lines, 0, language, "main.py"), others)
+    placed = PlacedEdit(edit, Page(lines, 0, language, "main.py"), len(lines) - 1)
+    found = missing_import(placed, others)
     assert bool(found) == bool(start)
     if found:
         lines[found[0] : found[0] + 1] = found[1]
@@ -149,17 +152,15 @@ def test_any_edit_of_any_text_gives_a_change_or_nothing():
     def line():
         return "".join(random.choices(pieces, k=random.randint(0, 7)))
 
-    for _ in range(600):
-        lines = [line() for _ in range(6)]
-        news = [(old[: random.randint(0, 4)] + line(), line()) for old in lines[:2]]
-        history = [
-            Edit(old, new[: random.randint(0, 2)]) for old, new in zip(lines, news, strict=False)
-        ]
-        language = random.choice(["python", "go", "typescript", ""])
-        offer = next_edit(
-            Rules(), "\n".join(lines), history, random.randint(0, 9), language=language, eagerness=1
-        )
-        if offer:
-            old, new = lines[offer.line], "\n".join(offer.new)
+    offers = 0
+    for _ in range(400):
+        old = line()
+        new = (old[: random.randint(0, 4)] + line(), line())[: random.randint(0, 2)]
+        lines = [*new, old, line(), old + line(), line()]
+        history = [Edit(line(), (line(),)), Edit(old, new)]
+        options = {"language": random.choice([*LANGUAGES, ""]), "eagerness": 1}
+        if offer := next_edit(Rules(), "\n".join(lines), history, random.randint(0, 9), **options):
+            old, new, offers = lines[offer.line], "\n".join(offer.new), offers + 1
             assert old != new
             assert spliced(old, word_diff(old, new)) == new
+    assert offers > 40

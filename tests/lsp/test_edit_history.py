@@ -14,7 +14,7 @@ def edits_after(*texts):
     history = EditHistory()
     for before, after in zip(texts, texts[1:], strict=False):  # noqa: RUF007
         record(history, before.split("\n"), after.split("\n"))
-    return [(edit.old, *edit.new) for edit in history.edits(bool)]
+    return [(edit.old, *edit.new) for _, edit in history.edits(bool)]
 
 
 def test_keystrokes_merge_into_lines():
@@ -50,4 +50,4 @@ def test_only_the_last_edits_are_kept():
     for line in range(200):
         history.record("file", [LineChange(line, ("a",), (f"b{line}",))], is_by_hand=True)
     edits = history.edits(bool)
-    assert (len(edits), edits[-1]) == (MAX_ENTRIES, Edit("a", ("b199",)))
+    assert (len(edits), edits[-1][1]) == (MAX_ENTRIES, Edit("a", ("b199",)))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.lsp.editor import eventually, position_after
 
 SCRIPT = [{"after": "never", "edit": name, "until_cancelled": True} for name in ("slow", "late")]
 SCRIPT += [{"after": "value = ", "text": "1"}]
+TOKEN = "ghp_" + "R7kq2Zx9LmP4vTb8NcY1hWd6JsE3uAf5GoXi"
 WALK = """def total(head):
     current = head
     count = 0
@@ -124,10 +126,11 @@ def test_the_rest_of_the_edited_line_comes_first(opened):
     [
         (
             "python",
-            "def send(url):\n    pass\n\nsend(home)\nsend(pick(a, b))\n",
+            "def send(url):\n    pass\n\ntimeout = 1\nsend(home)\nsend(pick(a, b))\n",
             "url",
             "url, timeout",
-            "def send(url, timeout):\n    pass\n\nsend(home, timeout)\nsend(pick(a, b), timeout)\n",
+            "def send(url, timeout):\n    pass\n\ntimeout = 1\n"
+            "send(home, timeout)\nsend(pick(a, b), timeout)\n",
         ),
         (
             "go",
@@ -345,8 +348,39 @@ def test_private_files_are_neither_history_nor_target(opened, editor):
     assert "hidden" not in file.accept_all() + json.dumps(editor.calls())
 
 
+PLACEHOLDER = 'login("admin", "changeme")\n'
+
+
+@pytest.mark.parametrize("asker", ["source", "target"])
+@pytest.mark.parametrize(
+    ("name", "value", "is_offered"),
+    [("plain.py", "hunter", True), ("local.py", "hunter", False), ("plain.py", TOKEN, False)],
+    ids=["shared", "ignored", "credential"],
+)
+def test_an_edit_that_may_be_secret_stays_in_its_file(
+    opened, editor, asker, name, value, is_offered
+):
+    subprocess.run(["git", "init", "-q", editor.root], check=True)
+    (editor.root / ".gitignore").write_text("local.py\n")
+    target, source = opened(PLACEHOLDER, "tracked.py"), opened(PLACEHOLDER, name)
+    source.retype("changeme", value)
+    offer = {"source": source, "target": target}[asker].offer(kind=1)
+    assert (offer and offer["text"]) == (value if is_offered else None)
+    assert is_offered or value not in json.dumps(editor.calls())
+
+
+@pytest.mark.parametrize(("name", "more"), [("local.py", ""), ("b.py", f'KEY = "{TOKEN}"\n')])
+def test_another_files_secret_lines_are_not_sent(opened, editor, name, more):
+    subprocess.run(["git", "init", "-q", editor.root], check=True)
+    (editor.root / ".gitignore").write_text("local.py\n")
+    opened(f"from a import fetch_all\n{more}", name)
+    file = opened("def fetch_all():\n    pass\n", "a.py")
+    file.retype("fetch_all", "load_all")
+    assert file.offer(kind=1) is None
+
+
 def test_a_file_that_becomes_private_leaves_the_history(opened, editor):
-    first, file = opened("current = 1\n", "soon.py"), opened()
+    first, file = opened("current = 1\n", "soon.py"), opened("from soon import current\n")
     first.retype("current", "node")
     assert file.offer()
     editor.configure(exclude=["soon.py"])

@@ -61,7 +61,6 @@ def test_the_default_model_settles_what_the_rules_leave_open():
 
     assert offered("    for item in queue_size:", "    for item in items:", log_odds=-1.5)
     assert not offered("    for item in items:", "    for item in queue_size:", log_odds=0)
-    renamed = next_edit(
-        engine, "node = head\nprint(current)", [Edit("current = head", ("node = head",))]
-    )
+    history = [Edit("current = head", ("node = head",))]
+    renamed = next_edit(engine, "node = head\nprint(current)", history, language="python")
     assert (renamed.line, renamed.new) == (1, ("print(node)",))
