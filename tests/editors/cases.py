@@ -82,6 +82,8 @@ SCRIPT += [
     for arm, text in ARM_TEXTS.items()
 ]
 
+CALLER = "def take(size|):\n    pass\n\n\ndef run():\n    take(4)\n"
+"""For a new parameter, whose value the caller does not have."""
 WALK = """def total(head):
     |current = head
     while current is not None:

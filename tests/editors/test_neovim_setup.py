@@ -252,3 +252,11 @@ def test_doctor_runs_the_same_program(editor):
     )
     editor.command("Midspan doctor")
     wait_for(editor.text, lambda text: "ran ['doctor']" in text)
+
+
+def test_doctor_checks_the_engine_and_the_model_that_the_editor_sets(editor):
+    script = "import os, sys; print(*sys.argv[1:], os.environ['MIDSPAN_MODEL'])"
+    settings = {"engine": "shared", "model": "small"}
+    editor.set_up_plugin(cmd=[sys.executable, "-c", script, "lsp"], settings=settings)
+    editor.command("Midspan doctor")
+    wait_for(editor.text, lambda text: "doctor --engine shared small" in text)

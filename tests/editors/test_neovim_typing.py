@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.editors.cases import CASES, SCRIPT, WALK
+from tests.editors.cases import CALLER, CASES, SCRIPT, WALK
 from tests.editors.neovim import VERSIONS, neovim
 from tests.editors.rig import ScriptedServer, wait_for
 
@@ -306,6 +306,14 @@ def test_one_key_finishes_a_rename(editor, leave):
     assert editor.saved() == text.replace("|", "").replace("current", "node")
     editor.press("u")
     wait_for(lambda: editor.text().count("current"), 1)
+
+
+def test_the_key_leads_to_a_call_that_needs_a_value(editor):
+    editor.open("caller.py", CALLER)
+    editor.press(", uid")
+    wait_for(lambda: editor.lua("return require('midspan').edit_visible()"))
+    editor.press("<Tab>, 7")
+    assert editor.saved() == CALLER.replace("|", ", uid").replace("4", "4, 7")
 
 
 def test_escape_refuses_an_edit_and_gives_the_keys_back(editor, server):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.editors.cases import ARM_TEXTS, ARMS, CASES, REAL_HOLE, SCRIPT, WALK
+from tests.editors.cases import ARM_TEXTS, ARMS, CALLER, CASES, REAL_HOLE, SCRIPT, WALK
 from tests.editors.rig import (
     MODEL_PATIENCE_S,
     REAL_SERVER,
@@ -368,6 +368,41 @@ def test_one_key_finishes_a_rename(editor, server):
     editor.expect_saved(renamed)
     editor.press("Control+z")
     editor.expect_saved(renamed.replace("return node", "return current"))
+
+
+def test_tab_takes_the_edit_that_is_drawn_while_the_popup_is_open(editor):
+    text = f"# nodes\n{WALK % ''}"
+    editor.open("popup_walk.py", text)
+    editor.press("Control+Delete")
+    editor.type("node")
+    editor.press("Control+Space")
+    wait_for(editor.has_popup)
+    wait_for(lambda: sorted(editor.stacked_texts()), ["Tab", "node"])
+    editor.press("Tab", "Tab")
+    editor.expect_saved(text.replace("|", "").replace("current", "node", 2))
+    assert not editor.has_popup()
+
+
+def test_an_edit_waits_behind_ghost_text(editor):
+    editor.open("behind.py", "def f():\n    |size = 1\n    print(size)\n    ret\n")
+    editor.press("Control+Delete")
+    editor.type("area")
+    editor.close_popup()
+    editor.press("ArrowDown", "ArrowDown", "End", "Alt+\\")
+    wait_for(editor.has_ghost)
+    wait_for(editor.stacked_texts, [])
+    editor.press("Escape")
+    wait_for(lambda: sorted(editor.stacked_texts()), ["Tab", "area"])
+
+
+def test_the_key_leads_to_a_call_that_needs_a_value(editor):
+    editor.open("caller.py", CALLER)
+    editor.type(", uid")
+    wait_for(editor.stacked_texts, ["Tab"])
+    editor.press("Tab")
+    wait_for(editor.stacked_texts, [])
+    editor.type(", 7")
+    editor.expect_saved(CALLER.replace("|", ", uid").replace("4", "4, 7"))
 
 
 @pytest.mark.weights

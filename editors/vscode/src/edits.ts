@@ -47,7 +47,10 @@ export class Edits implements vscode.Disposable {
     vscode.window.onDidChangeTextEditorVisibleRanges(() => this.redraw()),
   );
 
-  constructor(private readonly server: Server) {}
+  constructor(
+    private readonly server: Server,
+    private readonly hasGhostText: (editor: vscode.TextEditor) => boolean,
+  ) {}
 
   /** Ghost text stays away meanwhile, or it would take the next press of the key. */
   get isWalking(): boolean {
@@ -77,6 +80,7 @@ export class Edits implements vscode.Disposable {
     if (!offer || !editor || offer.document.version !== offer.version) {
       return;
     }
+    void vscode.commands.executeCommand("hideSuggestWidget");
     // An edit that has not been seen is never made, so an early press only goes there.
     const mayMake = offer === seen && this.isAt(offer, editor);
     this.step = (mayMake ? this.make(offer, editor) : this.jump(offer)).finally(() => {
@@ -103,9 +107,13 @@ export class Edits implements vscode.Disposable {
     return offer.document === editor.document && offer.start.line === editor.selection.active.line;
   }
 
-  private async jump({ document, start }: Edit): Promise<void> {
+  private async jump({ document, start, whole }: Edit): Promise<void> {
     const editor = await vscode.window.showTextDocument(document);
     this.moveTo(editor, start);
+    // An empty edit only leads to a place where the user has something to type.
+    if (whole.range.isEmpty && !whole.newText) {
+      this.dismiss();
+    }
   }
 
   private async make({ whole, parts, start }: Edit, editor: vscode.TextEditor): Promise<void> {
@@ -176,13 +184,15 @@ export class Edits implements vscode.Disposable {
     }
   }
 
-  private redraw(): void {
+  /** An edit is drawn only while Tab is its key. Ghost text and indenting go first. */
+  redraw(): void {
     const [offer, editor] = [this.offer, vscode.window.activeTextEditor];
     let shows = false;
     if (offer && editor && offer.document.version === offer.version && isServed(editor.document)) {
       const { active, isEmpty } = editor.selection;
       const isIndenting = !editor.document.lineAt(active).text.slice(0, active.character).trim();
-      shows = isEmpty && editor.selections.length === 1 && (!isIndenting || this.isWalking);
+      const isKeyTaken = !this.isWalking && (isIndenting || this.hasGhostText(editor));
+      shows = isEmpty && editor.selections.length === 1 && !isKeyTaken;
     }
     this.view.show(shows ? offer : undefined, editor);
     const holdsKey = shows || this.step !== undefined;

@@ -16,11 +16,12 @@ export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel("midspan", { log: true });
   const statusBar = new StatusBar("midspan.menu");
   const pair = new Pair();
-  const suggestions = new Suggestions(
+  const suggestions: Suggestions = new Suggestions(
     pair,
     statusBar,
     (method, params) => server.notify(method, params),
     () => edits.isWalking,
+    () => edits.redraw(),
   );
   const server: Server = new Server(log, {
     middleware: { provideInlineCompletionItems: suggestions.provide, sendRequest: withIndentation },
@@ -38,7 +39,7 @@ export function activate(context: vscode.ExtensionContext): void {
       }
     },
   });
-  const edits: Edits = new Edits(server);
+  const edits: Edits = new Edits(server, (editor) => suggestions.showsIn(editor));
   const environmentFolder = vscode.Uri.joinPath(context.globalStorageUri, "server").fsPath;
   const environment = new Environment(
     environmentFolder,
@@ -54,6 +55,7 @@ export function activate(context: vscode.ExtensionContext): void {
     trigger: () => vscode.commands.executeCommand("editor.action.inlineSuggest.trigger"),
     acceptWord: () => inActiveEditor((editor) => suggestions.acceptWord(editor)),
     acceptLine: () => inActiveEditor((editor) => suggestions.acceptLine(editor)),
+    dismissSuggestion: () => suggestions.dismiss(),
     chooseTop: () => pair.choose(0),
     chooseBottom: () => pair.choose(1),
     dismissPair: () => pair.hide(),

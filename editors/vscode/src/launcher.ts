@@ -2,7 +2,12 @@ import * as vscode from "vscode";
 import { askForSource, type Environment } from "./install";
 import { type Command, findProgram, run, withProgress } from "./programs";
 import type { Server } from "./server";
-import { commandFingerprint, configuredCommand, setConfiguredCommand } from "./settings";
+import {
+  commandFingerprint,
+  configuredCommand,
+  serverSettings,
+  setConfiguredCommand,
+} from "./settings";
 import type { StatusBar } from "./status";
 
 /** Finds or installs the `midspan` program, and starts it. */
@@ -63,7 +68,13 @@ export class Launcher {
         "The server's command has no `lsp` to replace. Run `midspan doctor` yourself.",
       );
     }
-    const doctor = { program, args: [...args.slice(0, args.indexOf("lsp")), "doctor"] };
+    const { engine, model } = serverSettings();
+    const options = engine ? ["--engine", String(engine)] : [];
+    const doctor: Command = {
+      program,
+      args: [...args.slice(0, args.indexOf("lsp")), "doctor", ...options],
+      variables: model ? { MIDSPAN_MODEL: String(model) } : {},
+    };
     this.log.show(true);
     if (await withProgress("Running midspan doctor", (token) => run(doctor, this.log, token))) {
       void vscode.window.showInformationMessage("midspan: The doctor's report is in the log.");

@@ -8,6 +8,8 @@ import * as vscode from "vscode";
 export interface Command {
   program: string;
   args: string[];
+  /** Added to the environment. */
+  variables?: Record<string, string>;
 }
 
 export function expandHome(file: string): string {
@@ -43,6 +45,7 @@ export function run(
   return new Promise((resolve, reject) => {
     const child = spawn(command.program, command.args, {
       cwd: homedir(),
+      env: { ...process.env, ...command.variables },
       stdio: ["ignore", "pipe", "pipe"],
       windowsHide: true,
     });

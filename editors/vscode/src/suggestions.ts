@@ -51,7 +51,20 @@ export class Suggestions {
     private readonly statusBar: StatusBar,
     private readonly notify: Notify,
     private readonly isHeldBack: () => boolean,
+    private readonly onChange: () => void,
   ) {}
+
+  showsIn(editor: vscode.TextEditor): boolean {
+    return this.fitting(editor).length > 0;
+  }
+
+  /** VS Code does not say when it hides ghost text, and a next edit may be waiting behind it. */
+  async dismiss(): Promise<void> {
+    await vscode.commands.executeCommand("editor.action.inlineSuggest.hide");
+    if (this.offer) {
+      this.remember({ ...this.offer, items: [] });
+    }
+  }
 
   readonly provide: NonNullable<Middleware["provideInlineCompletionItems"]> = async (
     document,
@@ -123,6 +136,7 @@ export class Suggestions {
 
   private remember(offer: Offer): void {
     this.offer = offer;
+    this.onChange();
     const [first] = offer.items;
     if (this.isOffering !== (first !== undefined)) {
       this.isOffering = first !== undefined;

@@ -63,11 +63,12 @@ function SUBCOMMANDS.doctor()
     local text = "`%s` is not a working `midspan lsp`; see :checkhealth midspan"
     return message.show(text:format(table.concat(command, " ")), vim.log.levels.ERROR)
   end
+  local settings = options.current.settings
+  local doctor = vim.list_extend(vim.list_slice(command, 1, lsp_index), { "doctor" })
+  vim.list_extend(doctor, settings.engine and { "--engine", settings.engine } or {})
   vim.cmd("belowright new")
-  vim.fn.jobstart(
-    vim.list_extend(vim.list_slice(command, 1, lsp_index), { "doctor" }),
-    { term = true }
-  )
+  local env = settings.model and { MIDSPAN_MODEL = settings.model }
+  vim.fn.jobstart(doctor, { term = true, env = env })
 end
 
 local function names_starting_with(lead)
