@@ -31,12 +31,12 @@ from midspan.engine.runner.steps import Meter, run_alone
 
 REPORT_VERSION = 2
 CONTEXT_TOKENS = 1024
-CURSORS, REHEARSED_CURSORS = 24, 4
+CURSORS, WARM_UP_CURSORS = 24, 4
 TYPED_KEYS = 6
 TREE_DRAFTS = 8
 CHECKED_TOKENS = 32
 MAX_DISTANCE = 0.1
-MASKED_MODELS = ("dcoder", "dreamon")
+DIFFUSION_MODELS = ("dcoder", "dreamon")
 
 
 def predict(runner: CausalRunner, prompt: Tokens, queries: Sequence[Query]) -> list[Prediction]:
@@ -56,10 +56,10 @@ def typical_passes(text: Tokens, max_masks: int) -> dict[str, tuple[Tokens, list
 
 
 def check_kernels(
-    assembly: CausalBuilder, config: BackendConfig, text: Tokens
+    builder: CausalBuilder, config: BackendConfig, text: Tokens
 ) -> Iterator[KernelResult]:
     device, checker = torch.device(config.device), KernelChecker(config)
-    model = CausalModel(assembly.checkpoint, device, config.dtype, assembly.adapters)
+    model = CausalModel(builder.checkpoint, device, config.dtype, builder.adapters)
     runner = CausalRunner(StaticBackend(model, len(text) + 256, checker.kernels), len(text))
     for case, asked in typical_passes(text, model.max_masks).items():
         predict(runner, *asked)
@@ -92,24 +92,24 @@ def distance_from(peer: Any, runner: CausalRunner, kinds: list[int], text: Token
 
 @torch.inference_mode()
 def measure(
-    assembly: CausalBuilder,
+    builder: CausalBuilder,
     config: BackendConfig,
     tokens: int = CONTEXT_TOKENS,
-    cursor_counts: tuple[int, int] = (REHEARSED_CURSORS, CURSORS),
+    cursor_counts: tuple[int, int] = (WARM_UP_CURSORS, CURSORS),
     clients: Sequence[int] = CLIENTS,
 ) -> dict[str, Any]:
-    assembly = replace(assembly, preset=replace(assembly.preset, prefix_tokens=tokens))
+    builder = replace(builder, preset=replace(builder.preset, prefix_tokens=tokens))
     cursors = draw_cursors(own_sources(), tokens, sum(cursor_counts))
-    rehearsed, timed = cursors[: cursor_counts[0]], cursors[cursor_counts[0] :]
-    checkpoint = assembly.checkpoint
+    warm_up, timed = cursors[: cursor_counts[0]], cursors[cursor_counts[0] :]
+    checkpoint = builder.checkpoint
     text = tuple(checkpoint.vocabulary.encode("".join(c.request.prefix for c in cursors))[:tokens])
-    kernels = list(check_kernels(assembly, config, text))
+    kernels = list(check_kernels(builder, config, text))
 
     began_s = time.perf_counter()
-    runner = assembly.torch_runner(config)
-    load_s, peer = time.perf_counter() - began_s, transformers_model(assembly, config)
+    runner = builder.torch_runner(config)
+    load_s, peer = time.perf_counter() - began_s, transformers_model(builder, config)
     distance = distance_from(peer, runner, checkpoint.token_kinds, text)
-    trial = Trial(assembly, runner, peer)
+    trial = Trial(builder, runner, peer)
     return {
         "version": REPORT_VERSION,
         "route": str(config),
@@ -119,12 +119,12 @@ def measure(
         "load_s": load_s,
         "pass_ms": time_passes(runner, text, len(timed)),
         "prompt_tokens": statistics.mean(len(trial.prompt(cursor.request)) for cursor in timed),
-        "completions": [timing._asdict() for timing in trial.timings(rehearsed, timed)],
+        "completions": [timing._asdict() for timing in trial.timings(warm_up, timed)],
         "clients": [asdict(cell) for cell in trial.clients(config, timed, clients, TYPED_KEYS)],
     }
 
 
-def assembly_of(model: str, has_random_weights: bool) -> CausalBuilder:
+def builder_for(model: str, has_random_weights: bool) -> CausalBuilder:
     if has_random_weights:
         if model not in SHAPES:
             raise MidspanError(f"--random-weights knows the shapes of {', '.join(SHAPES)}")
@@ -132,8 +132,8 @@ def assembly_of(model: str, has_random_weights: bool) -> CausalBuilder:
             return made_up(SHAPES[model], own_sources().values(), Path(folder))
     preset = find_preset(model)
     checkpoint = fetch_checkpoint(preset, lambda message, fraction: None)
-    if checkpoint.markers.length != "causal":
-        raise MidspanError(f"{model} is a masked model, and this times the decoder of causal ones")
+    if not checkpoint.is_causal:
+        raise MidspanError(f"{model} is a diffusion model, and this times only causal ones")
     return CausalBuilder(checkpoint, preset, causal_adapters(preset, "auto", checkpoint))
 
 
@@ -146,19 +146,19 @@ def main(arguments: Sequence[str]) -> int:
         "--model",
         default="block-small",
         help="a causal model: a preset, a preset file, a folder or a Hugging Face id. "
-        f"{' and '.join(MASKED_MODELS)} stand for their shapes, with random weights",
+        f"{' and '.join(DIFFUSION_MODELS)} stand for their shapes, with random weights",
     )
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     options = parser.parse_args(arguments)
-    options.random_weights |= options.model in MASKED_MODELS
+    options.random_weights |= options.model in DIFFUSION_MODELS
 
     hardware = Hardware.probe("cuda")
     (config, *_), problems = plan_backends(hardware, parameters=0, cache=True)
     for problem in problems:
         print(f"midspan: {problem}", file=sys.stderr)
     try:
-        report = measure(assembly_of(options.model, options.random_weights), config)
+        report = measure(builder_for(options.model, options.random_weights), config)
     except torch.OutOfMemoryError as error:
         raise MidspanError(f"the card cannot hold {options.model} and its baselines") from error
     card = hardware.card and hardware.card.name

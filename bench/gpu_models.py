@@ -81,10 +81,10 @@ def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalBuilder:
     return CausalBuilder(checkpoint, preset, Adapters(drafting))
 
 
-def transformers_model(assembly: CausalBuilder, backend: BackendConfig) -> Any:
+def transformers_model(builder: CausalBuilder, backend: BackendConfig) -> Any:
     """Over the same weights, with any filling adapter merged in."""
-    model = empty_reference(assembly.checkpoint, torch.device(backend.device), backend.dtype)
-    weights = LlamaWeights(assembly.checkpoint, assembly.adapters.filling)
+    model = empty_reference(builder.checkpoint, torch.device(backend.device), backend.dtype)
+    weights = LlamaWeights(builder.checkpoint, builder.adapters.filling)
     for name, parameter in model.named_parameters():
         parameter.data.copy_(torch.from_numpy(weights[name]))
     return model.eval()

@@ -144,11 +144,12 @@ class Settings(BaseModel):
     threads: Annotated[int, Field(ge=0, le=1024), NotBool] = 0
     """CPU threads for the model. 0 chooses for you."""
     verify: Verify = "auto"
-    """How a causal model checks the answer. `auto` follows the preset."""
+    """How hard a causal model searches: `rank` tries more branches when you ask, `off` spends no
+    more than on typing, and `exact` writes no branches. `auto` follows the preset."""
     temperature: Annotated[float, Field(ge=0, le=2), NotBool] = 0.0
-    """Above 0, a causal model samples its tokens. It needs one as `model`, or `verify = exact`."""
+    """Above 0, a causal model samples its tokens. Other models refuse it."""
     cache: bool = True
-    """Keep the encoded context between keystrokes. Off is the slow reference path."""
+    """Keep the KV cache between keystrokes. Off is the slow reference path."""
 
     enabled: bool = True
     """Offer suggestions. While off, no model is loaded."""
@@ -169,12 +170,12 @@ class Settings(BaseModel):
     """On battery, wait at least 150 ms after a keystroke and do not prefetch."""
     project: bool = True
     """Index the workspace, so that suggestions know its names and lines, and read further above
-    the cursor once it rests."""
+    the cursor while you are idle."""
     send_project: bool = False
     """Let what the index finds go to a server too: a remote `engine`, or an arm with a `url`."""
     context_tokens: ContextTokens = 0
     """Tokens of code from other files to put in every prompt, for any model or server. With 0, a
-    causal model reads such code only while the cursor rests."""
+    causal model reads such code only while you are idle."""
     exclude: tuple[str, ...] = ()
     """Files to keep private, as .gitignore patterns. The patterns of all sources add up."""
     plain_completion: bool = False

@@ -108,12 +108,17 @@ def copied_text(
     """
     around, vocabulary = hole.gap.around, hole.encoder.vocabulary
     is_blank = not (around.head + written).rpartition("\n")[2].strip()
-    matches = [one for one in look_up(around, written) if one.text.strip() or not is_blank]
-    for cut in cuts if matches else ():
+    lengths = look_up(around, written)
+    text = max(
+        (text for text in lengths if text.strip() or not is_blank),
+        key=lengths.__getitem__,
+        default="",
+    )
+    for cut in cuts if text else ():
         typed = vocabulary.spell(line[cut.start :]).decode(errors="ignore")
-        ids = hole.encoder.encode_line(typed + matches[0].text[:-1])
+        ids = hole.encoder.encode_line(typed + text[:-1])
         if vocabulary.ranks[ids[0]] in cut.ranks:
-            return cut, ids, 1 + (matches[0].matched_chars / 5) ** 1.5
+            return cut, ids, 1 + (lengths[text] / 5) ** 1.5
     return cuts[0], [0], 1.0
 
 

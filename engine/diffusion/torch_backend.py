@@ -63,7 +63,8 @@ class TorchBackend:
             rotated = geometry.rotation(reach, own)(keys_values[0])
             cache.index_copy_(2, slots, torch.stack([rotated, keys_values[1]]))
             # Half precision is too coarse for the scores of models with large key biases.
-            seen = cache[:, :, keys].float().repeat_interleave(len(queries) // len(rotated), 1)
+            seen = cache.index_select(2, keys).float()
+            seen = seen.repeat_interleave(len(queries) // len(rotated), 1)
             by_side = geometry.rotation(reach, sides[:, None])(queries).float() @ seen[0].mT
             scores = torch.where(key_sides > 0, by_side[-1], by_side[0]) * geometry.head_dim**-0.5
             is_hidden = (visible == 0) | (distances > reach.max_distance)

@@ -28,11 +28,11 @@ from midspan.engine.runner.steps import Meter, run_alone
 
 LARGER_PRESET = "block-medium"
 LARGER_PRESET_BYTES = 3 * 2**30
-"""Free on a card: its weights in half precision, its KV cache and its graphs."""
+"""What it needs free on a card, for its weights in half precision, KV cache and graphs."""
 SPARE_MEMORY_BYTES = 3 * 2**30
-"""Available on the host, for invoked requests to get the larger preset."""
+"""The host memory that must be available for invoked requests to get the larger preset."""
 LARGER_PRESET_SLOWDOWN = 2.7
-"""By its weights, which bound both the reading and the arithmetic."""
+"""The ratio of the two presets' weights, which bound both memory traffic and arithmetic."""
 TWO_CORE_REQUEST_S = 0.072
 """What `request_seconds` gives for the default preset on two cores of a 2.6 GHz Ice Lake Xeon."""
 TIMED_PREFILL_ROWS, TIMED_PASSES, TIMED_ROWS, TIMED_REQUESTS = 48, 5, 8, 3
@@ -62,7 +62,7 @@ def load_engine(options: Options, progress: Progress | None = None) -> Engine:
 
 
 def preset_for(options: Options) -> str:
-    """As far as is known without running anything."""
+    """The best preset, as far as is known without running anything."""
     if options.model != AUTOMATIC:
         return options.model
     if is_adapter_file(options.adapter):
@@ -79,7 +79,7 @@ def answers_as_default(preset: str, adapter: str) -> bool:
 
 
 def can_spend_more(options: Options) -> bool:
-    """On an invoked request. Without the native pass, the weights take four times the memory."""
+    """Whether invoked requests may get the larger preset. In torch, it takes more memory."""
     is_native = options.cache and not options.temperature
     has_memory = psutil.virtual_memory().available >= SPARE_MEMORY_BYTES * (1 if is_native else 2)
     return options.verify in ("auto", "rank") and has_memory
@@ -112,7 +112,7 @@ def turns_out_fast(engine: Engine, options: Options) -> bool:
     is_timed = machine_profile.recall(topic_of(options)) is not None
     if is_timed or engine.config.device == "cuda" or not isinstance(decoder, BlockDecoder):
         return False
-    if options.temperature or not options.cache:  # Those take the slow back end.
+    if options.temperature or not options.cache:  # These settings rule out the native back end.
         return False
     seconds = request_seconds(decoder.runner)
     machine_profile.remember(topic_of(options), seconds)
@@ -127,7 +127,7 @@ def is_fast(default_request_s: object) -> bool:
 
 
 def request_seconds(runner: CausalRunner) -> float:
-    """Of the passes of a typical request, at the quickest."""
+    """The quickest of a few runs of a typical request's passes."""
     seconds = []
     for _ in range(TIMED_REQUESTS):
         began_s, prompt = time.perf_counter(), tuple(range(100, 100 + TIMED_PREFILL_ROWS))

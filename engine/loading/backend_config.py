@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from midspan.kernels.suite import Kernels
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvgpu", "/dev/nvhost-gpu")
-"""On Linux: NVIDIA's, WSL's, AMD's and Jetson's."""
+"""The Linux device files of NVIDIA's, WSL's, AMD's and Jetson's drivers."""
 SPARE_BYTES = 2**30
-"""Beside the weights: the KV cache, the graphs and a pass's logits."""
+"""A card needs this beside the weights, for the KV cache, the graphs and a pass's logits."""
 FIRST_AMPERE = (8, 0)
 
 

@@ -47,7 +47,7 @@ class LargerModel:
             self._starts_at_s = time.monotonic() + RETRY_AFTER_S
 
     def _report(self, message: str, fraction: float | None) -> None:
-        if not main_thread().is_alive():  # The next run resumes the download.
+        if not main_thread().is_alive():  # A download must not keep the program from ending.
             raise MidspanError("the program is ending")
         if self._progress:
             self._progress(message, fraction)

@@ -63,9 +63,7 @@ class Loader:
         if options.device == "auto" and configs[0].device == "mps":
             configs = configs if self._is_mps_faster(*configs[:2]) else configs[1:]
         if self.preset.verifier:
-            advice = (
-                f"remove it, or set `model` to {self.preset.verifier} to get that one's answers"
-            )
+            advice = f"remove it, or set `model` to {self.preset.verifier} for that one's answers"
             self.problems.append(f"{self.preset.name}'s `verifier` is no longer used: {advice}")
         return Engine(configs, self.open, self.problems, self.preset.name)
 
@@ -172,7 +170,7 @@ class Loader:
 def check_fits_in_memory(
     preset: Preset, checkpoint: Checkpoint, problems: Sequence[str] = (), weight_bytes: int = 4
 ) -> None:
-    """On the CPU. `problems` says why no other device is used."""
+    """Refuses a model that is too large for the CPU. `problems` says why no GPU is used."""
     needed_bytes, total_bytes = checkpoint.parameters * weight_bytes, psutil.virtual_memory().total
     if needed_bytes > total_bytes / 2:
         reason = (

@@ -118,7 +118,7 @@ def is_adapter_file(adapter: str) -> bool:
 
 
 def only_drafts(adapter: Path) -> bool:
-    """Then it changes no answer, and no confidence."""
+    """Such an adapter changes no answer, and no confidence."""
     return adapter.is_file() and read_card(adapter).get("kind") == "drafting"
 
 

@@ -24,7 +24,7 @@ EASY_HOLES = (
 )
 MIN_FILLED = 2
 TOLERANCE = 0.15
-"""In probability. Half precision moves it by a few hundredths; a wrong kernel moves it anywhere."""
+"""Half precision moves a probability by a few hundredths; a wrong kernel moves it anywhere."""
 
 
 @dataclass(frozen=True)

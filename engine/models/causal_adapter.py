@@ -125,7 +125,7 @@ NO_ADAPTERS = Adapters()
 
 
 def read_card(path: Path) -> dict[str, Any]:
-    """Of an adapter in any version."""
+    """Reads the metadata of an adapter in any version of the format."""
     if not path.is_file():
         raise MidspanError(f"there is no adapter file at {path}")
     try:

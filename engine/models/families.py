@@ -94,7 +94,7 @@ def markers_of(
 
 
 def refuse_unsupported(config: Mapping[str, Any]) -> None:
-    """What would be computed wrongly. It needs no weights, so it can precede their download."""
+    """Refuses what we would compute wrongly. It needs no weights, so it runs before they come."""
     if (kind := config.get("model_type")) not in MODEL_TYPES:
         raise MidspanError(
             f"models of type {kind!r} are not supported; the types are {', '.join(MODEL_TYPES)}. "

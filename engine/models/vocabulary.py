@@ -54,7 +54,7 @@ class Vocabulary:
         self.textless_ids = frozenset(self.control_ids)
         self.line_end_ids = self.line_break_ids | self.textless_ids
         self.encode_draft = lru_cache(REMEMBERED_DRAFTS)(lambda text: tuple(self.encode(text)))
-        """For pieces of a line, most of which come again at the next key."""
+        """A cached `encode` for drafts, most of which come again at the next key."""
         [self.newline_id] = self.encode("\n")
         self._space_joins_word = self.pieces[self.encode("    value")[-1]].startswith(b" ")
 

@@ -75,6 +75,6 @@ class Backend(Protocol):
     slots: int
     slot_bytes: int
     max_masks: int
-    """In a block. 0 without a drafting adapter."""
+    """The most masks in a block of drafts, or 0 without a drafting adapter."""
 
     def run(self, batch: Batch) -> Logprobs: ...

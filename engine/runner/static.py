@@ -25,7 +25,7 @@ ROW_FIELDS = 6
 """Token, position, slot, and the three of `Sight.spans`."""
 MIN_SIZE = 16
 WARMED_ROWS = 2048
-"""A prefill chunk, and the trees that ride with it."""
+"""Enough for a prefill chunk and the draft trees that share its pass."""
 PREFILL_QUERIES = 128
 MIN_KEYS = 2048
 UPLOAD_LENGTH = 2**18

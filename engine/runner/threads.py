@@ -1,7 +1,7 @@
 """Using only the cores that are free.
 
-When a compiler takes the core of one of a pass's threads, the rest wait for it. torch's spin at
-every operation, and a pass can take a hundred times as long.
+When a compiler takes the core of one of a pass's threads, the rest wait for it. torch's threads
+spin at every operation, so a pass can take a hundred times as long.
 """
 
 import os

@@ -6,7 +6,7 @@ from functools import cached_property
 from midspan.kernels.cpu.builder import F32, I8, I16, I32, I64, DType, array, pointer, record
 
 GROUP = 32
-"""Channels that are turned together, and whose activations share a scale."""
+"""So many channels share one Hadamard rotation, and their activations share a scale."""
 QUAD = 4
 """Channels that one step of a dot product takes."""
 PANEL = 16
@@ -17,7 +17,7 @@ PLANES = 4
 LANES = 8
 """An attention tile's (row, head) pairs. All of them read the same KV head."""
 BLOCK_KEYS = 64
-"""Their values stay in the first-level cache while each tile of channels reads them."""
+"""So many keys' values stay in the L1 cache while each tile of channels reads them."""
 TOP_K = 8
 HEAD_QUERIES = 32
 """Queries that share one read of the head. More would gain nothing, and their logits take room."""
@@ -75,9 +75,9 @@ class Shape:
     has_head_norms: bool
     biased: tuple[str, ...]
     sinks: int
-    """Tokens whose whole row at position 0 comes with the weights."""
+    """How many tokens have their row at position 0 precomputed, as attention sinks."""
     rank: int
-    """Of the drafting adapter, or 0."""
+    """The drafting adapter's rank, or 0."""
 
     @property
     def width(self) -> int:

@@ -1,6 +1,6 @@
 """Rounding weights and activations to 8 bits, and attention's vectors to 16.
 
-The first two are turned by a Hadamard matrix, a group at a time. That changes no product, and
+The first two are rotated by a Hadamard matrix, a group at a time. That changes no product, and
 spreads an outlier over its group.
 
 AVX2 has no instruction that sums byte products into 32 bits. `vpmaddubsw` sums pairs into 16, and

@@ -1,6 +1,6 @@
 """Threads that share a pass.
 
-A phase is done when its tasks are, whoever ran them. Each thread starts on a stretch of tasks of
+A phase is done when its tasks are, whoever ran them. Each thread starts on a range of tasks of
 its own, so that it reads the weights in order, and then takes what the others have not begun. A
 thread that is late, or has no core, holds up only the one task that it is in.
 """
@@ -16,18 +16,18 @@ from midspan.kernels.cpu.builder import I64, Code, DType, pointer
 from midspan.kernels.cpu.targets import Target
 
 SPINS, SPINS_A_ROW = 4000, 50
-"""At about 20 ns each, longer than a task, unless its thread has lost its core."""
-NAP_S = 5e-5
+"""A spin takes about 20 ns. So many outlast any task, unless its thread has lost its core."""
+SLEEP_S = 5e-5
 
 Work = Callable[[int, int], int]
-"""(thread, awaited) works on a pass, and returns 0 when it is done. Tired of waiting, it returns
+"""(thread, awaited) works on a pass, and returns 0 when it is done. After a long wait it returns
 the number of the phase, which its next call is given as `awaited`. Phases count from 1."""
 
 
 def define_share(module: Any, name: str, job_type: DType, target: Target, task: Code) -> Code:
-    """One thread's part in a phase. Returns 0 when the phase is done, or 1 if it tires of waiting.
+    """One thread's part in a phase. Returns 0 when the phase is done, or 1 after a long wait.
 
-    `job.counters` is [threads + 1, phases]: tasks begun in each stretch, then tasks done.
+    `job.counters` is [threads + 1, phases]: tasks begun in each range, then tasks done.
     """
     with Code(module, name, pointer(job_type), I64, I64, I64, I64, I64) as code:
         job, thread, phase, awaited, tasks, stage = code.arguments
@@ -59,7 +59,7 @@ def define_share(module: Any, name: str, job_type: DType, target: Target, task: 
 def finish(work: Work, thread: int) -> None:
     awaited = 0
     while awaited := work(thread, awaited):
-        time.sleep(NAP_S)  # It frees this core for the thread that is being waited for.
+        time.sleep(SLEEP_S)  # It frees this core for the thread that is being waited for.
 
 
 def serve(inbox: SimpleQueue[Work | None], thread: int) -> None:

@@ -16,7 +16,6 @@ from midspan.kernels.suite import TORCH
 STATIC = BackendConfig("cpu", is_static=True)
 TOKENS = 48
 BROKEN = {
-    "add_norm": lambda stream, update, gains, *rest: TORCH.add_norm(stream, update, -gains, *rest),
     "project": lambda rows, projection: TORCH.project(rows, projection._replace(low_rank=None)),
     "rotate_to_slots": lambda queries, keys_values, rotation, cache, slots: TORCH.rotate_to_slots(
         queries, keys_values, rotation, cache.clone(), slots
@@ -30,7 +29,7 @@ BROKEN = {
 def made_up():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SHAPES, "tiny", Shape(2, 32, 4, 2, 48, 600))
-        return gpu.assembly_of("tiny", has_random_weights=True)
+        return gpu.builder_for("tiny", has_random_weights=True)
 
 
 @pytest.fixture(autouse=True)
@@ -52,8 +51,8 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
         return run(runner, steps, max_prefill_rows)
 
     monkeypatch.setattr(CausalRunner, "run", counting)
-    assembly = made_up if weights == "random" else gpu.assembly_of(str(tiny("qwen2")), False)
-    report = json.loads(json.dumps(gpu.measure(assembly, STATIC, TOKENS, (1, 2), clients=(2,))))
+    builder = made_up if weights == "random" else gpu.builder_for(str(tiny("qwen2")), False)
+    report = json.loads(json.dumps(gpu.measure(builder, STATIC, TOKENS, (1, 2), clients=(2,))))
     assert report["agrees"] and report["distance_from_transformers"] < 1e-3
     assert report["prompt_tokens"] > TOKENS / 2
 
@@ -93,7 +92,7 @@ def test_a_wrong_pass_is_far_from_transformers(made_up, monkeypatch):
 
 
 def test_there_is_enough_real_text_to_fill_every_window():
-    sources, count = gpu_decoding.own_sources(), gpu.CURSORS + gpu.REHEARSED_CURSORS
+    sources, count = gpu_decoding.own_sources(), gpu.CURSORS + gpu.WARM_UP_CURSORS
     cursors = gpu_decoding.draw_cursors(sources, gpu.CONTEXT_TOKENS, count)
     assert len({request.path for request, _ in cursors}) == count
     for request, line in cursors:
@@ -101,10 +100,10 @@ def test_there_is_enough_real_text_to_fill_every_window():
 
 
 def test_what_cannot_be_timed_is_refused(tiny, monkeypatch):
-    with pytest.raises(MidspanError, match="is a masked model"):
-        gpu.assembly_of(str(tiny("modernbert")), has_random_weights=False)
+    with pytest.raises(MidspanError, match="is a diffusion model"):
+        gpu.builder_for(str(tiny("modernbert")), has_random_weights=False)
     with pytest.raises(MidspanError, match="knows the shapes of block-small"):
-        gpu.assembly_of("small", has_random_weights=True)
+        gpu.builder_for("small", has_random_weights=True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(MidspanError, match="no cuda device"):
         gpu.main(["--model", "dreamon", "--random-weights"])

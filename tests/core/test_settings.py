@@ -1,5 +1,6 @@
 import os
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,16 @@ def user_file(tmp_path, monkeypatch):
 
 def test_defaults():
     assert load_settings() == (Settings(), [])
+
+
+def test_a_file_of_the_first_release_opens_whole(user_file):
+    """The sample holds every key of that release. Never change it."""
+    user_file.write_text(text := Path(__file__).with_name("settings-v1.toml").read_text())
+    settings, problems = load_settings()
+    assert not problems
+    assert settings.model_dump(mode="json", exclude_unset=True) | {"version": 1} == tomllib.loads(
+        text
+    )
 
 
 def test_later_sources_win(user_file, tmp_path, monkeypatch):

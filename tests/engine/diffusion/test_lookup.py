@@ -7,7 +7,8 @@ from midspan.engine.text.surroundings import Surroundings
 
 def found(source, written="", snippets=()):
     around = Surroundings.of(*source.split("|"), snippets)
-    return [one.text for one in look_up(around, written)]
+    lengths = look_up(around, written)
+    return sorted(lengths, key=lambda line: -lengths[line])
 
 
 def test_the_longest_match_comes_first_from_either_side():

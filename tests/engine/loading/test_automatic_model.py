@@ -62,7 +62,7 @@ def loads(monkeypatch, tiny):
         if options.model in record.broken:
             raise MidspanError("it filled 0 of 3 easy holes")
         pipeline = SimpleNamespace(decoder=decoder_for(tiny("llama")))
-        engine = SimpleNamespace(problems=[], route=NATIVE, pipeline=pipeline, larger_model=None)
+        engine = SimpleNamespace(problems=[], config=NATIVE, pipeline=pipeline, larger_model=None)
         return SimpleNamespace(load=lambda: engine, options=options, progress=progress)
 
     monkeypatch.setattr(automatic_model, "Loader", loader)

@@ -48,7 +48,7 @@ class Download:
         self.shown.append(step)
 
     def engine(self, waits=True):
-        engine = Engine([NATIVE], lambda route: Saying("usual"), [])
+        engine = Engine([NATIVE], lambda config: Saying("usual"), [])
         engine.larger_model = LargerModel(self, self.show if waits else None)
         return engine
 
@@ -139,7 +139,7 @@ def endless(progress):
         progress("Downloading", None)
         time.sleep(0.01)
 
-engine = Engine([NATIVE], lambda route: Saying("usual"), [])
+engine = Engine([NATIVE], lambda config: Saying("usual"), [])
 engine.larger_model = LargerModel(endless, None)
 print(engine.complete(Request("x")).text)
 """
