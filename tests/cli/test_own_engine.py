@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -315,6 +316,16 @@ def test_doctor_checks_a_midspan_server(monkeypatch):
     finally:
         server.stop()
     assert "Cannot reach" in diagnose(server.url, monkeypatch)
+
+
+def test_the_manuals_setting_for_inception_asks_as_its_api_documents(serving):
+    def inception(path, body):
+        is_known = (path, body["model"]) == ("/v1/fim/completions", "mercury-edit-2")
+        return openai(VALUES) if is_known else Reply(status=404)
+
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
+    [(kind, rest)] = re.findall(r"`(\w+)\+https://api\.inceptionlabs\.ai(\S+)`", page)
+    assert ask(serving(kind, inception, named=rest)[0], MEAN).text == "values"
 
 
 def test_nothing_is_sent_from_a_comment_or_an_idle_editor(serving):
