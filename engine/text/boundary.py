@@ -461,8 +461,9 @@ def share_scope(code: str, first: int, second: int, language: str, are_imports: 
     """Whether the names at two offsets stand in one block, going by indentation and brackets."""
     if are_imports:  # The braces around imported names are no scope.
         first, second = (code.rfind("\n", 0, at) + 1 for at in (first, second))
-    between, column = code[first:second], column_of(code, first)
-    if column != column_of(code, second) or unpaired(between):
+    column, deeper = sorted(column_of(code, at) for at in (first, second))
+    between, has_braces = code[first:second], language in f"{C_LIKE} {JS_LIKE} json php".split()
+    if unpaired(between) or (column != deeper and not has_braces):
         return False
     if any(IS_VARIANT.search(code[max(0, at - 200) : at]) for at in (first, second)):
         return False

@@ -1,7 +1,7 @@
 """The hole at one request's cursor: what to insert of an answer, and where it may be cut."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -108,7 +108,7 @@ class Gap:
         if not fitted.text:
             return fitted
         lines = self.seam.before_repeat(fitted.text).split("\n")
-        if not lines[0].strip() or self._repeats_last_statement(fitted.text):
+        if not lines[0].strip() or self._is_junk_at_end(fitted.text):
             return Fitted("", "the file already has that")
         sound = next(self._sound_parts(lines), "") if lines[1:] else ""
         return Fitted(sound) if "\n" in sound else self._fit_line(lines[0], is_finished)
@@ -184,7 +184,8 @@ class Gap:
             return Fitted("", "the file already has that closer")
         if not is_finished:
             return Fitted(text)
-        text, fits = self._with_closers(text), self._keeps_tail
+        text = self._with_closers(text)
+        fits: Callable[[str], bool] = self._keeps_tail
         if self.language in DATA_LANGUAGES and not self.is_in_comment:
             # Whether an item needs a comma depends on the next line, which the model may not read.
             text = next(filter(self._parses, (text, text.removesuffix(","), f"{text},")), text)
@@ -197,14 +198,16 @@ class Gap:
             return Fitted("", "the answer does not join up with the text around it")
         return Fitted(text)
 
-    def _repeats_last_statement(self, text: str) -> bool:
-        """At the end of a finished file, a model tends to write its last block again."""
+    def _is_junk_at_end(self, text: str) -> bool:
+        """At the end of a finished file, a model tends to write its last block again, or noise."""
         if self.outline.code_below.strip() or not (above := list(self.outline.enclosing())):
             return False
+        if above[0].code == "</html>":
+            return not (self.around.head + text).lstrip().startswith("<")
         header, _, body = self.outline.above[above[-1].offset :].rstrip().partition("\n")
         first, _, later = (self.around.head + text).partition("\n")
         is_copy = later.split() == body.split() or header.startswith("if")
-        return bool(body) and first == header and is_copy
+        return body[:1].isspace() and ((first == header and is_copy) or first == body.strip())
 
     def _with_closers(self, text: str) -> str:
         """A line that opens a block or a list gets its closers, unless the file has them."""

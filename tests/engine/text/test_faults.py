@@ -34,6 +34,7 @@ TAGS = [
 ]
 DECLARATIONS = [
     ("java", faults.FIELDS, "private int y;", ""),
+    ("java", faults.FIELDS, "    private int y;", ""),
     ("java", faults.FIELDS, "long x = 0;", ""),
     ("java", faults.FIELDS, "private int z;", None),
     ("java", JAVA % "void f(int a) {\n  }\n  │\n    go();\n  }", "void f(int a) {", ""),
@@ -160,11 +161,15 @@ FINISHED_FILES = [
     (JS, "if (isMain) {\n  main();\n}\n│", "if (isMain) {\n  main();\n}", ""),
     (JS, "export default a;\n│", "export default a;", ""),
     ("c", "int main(void) {\n  return 0;\n}\n│", "int main(void) {\n  return 0;\n}", ""),
+    ("python", faults.MAIN, "main()", ""),
     ("html", faults.PAGE, "```", ""),
+    ("html", faults.PAGE, "*/", ""),
+    ("html", faults.PAGE, "<!-- End. -->", None),
     ("html", faults.PAGE, "</html>", ""),
     ("latex", "\\begin{document}\na\n\\end{document}\n│", "\\end{document}", ""),
     ("latex", "\\begin{document}\na\n\\end{document}\n│", "```", ""),
     ("json", '{\n  "a": 1\n}\n│', '"b": 2', ""),
+    ("html", "{{ if a }}\n</div>\n{{ end }}\n│", "{{ end }}", None),
     ("python", "for a in b:\n    go(a)\n│", "for a in b:", None),
 ]
 INDENTATION = [

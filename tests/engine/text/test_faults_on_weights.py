@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.weights, pytest.mark.parametrize("trigger", ["automati
 FAULTS = {
     "name tag": ("python", faults.AUTHOR, r"<[A-Z]|<$"),
     "key tag": (JS, faults.API_KEY, r"<[A-Z]|<$"),
-    "second field": ("java", faults.FIELDS, r"\b(x|y|label);"),
+    "second field": ("java", faults.FIELDS, r"(int|String) (x|y|label);"),
     "second import": ("python", faults.IMPORTS, r"^(json|os|sys)$"),
     "second key": ("json", faults.PACKAGE, r'"(name|private|version)"'),
     "done": (SH, faults.LOOP, r"(?m)^\s*done\b"),
