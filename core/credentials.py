@@ -87,10 +87,8 @@ def _named_values(text: str, language: str) -> Iterator[int]:
         value, before = found[group], text[max(0, name.start() - 60) : name.start()]
         is_vague = not VARIANT.fullmatch(found["rest"]) or name[0] in ("auth", "salt")
         if is_vague or (name[0] == "key" and not KEY_KIND.search(before[-12:].lower())):
-            is_password_like = name[0] in ("password", "secret") and re.fullmatch(
-                r"\S{5,}\d\W*", value
-            )
-            is_secret = bool(is_password_like) or _is_random(value, max_syllable_chars=4)
+            has_digit = name[0] in ("password", "secret") and re.fullmatch(r"\S{5,}\d\W*", value)
+            is_secret = bool(has_digit) or _is_random(value, max_syllable_chars=4)
         else:
             may_be_phrase = name[0] not in ("key", "token")
             is_secret = len(value) >= 4 and (may_be_phrase or " " not in value)

@@ -111,8 +111,8 @@ class Privacy:
                 return f"Files under {folder} are private until this is mended: {source.problem}"
         for name in names:
             rules = [(folder, source, False) for folder, source in placed]
-            tops = self._tops(name.parent, roots)
-            rules += [(top, source, True) for source in own if source.lines for top in tops]
+            for source in (one for one in own if one.lines):
+                rules += [(top, source, True) for top in self._tops(name.parent, roots)]
             for folder, source, is_own in rules:
                 if line := self._patterns(source.lines, folder, is_own).match(name):
                     where = "" if source.name.endswith(IGNORE_FILE) else "`exclude` in "
