@@ -286,7 +286,7 @@ def test_no_credential_enters_the_index_and_its_name_stays(tmp_path, encoding):
     project = Project(tmp_path, saved)
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("index.sqlite*"))
     assert b"plain_line = 1" in stored and leaked(planted, stored.decode("latin-1")) == []
-    assert project.names("x = MAIL_T|") == ["MAIL_TOKEN"]
+    assert set(project.names("x = MAIL_T|")) == {"MAIL_TOKEN", "MAIL_TOKEN_PROD"}
     assert project.hints('MAIL_TOKEN = "|').passages == ()
     for name in files:
         (project.root / name).unlink()
