@@ -8,10 +8,9 @@ from midspan.core.completion import Completion, Cost, Progress, Request, Trigger
 from midspan.core.credentials import scanner
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.text.choose_gap import gap_for
-from midspan.engine.text.gap import Gap
-from midspan.engine.text.scope import EmptyBlock
+from midspan.engine.text.gap import Gap, gap_for
 from midspan.engine.text.syntax import count_errors
+from midspan.engine.text.trimming import EmptyBlock
 from midspan.serve.dialects import Chunk, Params, cut_to_window
 from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 from midspan.serve.upstream import Upstream

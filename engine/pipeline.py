@@ -10,10 +10,10 @@ from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.decoding.task import Deadline, Decoder, Task
 from midspan.engine.runner.steps import Steps, run_alone
-from midspan.engine.text.choose_gap import gap_for
 from midspan.engine.text.confidence import NEUTRAL, Calibration
-from midspan.engine.text.regions import CountErrors
-from midspan.engine.text.scope import MAX_LINE_TOKENS
+from midspan.engine.text.gap import gap_for
+from midspan.engine.text.syntax import CountErrors
+from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64

@@ -19,9 +19,9 @@ from midspan.engine.decoding.windows import Window, Windows
 from midspan.engine.decoding.writer import Drafting, Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Tokens
 from midspan.engine.runner.steps import Steps
+from midspan.engine.text.continuation import ContinuationGap, may_continue
 from midspan.engine.text.matches import Matches
-from midspan.engine.text.scope import RestOfLine
-from midspan.engine.text.stretch import Stretch, may_stretch
+from midspan.engine.text.trimming import RestOfLine
 
 REMEMBERED_CLIENTS, REMEMBERED_WINDOWS, REMEMBERED_LINES = 256, 64, 4
 IDLE_PARTS = 6
@@ -95,7 +95,7 @@ class BlockDecoder:
         if best.has_line:
             best = yield from writer.write(best)
         candidates = list(map(greedy.prompt.candidate, [best, *others], sources))
-        if effort.continues and may_stretch(task.gap):
+        if effort.continues and may_continue(task.gap):
             candidates[:0] = yield from self._continued(writer, ranker, first, [best, *others])
         if not self.scorer and request.trigger is Trigger.INVOKED:
             candidates += copied_candidates(greedy)
@@ -141,7 +141,7 @@ class BlockDecoder:
         if not (by_text := {text: line for text, line in fitted if text}):
             return []
         [text, *_] = gap.soundest(list(by_text))
-        wider = Stretch(gap, text)
+        wider = ContinuationGap(gap, text)
         longer = yield from continued(writer.for_gap(wider), ranker, by_text[text], text)
         if longer is None:
             return []

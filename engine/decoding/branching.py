@@ -8,7 +8,7 @@ from midspan.engine.decoding.ranking import Evidence, Ranker, Stages, Weights, r
 from midspan.engine.decoding.sequence import BranchPoint, Sequence
 from midspan.engine.decoding.writer import Writer
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.scope import RestOfLine
+from midspan.engine.text.trimming import RestOfLine
 
 UNKNOWN_END_SHARE = 0.25
 """The chance that a line which could be all of its block is all of it."""

@@ -16,9 +16,8 @@ from midspan.engine.text.confidence import (
     visible_chars,
     worth_showing,
 )
-from midspan.engine.text.gap import Gap
-from midspan.engine.text.scope import MAX_LINE_TOKENS, EmptyBlock
-from midspan.engine.text.stops import IN_COMMENT, UNSURE, Stops, holds_back
+from midspan.engine.text.gap import IN_COMMENT, UNSURE, CutPoints, Gap, holds_back
+from midspan.engine.text.trimming import MAX_LINE_TOKENS, EmptyBlock
 
 CHARS_PER_TOKEN = 3
 """Of code without its spaces. It gives an estimate of how long an answer could still grow."""
@@ -66,7 +65,7 @@ class FittedCandidate:
     """Why `text` is empty."""
     source: str
     odds: Odds
-    stops: Stops
+    stops: CutPoints
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ class Chooser:
             return True
         if not holds_back(self.request):
             return False
-        if gap.is_in_comment or gap.seam.wants_tab:
+        if gap.is_in_comment or gap.boundary.wants_tab:
             return True
         tokens, max_tokens = len(candidate.pieces), gap.scope.max_tokens
         if gap.max_lines == 1 or not isinstance(gap.scope, EmptyBlock):
@@ -150,7 +149,7 @@ class Chooser:
             text = next(filter(None, starts), "")
         is_line_ended = candidate.is_finished or "\n" in written.lstrip()
         may_grow = not is_line_ended and written.endswith(text.lstrip()) and text[-1:] not in ")]} "
-        stops = Stops(text, gap, is_line_ended, may_grow)
+        stops = CutPoints(text, gap, is_line_ended, may_grow)
         odds = Odds(candidate.pieces, candidate.probabilities)
         return FittedCandidate(text, reason, candidate.source, odds, stops)
 

@@ -4,7 +4,7 @@ from midspan.engine.decoding.ranking import Evidence, Ranker, Stages
 from midspan.engine.decoding.sequence import Sequence
 from midspan.engine.decoding.writer import Writer
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.fit import repeats_next_line
+from midspan.engine.text.trimming import repeats_next_line
 
 LONGER_ODDS = 0.2
 """Of an answer that goes on, against the one that does not, before any evidence."""

@@ -9,8 +9,7 @@ from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.edits.question import Proposal, Rewrite, Site
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.runner.steps import Meter, Steps
-from midspan.engine.text.regions import CountErrors
-from midspan.engine.text.rewrite_syntax import adds_an_error
+from midspan.engine.text.syntax import CountErrors, adds_an_error
 
 NO_EDIT = "no edit seems to follow from the last ones"
 EAGERNESS, MIN_CONFIDENCE = (0.0, 0.5, 1.0), (0.8, 0.27, 0.1)

@@ -19,7 +19,7 @@ from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.scope import EmptyBlock
+from midspan.engine.text.trimming import EmptyBlock
 
 BLOCK_MASKS, PROBE_MASKS = 5, 3
 COMMIT_PROBABILITY = 0.7

@@ -78,7 +78,7 @@ class Gap:
         )
 
     @cached_property
-    def seam(self) -> BoundaryCheck:
+    def boundary(self) -> BoundaryCheck:
         return BoundaryCheck(self.around, self.language, self.outline)
 
     @property
@@ -97,7 +97,7 @@ class Gap:
         written = without_artifacts(raw, around, head, dialect)
         is_finished = is_finished or written != raw
         if isinstance(self.scope, RestOfLine):
-            opened = self.seam.opened_above() if around.tail else ""
+            opened = self.boundary.opened_above() if around.tail else ""
             fitted = fit_line(written, around, language, is_finished, opened)
         else:
             end = self.scope.end_of(written + "\n" * is_finished)
@@ -107,7 +107,7 @@ class Gap:
             fitted = fit_lines(written[:end], around, language, is_finished)
         if not fitted.text:
             return fitted
-        lines = self.seam.before_repeat(fitted.text).split("\n")
+        lines = self.boundary.before_repeat(fitted.text).split("\n")
         if not lines[0].strip() or self._is_junk_at_end(fitted.text):
             return Fitted("", "the file already has that")
         sound = next(self._sound_parts(lines), "") if lines[1:] else ""
@@ -129,7 +129,7 @@ class Gap:
         awaited, added = balance(code).awaited, self.errors_added(text)
         if self.language in DATA_LANGUAGES:
             return added <= 0
-        if added < 0 or (added == 0 and not self.seam.left_open(text)):
+        if added < 0 or (added == 0 and not self.boundary.left_open(text)):
             return True
         if is_left_open(line, self.language) or (added == 0 and self._starts_in_prose):
             return True
@@ -145,14 +145,16 @@ class Gap:
         """Puts first the texts that mend the file, and drops those that break it unless all do."""
         if len(texts) < 2:
             return list(texts)
-        sound = [t for t in texts if self.is_sound(t) and self.seam.bracket_flaw(t) != STRAY_CLOSER]
+        sound = [
+            t for t in texts if self.is_sound(t) and self.boundary.bracket_flaw(t) != STRAY_CLOSER
+        ]
         if sound:
             return sorted(sound, key=lambda text: min(self.errors_added(text), 0))
         return sorted(texts, key=self.errors_added)
 
     def flaw(self, text: str, is_whole: bool) -> str:
         """Why `text` may not be shown unasked, if so. A parser may overrule the lexer."""
-        flaw = self.seam.flaw(text, is_whole)
+        flaw = self.boundary.flaw(text, is_whole)
         if is_whole and flaw == OPEN_QUOTE:
             is_long = is_left_open(self.around.head + text, self.language)
             return "" if is_long and self.errors_added(text) < 0 else flaw
@@ -173,11 +175,11 @@ class Gap:
         if not is_code and self.language not in DATA_LANGUAGES:
             code = bare(head + text, self.language)
             text = text[: max(0, len(code.rstrip(f"{STRING} ")) - len(head))]
-        return not text or self._regions.can_go_on(head, text, self.seam.list_indent)
+        return not text or self._regions.can_go_on(head, text, self.boundary.list_indent)
 
     def _fit_line(self, line: str, is_finished: bool) -> Fitted:
         """Fits one line to the brackets of the lines around it, and to the syntax of its tail."""
-        text = self.seam.before_doubled_closer(line)
+        text = self.boundary.before_doubled_closer(line)
         if text != line and self._parses(line):
             text = line
         if not text.strip():
@@ -191,8 +193,10 @@ class Gap:
             text = next(filter(self._parses, (text, text.removesuffix(","), f"{text},")), text)
             fits = self._parses if not self.is_sound(text) else fits
         if not fits(text):
-            starts = (text[:end] for end in reversed(self.seam.word_ends(text.partition("\n")[0])))
-            flawless = (start for start in starts if not self.seam.flaw(start, is_whole=False))
+            starts = (
+                text[:end] for end in reversed(self.boundary.word_ends(text.partition("\n")[0]))
+            )
+            flawless = (start for start in starts if not self.boundary.flaw(start, is_whole=False))
             text = next(filter(fits, flawless), "")
         if not text.strip():
             return Fitted("", "the answer does not join up with the text around it")
@@ -211,7 +215,7 @@ class Gap:
 
     def _with_closers(self, text: str) -> str:
         """A line that opens a block or a list gets its closers, unless the file has them."""
-        if text[-1] not in CLOSER_OF or not (opened := self.seam.left_open(text)):
+        if text[-1] not in CLOSER_OF or not (opened := self.boundary.left_open(text)):
             return text
         if self._parses(text):
             return text
@@ -222,7 +226,7 @@ class Gap:
 
     def _keeps_tail(self, *texts: str) -> bool:
         """A line that parses with a name at the cursor must parse with one of `texts` there."""
-        if not self.seam.has_code_after or self._parses(texts[0]):
+        if not self.boundary.has_code_after or self._parses(texts[0]):
             return True
         code = bare(self.around.head + PLACEHOLDER + self.around.tail, self.language).rstrip()
         endings = (
@@ -239,7 +243,7 @@ class Gap:
         if len(line) > MAX_PARSED_LINE_CHARS or not self.has_grammar:
             return False
         is_data = self.language in DATA_LANGUAGES and self.language not in PROSE
-        if is_data and self.seam.bracket_flaw(text):  # Its region ends before the closers.
+        if is_data and self.boundary.bracket_flaw(text):  # Its region ends before the closers.
             return False
         line = line[: len(bare(line, self.language).rstrip())] + ending if ending else line
         return self._regions.parses(line, self._least_indent(line))
@@ -353,7 +357,7 @@ def holds_back(request: Request) -> bool:
     return request.trigger is Trigger.AUTOMATIC and request.eagerness < 1
 
 
-class Stops:
+class CutPoints:
     """The places where an answer may be cut, so that only its likely start is shown.
 
     Lexing finds them. Parsing costs more, so it waits until one is about to be shown.
@@ -381,7 +385,7 @@ class Stops:
         """Whether the text up to `end` adds no syntax error that more typing could not mend."""
         if end >= len(self._line) and self.is_line_ended:
             return self._is_all_sound
-        if self._gap.seam.has_code_after and self._is_all_sound:
+        if self._gap.boundary.has_code_after and self._is_all_sound:
             return True
         return self._gap.can_go_on(self._text[:end]) or self._is_all_sound
 
@@ -397,7 +401,9 @@ class Stops:
         text, line, gap = self._text, self._line, self._gap
         if gap.is_in_comment:
             return {}
-        starts = (end for end in gap.seam.word_ends(line) if end < len(line) or not self._may_grow)
+        starts = (
+            end for end in gap.boundary.word_ends(line) if end < len(line) or not self._may_grow
+        )
         is_whole = dict.fromkeys(starts, False)
         if self.is_line_ended:
             is_whole[len(line)] = True

@@ -9,7 +9,7 @@ from random import Random
 from typing import NamedTuple
 
 from midspan.engine.decoding.fill_format import plain
-from midspan.engine.text.brackets import balance
+from midspan.engine.text.lexing import balance
 
 MAX_LINE_CHARS = 400
 MAX_HOLE_LINES = 40

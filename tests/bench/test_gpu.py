@@ -10,7 +10,7 @@ from midspan.core.errors import MidspanError
 from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.runner import pass_times, static
 from midspan.engine.runner.causal_runner import CausalRunner
-from midspan.engine.text.scope import RestOfLine
+from midspan.engine.text.trimming import RestOfLine
 from midspan.kernels.suite import TORCH
 
 STATIC = BackendConfig("cpu", is_static=True)

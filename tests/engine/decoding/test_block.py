@@ -24,7 +24,7 @@ from midspan.engine.models.vocabulary import STOP
 from midspan.engine.runner.causal_runner import Query
 from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.steps import run_alone
-from midspan.engine.text.choose_gap import gap_for
+from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 from tests.engine.runner.trees import eager_runner, predict, random_adapters
 from tests.engine.tiny import CODE, open_checkpoint

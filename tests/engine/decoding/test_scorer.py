@@ -16,7 +16,7 @@ from midspan.engine.decoding.scorer import Scorer
 from midspan.engine.decoding.sequence import HealedPrompt, Sequence
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.runner.causal_runner import Prediction
-from midspan.engine.text.choose_gap import gap_for
+from midspan.engine.text.gap import gap_for
 from midspan.engine.text.matches import Matches
 from midspan.engine.text.syntax import count_errors
 from tests.engine.text.scripts import TOKEN

@@ -19,7 +19,7 @@ from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.native import NativeBackend
 from midspan.engine.runner.static import StaticBackend
 from midspan.engine.runner.steps import Meter, run_alone
-from midspan.engine.text.choose_gap import gap_for
+from midspan.engine.text.gap import gap_for
 from tests.engine.tiny import CODE, encoder_of, open_checkpoint, reference_model
 
 LLAMA_LIKE = ("dcoder", "dream", "dreamon", "llada")

@@ -10,7 +10,7 @@ from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.length_search import LengthSearch, calibrated, log_bonus
 from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.runner.steps import run_alone
-from midspan.engine.text.scope import MAX_LINE_TOKENS
+from midspan.engine.text.trimming import MAX_LINE_TOKENS
 from tests.engine.batching.rigs import engine_of
 from tests.engine.scripted import believing, scripted_pipeline
 from tests.engine.tiny import encoder_of, open_checkpoint, request_at

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from midspan.core.completion import Request, Trigger
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.text.choose_gap import gap_for
+from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 
 TOKEN = re.compile(r"\n *| ?\w+| ?[^\w\s]{1,2}|\s")

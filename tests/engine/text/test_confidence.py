@@ -35,7 +35,7 @@ def ask(checkpoint, source, line=LINE, confidence=lambda place: 0.99, fitted=NEU
 
 def test_a_part_splits_no_word_and_no_operator():
     line = "a_b.c >= é2(-1)"
-    seam = Gap(Surroundings.of("", ""), "python", count_errors).seam
+    seam = Gap(Surroundings.of("", ""), "python", count_errors).boundary
     assert [line[:end] for end in seam.word_ends(line)] == [
         *("a_b", "a_b.", "a_b.c", "a_b.c >=", "a_b.c >= é2", "a_b.c >= é2(-", "a_b.c >= é2(-1"),
         line,

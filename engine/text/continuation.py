@@ -13,7 +13,7 @@ from midspan.engine.text.trimming import EmptyBlock
 LONGEST_CLAUSE_WORD = "implements"
 
 
-class Stretch(Gap):
+class ContinuationGap(Gap):
     """Its lines stay within the cursor's definition. Outside any, they are one statement."""
 
     def __init__(self, gap: Gap, answer: str) -> None:
@@ -59,7 +59,7 @@ class OneStatement(EmptyBlock):
         return None
 
 
-def may_stretch(gap: Gap) -> bool:
+def may_continue(gap: Gap) -> bool:
     is_blank = not (gap.around.head + gap.around.tail).strip()
     is_parsed = gap.has_grammar and gap.language not in DATA_LANGUAGES
     is_code = is_parsed and gap.outline.cursor_kind == "x"

@@ -1,7 +1,7 @@
 import pytest
 
-from midspan.engine.text.brackets import balance
 from midspan.engine.text.gap import Gap
+from midspan.engine.text.lexing import balance
 from midspan.engine.text.surroundings import Surroundings
 
 CASES = {

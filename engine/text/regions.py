@@ -1,5 +1,0 @@
-"""Moved to syntax.py."""
-
-from midspan.engine.text.syntax import CountErrors
-
-__all__ = ["CountErrors"]
