@@ -6,9 +6,10 @@ confident ones after it. A confident `)` beyond an unsure mask would fix a lengt
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from midspan.engine.decoding.sequence import Cut, possible_cuts
 from midspan.engine.diffusion.adapted_rows import predict_blocks
@@ -17,7 +18,7 @@ from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.lookup import look_up
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
-from midspan.engine.runner.causal_runner import ANY_RANK
+from midspan.engine.runner.causal_runner import ANY_RANK, Prediction
 from midspan.engine.runner.steps import Steps
 from midspan.engine.text.trimming import EmptyBlock
 
@@ -25,7 +26,19 @@ BLOCK_MASKS, PROBE_MASKS = 5, 3
 COMMIT_PROBABILITY = 0.7
 MIN_FIRST_PROBABILITY = 0.1
 """Later masks were predicted without knowing the first. After a surprise there, they wait."""
+DOUBLING_MATCH_CHARS = 5
 EMPTY_LINE = re.compile(r"\n[ \t]*(?=\n)")
+
+
+class Copy(NamedTuple):
+    """What followed the same text elsewhere. A small model copies badly, so its odds are raised."""
+
+    cut: Cut
+    ids: list[int]
+    odds: float
+
+    def raised(self, probability: float) -> float:
+        return probability * self.odds / (1 + probability * (self.odds - 1))
 
 
 def slide_block(hole: Hole) -> Steps[list[Filling]]:
@@ -51,61 +64,60 @@ def denoise_block(
 ) -> Steps[tuple[Cut, Filling]]:
     """One pass, with a block at each cut. Returns the likeliest cut, and `settled` made longer."""
     vocabulary, written = hole.encoder.vocabulary, settled.text(hole.encoder.vocabulary)
-    copy_cut, copy, odds = copied_text(hole, line, cuts, written)
+    copy = copy_for(hole, line, cuts, written)
     banned = LINE_BREAK if needs_code(hole, written) and not cuts[0].typed_bytes else 0
     ranks, blocks = {cut.start: cut.ranks for cut in cuts}, {}
     for start in range(cuts[0].start, cuts[-1].start + 1):
         typed = line[start] if start < len(line) else 0
+        # The first mask is asked about twice: among what the cut allows, and freely.
         blocks[start] = [
-            MaskQuery(0, ranks.get(start, ANY_RANK), banned, target=copy[0]),
+            MaskQuery(0, ranks.get(start, ANY_RANK), banned, target=copy.ids[0]),
             MaskQuery(0, ANY_RANK, banned if settled.ids else 0, target=typed),
             *map(MaskQuery, range(1, BLOCK_MASKS if start == cuts[-1].start else PROBE_MASKS)),
         ]
     found = yield from predict_blocks(hole, line, blocks)
-
-    def raised(probability: float) -> float:
-        return probability * odds / (1 + probability * (odds - 1))
-
-    # Each option is the probability of the typed tokens up to a cut, and of one token after it.
-    copy_probability = math.exp(found[copy_cut.start][0].target_logprob)
-    total, mass, options = 1 + copy_probability * (odds - 1), 0.0, []
-    for cut in cuts:
-        allowed = found[cut.start][0]
-        prior = math.exp(sum(found[i][1].target_logprob for i in range(cuts[0].start, cut.start)))
-        options.append((prior * math.exp(allowed.logprobs[0]) / total, allowed.tokens[0], cut))
-        mass += (
-            prior * (math.exp(allowed.allowed_logprob) + (total - 1) * (cut == copy_cut)) / total
-        )
-        if cut == copy_cut and odds > 1:
-            options.append((prior * raised(copy_probability), copy[0], cut))
-    probability, token, cut = max(options, key=lambda option: option[0])
-    if cut.typed_bytes:
-        probability = min(1.0, probability / mass) if mass else 0.0
-        settled = replace(settled, typed_bytes=cut.typed_bytes)
-
+    cut, token, probability = likeliest_start(found, cuts, copy)
     _, first, *later = found[cut.start]
     is_expected = token == first.tokens[0] and probability >= MIN_FIRST_PROBABILITY
     longer = settled.extended([token], [probability])
+    if not settled.ids:
+        longer = replace(longer, typed_bytes=cut.typed_bytes)
     for prediction in later:
         token, probability = prediction.tokens[0], math.exp(prediction.logprobs[0])
         new = [*longer.ids[len(settled.ids) :], token]
-        probability = raised(probability) if new == copy[: len(new)] else probability * is_expected
-        is_break = token in vocabulary.line_break_ids
-        if probability < COMMIT_PROBABILITY or (
-            is_break and needs_code(hole, longer.text(vocabulary))
-        ):
+        if new == copy.ids[: len(new)]:
+            probability = copy.raised(probability)
+        elif not is_expected:
+            break
+        is_early = token in vocabulary.line_break_ids and needs_code(hole, longer.text(vocabulary))
+        if probability < COMMIT_PROBABILITY or is_early:
             break
         longer = longer.extended([token], [probability])
     return cut, longer
 
 
-def copied_text(
-    hole: Hole, line: list[int], cuts: Sequence[Cut], written: str
-) -> tuple[Cut, list[int], float]:
-    """A small model copies badly, so what followed the same text elsewhere has its odds raised.
+def likeliest_start(
+    found: Mapping[int, Sequence[Prediction]], cuts: Sequence[Cut], copy: Copy
+) -> tuple[Cut, int, float]:
+    """Returns a cut, the token after it, and that token's probability given what was typed."""
+    copy_probability = math.exp(found[copy.cut.start][0].target_logprob)
+    added = copy_probability * (copy.odds - 1)
+    options, mass = [], 0.0
+    for cut in cuts:
+        allowed = found[cut.start][0]
+        typed_logprob = sum(found[i][1].target_logprob for i in range(cuts[0].start, cut.start))
+        scale = math.exp(typed_logprob) / (1 + added)
+        options.append((cut, allowed.tokens[0], scale * math.exp(allowed.logprobs[0])))
+        mass += scale * math.exp(allowed.allowed_logprob)
+        if cut == copy.cut and added:
+            options.append((cut, copy.ids[0], scale * (copy_probability + added)))
+            mass += scale * added
+    cut, token, probability = max(options, key=lambda option: option[2])
+    return cut, token, min(1.0, probability / mass) if cut.typed_bytes and mass else probability
 
-    Returns the first cut that suits that text, its tokens from there, and the factor.
-    """
+
+def copy_for(hole: Hole, line: list[int], cuts: Sequence[Cut], written: str) -> Copy:
+    """The longest match, from the first cut that suits it. With none, the odds are 1."""
     around, vocabulary = hole.gap.around, hole.encoder.vocabulary
     is_blank = not (around.head + written).rpartition("\n")[2].strip()
     lengths = look_up(around, written)
@@ -118,8 +130,8 @@ def copied_text(
         typed = vocabulary.spell(line[cut.start :]).decode(errors="ignore")
         ids = hole.encoder.encode_line(typed + text[:-1])
         if vocabulary.ranks[ids[0]] in cut.ranks:
-            return cut, ids, 1 + (lengths[text] / 5) ** 1.5
-    return cuts[0], [0], 1.0
+            return Copy(cut, ids, 1 + (lengths[text] / DOUBLING_MATCH_CHARS) ** 1.5)
+    return Copy(cuts[0], [0], 1.0)
 
 
 def is_whole(hole: Hole, written: str) -> bool:

@@ -53,9 +53,9 @@ class TorchBackend:
             torch.tensor(array, dtype=torch.long, device=geometry.device)
             for array in (*arrays, np.stack(positions), is_suffix_key)
         )
-        self._positions[slots] = own = torch.where(
-            key_sides[-len(slots) :] > 0, sides[-1], sides[0]
-        )
+        # sides: [1 or 2 (from the prefix, from the suffix), rows]. key_sides: [keys], 0 or 1.
+        own = torch.where(key_sides[-len(slots) :] > 0, sides[-1], sides[0])
+        self._positions[slots] = own
         distances = (sides[key_sides].T - self._positions[keys]).abs()
 
         def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
