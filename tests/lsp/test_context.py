@@ -244,8 +244,9 @@ def test_no_credential_of_another_file_reaches_a_server(launch, tmp_path):
         eventually(lambda: is_sent("saved_line"))
         for start in range(0, len(in_python), 4):
             texts = [one.text for one in in_python[start : start + 4]]
-            marked = "\n".join([*texts[:2], f"unsaved_{start} = 1|", *texts[2:]])
-            editor.open(f"open{start}.py", marked).type("2")
+            other = editor.open(f"open{start}.py", "\n".join(["|", *texts[2:]]))
+            other.type("\n".join([*texts[:2], f"unsaved_{start} = 1"]))
+            other.type("2")
             eventually(partial(is_sent, f"unsaved_{start} = 12"))
     assert leaked(planted, repr(server.requests)) == []
 
