@@ -89,6 +89,8 @@ class Scopes:
 
     def with_lines(self, lines: Sequence[str]) -> "Scopes":
         """The analysis of another version of the text."""
+        if lines == self.lines:
+            return self
         head = shared_length(self.lines, lines)
         tail = shared_length(self.lines[head:][::-1], lines[head:][::-1])
         return self.replaced(head, len(self.lines) - tail, lines[head : len(lines) - tail])
@@ -251,6 +253,8 @@ def _role(marks: Sequence[Mark], before: str, after: str, is_parsed: bool) -> st
         return "use" if re.search(r"(?<!\\)\$$", before) else "string"
     if role == "tokens" or not is_parsed:
         return _guessed_role(before, after)
+    if role == "use" and re.search(r"[\w)\]]\.$", before):
+        return "member"  # Only in a tree that an error has bent.
     is_name = any("name" in mark.tags for mark in marks)
     return "word" if role in VARIABLE and not is_name else role
 

@@ -40,7 +40,7 @@ class EditHistory:
         self._entries: list[_Entry] = []
 
     def record(self, document: str, changes: Sequence[LineChange], is_by_hand: bool) -> None:
-        """One message's changes. Those not by hand only move entries, or undo them."""
+        """Take one message's changes. Those not made by hand can only move or undo entries."""
         touched = [self._record(document, change, is_by_hand) for change in changes]
         for entry in self._entries:
             entry.typed_at = entry.typed_at if entry in touched else None
@@ -80,7 +80,7 @@ class EditHistory:
 
 
 def _followed_by(first: LineChange, then: LineChange) -> LineChange:
-    """They overlap or touch, so together they know every line between their ends."""
+    """Merge two changes. They must overlap or touch, so that no line between is unknown."""
     lead, rest = then.start - first.start, then.start + len(then.old) - first.stop
     old = then.old[: max(0, -lead)] + first.old + then.old[len(then.old) - max(0, rest) :]
     new = first.new[: max(0, lead)] + then.new + first.new[len(first.new) - max(0, -rest) :]
@@ -89,7 +89,7 @@ def _followed_by(first: LineChange, then: LineChange) -> LineChange:
 
 
 def _undoes(change: LineChange, earlier: LineChange) -> bool:
-    """An entry drifts when lines are deleted and restored at its very start."""
+    """The places may differ a little, as deleting and restoring lines can shift an entry."""
     is_there = abs(change.start - earlier.start) <= MAX_DRIFT_LINES
     return is_there and (change.old, change.new) == (earlier.new, earlier.old)
 

@@ -14,7 +14,7 @@ MAX_REMEMBERED = 256
 
 @dataclass(eq=False)
 class Offer:
-    """It moves with its line."""
+    """An offered edit. Its `line` follows the changes above it."""
 
     id: str
     document: str
@@ -42,7 +42,7 @@ class Offers:
         """Refused ones until their line changes, and made ones in case they are undone."""
 
     def show(self, offer: Offer | None) -> Offer | None:
-        """The one that stands already, if it says the same."""
+        """Make it the current offer. An equal one that is showing is kept, with its id."""
         old = self.current
         if (
             old

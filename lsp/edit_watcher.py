@@ -107,7 +107,7 @@ def _lines_under(
 
 
 def _is_reload(file: OpenFile, known: Known) -> bool:
-    """An editor sends one like any edit. But the file has changed, and the text now equals it."""
+    """A reload arrives like any edit. It shows in a changed file that the text now equals."""
     stamp, path = _stamp(file), on_this_system(file.path)
     has_changed, known.on_disk = stamp != known.on_disk, stamp
     if has_changed and path and file.text is not None:

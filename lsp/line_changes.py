@@ -23,7 +23,7 @@ class LineChange(NamedTuple):
 
     @property
     def stop(self) -> int:
-        """Of the new lines."""
+        """The line after the new ones."""
         return self.start + len(self.new)
 
     @property
@@ -41,7 +41,7 @@ class LineChange(NamedTuple):
         )
 
     def parts(self) -> Iterator["LineChange"]:
-        """Without the lines that stayed, to be made one after the other."""
+        """Smaller changes that leave out the lines that stayed, to be made in order."""
         start, old, new, above = whole = self.trimmed()
         if not 1 < min(len(old), len(new)) <= max(len(old), len(new)) <= MAX_COMPARED_LINES:
             yield from [whole] if old or new else []

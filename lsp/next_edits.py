@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pygls.exceptions import JsonRpcInvalidParams
 
@@ -14,7 +14,6 @@ from midspan.core.credentials import credential_lines
 from midspan.core.edits.asking import edit_request
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import MAX_EDITS, Edit
-from midspan.core.edits.sites import Found
 from midspan.core.edits.words import Splice, lines_of, word_diff
 from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
@@ -26,6 +25,9 @@ from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.worker import Worker
 from midspan.lsp.workspace import OpenFile
+
+if TYPE_CHECKING:
+    from midspan.core.edits.sites import Found
 
 INVOKED = 1
 MAX_OTHER_FILES = 8
@@ -95,7 +97,7 @@ class NextEdits:
         edits = self._watcher.history.edits({one.key for one in files}.__contains__)
         known = {one.key: self._watcher.known[one.key] for one in files}
 
-        def search() -> tuple[Request, list[Found]]:
+        def search() -> tuple[Request, list["Found"]]:
             ignored = {
                 one.key for one in files if files[1:] and self._is_ignored(one, known[one.key])
             }

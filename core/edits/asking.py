@@ -76,7 +76,7 @@ def edit_request(
     eagerness: float,
     may_jump: bool = False,
 ) -> tuple[Request, list["Found"]]:
-    """With the place of each of its sites. The cursor is in the first page."""
+    """The request, and the place of each of its sites. The cursor is in the first page."""
     # Imported here, since the engine must load on a host without rapidfuzz and tree-sitter.
     from midspan.core.edits.proposals import History
     from midspan.core.edits.sites import find_sites

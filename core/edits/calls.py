@@ -38,6 +38,10 @@ def callee_of(scopes: Scopes, listed: Mark) -> str:
 
 
 def argument_change(placed: PlacedEdit) -> ArgumentChange | None:
+    texts = placed.edit.old, "\n".join(placed.edit.new)
+    # The text before the edit costs a parse, and most edits leave every list its length.
+    if len({(one.count(","), one.count("()"), one.count("\n"), bool(one)) for one in texts}) == 1:
+        return None
     after, line = placed.page.scopes, placed.line
     lists = {one.start: one for one in _lists(after, line)}
     for old in _lists(placed.before, line) if lists else ():

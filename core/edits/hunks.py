@@ -35,7 +35,7 @@ class Hunk(NamedTuple):
 
 @lru_cache(maxsize=64)
 def hunks_of(edit: Edit) -> tuple[Hunk, ...]:
-    """Within the line. An edit that keeps it and adds others has none."""
+    """The changes within the line. An edit that only adds or deletes lines has none."""
     if not edit.new or edit.old in edit.new:
         return ()
     old = split(edit.old)

@@ -1,4 +1,4 @@
-"""The import that a name just used lacks: as another open file has it, or from the library."""
+"""The missing import for a name that was just typed, from another open file or the library."""
 
 import importlib
 import importlib.util

@@ -28,7 +28,7 @@ class Proposal:
 
     lines: Lines
     log_odds: float
-    """That it does, before any model has looked."""
+    """The log odds that the line changes so, before any model has looked."""
     is_doubtful: bool = False
     """Whether a model's opinion is worth a pass."""
 
@@ -49,7 +49,7 @@ class EditQuestion:
     history: tuple[Edit, ...]
     """Oldest first."""
     sites: tuple[Site, ...]
-    """The first that surely changes is the answer."""
+    """The answer is the first of them with a proposal that is likely enough."""
 
     @property
     def is_within_limits(self) -> bool:

@@ -18,6 +18,8 @@ MEMBER, KEY = ("member", "field"), ("key", "keyword")
 LITERAL = re.compile(r"\d\w*|true|false|null|nil|none|undefined|yes|no|on|off", re.IGNORECASE)
 TARGET = re.compile(r"""[^=(]*?(\w+)["'\]]*\s*(:=|[=:](?![=:]))""")
 """The name or key that a line gives a value to."""
+SETTING = re.compile(rf"""{TARGET.pattern}\s*(?P<value>[-\w.:#%"']+)[,;]?\s*$""")
+"""A line whose value is a single literal or name."""
 RECEIVER = re.compile(r"([\w$@]+|[)\]])[?!]?(\.|->|::|:)\$?$")
 OWN_RECEIVERS = ("", "self", "this", "$this", "cls", "Self")
 COMPOUND_NAME = re.compile(r"[a-z\d][A-Z]|[^\W_]_[^\W_]")
@@ -51,7 +53,7 @@ class Change:
         if is_name_added and self._old_words[0].mark("shorthand"):
             old = self._old_words[0].text
         elif hunk.kind == "rename" and not (
-            LITERAL.fullmatch(hunk.old[0]) and self._old_words[0].role == "word"
+            LITERAL.fullmatch(hunk.old[0]) and _is_literal(self._old_words[0])
         ):
             old = hunk.old[0]
         else:
@@ -92,6 +94,15 @@ class Change:
         is_local = self.binding.home.tags.isdisjoint(("file", "class"))
         return (self.binding.text == word.text or (is_local and is_alone)) and not _is_broken(word)
 
+    @property
+    def _is_new_setting(self) -> bool:
+        """Whether a name or key got another plain value, and not that value another name."""
+        found = SETTING.match(self.placed.edit.old)
+        is_value = found and self.hunk.source.spans[self.hunk.start][0] >= found.start("value")
+        own = self.rename and _referent(self.placed.page.scopes, self.rename[1], self.binding)
+        is_renamed = own and (self.binding or own.kind == "own member") and not self.is_switch
+        return bool(is_value and not is_renamed)
+
     def relation(self, page: Page, line: int, at: int, recent: Sequence["Change"]) -> float | None:
         """How the hunk's words relate to those at index `at` of another line.
 
@@ -100,6 +111,12 @@ class Change:
         """
         scopes, words = page.scopes, split(page.lines[line])
         theirs = _words(scopes, line, words, at, len(self.hunk.old))
+        if (
+            self._is_new_setting
+            and SETTING.match(words.line)
+            and self._has_other_target(words.line)
+        ):
+            return None
         if self.rename:
             if self.hunk.kind != "rename" or kind_of_text(theirs[0]):
                 return None
@@ -115,7 +132,7 @@ class Change:
         if any(_part(a) != _part(b) for a, b in names):
             return None
         own, other = names[0]
-        is_literal = all(LITERAL.fullmatch(a.text) and a.role not in VARIABLE for a, _ in names)
+        is_literal = all(_is_literal(word) for word, _ in names)
         if (string := own.mark("string")) and own.role == "string":
             is_whole = split(before.text_of(string.node).strip("\"'`")).words[1:-1] == hunk.old
             return None if (is_whole or is_literal) and self._has_other_target(words.line) else 0.0
@@ -128,15 +145,12 @@ class Change:
     def _renamed(self, scopes: Scopes, word: Word, recent: Sequence["Change"]) -> float | None:
         assert self.rename
         (old, own), home = self.rename, self.placed.page.scopes
-        line = scopes.lines[word.at[0]]
         if word.role == "word":  # Such as `int`, where a type's name has taken its place.
             return 0.0 if self._old_words[0].role == "word" else None
         if word.mark("shorthand") and not own.mark("shorthand"):
             return None
         if self.is_switch:
-            is_value = not line[word.at[1] + len(old) :].strip(" ,;")
-            is_unsafe = is_written(home, own) or is_written(scopes, word) or not scopes.tree
-            if is_unsafe or (is_value and self._has_other_target(line)):
+            if is_written(home, own) or is_written(scopes, word) or not scopes.tree:
                 return None
         elif word.role in VARIABLE and self._is_taken(scopes, word):
             return None
@@ -199,10 +213,10 @@ class Change:
         is_renamed = binding and binding.text == new and not is_older(binding)
         if rival and is_older(rival) and not is_renamed:
             return True
-        uses = filter(is_older, scopes.occurrences(new, binding.home if binding else FILE))
+        older = filter(is_older, scopes.occurrences(new, binding.home if binding else FILE))
         return any(
             one.role in VARIABLE and scopes.binding(one, old) == binding
-            for one in islice(uses, MAX_CHECKED_USES)
+            for one in islice(older, MAX_CHECKED_USES)
         )
 
     def _has_other_target(self, line: str) -> bool:
@@ -228,6 +242,10 @@ def _words(scopes: Scopes, line: int, words: Words, at: int, count: int) -> list
     """For an insertion, which replaces none, the word before it."""
     spans = words.spans[at : at + count] or [words.spans[at - 1]]
     return [scopes.word_at(line, start) for start, _ in spans]
+
+
+def _is_literal(word: Word) -> bool:
+    return bool(LITERAL.fullmatch(word.text)) and not (word.role in VARIABLE and word.mark("name"))
 
 
 def _is_broken(word: Word) -> bool:

@@ -72,7 +72,7 @@ def _patched(
     hunks: Sequence[Hunk], line: str, relation: Relation, analogy: dict[str, str]
 ) -> Iterator[Guess]:
     target = split(line)
-    best, everywhere, contexts, relations, kinds = [], [], [], [], set()
+    best, everywhere, contexts, relations, kinds = [], [], [], list[float](), set()
     for hunk in hunks:
         stands_alone = any(map(is_wordlike, hunk.old))
         least = 0 if stands_alone else 0.5 if hunk.old else 1
@@ -98,7 +98,7 @@ def _patched(
 
 
 def _as_one(hunks: Sequence[Hunk], new: Words) -> Hunk:
-    """From the first change to the last, as when something was wrapped."""
+    """One hunk from the first change to the last, which suits wrapping something in a call."""
     old, start, stop = hunks[0].source, hunks[0].start, hunks[-1].stop
     first, last = new.within(start, len(new.words) - len(old.words) + stop)
     return Hunk(old, start, stop, new.line[first:last])
@@ -143,7 +143,7 @@ def _splice(hunk: Hunk, target: Words, at: int) -> Splice:
 
 
 def _added(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
-    """The same lines after a line like that one, or a sibling for a line as that one got."""
+    """Add the edit's new lines after a similar line, or add an altered copy as the edit did."""
     at = max(range(len(edit.new)), key=lambda index: similarity(edit.new[index], edit.old))
     likeness, kept = similarity(edit.old, line), line
     if edit.new[at] != edit.old:

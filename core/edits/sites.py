@@ -44,9 +44,9 @@ class Found(NamedTuple):
 
 
 def find_sites(history: History, pages: Sequence[Page], limit: int, may_jump: bool) -> list[Found]:
-    """An unfinished rename alone. Or else an import, the guesses, and calls that lack a value."""
-    if rename := next(_rest_of_renames(history, pages), None):
-        return [rename] * _may_be_sent(rename, pages[0])
+    """The rest of a rename in the cursor's file, alone. Or else all that may follow, best first."""
+    if rename := next(_rest_of_renames(history, pages[:1]), None):
+        return [rename]
     proposed = ((page, at, propose(history, page, at)) for page, at in candidates(history, pages))
 
     def rank(one: tuple[Page, int, list[Proposal]]) -> tuple[float, ...]:
@@ -60,7 +60,8 @@ def find_sites(history: History, pages: Sequence[Page], limit: int, may_jump: bo
     likely = sum(not rank(one)[0] for one in ranked)
     guessed = (_harmless(history, *one) for one in ranked[: likely + limit // 2][: 2 * limit])
     jumps = _jumps(history, pages) if may_jump else ()
-    found = chain(_import_site(history, pages), guessed, islice(jumps, 1))
+    last = islice(chain(jumps, _rest_of_renames(history, pages[1:])), 1)
+    found = chain(_import_site(history, pages), guessed, last)
     usable = (one for one in found if one.site.proposals and _may_be_sent(one, pages[0]))
     return list(islice(usable, limit))
 
@@ -188,7 +189,7 @@ def _changed_phrases(history: Sequence[Edit]) -> list[tuple[str, ...]]:
 
 
 def _related_names(history: Sequence[Edit]) -> list[str]:
-    """Those before an insertion, the longest of a deleted line, and those that got a sibling."""
+    """Names to search for: from before an insertion, a deleted line or a line that was copied."""
     names: list[str] = []
     for edit in history[-2:]:
         old = NAME.findall(edit.old)

@@ -55,13 +55,13 @@ def indent_of(line: str) -> str:
 
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """Of the start that both have."""
+    """The length of the common prefix."""
     differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))
 
 
 def spliced(text: str, splices: Iterable[Splice]) -> str:
-    """Of two that overlap, the later in the text is made."""
+    """Where two splices overlap, only the later one in the text is made."""
     limit = len(text)
     for start, stop, new in sorted(set(splices), reverse=True):
         if stop <= limit:
@@ -80,5 +80,5 @@ def word_diff(old: str, new: str) -> list[Splice]:
 
 
 def lines_of(text: str) -> list[str]:
-    """As an editor counts them: a form feed ends none, and a final line end starts one."""
+    """Split as an editor does: not at a form feed, and with an empty line after a final break."""
     return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split("\n")

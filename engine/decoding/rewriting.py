@@ -30,8 +30,8 @@ class Rewriter:
         least = float(np.interp(eagerness, EAGERNESS, MIN_CONFIDENCE))
         for index, site in enumerate(request.next_edit.sites):
             odds = {proposal.lines: proposal.log_odds for proposal in site.proposals}
-            for proposal, heard in (yield from self.opinions(request, site, meter)).items():
-                odds[proposal.lines] = float(np.dot(WEIGHTS, heard))
+            for proposal, features in (yield from self.opinions(request, site, meter)).items():
+                odds[proposal.lines] = float(np.dot(WEIGHTS, features))
             for lines in sorted(odds, key=odds.__getitem__, reverse=True):
                 if (confidence := (1 + math.tanh(odds[lines] / 2)) / 2) < least:
                     break

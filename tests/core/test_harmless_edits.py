@@ -236,6 +236,17 @@ func f() {
 == yaml: another key
 debug: «false|true»
 public: false
+== python: another constant
+level = logging.«DEBUG|INFO»
+floor = logging.DEBUG
+== css: another property
+a {
+  color: «red|blue»;
+  background: red;
+}
+== ini: another key, without a grammar
+debug = «false|true»
+public = false
 == toml: another key
 retries = «3|5»
 port = 3

@@ -44,7 +44,7 @@ def words_by_kind(text, language):
             elif token not in Name or token in Name.Builtin or is_prose:
                 kind = "unsure"
             else:
-                kind = "member" if re.search(r"[\w)](\.|->)$", text[:at][-3:]) else "code"
+                kind = "member" if re.search(r"[\w)\]](\.|->)$", text[:at][-3:]) else "code"
             places[word[0]][kind].append(at)
     return places
 
@@ -65,9 +65,8 @@ def plain_locals(text, language, places):
             rf"|(::|\|){name}\b"
         )
         rest = text[line_end:stop]
-        is_in_class = re.search(
-            r"(?m)^(class|struct)\b.*\n(\n|[ \t].*\n)*\Z", text[: found.start()]
-        )
+        headers = re.findall(r"(?m)^\w.*", text[: found.start()])
+        is_in_class = headers and re.search(r"\b(class|struct|enum)\b[^(]*\(?[^*]*$", headers[-1])
         is_field = is_in_class and len(indent.expandtabs(4)) <= 4
         is_local = language != "go" or ":=" in found[0]
         if is_plain and is_local and not is_field and not re.search(other_roles, rest):

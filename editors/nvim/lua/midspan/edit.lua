@@ -158,7 +158,9 @@ function M.step()
     move_to(first.row, first.from)
     walk = { place = here() }
     -- An empty edit only leads to a place where the user has something to type.
-    if edit.whole.newText == "" and vim.deep_equal(edit.whole.range.start, edit.whole.range["end"]) then
+    if
+      edit.whole.newText == "" and vim.deep_equal(edit.whole.range.start, edit.whole.range["end"])
+    then
       return M.dismiss()
     end
     return M.redraw()
