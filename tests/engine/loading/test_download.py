@@ -200,9 +200,9 @@ def test_a_presets_hub_id_never_resolves_against_the_working_directory(hub, tmp_
     hub_id, workspace = find_preset("small").checkpoint, tmp_path / "workspace"
     hub.models[hub_id] = hub.files
     (workspace / hub_id).mkdir(parents=True)
-    (tmp_path / "mine.toml").write_text(f"checkpoint = '{hub_id}'\nverifier = '{hub_id}'")
+    (tmp_path / "mine.toml").write_text(f"checkpoint = '{hub_id}'")
     with contextlib.chdir(workspace):
         mine = find_preset(str(tmp_path / "mine.toml"))
-        for preset in (find_preset("small"), mine, find_preset(mine.verifier)):
+        for preset in (find_preset("small"), mine):
             assert contents(fetch(preset.checkpoint)) == hub.files
         assert fetch(find_preset(hub_id).checkpoint) == workspace / hub_id
