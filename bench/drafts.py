@@ -9,8 +9,7 @@ from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.draft_tree import Acceptance, Source
-from midspan.engine.decoding.drafts import MASK
+from midspan.engine.decoding.drafts import MASK, Acceptance, Source
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.pipeline import Pipeline
 

@@ -21,7 +21,7 @@ from midspan.engine.batching.service import BatchingService
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.decoding.draft_tree import Acceptance
+from midspan.engine.decoding.drafts import Acceptance
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.causal import CausalBuilder

@@ -12,7 +12,7 @@ from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
 from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Cost, Request, Trigger
-from midspan.engine.text.confidence import visible_chars
+from midspan.engine.decoding.chooser import visible_chars
 
 DEADLINE_S = 120.0
 """Far above any real answer's time, so that quality does not depend on the machine's load."""

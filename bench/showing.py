@@ -6,7 +6,7 @@ from statistics import fmean
 
 from midspan.bench.estimates import Figures, proportion
 from midspan.bench.quality import Outcome, Shown
-from midspan.engine.text.confidence import worth_showing
+from midspan.engine.decoding.chooser import worth_showing
 
 MIN_SHOWN_CHARS = 3
 """Not counting spaces. A shorter suggestion does not count as one."""

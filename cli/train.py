@@ -85,8 +85,9 @@ def command(
     seed: int,
     **flags: object,
 ) -> None:
-    """Train an adapter or a scorer on the source files under PATHS, or on `midspan corpus`'s.
+    """Train a drafting adapter, or fit a scorer.
 
+    PATHS are source files, folders, or what `midspan corpus` wrote.
     After a kill, the same command goes on from the last minute's work.
     """
     for flag, value in (("--minutes", minutes), ("--learning-rate", learning_rate)):

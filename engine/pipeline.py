@@ -5,12 +5,11 @@ import time
 from dataclasses import asdict, dataclass, field, replace
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
-from midspan.engine.decoding.chooser import Chooser
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Chooser
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.decoding.task import Deadline, Decoder, Task
 from midspan.engine.runner.steps import Steps, run_alone
-from midspan.engine.text.confidence import NEUTRAL, Calibration
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS

@@ -1,6 +1,7 @@
 """The rules that keep each folder to its job, and the package whole."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -27,6 +28,7 @@ ROOMS = (
 KNOW_OF_DIFFUSION = ("engine/diffusion/", "engine/loading/")
 NOT_ON_A_BARE_GPU_HOST = (
     "pygls lsprotocol tree_sitter pydantic platformdirs psutil pathspec rapidfuzz chardet scipy"
+    " apsw kingfisher_sdk"
 )
 
 
@@ -82,6 +84,17 @@ def test_text_and_the_pipeline_need_no_torch():
     script = f"import sys; sys.modules['torch'] = None; import {imports}"
     result = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checking alone, count too."""
+    paths = [path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py")]
+    modules = {".".join(["midspan", *p.relative_to(ROOT).with_suffix("").parts]): p for p in paths}
+    graph = {
+        module: {found for name in imported_by(path) for found in (name, name.rpartition(".")[0])}
+        for module, path in modules.items()
+    }
+    assert modules.keys() <= set(graphlib.TopologicalSorter(graph).static_order())
 
 
 def test_the_tests_mirror_the_rooms():

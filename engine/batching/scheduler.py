@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from midspan.engine.batching.admission import Ticket
 from midspan.engine.driver import Job
-from midspan.engine.runner.pass_times import PassTimes
+from midspan.engine.runner.causal_runner import PassTimes
 from midspan.engine.runner.steps import Runner, Step
 
 MAX_KEYSTROKE_ROWS = 32

@@ -4,19 +4,15 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass, field, replace
 
 from midspan.core.completion import CURSOR, Hints, Request, Trigger
-from midspan.engine.decoding.branching import Branching, Search, first_line
+from midspan.engine.decoding.branching import Branching, Ranker, Search, first_line
 from midspan.engine.decoding.chooser import Candidate
 from midspan.engine.decoding.continuation import continued
-from midspan.engine.decoding.draft_tree import Acceptance
-from midspan.engine.decoding.features import Features
-from midspan.engine.decoding.greedy import Greedy
-from midspan.engine.decoding.prompts import Format
-from midspan.engine.decoding.ranking import Ranker
-from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.decoding.drafts import Acceptance
+from midspan.engine.decoding.prompts import Format, Window, Windows
+from midspan.engine.decoding.scorer import Features, Scorer
 from midspan.engine.decoding.sequence import HealedPrompt, Sequence
 from midspan.engine.decoding.task import Decoded, Task
-from midspan.engine.decoding.windows import Window, Windows
-from midspan.engine.decoding.writer import Drafting, Writer
+from midspan.engine.decoding.writer import Drafting, Greedy, Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Tokens
 from midspan.engine.runner.steps import Steps
 from midspan.engine.text.continuation import ContinuationGap, may_continue

@@ -1,6 +1,6 @@
 """Writing on from an answer on a blank line, where more lines lead better to the code below."""
 
-from midspan.engine.decoding.ranking import Evidence, Ranker, Stages
+from midspan.engine.decoding.branching import Evidence, Ranker, Stages
 from midspan.engine.decoding.sequence import Sequence
 from midspan.engine.decoding.writer import Writer
 from midspan.engine.runner.steps import Steps

@@ -6,12 +6,10 @@
 the model writes the whole rest of the line, tail included, and so the tokens at the seam are whole.
 """
 
-import re
 from dataclasses import dataclass
 
 from midspan.engine.models.causal_adapter import FillMarkers
 from midspan.engine.models.vocabulary import Vocabulary
-from midspan.engine.text.surroundings import untabbed
 
 MAX_PATH_TOKENS = 24
 MAX_TAIL_TOKENS = 24
@@ -38,8 +36,3 @@ class FillFormat:
     def tail(self, text: str) -> list[int]:
         tokens = self.vocabulary.encode(text.rstrip())[:MAX_TAIL_TOKENS]
         return [self.markers.tail, *tokens, self.markers.hole] if tokens else []
-
-
-def plain(lines: str) -> str:
-    """As the model reads code: indented with spaces, and with none before a line break."""
-    return re.sub(r"(?<![ \t])[ \t]+\n", "\n", untabbed(lines))

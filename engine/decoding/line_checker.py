@@ -10,10 +10,11 @@ from midspan.core.completion import Request
 from midspan.core.edits.question import Site
 from midspan.core.edits.words import shared_length
 from midspan.core.languages import comment_in
-from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS, plain
+from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.runner.causal_runner import ANY_RANK, CausalRunner, Query, Tokens
 from midspan.engine.runner.steps import Meter, Steps
+from midspan.engine.text.surroundings import plain
 
 SHOWN_EDITS, SHOWN_LINES_ABOVE = 2, 2
 MAX_CONTEXT_TOKENS = MAX_LINE_TOKENS = 96

@@ -1,17 +1,205 @@
-"""From a window to a causal model's tokens, in the format that the model knows."""
+"""A causal model's prompt: a window on the file that keeps the KV cache useful, in its format.
 
-from dataclasses import dataclass
+    start ... far ... split point ... near ... line CURSOR tail ... suffix
+
+A prompt may put the suffix at the split point. The start and the split point stay where they were
+for as long as they can. So typing, Enter and accepting only append to the prompt, and a jump keeps
+the far text that it shares.
+
+The first window in a place is short. While the user is idle, a *long* one is prefilled, which has
+the project's context before it. The keystrokes after that go on from it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
+from types import MappingProxyType
 from typing import Protocol
 
-from midspan.core.completion import Snippet
+from midspan.core.completion import Request, Snippet
 from midspan.core.fill_templates import Gapped, Template, template_for
-from midspan.core.languages import comment_in
+from midspan.core.languages import comment_in, file_name_for, language_of
 from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS, FillFormat
-from midspan.engine.decoding.primers import primer
-from midspan.engine.decoding.windows import Window
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.runner.causal_runner import Tokens
+from midspan.engine.text.surroundings import Surroundings, normalise, plain
+
+MAX_CHARS_PER_TOKEN = 8
+CHARS_PER_TOKEN = 3.3
+MAX_GROWTH, MAX_LONG_GROWTH = 3, 1.4
+"""A window starts afresh once it has grown to this many times its first size."""
+KEPT_LONG_SIZES = (0.6, 1.25)
+"""While idle, a long window is replaced unless it is within these shares of a new one's size."""
+FIRST_NEAR_LINES = 2
+"""The lines just above the cursor are often edited too, so they go after the split point."""
+MAX_NEAR_CHARS = 800
+LINE_STEP_CHARS = 200
+"""A very long line is read from a multiple of this, one or two steps before the cursor."""
+MAX_SNIPPET_CHARS = 1500
+SPARE_TOKENS = 768
+"""For snippets, the cursor's line and the markers."""
+MIN_LANDMARK_CHARS, LANDMARK_CHARS = 64, 240
+"""An earlier window is found again by its first characters. One with fewer began its file."""
+
+MIN_UNPRIMED_CHARS = 80
+"""A file with less above the cursor's line follows a few lines of its language. A small model
+takes little from a file's name: after `use s` in `main.rs`, it writes Perl."""
+
+PRIMERS = MappingProxyType(
+    {
+        "c": "#include <stddef.h>\n\nint twice(int x) {\n    return 2 * x;\n}",
+        "cpp": "#include <vector>\n\nint first(const std::vector<int>& xs) {\n    return xs[0];\n}",
+        "csharp": "using System;\n\npublic class Point\n{\n    public int X { get; set; }\n}",
+        "go": 'package shapes\n\nimport "math"\n\nfunc Half() float64 {\n    return math.Pi / 2\n}',
+        "java": "import java.util.List;\n\npublic class Path {\n    private List<Point> points;\n}",
+        "javascript": "export function twice(x) {\n  const y = 2 * x;\n  return y;\n}",
+        "kotlin": "import kotlin.math.abs\n\nfun distance(a: Int, b: Int): Int = abs(a - b)",
+        "lua": "local M = {}\n\nfunction M.twice(x)\n  return 2 * x\nend\n\nreturn M",
+        "makefile": "CFLAGS = -O2\n\nshapes.o: shapes.c\n    $(CC) $(CFLAGS) -c $< -o $@",
+        "php": "<?php\n\nfunction twice(int $x): int\n{\n    return 2 * $x;\n}",
+        "ruby": "require 'set'\n\ndef twice(x)\n  2 * x\nend",
+        "rust": "use core::fmt::Debug;\n\npub fn show<T: Debug>(x: &T) -> String {\n"
+        '    format!("{:?}", x)\n}',
+        "swift": "import Foundation\n\nfunc twice(_ x: Int) -> Int {\n    return 2 * x\n}",
+        "typescript": "export function twice(x: number): number {\n  return 2 * x;\n}",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The texts are `plain`. `far`, `near` and `line` start with a line break, or are empty."""
+
+    path: str
+    language: str
+    snippets: tuple[Snippet, ...]
+    """The most useful last."""
+    far: str
+    near: str
+    line: str
+    """Up to the cursor, with any blank lines above it."""
+    tail: str
+    suffix: str
+    context: tuple[Snippet, ...] | None = None
+    """As in `Hints`, for a long window. It is among the snippets too."""
+    reach_chars: int = 0
+    """How long the lines above may grow before the window starts afresh."""
+    revision: int | None = None
+    """Of the hints. A context is dropped when that changes, as its source may now be private."""
+
+    @property
+    def landmark(self) -> str:
+        return self.far[:LANDMARK_CHARS]
+
+    def shorter(self) -> "Window":
+        """Without its snippets, or else without the first half of the lines above."""
+        if self.snippets:
+            return replace(self, snippets=())
+        above = self.far + self.near
+        start = above.find("\n", len(above) // 2 + 1)
+        return replace(self, far=above[start:] if start >= 0 else "", near="")
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The sizes of a model's windows."""
+
+    vocabulary: Vocabulary
+    prefix_tokens: int
+    suffix_tokens: int
+    long_prefix_tokens: int = 0
+
+    @property
+    def max_prompt_tokens(self) -> int:
+        return self._reach_tokens(may_be_long=True) + self.suffix_tokens + SPARE_TOKENS
+
+    def at(self, request: Request, around: Surroundings, recent: Iterable[Window] = ()) -> Window:
+        """It goes on from the first of the `recent` windows that suits this cursor, if any."""
+        hints, path = request.hints, path_of(request)
+        context, revision = (hints.context, hints.revision) if hints else (None, None)
+        reach_chars = int(CHARS_PER_TOKEN * self._reach_tokens(may_be_long=bool(hints)))
+        text = plain(f"\n{around.above[-2 * reach_chars :]}")
+        lines = text.rstrip()
+        head = around.head[max(0, len(around.head) // LINE_STEP_CHARS - 1) * LINE_STEP_CHARS :]
+        line = text[len(lines) :][-LINE_STEP_CHARS:] + plain(head)
+        suffix = plain(around.below[: MAX_CHARS_PER_TOKEN * self.suffix_tokens])
+
+        same_file = (one for one in recent if (one.path, one.revision) == (path, revision))
+        earlier, start = self._earlier(same_file, lines)
+        if context is not None and not (
+            earlier and earlier.context == context and self._has_long_size(lines, start)
+        ):
+            earlier, start = None, self._new_start(lines, self._long_tokens)
+            reach_chars = max(reach_chars, int(MAX_LONG_GROWTH * (len(lines) - start)))
+        elif earlier:
+            context, reach_chars = earlier.context, earlier.reach_chars
+        else:
+            start = self._new_start(lines, self.prefix_tokens)
+            reach_chars = int(MAX_GROWTH * CHARS_PER_TOKEN * self.prefix_tokens)
+
+        split = start + len(earlier.far) if earlier else start
+        is_same_hole = earlier and earlier.suffix == suffix and lines.startswith(earlier.far, start)
+        is_near = len(lines) - split <= MAX_NEAR_CHARS and lines[split:][:1] in "\n"
+        if not (is_same_hole and is_near):
+            split = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
+        snippets = nearest_last(request.snippets + (context or ()))
+        texts = lines[start:split], lines[split:], line, around.tail, suffix
+        return Window(path, request.language, snippets, *texts, context, reach_chars, revision)
+
+    @property
+    def _long_tokens(self) -> int:
+        return max(self.long_prefix_tokens, self.prefix_tokens)
+
+    def _reach_tokens(self, may_be_long: bool) -> int:
+        long_tokens = int(MAX_LONG_GROWTH * self._long_tokens)
+        return max(MAX_GROWTH * self.prefix_tokens, long_tokens * may_be_long)
+
+    def _has_long_size(self, lines: str, start: int) -> bool:
+        new_chars = len(lines) - self._new_start(lines, self._long_tokens)
+        size = (len(lines) - start) / max(1, new_chars)
+        return KEPT_LONG_SIZES[0] <= size <= KEPT_LONG_SIZES[1] or start == len(lines) == 0
+
+    def _earlier(self, windows: Iterable[Window], lines: str) -> tuple[Window | None, int]:
+        """The first window whose start suits this cursor too, and that start."""
+        for window in windows:
+            landmark = window.landmark
+            start = lines.rfind(landmark) if len(landmark) >= MIN_LANDMARK_CHARS else 0
+            is_found = start >= 0 and lines.startswith(landmark, start)
+            least_chars = min(int(CHARS_PER_TOKEN * self.prefix_tokens), len(window.far)) // 2
+            chars = len(lines) - start
+            if is_found and (least_chars if start else 0) <= chars <= window.reach_chars:
+                return window, start
+        return None, 0
+
+    def _new_start(self, lines: str, prefix_tokens: int) -> int:
+        near_end = lines[-MAX_CHARS_PER_TOKEN * prefix_tokens :]
+        tokens = self.vocabulary.encode(near_end)[-prefix_tokens:]
+        start = len(lines) - len(self.vocabulary.spell(tokens).decode(errors="ignore"))
+        return found if (found := lines.find("\n", max(0, start))) >= 0 else len(lines)
+
+
+def path_of(request: Request) -> str:
+    """The model learns the language from the path, so an untitled buffer is given one."""
+    path = normalise(request.path).replace("\n", " ")
+    if not request.language or language_of(PurePosixPath(path)) == request.language:
+        return path
+    return file_name_for(request.language) or path
+
+
+def nearest_last(snippets: tuple[Snippet, ...]) -> tuple[Snippet, ...]:
+    kept, room = [], MAX_SNIPPET_CHARS
+    for snippet in snippets:
+        text = "\n" + plain(normalise(snippet.text[:MAX_SNIPPET_CHARS])).strip("\n").rstrip()
+        if text := text if len(text) <= room else text[:room].rpartition("\n")[0]:
+            kept.append(Snippet(normalise(snippet.name), text))
+            room -= len(text)
+    return tuple(reversed(kept))
+
+
+def primer(language: str, above: str) -> str:
+    is_needed = len(above) < MIN_UNPRIMED_CHARS and language in PRIMERS
+    return f"{PRIMERS[language]}\n\n" if is_needed else ""
 
 
 class Format(Protocol):

@@ -11,9 +11,16 @@ from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import WITH_SUFFIX, WITHOUT_SUFFIX, Search
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.decoding.prompts import Filling, Format, native_format
+from midspan.engine.decoding.prompts import (
+    MAX_GROWTH,
+    MAX_LONG_GROWTH,
+    SPARE_TOKENS,
+    Filling,
+    Format,
+    Windows,
+    native_format,
+)
 from midspan.engine.decoding.scorer import Scorer
-from midspan.engine.decoding.windows import MAX_GROWTH, MAX_LONG_GROWTH, SPARE_TOKENS, Windows
 from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.presets import Preset
 from midspan.engine.loading.self_check import check_agrees, disagreement

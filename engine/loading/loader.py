@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
+from midspan.engine.decoding.chooser import NEUTRAL
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
@@ -29,7 +30,6 @@ from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
-from midspan.engine.text.confidence import NEUTRAL
 from midspan.engine.text.syntax import count_errors, remembering
 
 

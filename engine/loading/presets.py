@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal
 
 from midspan.core.config_files import read_toml
 from midspan.core.errors import MidspanError
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter, read_card
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import Length
-from midspan.engine.text.confidence import NEUTRAL, Calibration
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parents[1] / "data"

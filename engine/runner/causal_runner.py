@@ -9,12 +9,21 @@ import numpy as np
 
 from midspan.engine.runner.batch import QUERY_FIELDS, Backend, Batch, Segment
 from midspan.engine.runner.kv_cache import KVCache, Parent
-from midspan.engine.runner.pass_times import PassTimes
 from midspan.engine.runner.steps import Meter, Step, Steps
 
 Tokens = tuple[int, ...]
 ANY_RANK = range(2**31 - 1)
 PREDICTIONS_PER_SLOT = 4
+
+TIMES_DECAY = 0.99
+"""How much of the record is left after each pass."""
+MAX_TIMED_ROWS = 96
+"""Longer passes are prefills, and say little of the passes that drafts ride in."""
+OUTLIER_FACTOR = 2.0
+PRIOR_ROW_COST = 0.1
+PRIOR_SPREAD = 200.0
+"""The prior counts as much as passes whose rows differ from their mean by this sum of squares."""
+ROW_COSTS = (0.001, 0.5)
 
 
 class Query(NamedTuple):
@@ -245,3 +254,35 @@ def visibility(chunk: int, nodes: Sequence[Tokens], new_nodes: Sequence[Tokens])
     visible = np.tri(chunk + len(new_nodes), chunk + len(nodes), dtype=np.bool_)
     visible[chunk:, chunk:] = np.unpackbits(octets.reshape(-1, width), 1, len(nodes), "little")
     return visible
+
+
+class PassTimes:
+    """What one more row costs here, by a least-squares line through recent passes' times."""
+
+    def __init__(self) -> None:
+        self._weight = self._mean_rows = self._mean_s = self._spread = self._covariation = 0.0
+
+    def add(self, rows: int, seconds: float) -> None:
+        if rows > MAX_TIMED_ROWS:
+            return
+        if self._weight:  # A pass that lost its core, or compiled a kernel, is no guide.
+            seconds = min(seconds, OUTLIER_FACTOR * self.seconds(rows))
+        self._weight = TIMES_DECAY * self._weight + 1
+        more_rows = rows - self._mean_rows
+        self._mean_rows += more_rows / self._weight
+        self._mean_s += (seconds - self._mean_s) / self._weight
+        self._spread = TIMES_DECAY * self._spread + more_rows * (rows - self._mean_rows)
+        self._covariation = TIMES_DECAY * self._covariation + more_rows * (seconds - self._mean_s)
+
+    def seconds(self, rows: int) -> float:
+        return self._mean_s * (1 + self.row_cost * rows) / (1 + self.row_cost * self._mean_rows)
+
+    @property
+    def row_cost(self) -> float:
+        """As a share of a pass's fixed time: about 0.1 on a CPU, and next to nothing on a GPU."""
+        if not self._mean_s:
+            return PRIOR_ROW_COST
+        prior_s = self._mean_s * PRIOR_ROW_COST / (1 + PRIOR_ROW_COST * self._mean_rows)
+        row_s = (self._covariation + PRIOR_SPREAD * prior_s) / (self._spread + PRIOR_SPREAD)
+        fixed_s = max(self._mean_s - row_s * self._mean_rows, 1e-9)
+        return min(max(row_s / fixed_s, ROW_COSTS[0]), ROW_COSTS[1])

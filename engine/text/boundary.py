@@ -17,13 +17,13 @@ from midspan.engine.text.lexing import (
     OPENERS,
     PROSE,
     STRING,
+    Outline,
     balance,
     bare,
     rows_for,
     still_open,
     unpaired,
 )
-from midspan.engine.text.outline import Outline
 from midspan.engine.text.surroundings import Surroundings, awaits_indentation, indent_width
 from midspan.engine.text.trimming import BALANCED_CHARS
 

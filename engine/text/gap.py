@@ -9,15 +9,18 @@ from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
 from midspan.engine.text.boundary import BRACKET_FLAWS, OPEN_QUOTE, STRAY_CLOSER, BoundaryCheck
 from midspan.engine.text.lexing import (
     CLOSER_OF,
+    GOES_ON,
     PROSE,
     STRING,
+    Outline,
     balance,
     bare,
     ends_in_code,
     is_left_open,
+    lines_of,
+    opens_block,
     still_open,
 )
-from midspan.engine.text.outline import GOES_ON, Outline, lines_of, opens_block
 from midspan.engine.text.surroundings import Style, Surroundings, indent_width, leading_space
 from midspan.engine.text.syntax import DATA_LANGUAGES, CountErrors, Regions
 from midspan.engine.text.trimming import (

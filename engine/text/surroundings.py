@@ -157,3 +157,8 @@ def follow_first_line(lines: Sequence[str], written: int, fitted: int, style: St
         return (style.indent(max(0, fitted + offset)) + line.lstrip()).rstrip()
 
     return [moved(line) for line in lines]
+
+
+def plain(lines: str) -> str:
+    """As the model reads code: indented with spaces, and with none before a line break."""
+    return re.sub(r"(?<![ \t])[ \t]+\n", "\n", untabbed(lines))

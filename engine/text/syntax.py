@@ -18,8 +18,7 @@ import yaml
 
 from midspan.core.edits.question import Lines, Site
 from midspan.core.grammars import GRAMMARS, is_viable_start, parse
-from midspan.engine.text.lexing import STRING, balance, bare, still_open
-from midspan.engine.text.outline import Line, Outline, continues
+from midspan.engine.text.lexing import STRING, Line, Outline, balance, bare, continues, still_open
 from midspan.engine.text.surroundings import Surroundings, indent_width
 
 CountErrors = Callable[[str, str], int]

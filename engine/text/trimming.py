@@ -7,8 +7,19 @@ from functools import cache
 from typing import ClassVar, NamedTuple
 
 from midspan.core.insertion_rules import glues
-from midspan.engine.text.lexing import CLOSER_OF, FENCE, PROSE, balance, bare, ends_in_code
-from midspan.engine.text.outline import CLOSER, NEXT_CLAUSE, Outline, lines_of, opens_block
+from midspan.engine.text.lexing import (
+    CLOSER,
+    CLOSER_OF,
+    FENCE,
+    NEXT_CLAUSE,
+    PROSE,
+    Outline,
+    balance,
+    bare,
+    ends_in_code,
+    lines_of,
+    opens_block,
+)
 from midspan.engine.text.surroundings import (
     NEARBY_CHARS,
     TAB_WIDTH,

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from midspan.core.errors import MidspanError
-from midspan.engine.text.confidence import NEUTRAL, Calibration, log_odds
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration, log_odds
 
 MIN_ANSWERS = 50
 MIN_SLOPE = 0.05

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
-from midspan.engine.decoding.fill_format import plain
 from midspan.engine.text.lexing import balance
+from midspan.engine.text.surroundings import plain
 
 MAX_LINE_CHARS = 400
 MAX_HOLE_LINES = 40

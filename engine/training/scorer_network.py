@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from midspan.engine.decoding.features import COLUMNS, LOGPROB_SCALE
-from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.decoding.scorer import COLUMNS, LOGPROB_SCALE, Scorer
 from midspan.engine.runner.batch import Floats
 
 HIDDEN_UNITS, EPOCHS, BATCH_CHOICES = 128, 14, 256

@@ -14,8 +14,8 @@ import numpy as np
 from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.features import COLUMNS
-from midspan.engine.decoding.scorer import SURE_PROBABILITY, Scorer
+from midspan.engine.decoding.chooser import NEUTRAL
+from midspan.engine.decoding.scorer import COLUMNS, SURE_PROBABILITY, Scorer
 from midspan.engine.decoding.sequence import Option
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.loading.loader import Loader
@@ -24,7 +24,6 @@ from midspan.engine.loading.presets import is_adapter_file, user_path
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.steps import run_alone
-from midspan.engine.text.confidence import NEUTRAL
 from midspan.engine.training.calibration import fit_calibration
 from midspan.engine.training.documents import (
     Document,

@@ -7,7 +7,7 @@ from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Cost, CutPoint
 from midspan.core.errors import MidspanError
-from midspan.engine.text.confidence import NEUTRAL, Calibration
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration
 from midspan.engine.training.calibration import fit_calibration
 
 TASK = Task("t", "x = ", "\n", "total(values)")

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
 from midspan.core.completion import Completion, CutPoint, Trigger
+from midspan.engine.decoding.chooser import Calibration
 from midspan.engine.loading.presets import find_preset
-from midspan.engine.text.confidence import Calibration
 from tests.bench.rigs import LINE, write_code
 
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n"

@@ -11,7 +11,7 @@ from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.diffusion.torch_backend import TorchBackend
 from midspan.engine.pipeline import Pipeline
-from midspan.engine.runner.pass_times import PassTimes
+from midspan.engine.runner.causal_runner import PassTimes
 from tests.engine.batching.rigs import Recorded, Rig, assert_same, request_in
 from tests.engine.decoding.test_block import decoder_for
 from tests.engine.tiny import encoder_of, open_checkpoint, random_adapter

@@ -7,16 +7,14 @@ import pytest
 import torch
 
 from midspan.core.completion import Request, Snippet
-from midspan.engine.decoding import drafts
+from midspan.engine.decoding import writer
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.branching import Effort, Search
+from midspan.engine.decoding.branching import Effort, Search, Stages
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.decoding.draft_tree import Draft, Source
+from midspan.engine.decoding.drafts import Draft, Source
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.decoding.prompts import Filling, native_format
-from midspan.engine.decoding.ranking import Stages
+from midspan.engine.decoding.prompts import Filling, Windows, native_format
 from midspan.engine.decoding.task import Task
-from midspan.engine.decoding.windows import Windows
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.models.causal_adapter import Adapters
@@ -87,7 +85,7 @@ def test_no_drafts_change_the_text(tiny, monkeypatch, family, fills, row_cost):
             path = (*path, token if random.random() < 0.8 else random.randrange(300))
             yield Draft(path, Source("oracle", 0, 0.8))
 
-    monkeypatch.setattr(drafts, "from_earlier", oracle)
+    monkeypatch.setattr(writer, "from_earlier", oracle)
     for request in requests(5):
         expected, plain_meter = decode(plain, request)
         truth[:] = expected[0].pieces

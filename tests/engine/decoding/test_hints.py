@@ -7,7 +7,7 @@ import pytest
 
 from midspan.core.completion import Hints, Request, Snippet
 from midspan.engine.decoding.branching import Search
-from midspan.engine.decoding.windows import Windows
+from midspan.engine.decoding.prompts import Windows
 from midspan.engine.runner.steps import run_alone
 from tests.engine.decoding.test_block import (
     BRANCHING,

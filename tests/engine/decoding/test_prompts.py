@@ -6,8 +6,7 @@ import pytest
 from tokenizers import ByteLevelBPETokenizer
 
 from midspan.core.completion import Request, Snippet
-from midspan.engine.decoding.prompts import native_format
-from midspan.engine.decoding.windows import Windows
+from midspan.engine.decoding.prompts import Windows, native_format
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.text.surroundings import Surroundings
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from midspan.core.completion import Request
-from midspan.engine.decoding.ranking import Evidence, Ranker, Stages, Weights, reranked
+from midspan.engine.decoding.branching import Evidence, Ranker, Stages, Weights, reranked
 from midspan.engine.decoding.sequence import Sequence
 from midspan.engine.decoding.task import Task
 from midspan.engine.runner.causal_runner import Prediction, Query

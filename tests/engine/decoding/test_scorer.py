@@ -10,10 +10,9 @@ from safetensors.numpy import load_file, save_file
 
 from midspan.core.completion import Hints
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.features import COLUMNS, Features
-from midspan.engine.decoding.greedy import Greedy
-from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.decoding.scorer import COLUMNS, Features, Scorer
 from midspan.engine.decoding.sequence import HealedPrompt, Sequence
+from midspan.engine.decoding.writer import Greedy
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.runner.causal_runner import Prediction
 from midspan.engine.text.gap import gap_for

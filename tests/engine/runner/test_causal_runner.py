@@ -5,8 +5,7 @@ import torch
 
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.vocabulary import NEVER
-from midspan.engine.runner.causal_runner import Query, TreeStep, masks
-from midspan.engine.runner.pass_times import PassTimes
+from midspan.engine.runner.causal_runner import PassTimes, Query, TreeStep, masks
 from midspan.engine.runner.steps import Meter
 from tests.engine.runner.trees import (
     assert_close,

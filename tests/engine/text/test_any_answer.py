@@ -12,7 +12,7 @@ import pytest
 from midspan.core.completion import Request, Trigger
 from midspan.core.grammars import parse
 from midspan.core.languages import language_of
-from midspan.engine.text.confidence import visible_chars, worth_showing
+from midspan.engine.decoding.chooser import visible_chars, worth_showing
 from tests.engine.text.scripts import decode
 
 ROOT = Path(__file__).parents[3]

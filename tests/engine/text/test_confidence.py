@@ -7,9 +7,9 @@ import pytest
 
 from midspan.core.completion import Trigger
 from midspan.engine import load
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration, visible_chars, worth_showing
 from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.loading.presets import Preset, find_preset
-from midspan.engine.text.confidence import NEUTRAL, Calibration, visible_chars, worth_showing
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import count_errors

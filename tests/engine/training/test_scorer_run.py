@@ -10,7 +10,7 @@ from midspan.cli import train
 from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
 from midspan.engine import load
-from midspan.engine.decoding.features import COLUMNS
+from midspan.engine.decoding.scorer import COLUMNS
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.training import scorer_run

@@ -1,7 +1,7 @@
 import pytest
 
-from midspan.engine.text.name_uses import NameUses
-from midspan.engine.text.outline import Outline
+from midspan.engine.text.lexing import Outline
+from midspan.engine.text.line_features import NameUses
 from midspan.engine.text.surroundings import Surroundings
 
 

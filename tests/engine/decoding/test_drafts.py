@@ -1,4 +1,4 @@
-from midspan.engine.decoding.draft_tree import Acceptance, Draft, Source, mask_gain, plan_tree
+from midspan.engine.decoding.drafts import Acceptance, Draft, Source, mask_gain, plan_tree
 
 TIP, NEWLINE = (1,), 99
 CPU_ROW_COST, GPU_ROW_COST = 0.08, 0.002
