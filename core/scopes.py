@@ -25,6 +25,7 @@ ROLES |= {"tokens", "format", "template"}
 SCOPE_KINDS = ("scope", "function", "class")
 MAX_PARSED_LINES = 50_000
 READ_BYTES = 4096
+CPP_ONLY = re.compile(rb"(?m)^\s*(namespace\s+\w+\s*\{|template ?<|(public|private):)|\bstd::")
 
 
 class Mark(NamedTuple):
@@ -79,7 +80,11 @@ class Scopes:
         self._holders: dict[tuple[Scope, str], list[int]] = {}
         self._declared: dict[tuple[Scope, str], list[Word]] = {}
         if language in GRAMMARS and len(lines) < MAX_PARSED_LINES:
-            source, parser = _as_ascii(lines), Parser(grammar(language))
+            source = _as_ascii(lines)
+            # Editors call a `.h` file C, though it may hold C++.
+            if language == "c" and not edited_tree and CPP_ONLY.search(source):
+                self.language = "cpp"
+            parser = Parser(grammar(self.language))
 
             # The parser holds the GIL. A callback lets other threads run between its reads.
             def read(at: int, _: object) -> bytes:

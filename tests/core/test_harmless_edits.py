@@ -104,6 +104,14 @@ int f(struct user *r) {
   { int user = 1; log(user); }
   return send("user", §->user);
 }
+== c: a header that holds C++
+namespace a {
+int f(R r) {
+  auto @@ = std::move(r.user);
+  { auto user = static_cast<int>(r); log(user); }
+  return §;
+}
+}
 == cpp: a lambda and a loop
 int f(R r) {
   auto @@ = r.user;
