@@ -19,12 +19,12 @@ from midspan.bench.gpu_models import SHAPES, made_up, transformers_model
 from midspan.bench.gpu_report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
-from midspan.engine.loading.backend_config import BackendConfig, Hardware, plan_backends
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.models.vocabulary import NEVER
+from midspan.engine.runner.backend_config import BackendConfig, Hardware, plan_backends
 from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
 from midspan.engine.runner.static import StaticBackend
 from midspan.engine.runner.steps import Meter, run_alone

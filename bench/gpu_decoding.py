@@ -23,10 +23,10 @@ from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.chooser import Candidate, Chooser
 from midspan.engine.decoding.drafts import Acceptance
 from midspan.engine.decoding.writer import Drafting
-from midspan.engine.loading.backend_config import BackendConfig
+from midspan.engine.driver import Engine
 from midspan.engine.loading.causal import CausalBuilder
-from midspan.engine.loading.fallback import Engine
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.steps import run_alone
 

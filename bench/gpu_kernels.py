@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from midspan.engine.loading.backend_config import BackendConfig
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.graphs import GraphCapture, Launch
 from midspan.kernels.suite import TORCH
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from safetensors.numpy import save_file
 from tokenizers import ByteLevelBPETokenizer
 
-from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama_weights import LlamaWeights
+from midspan.engine.runner.backend_config import BackendConfig
 
 MASKS, RANK = 8, 32
 NOISE_LENGTH = 1_000_003

@@ -20,7 +20,7 @@ from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.project import cache
 from midspan.core.source_files import hand_written_text
-from midspan.engine.training.sources import find_sources
+from midspan.core.sources import find_sources
 
 INDEXING, INDEXED, AFTER_IDLE = "while indexing", "indexed", "after a rest"
 TIMED_KEYS = 4

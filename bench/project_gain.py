@@ -20,18 +20,18 @@ from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.indexer import Limits
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
-from midspan.engine.training.sources import find_sources
+from midspan.core.sources import find_sources
 
 NAME, LINE = "name", "line"
 OFF, NO_NAMES, NO_LINES, ON = "off", "no names", "no lines", "on"
-NO_CONTEXT, RESTED = "no context", "rested"
+NO_CONTEXT, IDLE = "no context", "rested"
 COMPARISONS = {
     "names": (NO_NAMES, ON),
     "lines": (NO_LINES, ON),
     "window": (ON, NO_CONTEXT),
-    "context": (NO_CONTEXT, RESTED),
+    "context": (NO_CONTEXT, IDLE),
     "project": (OFF, ON),
-    "project at rest": (OFF, RESTED),
+    "project at rest": (OFF, IDLE),
 }
 """Each thing that the index adds, with the arm that lacks it and the arm that has it."""
 
@@ -42,14 +42,14 @@ class Hole(NamedTuple):
     search: Search
     task: Task
 
-    def request(self, trigger: Trigger, is_rested: bool, eagerness: float = 1.0) -> Request:
+    def request(self, trigger: Trigger, has_context: bool, eagerness: float = 1.0) -> Request:
         plain = replace(request_for(self.task, trigger, eagerness), max_lines=1)
-        return with_hints(self.search, self.root / self.task.path, plain, is_rested)
+        return with_hints(self.search, self.root / self.task.path, plain, has_context)
 
 
-def arms_for(is_rested: bool, has_each_use: bool) -> list[str]:
+def arms_for(has_context: bool, has_each_use: bool) -> list[str]:
     typing = [OFF, *[NO_NAMES, NO_LINES] * has_each_use, ON]
-    return typing + [*[NO_CONTEXT] * has_each_use, RESTED] * is_rested
+    return typing + [*[NO_CONTEXT] * has_each_use, IDLE] * has_context
 
 
 def sample_holes(roots: Sequence[Path], settings: Settings, seed: int) -> Iterator[Hole]:
@@ -70,16 +70,16 @@ def run_trial(
     completer: Completer, hole: Hole, arms: Sequence[str], trigger: Trigger, eagerness: float
 ) -> Figures:
     """A search ignores the index's copy of the cursor's file, so it cannot find the answer."""
-    task, request = hole.task, hole.request(trigger, RESTED in arms, eagerness)
-    rested = request.hints or Hints()
-    typing = replace(rested, context=None)
+    task, request = hole.task, hole.request(trigger, IDLE in arms, eagerness)
+    idle = request.hints or Hints()
+    typing = replace(idle, context=None)
     hints = {
         OFF: None,
         NO_NAMES: replace(typing, names=(), scope=()),
         NO_LINES: replace(typing, passages=()),
         ON: typing,
-        NO_CONTEXT: replace(rested, context=()),
-        RESTED: rested,
+        NO_CONTEXT: replace(idle, context=()),
+        IDLE: idle,
     }
     requests = {arm: replace(request, hints=hints[arm]) for arm in arms}
     outcomes = {arm: judge(task, completer.complete(requests[arm])) for arm in arms}

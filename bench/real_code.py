@@ -16,7 +16,7 @@ from midspan.bench.tasks import Task, with_lf
 from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
-from midspan.engine.training.sources import find_sources
+from midspan.core.sources import find_sources
 
 LINE_CHARS = range(15, 71)
 """Without indentation."""

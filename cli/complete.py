@@ -90,7 +90,7 @@ def command(
     )
     if settings.project and file != "-":
         search = index_now(root or path.parent, settings, NEAREST if root else BESIDE, str(path))
-        request = with_hints(search, path, request, is_rested=root is not None)
+        request = with_hints(search, path, request, has_context=root is not None)
     completion = load_with_progress(settings, request.trigger).complete(request)
     if as_json:
         click.echo(json.dumps(asdict(completion)))

@@ -15,7 +15,7 @@ from midspan.core.service import Service
 from midspan.core.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from midspan.engine.loading.fallback import Engine
+    from midspan.engine.driver import Engine
     from midspan.engine.loading.options import Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -18,7 +18,7 @@ from midspan.core.errors import MidspanError
 from midspan.core.settings import Settings, load_settings, user_config_path
 
 if TYPE_CHECKING:
-    from midspan.engine.loading.backend_config import Hardware
+    from midspan.engine.runner.backend_config import Hardware
 
 OLD_DRIVER = "torch cannot use the NVIDIA card: update its driver, and check CUDA_VISIBLE_DEVICES"
 NO_CUDA = "there is an NVIDIA driver, but torch has no CUDA: install a CUDA build from pytorch.org"
@@ -70,9 +70,9 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
     import torch
 
     from midspan.engine.loading.automatic_model import load_engine
-    from midspan.engine.loading.backend_config import Hardware
     from midspan.engine.loading.loader import Loader
     from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
+    from midspan.engine.runner.backend_config import Hardware
 
     cpu = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
     show("Machine", f"{platform.system()} {cpu}, torch {torch.__version__}")

@@ -30,7 +30,7 @@ FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES = 350, 200, 400
 SHOWING_COLUMNS = ("shown", "right", "confidence", "visible_chars", "right_chars")
 
 if TYPE_CHECKING:
-    from midspan.engine.loading.fallback import Engine
+    from midspan.engine.driver import Engine
 
 
 @click.command("eval")

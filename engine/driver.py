@@ -1,29 +1,110 @@
-"""The driver: it runs requests' steps, alone or in shared passes, and survives a failed device."""
+"""Running requests, alone or in shared passes, on the fastest back end that still works."""
 
+import gc
+import re
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from threading import Event
-from typing import Protocol
 
-from midspan.core.completion import Completion, Request
+from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.errors import MidspanError
+from midspan.engine.larger_model import LargerModel
+from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import Step, Steps
+
+DEVICE_FAULT = re.compile(r"\b(CUDA|HIP|MPS|Metal)\b|(?i:cublas|cudnn)|stream is capturing")
+"""Libraries raise a plain RuntimeError for these, as torch does for a wrong shape."""
 
 CANCELLED = "the request was cancelled"
 
 
-class Model(Protocol):
-    """A loaded model that may be able to move to another device."""
+class BackendError(Exception):
+    """A back end ran, and gave wrong results."""
 
-    def steps(self, request: Request, cancel: Event | None) -> Steps[Completion]: ...
+
+class Engine:
+    """The completer that `load` returns: a model, on the first of `configs` that works."""
+
+    def __init__(
+        self,
+        configs: Sequence[BackendConfig],
+        open_backend: Callable[[BackendConfig], Pipeline],
+        problems: list[str],
+        description: str = "",
+    ) -> None:
+        """`problems` says why the engine is slower than it could be. Each step down adds one."""
+        self.problems, self.description = problems, description
+        self._untried, self._open_backend = list(configs), open_backend
+        self.config, self.pipeline = self._step_down()
+        self.larger_model: LargerModel | None = None
+
+    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        return Driver(self).complete(request, cancel)
+
+    def steps(self, request: Request, cancel: Event | None = None) -> Steps[Completion]:
+        pipeline, problems = self.pipeline, self.problems
+        if self.larger_model and request.trigger is Trigger.INVOKED and not request.next_edit:
+            request = self.larger_model.prepare(request, cancel)
+            pipeline = self.larger_model.pipeline or pipeline
+            problems = [*problems, *filter(None, [self.larger_model.problem])]
+        return with_notice(pipeline.steps(request), problems[-1] if problems else "")
 
     def device_failure(self, error: Exception) -> str:
         """What went wrong, if `error` is the device's fault and there is another to move to."""
-        ...
+        if not (isinstance(error, RuntimeError) and self._configs_elsewhere()):
+            return ""
+        if isinstance(error, sys.modules["torch"].OutOfMemoryError):
+            return f"the {self.config.device} device ran out of memory"
+        is_fault = DEVICE_FAULT.search(str(error))
+        return f"the {self.config.device} device failed ({cause_of(error)})" if is_fault else ""
 
     def leave_device(self, failure: str) -> Completion | None:
-        """If the model cannot move, it returns the answer for the requests that failed."""
-        ...
+        """Moves to the CPU. If the model cannot, returns the answer for requests that failed."""
+        elsewhere = self._configs_elsewhere()
+        self._untried = list(elsewhere)
+        try:
+            self.config, self.pipeline = self._step_down()
+        except MidspanError as error:  # The next request may find the memory free again.
+            self._untried = elsewhere
+            return Completion("", failure, notice=f"{failure}; {error}")
+        self.problems.append(f"{failure}, so the CPU took over")
+        release_memory()
+        return None
+
+    def _configs_elsewhere(self) -> list[BackendConfig]:
+        return [config for config in self._untried if config.device != self.config.device]
+
+    def _step_down(self) -> tuple[BackendConfig, Pipeline]:
+        while True:
+            config = self._untried.pop(0)
+            try:
+                return config, self._open_backend(config)
+            except MidspanError:
+                raise
+            except Exception as error:  # Compilers, drivers and captures each raise their own.
+                if not self._untried:
+                    raise
+                self.problems.append(f"{config} is not used: {cause_of(error)}")
+            release_memory()
+
+
+def with_notice(steps: Steps[Completion], notice: str) -> Steps[Completion]:
+    return replace((yield from steps), notice=notice)
+
+
+def cause_of(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        with suppress(RuntimeError):  # After a fault, every CUDA call fails.
+            torch.cuda.empty_cache()
 
 
 @dataclass(eq=False)
@@ -47,8 +128,8 @@ class Job:
 class Driver:
     """Call it from one thread. A job leaves `jobs` when it has an outcome."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self.jobs = model, list[Job]()
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.jobs = engine, list[Job]()
         self.last_pass_s = 0.0
         self._device_failure = ""
 
@@ -106,7 +187,7 @@ class Driver:
         began_s = time.perf_counter()
         try:
             if job.steps is None:
-                job.steps = self._model.steps(job.request, job.cancel)
+                job.steps = self._engine.steps(job.request, job.cancel)
                 if job.is_cancelled:  # It may have waited for a model to load.
                     return
                 began_s = time.perf_counter()
@@ -120,7 +201,7 @@ class Driver:
         job.worked_s += time.perf_counter() - began_s
 
     def _fail(self, job: Job, error: Exception) -> None:
-        if failure := self._model.device_failure(error):
+        if failure := self._engine.device_failure(error):
             self._device_failure, job.steps, job.step = failure, None, None
         else:
             self.finish(job, error)
@@ -134,7 +215,7 @@ class Driver:
         for job in self.jobs:
             job.steps = job.step = None  # They would keep the old model in memory.
         try:
-            lost: Completion | Exception | None = self._model.leave_device(failure)
+            lost: Completion | Exception | None = self._engine.leave_device(failure)
         except Exception as error:
             lost = error
         if lost:

@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "cli": {"core", "kernels", "engine", "lsp", "arena", "serve", "bench"},
 }
 ROOMS = (
-    *("text", "models", "runner", "decoding", "pipeline", "driver"),
+    *("text", "models", "runner", "decoding", "pipeline", "larger_model", "driver"),
     *("diffusion", "loading", "batching", "training"),
 )
 """Of engine/, lowest first."""

@@ -25,10 +25,10 @@ def index_now(root: Path | None, settings: Settings, limits: Limits, near: str =
     return Search(store, permission)
 
 
-def with_hints(search: Search, path: Path, request: Request, is_rested: bool) -> Request:
-    """The request as an editor would make it. With `is_rested`, it has the idle-time context."""
+def with_hints(search: Search, path: Path, request: Request, has_context: bool) -> Request:
+    """The request as an editor would make it. With `has_context`, it has the idle-time context."""
     cursor = Cursor.at(str(path), request.language, request.prefix, request.suffix)
     hints = hints_for(search, cursor)
-    if is_rested:
+    if has_context:
         hints = replace(hints, context=as_snippets(search, context_for(search, cursor, ())))
     return replace(request, hints=hints)

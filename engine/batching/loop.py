@@ -7,7 +7,7 @@ from dataclasses import replace
 from midspan.core.completion import Completion
 from midspan.engine.batching.admission import Ticket
 from midspan.engine.batching.scheduler import MAX_KEYSTROKE_ROWS, ClientJob, Pass, Scheduler
-from midspan.engine.driver import Driver, Model
+from midspan.engine.driver import Driver, Engine
 
 End = Callable[[Ticket, Completion | Exception], None]
 
@@ -15,10 +15,10 @@ End = Callable[[Ticket, Completion | Exception], None]
 class Loop:
     """Call it from one thread. Any thread may read its counts."""
 
-    def __init__(self, model: Model, end: End) -> None:
+    def __init__(self, engine: Engine, end: End) -> None:
         self.passes = self.rows = self.cache_bytes = 0
         self.jobs: list[ClientJob] = []
-        self._driver, self._end, self._scheduler = Driver(model), end, Scheduler()
+        self._driver, self._end, self._scheduler = Driver(engine), end, Scheduler()
 
     def add(self, ticket: Ticket) -> None:
         self._scheduler.note_arrival(ticket)

@@ -8,7 +8,7 @@ from midspan.core.completion import Completion, Request
 from midspan.core.service import Load
 from midspan.engine.batching.admission import GAVE_WAY, STOPPED, Admission, Limits, Ticket
 from midspan.engine.batching.loop import Loop
-from midspan.engine.loading.fallback import Engine
+from midspan.engine.driver import Engine
 
 CLOSE_PATIENCE_S = 2.0
 

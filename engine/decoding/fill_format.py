@@ -3,7 +3,7 @@
     [FILE path snippet]... FILE path far SUFFIX suffix RESUME near [TAIL tail HOLE] line -> rest END
 
 `far`, `near` and `line` are one text, cut in three, so typing and Enter only append. With a tail,
-the model writes the whole rest of the line, tail included, and so the tokens at the seam are whole.
+the model writes the whole rest of the line, tail included, and so no token is cut at the cursor.
 """
 
 from dataclasses import dataclass

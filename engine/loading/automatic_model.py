@@ -8,10 +8,9 @@ import psutil
 from midspan.core.completion import Progress, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.driver import Engine, release_memory
+from midspan.engine.larger_model import LargerModel
 from midspan.engine.loading import machine_profile
-from midspan.engine.loading.backend_config import Hardware
-from midspan.engine.loading.fallback import Engine, release_memory
-from midspan.engine.loading.larger_model import LargerModel
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
@@ -23,6 +22,7 @@ from midspan.engine.loading.presets import (
     user_path,
 )
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.backend_config import Hardware
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.steps import Meter, run_alone
 

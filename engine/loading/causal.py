@@ -21,11 +21,11 @@ from midspan.engine.decoding.prompts import (
     native_format,
 )
 from midspan.engine.decoding.scorer import Scorer
-from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.presets import Preset
 from midspan.engine.loading.self_check import check_agrees, disagreement
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.causal_runner import CausalRunner
 
 CPU_SLOTS = 4096

@@ -6,9 +6,9 @@ from midspan.engine.diffusion.decoder import Sampler
 from midspan.engine.diffusion.expanding import expand_and_delete
 from midspan.engine.diffusion.length_search import LengthSearch, calibrated
 from midspan.engine.diffusion.self_ending import slide_block
-from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.batch import Backend
 
 SPARE_SLOTS = 3072

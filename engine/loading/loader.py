@@ -16,18 +16,18 @@ from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.window import WindowEncoder
+from midspan.engine.driver import BackendError, Engine
 from midspan.engine.loading import machine_profile
-from midspan.engine.loading.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
 from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBuilder
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.diffusion import sampler_for, torch_backend
 from midspan.engine.loading.download import TooLargeError
-from midspan.engine.loading.fallback import BackendError, Engine
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import Preset, built_in_presets, causal_adapters, find_preset
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
 from midspan.engine.text.syntax import count_errors, remembering

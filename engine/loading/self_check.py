@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from midspan.core.completion import Request, Trigger
-from midspan.engine.loading.fallback import BackendError
+from midspan.engine.driver import BackendError
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks

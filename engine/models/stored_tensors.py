@@ -4,7 +4,8 @@ safetensors checks and describes a file. It cannot give numpy a bfloat16, so we 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,21 @@ class StoredTensor(NamedTuple):
         offset = self.offset + start * row_size * self.storage.itemsize
         values = np.fromfile(self.path, self.storage, (stop - start) * row_size, offset=offset)
         return values.reshape(stop - start, *self.shape[1:])
+
+
+@dataclass(frozen=True)
+class Embedding:
+    table: NDArray[Any]
+    """As it is stored, which takes half the memory of float32."""
+    learnt: Mapping[int, NDArray[np.float32]]
+    """The rows that adapters add or replace. Masks have negative tokens."""
+
+    def __getitem__(self, tokens: NDArray[np.int32]) -> NDArray[np.float32]:
+        rows = as_float32(self.table[np.maximum(tokens, 0)])
+        for index, token in enumerate(tokens.tolist()):
+            if token < 0 or token in self.learnt:
+                rows[index] = self.learnt[token]
+        return rows
 
 
 def as_float32(stored: NDArray[Any]) -> NDArray[np.float32]:

@@ -17,13 +17,13 @@ from midspan.engine.models.families import rope_theta
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.batch import Batch, Logprobs, Segment
 from midspan.engine.runner.native_cache import cached
-from midspan.engine.runner.native_calibration import rotations, sink_tokens
-from midspan.engine.runner.native_weights import Embedding, pack_model, shape_of
+from midspan.engine.runner.native_calibration import sink_tokens
+from midspan.engine.runner.native_weights import embedding_of, pack_model, shape_of
 from midspan.kernels.cpu import compiler
 from midspan.kernels.cpu.attention import KEY_TILE
 from midspan.kernels.cpu.compiler import Forward, Processor, compile_forward
 from midspan.kernels.cpu.forward import most_phases
-from midspan.kernels.cpu.layout import ACTIVATIONS, CHOICE, GROUP, LANES, SEEN
+from midspan.kernels.cpu.layout import ACTIVATIONS, CHOICE, GROUP, LANES, SEEN, rotations
 from midspan.kernels.cpu.targets import Target
 from midspan.kernels.cpu.team import Team
 
@@ -56,7 +56,7 @@ class NativeBackend:
                 (source, shape, self._theta, weights_identity(checkpoint, adapters)),
                 lambda: pack_model(checkpoint, adapters, shape, progress),
             )
-            self._embedding = Embedding(checkpoint, adapters)
+            self._embedding = embedding_of(checkpoint, adapters)
         object_file = cached(
             cache_folder,
             "kernels",

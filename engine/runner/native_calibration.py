@@ -16,8 +16,8 @@ import numpy as np
 from midspan.core.languages import SUFFIXES_BY_LANGUAGE, comment_in
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.runner.batch import Floats, Ints
-from midspan.kernels.cpu.layout import Shape
+from midspan.engine.runner.batch import Floats
+from midspan.kernels.cpu.layout import Shape, rotations
 
 SAMPLE = '''# shop/orders.py
 from decimal import Decimal
@@ -61,13 +61,6 @@ def sink_tokens(checkpoint: Checkpoint, adapters: Adapters) -> list[int]:
     learnt = adapters.filling.markers if adapters.filling else ()
     openers = (checkpoint.vocabulary.encode(comment)[0] for comment in comments)
     return sorted({*markers.start, *markers.stop, *learnt, *openers})
-
-
-def rotations(shape: Shape, theta: float, positions: Ints) -> Floats:
-    """returns: [positions, cosines then sines], each for half of a padded head"""
-    pairs = np.arange(shape.head_dim // 2, dtype=np.float32)
-    angles = positions.astype(np.float32)[:, None] * theta ** (-2 * pairs / shape.true_head_dim)
-    return np.concatenate([np.cos(angles), np.sin(angles)], 1)
 
 
 class CalibrationPass:

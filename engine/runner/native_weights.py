@@ -11,8 +11,8 @@ from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import FUSED_PROJECTIONS, rope_theta
 from midspan.engine.models.llama_weights import EMBEDDING, HEAD, LlamaWeights
-from midspan.engine.models.stored_tensors import as_float32
-from midspan.engine.runner.batch import Floats, Ints
+from midspan.engine.models.stored_tensors import Embedding
+from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.native_calibration import (
     SAMPLE,
     CalibrationPass,
@@ -52,23 +52,13 @@ def shape_of(checkpoint: Checkpoint, adapters: Adapters) -> Shape:
     )
 
 
-class Embedding:
-    """The embedding table as it is stored, and the rows that adapters add or replace."""
-
-    def __init__(self, checkpoint: Checkpoint, adapters: Adapters) -> None:
-        self._table = checkpoint.tensors[EMBEDDING].read_stored()
-        self._learnt: dict[int, Floats] = {}
-        if filling := adapters.filling:
-            self._learnt |= zip(filling.markers, filling.embeddings, strict=True)
-        if drafting := adapters.drafting:
-            self._learnt |= {-1 - n: row for n, row in enumerate(drafting.embeddings)}
-
-    def __getitem__(self, tokens: Ints) -> Floats:
-        rows = as_float32(self._table[np.maximum(tokens, 0)])
-        for index, token in enumerate(tokens.tolist()):
-            if token < 0 or token in self._learnt:
-                rows[index] = self._learnt[token]
-        return rows
+def embedding_of(checkpoint: Checkpoint, adapters: Adapters) -> Embedding:
+    learnt: dict[int, Floats] = {}
+    if filling := adapters.filling:
+        learnt |= zip(filling.markers, filling.embeddings, strict=True)
+    if drafting := adapters.drafting:
+        learnt |= {-1 - n: row for n, row in enumerate(drafting.embeddings)}
+    return Embedding(checkpoint.tensors[EMBEDDING].read_stored(), learnt)
 
 
 def pack_model(
@@ -78,7 +68,7 @@ def pack_model(
     content = np.zeros(shape.model.itemsize, np.uint8)
     model, weights = content.view(shape.model)[0], LlamaWeights(checkpoint, adapters.filling)
     tokens = [*sink_tokens(checkpoint, adapters), *checkpoint.vocabulary.encode(SAMPLE)]
-    embedded = Embedding(checkpoint, adapters)[np.array(tokens, np.int32)]
+    embedded = embedding_of(checkpoint, adapters)[np.array(tokens, np.int32)]
     calibration = CalibrationPass(
         shape, rope_theta(checkpoint.config), embedded, checkpoint.is_causal
     )

@@ -452,7 +452,7 @@ def redeclaring_lines(code: str, source: str, inserted: range, outline: Outline)
                     if source[slice(*old.span("name"))] == name
                     if not start <= old.start("name") < inserted.stop
                 )
-                pairs = (sorted((start, other)) for other in others)
+                pairs = ((min(start, other), max(start, other)) for other in others)
                 if any(share_scope(code, *pair, language, row == IMPORTED) for pair in pairs):
                     yield line.start()
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from midspan.engine.loading.backend_config import FIRST_AMPERE, Hardware
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.runner.backend_config import FIRST_AMPERE, Hardware
 
 GPU_STEP_ROWS = 32_768
 DENSE_ROWS = 1024

@@ -96,7 +96,7 @@ def corpus_file(path: Path) -> Path | None:
 def source_documents(root: Path) -> Iterator[Document]:
     # A bare GPU host lacks what these two need, and can still read corpus files.
     from midspan.core.credentials import without_credentials
-    from midspan.engine.training.sources import find_sources
+    from midspan.core.sources import find_sources
 
     folder = root if root.is_dir() else root.parent
     for path in find_sources([root]):

@@ -20,7 +20,7 @@ from midspan.core.edits.sites import candidates
 from midspan.core.edits.vetoes import does_harm
 from midspan.engine import load
 from midspan.engine.decoding.rewriting import Rewriter
-from midspan.engine.loading.fallback import Engine
+from midspan.engine.driver import Engine
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.training.edit_tasks import EditTask, Histories, Scene, line_tasks

@@ -12,7 +12,6 @@ import torch
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.loading.backend_config import Hardware
 from midspan.engine.loading.checkpoints import fetch_checkpoint
 from midspan.engine.loading.presets import (
     AUTOMATIC,
@@ -24,6 +23,7 @@ from midspan.engine.loading.presets import (
 )
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.runner.backend_config import Hardware
 from midspan.engine.training import drafting
 from midspan.engine.training.device_config import choose_config
 from midspan.engine.training.documents import Document, read_documents, split_documents

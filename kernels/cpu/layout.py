@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from midspan.kernels.cpu.builder import F32, I8, I16, I32, I64, DType, array, pointer, record
 
 GROUP = 32
@@ -180,3 +183,10 @@ class Shape:
             counters=pointer(I64),
             **{name: pointer(element) for name, (element, _) in self.buffers(0, 0).items()},
         )
+
+
+def rotations(shape: Shape, theta: float, positions: NDArray[np.int32]) -> NDArray[np.float32]:
+    """returns: [positions, cosines then sines], each for half of a padded head"""
+    pairs = np.arange(shape.head_dim // 2, dtype=np.float32)
+    angles = positions.astype(np.float32)[:, None] * theta ** (-2 * pairs / shape.true_head_dim)
+    return np.concatenate([np.cos(angles), np.sin(angles)], 1)

@@ -7,8 +7,8 @@ import torch
 from midspan.bench import gpu, gpu_decoding
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
-from midspan.engine.loading.backend_config import BackendConfig
 from midspan.engine.runner import pass_times, static
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.text.trimming import RestOfLine
 from midspan.kernels.suite import TORCH

@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from midspan.cli import completers, demo, doctor
 from midspan.core.completion import Request, Trigger
 from midspan.core.settings import Settings
-from midspan.engine.loading.backend_config import Hardware
 from midspan.engine.loading.causal import CPU_SLOTS
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.loader import Loader
+from midspan.engine.runner.backend_config import Hardware
 from tests.engine.tiny import CODE
 
 

@@ -14,7 +14,7 @@ from midspan.core.schema import Settings
 from midspan.engine import load
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.writer import Drafting
-from midspan.engine.loading.backend_config import NATIVE
+from midspan.engine.runner.backend_config import NATIVE
 from tests.engine.tiny import ask, request_at
 
 pytestmark = pytest.mark.weights

@@ -9,8 +9,8 @@ import pytest
 from midspan.core.completion import Completion, Trigger
 from midspan.engine.batching.admission import Ticket
 from midspan.engine.batching.loop import Loop
-from midspan.engine.loading.backend_config import BackendConfig
-from midspan.engine.loading.fallback import Engine
+from midspan.engine.driver import Engine
+from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import Meter, Step
 from tests.engine.tiny import CODE, request_at
 

@@ -6,10 +6,10 @@ from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.loading import automatic_model
 from midspan.engine.loading.automatic_model import TWO_CORE_REQUEST_S, load_engine, preset_for
-from midspan.engine.loading.backend_config import NATIVE, Card, Hardware
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
+from midspan.engine.runner.backend_config import NATIVE, Card, Hardware
 from tests.engine.decoding.test_block import decoder_for
 from tests.engine.runner.trees import random_adapters
 from tests.engine.tiny import open_checkpoint

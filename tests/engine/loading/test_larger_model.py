@@ -10,13 +10,12 @@ from midspan.core.edits.question import EditQuestion
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
-from midspan.engine.driver import CANCELLED
+from midspan.engine.driver import CANCELLED, Engine
+from midspan.engine.larger_model import LargerModel
 from midspan.engine.loading import automatic_model
-from midspan.engine.loading.backend_config import NATIVE
-from midspan.engine.loading.fallback import Engine
-from midspan.engine.loading.larger_model import LargerModel
 from midspan.engine.loading.presets import BUILT_IN
 from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.backend_config import NATIVE
 from tests.engine.tiny import request_at
 
 INVOKED, AUTOMATIC = Request("x"), Request("x", trigger=Trigger.AUTOMATIC)

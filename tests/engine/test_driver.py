@@ -9,14 +9,14 @@ import torch
 
 from midspan.core.completion import Completion, Request
 from midspan.core.errors import MidspanError
+from midspan.engine.driver import Engine
 from midspan.engine.loading import loader as loading
-from midspan.engine.loading.backend_config import BackendConfig, Card, Hardware, plan_backends
 from midspan.engine.loading.download import TooLargeError
-from midspan.engine.loading.fallback import Engine
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.self_check import Trial
 from midspan.engine.runner import graphs
+from midspan.engine.runner.backend_config import BackendConfig, Card, Hardware, plan_backends
 from midspan.kernels.suite import TORCH
 
 GIB = 2**30

@@ -5,7 +5,7 @@ import pytest
 
 from midspan.core.errors import MidspanError
 from midspan.core.source_files import MAX_FILE_BYTES
-from midspan.engine.training.sources import find_sources
+from midspan.core.sources import find_sources
 
 CODE = "x = 1\n"
 
