@@ -158,9 +158,8 @@ class NextEdits:
         known, lines = self._watcher.known[file.key], lines_of(file.text.slice(0, len(file.text)))
         path = path_in_project(file.path, self._session.configuration.root_of(file.path))
         refused = self._offers.refused_lines(file.key, lines)
-        known.page = Page(
-            lines, 0, file.language, path, refused, (), known.page and known.page.parsed
-        )
+        parsed = known.page.parsed if known.page else None
+        known.page = Page(lines, 0, file.language, path, refused, parsed=parsed)
         return known.page
 
     def _shaped(self, offer: Offer) -> Json:
