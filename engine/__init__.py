@@ -40,7 +40,7 @@ def load(
 
     The arguments mean what the settings of the same names do.
     """
-    # Imported here, so that the parts of this package that need no torch load without it.
+    # Imported here, so that this package's lighter modules load without the whole engine.
     from midspan.engine.loading.automatic_model import load_engine
     from midspan.engine.loading.options import Options
 

@@ -68,8 +68,10 @@ class Engine:
         self._untried = list(elsewhere)
         try:
             self.config, self.pipeline = self._step_down()
-        except MidspanError as error:  # The next request may find the memory free again.
+        except Exception as error:  # The next request may find the memory free again.
             self._untried = elsewhere
+            if not isinstance(error, MidspanError):
+                raise
             return Completion("", failure, notice=f"{failure}; {error}")
         self.problems.append(f"{failure}, so the CPU took over")
         release_memory()
@@ -207,7 +209,7 @@ class Driver:
             self.finish(job, error)
 
     def _recover(self) -> None:
-        """Every job starts again on the CPU. If that cannot be, only those that failed are lost."""
+        """After a device fault, restarts all jobs on the CPU, or else ends the failed ones."""
         failure, self._device_failure = self._device_failure, ""
         if not failure:
             return

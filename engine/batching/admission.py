@@ -26,12 +26,12 @@ class Limits:
     waiting: int = 64
     waiting_per_client: int = 16
     wait_s: float = 30.0
-    """How long any request may wait for its prefill to start."""
+    """The longest wait in the queue, or for a long prefill to start."""
 
 
 @dataclass(eq=False)
 class Ticket:
-    """One request's stay."""
+    """A submitted request, with its client, its arrival time and its future."""
 
     request: Request
     client: str
@@ -42,7 +42,7 @@ class Ticket:
 
     @property
     def is_urgent(self) -> bool:
-        """Prefetches and next edits get the time that completions leave."""
+        """True for completions. Prefetches and next edits run only when none is waiting."""
         return self.request.trigger is not Trigger.PREPARE and not self.request.next_edit
 
     @property

@@ -65,9 +65,9 @@ class Loop:
         self.cache_bytes = self._scheduler.cache_bytes
 
     def _drop_stale(self) -> None:
-        """Once a request has begun, the pipeline keeps its deadline, and gives the part done."""
+        """Ends jobs that waited too long. A completion that has begun keeps its own deadline."""
         for job in self.jobs:
-            if job.step and job.is_prefilling and (why := job.ticket.why_not_start()):
+            if job.step and (why := job.ticket.why_not_start()):
                 has_begun = job.step.meter.context_rows or job.step.meter.passes
-                if not (has_begun and job.ticket.is_urgent):
+                if not job.ticket.is_urgent or (job.is_prefilling and not has_begun):
                     self._driver.finish(job, Completion("", why))

@@ -25,7 +25,7 @@ RIDING_SHARE = 1 / 3
 LONE_CHUNK_PASSES = 2.0
 """While others may type, a chunk that runs alone lasts as long as so many decoding passes."""
 MAX_PAUSE_S = 0.1
-"""How long a prompt may wait for a pass that reads the weights anyway."""
+"""The longest that a prefill is held back while other jobs need only the output head."""
 REMEMBERED_PASSES = 32
 TYPING_S = 60.0
 """For so long after a client's request, another may come from it at any moment."""
@@ -38,7 +38,7 @@ class ClientJob(Job):
     is_prefilling: bool = False
     """Whether `noted_step` came with a long prefill."""
     last_rows: int = 0
-    """In its last pass. With none, its queries were of cached tokens, and read no weights."""
+    """The rows after the prompt in its last pass. 0 means that all queried tokens were cached."""
     served_s: float = 0.0
 
 
@@ -54,7 +54,7 @@ class Costs:
 
     times: PassTimes = field(default_factory=PassTimes)
     decoding_rows: deque[int] = field(default_factory=lambda: deque([1], REMEMBERED_PASSES))
-    """Their median counts: a request's last pass ranks, and is many times the usual one."""
+    """The rows of recent decoding passes. The median is used, as ranking passes are far larger."""
 
     def rows_lasting(self, passes: float, is_alone: bool) -> int:
         """How many rows of a prompt take as long as so many decoding passes."""

@@ -33,7 +33,8 @@ class BatchingService:
         self._thread.start()
 
     def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
-        request = replace(request, cache_salt=request.cache_salt or client)
+        salt = f"salt {request.cache_salt}" if request.cache_salt else f"client {client}"
+        request = replace(request, cache_salt=salt)
         ticket = Ticket(request, client, cancel, self._limits.wait_s)
         ticket.future.set_running_or_notify_cancel()  # From here on, only `cancel` cancels.
         self._drop_stale()

@@ -21,7 +21,7 @@ from midspan.engine.text.trimming import RestOfLine
 
 REMEMBERED_CLIENTS, REMEMBERED_WINDOWS, REMEMBERED_LINES = 256, 64, 4
 IDLE_PARTS = 6
-"""While idle, each chunk of a prefill is cut into this many, since a key waits for one to end."""
+"""An idle prefill uses chunks this many times smaller, so that a keystroke waits less."""
 BRANCH = "branch"
 
 
@@ -31,7 +31,7 @@ class History:
 
     windows: list[Window] = field(default_factory=list)
     lines: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_LINES))
-    """Lines that were answered, each after the text above it. They are drafts in that place."""
+    """Recent pairs of the text above and the suggested line, reused as drafts under that text."""
     acceptance: Acceptance = field(default_factory=Acceptance)
 
     def add(self, window: Window) -> None:

@@ -21,7 +21,7 @@ from midspan.engine.text.trimming import RestOfLine
 MAX_CHARS_PER_TOKEN = 16
 
 UNKNOWN_END_SHARE = 0.25
-"""The chance that a line which could be all of its block is all of it."""
+"""The prior probability that a code block ends after one line, where the syntax allows that."""
 
 
 class Evidence(NamedTuple):
@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     end_share: float
     """The probability that the suffix comes right after the line, with no others between."""
     suffix_logprob: float = 0.0
-    """Of the suffix's first tokens, if it does."""
+    """The logprob of the suffix's first tokens, placed directly after this line."""
 
 
 class Stages(NamedTuple):
@@ -48,7 +48,7 @@ class Weights(NamedTuple):
     """Multiplies the odds of a line that more lines would have to follow."""
 
     def odds(self, lines: list[Evidence]) -> list[float]:
-        """The suffix shares out only the probability that it comes right after a line."""
+        """Each line's score. The suffix re-weighs only its `end_share` of the probability."""
         best = max(line.suffix_logprob for line in lines)
         ending = [line.probability * line.end_share for line in lines]
         fits = [math.exp(self.suffix * (line.suffix_logprob - best)) for line in lines]
@@ -149,11 +149,11 @@ class Effort(NamedTuple):
     rivals: int = 0
     """How many lines are written in the same passes as the first, from its earliest near ties."""
     rival_odds: float = 1.0
-    """Against the chosen token, for a near tie."""
+    """A token starts a rival line if it is at least this likely, relative to the chosen one."""
     rounds: tuple[int, ...] = ()
     """In each later round, how many of the likeliest branch points are written out."""
     least_odds: float = 1.0
-    """Against the best line so far. The suffix seldom lifts a branch that is less likely."""
+    """A branch is dropped once its probability is below this fraction of the best line's."""
     stages: Stages = Stages()
     continues: bool = False
     """Whether an answer on a blank line may take further lines, to lead to the code below."""
@@ -185,7 +185,7 @@ class Branching:
     reads_suffix: bool
 
     def first_lines(self) -> Steps[tuple[Sequence, list[Sequence]]]:
-        """The greedy line; and all the lines that fit, the best first, or else that one alone."""
+        """Returns the greedy line, and the usable lines best first (or else just that line)."""
         writer, effort = self.writer, self.effort
         first, rivals = yield from self._with_close_rivals()
         if not self._is_done(first):

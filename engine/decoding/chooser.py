@@ -20,9 +20,9 @@ GLANCE_CHARS = 8
 ACCEPT_KEYS = 3
 """Noticing and accepting a suggestion takes as long as typing so many characters."""
 LEAST_SAVED_SHARE = 0.15
-"""Of a shorter one, which still spares a typo."""
+"""The fewest keystrokes that each character saves, since even a short suggestion spares typos."""
 MIN_LINE_TOKEN_PROBABILITY = 0.3
-"""A later line is where confidence falls if the geometric mean of its tokens' is lower."""
+"""An answer is cut before a later line whose tokens' geometric mean probability is lower."""
 LEAST_PROBABILITY = 1e-9
 
 CHARS_PER_TOKEN = 3
@@ -65,7 +65,7 @@ def visible_chars(text: str) -> int:
     return len("".join(text.split()))
 
 
-class Odds:
+class PrefixProbabilities:
     """The model's probability for each start of what it wrote.
 
     Fitting adds and removes spaces, so places are counted in bytes that are not spaces.
@@ -131,7 +131,7 @@ class FittedCandidate:
     reason: str
     """Why `text` is empty."""
     source: str
-    odds: Odds
+    probabilities: PrefixProbabilities
     stops: CutPoints
 
 
@@ -162,7 +162,7 @@ class Chooser:
 
         soundest = map(by_text.__getitem__, self.gap.soundest(list(by_text)))
         # One that no model gave any probability comes last, however well it parses.
-        best, *others = sorted(soundest, key=lambda one: not one.odds.of_all)
+        best, *others = sorted(soundest, key=lambda one: not one.probabilities.of_all)
         if holds_back(self.request):
             completion = self._likely_start(best)
             texts = [self._likely_start(other).text for other in others]
@@ -184,7 +184,7 @@ class Chooser:
         return all(map(self._cannot_improve, candidates))
 
     def _cannot_improve(self, candidate: Candidate) -> bool:
-        """At best, it grows as long as the scope allows and loses no more probability."""
+        """Whether more tokens could not improve what is shown, even if all were certain."""
         gap, eagerness = self.gap, self.request.eagerness
         if candidate.before_unsure_line():
             return True
@@ -217,11 +217,11 @@ class Chooser:
         is_line_ended = candidate.is_finished or "\n" in written.lstrip()
         may_grow = not is_line_ended and written.endswith(text.lstrip()) and text[-1:] not in ")]} "
         stops = CutPoints(text, gap, is_line_ended, may_grow)
-        odds = Odds(candidate.pieces, candidate.probabilities)
-        return FittedCandidate(text, reason, candidate.source, odds, stops)
+        probabilities = PrefixProbabilities(candidate.pieces, candidate.probabilities)
+        return FittedCandidate(text, reason, candidate.source, probabilities, stops)
 
     def _whole(self, fitted: FittedCandidate) -> Completion:
-        confidence = self.calibration(fitted.odds.of(fitted.text))
+        confidence = self.calibration(fitted.probabilities.of(fitted.text))
         cut_points = self._cut_points(fitted, fitted.stops.sound_ends())
         return Completion(fitted.text, "", confidence, source=fitted.source, stops=cut_points)
 
@@ -244,9 +244,11 @@ class Chooser:
         )
 
     def _cut_points(self, fitted: FittedCandidate, ends: Sequence[int]) -> tuple[CutPoint, ...]:
-        """A start counts as right if the file goes on with it, even if the line then goes on."""
-        starts = filter(fitted.odds.has, (fitted.text[:end] for end in ends))
-        return tuple(CutPoint(len(one), self.calibration(fitted.odds.of(one))) for one in starts)
+        """Each one's confidence is that the text before it is right, not that the line ends."""
+        starts = filter(fitted.probabilities.has, (fitted.text[:end] for end in ends))
+        return tuple(
+            CutPoint(len(one), self.calibration(fitted.probabilities.of(one))) for one in starts
+        )
 
     def _starts(
         self, fitted: FittedCandidate, cut_points: Sequence[CutPoint]

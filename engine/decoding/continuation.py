@@ -9,7 +9,7 @@ from midspan.engine.text.trimming import repeats_next_line
 LONGER_ODDS = 0.2
 """Of an answer that goes on, against the one that does not, before any evidence."""
 LATER_LINES_POWER = 0.3
-"""Of their probability. It is under 1, since many ways to write them would do as well."""
+"""The exponent on the added lines' probability. It is under 1, as many wordings would do."""
 LEAST_LATER_PROBABILITY = 1e-3
 STAGES = Stages((2, 20), 0.003)
 

@@ -21,7 +21,7 @@ MEMORY = 0.995
 """How much of a source's record is left after each of its outcomes."""
 PRIOR_WEIGHT = 20.0
 TOKENS_PER_PASS = 1.3
-"""Roughly what a pass brings. The time that goes on a row could have gone on such passes."""
+"""The tokens that a typical pass gains. It turns the time of a draft's row into tokens."""
 ROWS_PER_MASK = 1.5
 """A mask takes a row, and often another in the next pass, to verify its draft."""
 MAX_DRAFT_ROWS = 24
@@ -68,7 +68,7 @@ class Acceptance:
         self._counts[source] = MEMORY * accepted + was_accepted, MEMORY * judged + 1
 
     def fade(self, source: Source) -> None:
-        """A source that was not tried drifts back to its prior, and so gets another chance."""
+        """A mask that was not sent drifts back to its prior, and so gets another chance."""
         if source in self._counts:
             accepted, judged = self._counts[source]
             self._counts[source] = MEMORY * accepted, MEMORY * judged
@@ -145,7 +145,7 @@ def blocks_after(
 
 
 def from_masks(sequence: Sequence, block: Iterable[Prediction]) -> Iterator[Draft]:
-    """The first mask stood in for the sequence's last token, so it predicted the one after."""
+    """Mask 0 sat at the newest token's position, so its output drafts the next token."""
     path = sequence.path
     for tokens, logprobs, *_ in block:
         for token, logprob in zip(tokens[:MASK_OPTIONS], logprobs, strict=False):

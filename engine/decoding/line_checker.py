@@ -39,7 +39,7 @@ class LineChecker:
         shared = min(shared_length(old, new) for new in news)
         paths = [[line[: at + 1] for at in range(shared, len(line))] for line in lines]
         asked = list(dict.fromkeys(path for line in paths for path in line))
-        # Sent as drafts, these rows are evicted before any completion's prompt is.
+        # The context goes in the queries' paths, so it is evicted before any prompt is.
         queries = [Query(context + path[:-1], ANY_RANK, 0, path[-1]) for path in asked]
         header = self._header(request)
         predictions = yield from self.runner.predict(meter, header, queries, request.cache_salt)

@@ -36,11 +36,12 @@ FIRST_NEAR_LINES = 2
 MAX_NEAR_CHARS = 800
 LINE_STEP_CHARS = 200
 """A very long line is read from a multiple of this, one or two steps before the cursor."""
+MAX_PATH_CHARS = 200
 MAX_SNIPPET_CHARS = 1500
 SPARE_TOKENS = 768
 """For snippets, the cursor's line and the markers."""
 MIN_LANDMARK_CHARS, LANDMARK_CHARS = 64, 240
-"""An earlier window is found again by its first characters. One with fewer began its file."""
+"""An earlier window is located by its first characters; with too few, only at the text's start."""
 
 MIN_UNPRIMED_CHARS = 80
 """A file with less above the cursor's line follows a few lines of its language. A small model
@@ -181,7 +182,7 @@ class Windows:
 
 def path_of(request: Request) -> str:
     """The model learns the language from the path, so an untitled buffer is given one."""
-    path = normalise(request.path).replace("\n", " ")
+    path = normalise(request.path[-MAX_PATH_CHARS:]).replace("\n", " ")
     if not request.language or language_of(PurePosixPath(path)) == request.language:
         return path
     return file_name_for(request.language) or path
@@ -192,7 +193,7 @@ def nearest_last(snippets: tuple[Snippet, ...]) -> tuple[Snippet, ...]:
     for snippet in snippets:
         text = "\n" + plain(normalise(snippet.text[:MAX_SNIPPET_CHARS])).strip("\n").rstrip()
         if text := text if len(text) <= room else text[:room].rpartition("\n")[0]:
-            kept.append(Snippet(normalise(snippet.name), text))
+            kept.append(Snippet(normalise(snippet.name[-MAX_PATH_CHARS:]), text))
             room -= len(text)
     return tuple(reversed(kept))
 

@@ -30,7 +30,7 @@ class BranchPoint(NamedTuple):
     """An option that was not chosen."""
 
     probability: float
-    """Of the text up to and with it, which is the most that a line from here can have."""
+    """The probability of the path through this option, which no line from here can exceed."""
     odds: float
     """Against the option that was chosen."""
     parent: "Sequence"
@@ -46,7 +46,7 @@ class Sequence:
     """The text from the cursor on."""
     is_finished: bool = False
     branch_points: tuple[BranchPoint, ...] = ()
-    """On its first line, since it branched from another sequence."""
+    """The options that it passed over on its first line, from where it began as a branch."""
 
     @property
     def probability(self) -> float:

@@ -268,7 +268,7 @@ class Writer:
     def _grown_from_cache(
         self, sequences: list[Sequence], max_line_breaks: float
     ) -> list[Sequence]:
-        """A key that is typed along an earlier answer finds most of its predictions there."""
+        """Extends sequences from cached logprobs, as when the user types a past suggestion."""
         greedy = self.greedy
         if greedy.samples:
             return sequences

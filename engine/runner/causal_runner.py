@@ -22,7 +22,7 @@ MAX_TIMED_ROWS = 96
 OUTLIER_FACTOR = 2.0
 PRIOR_ROW_COST = 0.1
 PRIOR_SPREAD = 200.0
-"""The prior counts as much as passes whose rows differ from their mean by this sum of squares."""
+"""The weight of PRIOR_ROW_COST in the regression, in squared deviations of row counts."""
 ROW_COSTS = (0.001, 0.5)
 
 

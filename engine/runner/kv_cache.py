@@ -46,7 +46,7 @@ class KVCache:
         self._passes += 1
 
     def pin(self, slots: ArrayLike, is_prompt: bool) -> None:
-        """They stay for this pass. Whoever pins a slot pins its whole way from the root."""
+        """Protects slots from eviction in this pass. The caller must pin their ancestors too."""
         places = np.asarray(slots, np.intp)
         self._used_at[places] = self._passes
         until = self._passes + PROMPT_GRACE_PASSES * is_prompt
@@ -72,7 +72,7 @@ class KVCache:
         return slot
 
     def release(self, slots: Sequence[int]) -> None:
-        """With each slot, all that follow it."""
+        """Frees only these slots. The caller must include all their descendants."""
         for slot in slots:
             if edge := self._edges[slot]:
                 del self._slots[edge]

@@ -79,7 +79,7 @@ PUNCTUATION = re.compile(r"""[(\[{}\])"'`\\]""")
 OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbBfF]{2}))'""")
 
 OUTLINED_CHARS = 6000
-"""On each side of the cursor. Nothing further away is read, so a big file costs no more."""
+"""How many characters `Outline` lexes on each side of the cursor's line."""
 
 CLOSER = re.compile(r"[)\]}]|(end|fi|done|esac|until)\b(?!\s*[=.(\[:+-])")
 NEXT_CLAUSE = re.compile(

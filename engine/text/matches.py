@@ -133,7 +133,7 @@ class Matches:
                 yield anchor
 
     def _occurrences(self, anchors: list[str]) -> list[int]:
-        """Where the shortest rare anchor ends. If none is rare, the nearest of the longest."""
+        """The end offsets of the shortest rare anchor, or else the longest anchor's nearest."""
         source = self._source
         if not (anchors := [anchor for anchor in anchors if anchor.strip()]):
             return []

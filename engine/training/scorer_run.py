@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
 
 from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
@@ -24,7 +25,7 @@ from midspan.engine.loading.presets import is_adapter_file, user_path
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.steps import run_alone
-from midspan.engine.training.calibration import fit_calibration
+from midspan.engine.training.calibration import MIN_ANSWERS, fit_calibration
 from midspan.engine.training.documents import (
     Document,
     read_documents,
@@ -35,6 +36,7 @@ from midspan.engine.training.scorer_network import Choices, Fit
 from midspan.engine.training.typed_holes import TypedHoles
 
 SEEDS_PER_RUN = 10**6
+MAX_EMPTY_RUNS = 200
 CALIBRATED_EVERY = 5
 """Neighbouring holes are much alike, so only one in this many is answered."""
 DEADLINE_S = 600.0
@@ -97,13 +99,15 @@ def collect(
                     raise MidspanError(f"{plan.state_path} is from a run for {done['model']}")
                 tables.append(table)
                 count, seconds, kept_bytes = done["holes"], done["seconds"], state.tell()
-        if state.seek(0, 2) and not kept_bytes:
-            raise MidspanError(f"{plan.state_path} is from another kind of run, or is damaged")
+        state.seek(0)
+        if not MAGIC_PREFIX.startswith(state.read(len(MAGIC_PREFIX))):
+            raise MidspanError(f"{plan.state_path} is from another kind of run")
         state.truncate(state.seek(kept_bytes))
 
         began_s, first_seed = time.monotonic() - seconds, plan.seed * SEEDS_PER_RUN
         for run in holes.runs(files, range(first_seed + len(tables), first_seed + SEEDS_PER_RUN)):
-            if (fraction := plan.fraction_done(count, seconds)) >= 1:
+            fraction = plan.fraction_done(count, seconds)
+            if fraction >= 1 or (not count and len(tables) >= MAX_EMPTY_RUNS):
                 break
             progress("Reading true lines", fraction)
             found = [choices_along(pipeline, request, line) for request, line in run]
@@ -121,15 +125,16 @@ def try_out(
 ) -> tuple[list[list[tuple[float, bool]]], list[Floats]]:
     """Answers held-out holes as an editor's requests are answered, and judges each cut point."""
     answers, tables = list[list[tuple[float, bool]]](), list[Floats]()
-    for run in holes.runs(files, range(plan.held_out_holes)):
+    wanted = max(plan.held_out_holes, 2 * MIN_ANSWERS)  # Some holes get no answer.
+    for run in holes.runs(files, range(wanted)):
         for request, line in list(run)[::CALIBRATED_EVERY]:
-            progress("Calibrating", len(answers) / plan.held_out_holes)
+            progress("Calibrating", min(1, len(answers) / wanted))
             completion = pipeline.complete(replace(request, deadline_s=DEADLINE_S))
             truth = line + request.suffix[len(request.suffix.partition("\n")[0]) :]
             cuts = completion.stops
             answers.append([(p, truth.startswith(completion.text[:end])) for end, p in cuts])
             tables.append(choices_along(pipeline, request, line))
-        if len(answers) >= plan.held_out_holes:
+        if len(answers) >= wanted:
             break
     return answers, tables
 
@@ -143,7 +148,8 @@ def choices_along(pipeline: Pipeline, request: Request, line: str) -> Floats:
     sequence = prompt.first_sequence()
     while not greedy.is_over(sequence, max_line_breaks=0):
         path = prompt.next_path(sequence, f"{line}\n"[len(sequence.written) :])
-        if not path or not prompt.vocabulary.pieces[path[-1]].isascii():  # It is half a character.
+        # A token that is not ASCII may end within a character, where `written` cannot follow it.
+        if not path or not prompt.vocabulary.pieces[path[-1]].isascii():
             break
         steps.append((sequence, path))
         sequence = greedy.extended(sequence, Option(1.0, path))

@@ -116,3 +116,6 @@ def test_if_the_cpu_cannot_take_over_only_the_failed_request_is_lost(make, refus
     lost = rig.answer("one", request_in(0))
     assert lost is refusal or "too large" in lost.notice
     assert rig.answer("one", request_in(0)).cost.passes
+    rig.engine._open_backend = lambda config: make()
+    break_model(pipeline, RuntimeError("CUDA error: out of memory"))
+    assert "the CPU took over" in rig.answer("one", request_in(0)).notice

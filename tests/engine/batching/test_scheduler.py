@@ -148,3 +148,9 @@ def test_a_deadline_ends_a_request_that_has_not_begun_and_not_one_that_has(clock
     begun, late = (rig.ask(client, "2000 1", deadline_s=0.01) for client in "ab")
     assert (rig.outcome(begun).text, rig.outcome(late).reason) == ("answer", TOO_LATE)
     assert rig.loop.rows == 2004
+
+
+def test_a_short_prefetch_that_typing_starves_gives_up_its_place(clock):
+    rig = TimedRig(clock)
+    rig.ask("typing", "1 100000")
+    assert rig.outcome(rig.ask("resting", "1 1", deadline_s=1, **PREPARE)).reason == TOO_LATE

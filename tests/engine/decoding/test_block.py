@@ -254,3 +254,9 @@ def test_a_file_that_spells_a_marker_holds_none(tiny):
     tokens = decoder.read(task_for(request))[1]
     kinds = open_checkpoint(tiny("qwen2")).token_kinds
     assert sum(kinds[token] == STOP for token in tokens) == 3
+
+
+def test_a_path_of_any_length_leaves_the_prompt_within_the_limit(tiny):
+    decoder, path = decoder_for(tiny("llama")), "a1" * 10_000 + ".py"
+    request = Request("x = ", language="python", path=path, snippets=(Snippet(path, "y"),))
+    assert len(decoder.read(task_for(request))[1]) <= decoder.windows.max_prompt_tokens

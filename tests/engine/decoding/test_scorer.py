@@ -49,7 +49,7 @@ def weighed(source, odds, hints=None, scorer=None):
     """`odds` are the model's, for the token after a made-up one that adds no text."""
     gap, words = gap_for(request_at(source, language="python"), count_errors), Words()
     prompt = HealedPrompt(words, (0,))
-    features = Features(prompt, gap, Matches(gap.around, hints or Hints(), 20))
+    features = Features(prompt, gap, Matches(gap.around, hints or Hints(), prompt_lines=3))
     greedy = Greedy(prompt, gap, features, shipped_scorers()[0] if scorer is None else scorer)
     tokens = [words.encode_draft(f"\0{text}")[1] for text in odds]
     prediction = Prediction(tokens, np.log(list(odds.values())).tolist(), 0.0, 0.0)

@@ -30,7 +30,7 @@ def plan(tiny, tmp_path):
 
 def test_the_command_fits_a_scorer_that_a_preset_can_use(plan, tiny, tmp_path):
     arguments = [*plan.paths, "-o", plan.output, "--model", plan.model, "--objective", "scorer"]
-    arguments += ["--holes", 80, "--held-out-holes", 90, "--device", "cpu"]
+    arguments += ["--holes", 80, "--held-out-holes", 10, "--device", "cpu"]
     result = CliRunner().invoke(train.command, list(map(str, arguments)), catch_exceptions=False)
     assert "with the calibration" in result.output and "no better" not in result.output
     assert not plan.state_path.exists() and str(tmp_path).encode() not in plan.output.read_bytes()
@@ -47,8 +47,8 @@ def test_the_command_fits_a_scorer_that_a_preset_can_use(plan, tiny, tmp_path):
         engine_for("qwen2")
 
 
-def test_a_killed_run_goes_on_from_its_last_whole_record(plan, monkeypatch):
-    fractions = []
+def test_a_killed_run_goes_on_from_its_last_whole_record(plan):
+    plan, fractions = replace(plan, budget_holes=999), []
 
     def run(plan, kills_at):
         def progress(message, fraction):
