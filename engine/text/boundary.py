@@ -59,6 +59,7 @@ WORD_PAIRS = (
         "crystal elixir fish julia matlab ruby",
     ),
     (rf"(?i:{START}end ?(\w+))", rf"(?i:{START}(?:\w+ )?%s)", "cmake fortran makefile vb vim"),
+    (rf"(?i:{START}end(?=;|$| as ))", r"(?i:\b(?:begin|case|package)\b)", "sql"),
     (r"^ *# *endif\b", r"^ *# *if", "c cpp csharp"),
     (r"\\end\{([\w*]+)\}", r"\\begin\{%s\}", "latex markdown"),
     (r"\{%-? *end(\w+)", r"\{%-? *%s\b", f"{MARKUP} django-html htmldjango jinja"),

@@ -308,8 +308,10 @@ def can_go_on(text: str, language: str) -> bool:
 
 def readings(text: str, language: str) -> list[tuple[str, str]]:
     """The texts and grammars to try. tree-sitter expands no macro, and `.h` files may hold C++."""
-    if language == "css":  # Its grammar refuses valid addresses and media queries.
-        text = re.sub(r"(?<=url\()[^()\n]+|(?<=@media )[^{\n]+", "a", text)
+    if language == "css":  # Its grammar refuses valid addresses, at-rules and keyframes.
+        text = re.sub(r"(?<=url\()[^()\n]+", "a", text)
+        text = re.sub(r'@(?!\S*keyframes )[\w-]+ (?:"[^"\n]*"|[^{};\n"])+', "@a a", text)
+        text = re.sub(r"(?:(?:[\d.]{1,9}%|\bfrom|\bto)[,\s]*){1,20}(?=\{|\Z)", "to ", text)
     if language not in ("c", "cpp"):
         return [(text, language)] if language in PARSED_LANGUAGES else []
     plain = SPECIFIER_MACRO.sub("", text)

@@ -99,6 +99,8 @@ CLOSERS = [
     (SH, faults.LOOP.removesuffix("done\n"), "done", None),
     (SH, faults.CONDITION, "fi", ""),
     (SH, "case $a in\n  b) c ;;\n  │\nesac\n", "esac", ""),
+    ("sql", "SELECT CASE\n  WHEN a THEN b\n  │\nEND\n", "END", ""),
+    ("sql", "BEGIN\n  SELECT CASE\n    WHEN a THEN b\n  │\nEND;\n", "END;", None),
     (SH, "if a; then\n  if b; then\n    c\n  │\nfi\n", "fi", None),
     (SH, "a || { if b; then\n  c\n│\n}\n", "fi", None),
     ("latex", faults.EQUATION, "\\end{equation}", ""),
@@ -155,6 +157,9 @@ DATA = [
     ("html", "<div>\n  <br>\n  │\n</div>\n", '<input name=a"b">', ""),
     ("xml", "<a>\n  <b>│\n</a>\n", "c</d>", "c"),
     ("css", "a {\n  top: │\n}\n", "url(../a.png);", None),
+    ("css", "a {\n  top: 0;\n  │\n}\n", "@apply px-4 hover:bg-red-500 w-1/2;", None),
+    ("css", "a { top: 0 }\n│\n", '@import "a.css?w=400;700" layer(b);', None),
+    ("css", "@keyframes a {\n  to { top: 0 }\n  │\n}\n", "0%, 50.5% { top: 1px }", None),
 ]
 FINISHED_FILES = [
     ("python", faults.MAIN, 'if __name__ == "__main__":\n    main()', ""),
