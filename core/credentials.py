@@ -13,18 +13,22 @@ from kingfisher_sdk import Rules, Scanner
 # In other languages, an unquoted value is an expression.
 BARE_VALUE_LANGUAGES = frozenset(
     {"", "dockerfile", "dotenv", "ini", "java-properties", "makefile", "markdown", "plaintext"}
-    | {"properties", "shellscript", "toml", "xml", "yaml"}
+    | {"bat", "conf", "config", "dockercompose", "dosbatch", "dosini", "jproperties", "nginx"}
+    | {"properties", "shellscript", "systemd", "toml", "xml", "yaml"}
 )
 SECRET_NAME = re.compile(
-    r"pass(?:w(?:or)?d|phrase)?|pwd|secret|token|key|credential|auth|salt|identified by"
+    r"pass(?:w(?:or)?d|phrase|(?<!bypass)(?<!compass))|pwd|_pw\b|secret|token|key|credential"
+    r"|auth|salt|identified by"
 )
 # What follows that word: the name's rest, a type, an operator, and a quoted or a bare value.
 ASSIGNMENT = re.compile(
     r"""(?P<rest>[\w.-]{0,40}) \\?["']? [\])]{0,2}
-    (?: (?:[ \t]*:[ \t]*[\w&'\[\]<>|?.\ ]{1,40}? | \ \w+ | \[\d*\])? [ \t]*(?:[:?!=]?==?>?|<-)
-        | [ \t]*(?:[:,(>]|\|\||\?\?) | \ or | (?=\s) )
+    (?P<operator> (?: [ \t]*:[ \t]*[\w&'\[\]<>|?.\ ]{1,40}? | (?:\[\w*\])? (?:[ \t]+\w+(?=[ \t]))?
+                    | \s*\{\s*get;[\w;\s]{0,30}\} ) [ \t]*(?:(?:[:?!=]|\|\||\?\?)?==?>?|<-)
+        | [ \t]*(?:[:,(>]|\|\||\?\?) | \ or | (?=[ \t{]|\s+value:) | (?<!["'])(?<!pass)(?=\n) )
     (?: \s*(?:-?["']?\b(?:value|default)["']?\s*[:=]\s*)?
-        (?:(?:[\w.:\[\]\ ]{0,20}(?i:str|byte|from|secret)[\w\]]{0,20})?\(\s*|\\\s+)?
+        (?: (?:[\w.:\[\]\ ]{0,20}(?i:str|byte|from|secret|some)[\w\]]{0,20})?\(\s* | \\\s+ | \{
+          | [\w.$]{1,40} (?:[(\[]["'][\w.]{1,40}["'][)\]])? \ (?:\|\||\?[?:]|or)\ (?=["']) )?
         [a-zA-Z@\#]{0,3} \\?(?P<quote>["'`]) (?:(?P=quote){2}\n?)?
         (?P<quoted>(?:\\.|(?!(?P=quote)).){1,256})
       | (?<![,(]) (?:\s*value:|[ \t]*[|>][-+]?\n)? [ \t]*(?P<bare>[^\s"'`;<]{1,64}) )""",
@@ -32,9 +36,24 @@ ASSIGNMENT = re.compile(
 )
 # `TOKEN_PROD` is a token, whereas `TOKEN_URL` is only about one.
 VARIANT = re.compile(r"(?i)s?[_.-]?(\d*|admin|base|dev\w*|live|local|prod\w*|stag\w*|test|value)")
-KEY_KIND = re.compile(r"api|access|app|auth|client|encryption|licen[cs]e|master|private|sign")
+KEY_KIND = re.compile(
+    r"api|access|app|auth|client|encryption|hmac|jwt|licen[cs]e|master|private|secret|sign"
+)
+# A comma assigns only among a call's arguments, as in `getenv("DB_PASSWORD", "…")`.
+IN_CALL = re.compile(r"\w\([^()\[\]{}]*\Z")
+GETTER = re.compile(r"\b(expect|get|read)\w*\Z")
+# The rest of a name's line, with the indented lines under a bracket that ends it.
+STATEMENT = re.compile(r"""(?m).{0,300}?(?:[(\[{](?: +[#/].*)?(?:\n[ \t]+["'#/].*){1,20}|$)""")
+WHOLE_VALUE = re.compile(r"""(?m)(?<=["'`\[:=\s])(?<!::)[\w!@#$%^&*+-]{8,128}(?=["'`\]}]|;?$)""")
+# Digits among letters, or a digit with a symbol, tell a password from a word or a name.
+PASSWORD_LIKE = re.compile(
+    r"(?=.*[a-zA-Z]{2})(?!0x|[$@#&*%])(?=.*\d.*[!@#&*]|.*[!@#&*].*\d|.*\d[a-z]+\d+[a-z])"
+)
 LOG_INS = (
     re.compile(r"""://[^\s:/@"'`]{0,128}:(?!\d+/)([^\s@"'`]{1,256})@"""),
+    re.compile(r"""curl .{0,200}?(?<= )(?:-u|--user) ["']?[^\s:]{1,64}:([^\s"']+)"""),
+    re.compile(r"""(?:mysql.{0,200}? -p|(?:sshpass|login).{0,200}? -p )["']?([^\s"']+)"""),
+    re.compile(r"://(\w{20,128})@"),
     re.compile(r"@(tcp)\("),  # Go's form of a database's URL.
     re.compile(r"B(?:earer|asic) (?=\S{0,256}[\d=])([\w.~+/=-]{8,})"),
     # Kingfisher reports the id of an AWS key only where its secret is near.
@@ -42,6 +61,8 @@ LOG_INS = (
 )
 PLACEHOLDER = re.compile(
     r"\$[({]|\$[A-Za-z_]+$|[#{]?\{.*\}|%[(sv]|[<\[].*[>\]]$|\W*$|[A-Z]+(_[A-Z]+)+$"
+    r"|(?i:true|false|none|null|string|include|omit|same-origin|read|write)$"
+    r"|,? |\)[.,;)]"  # The quote before these ends a prompt, as in `input("Password: ")`.
 )
 LONG_RUN = re.compile(r"[\w+/=-]{16}", re.ASCII)
 KEY_LENGTH_RUN = re.compile(r"[^\w+/=-]([\w+/=-]{32,})", re.ASCII)
@@ -81,11 +102,14 @@ def _named_values(text: str, language: str) -> Iterator[int]:
     # `lower` would lengthen `İ`, and shift the offsets.
     lower = text.replace("İ", "i").lower()
     for name in SECRET_NAME.finditer(lower):
+        yield from _password_like_values(text, name.end())
         if not (found := ASSIGNMENT.match(text, name.end())):
             continue
         group = "quoted" if found["quoted"] else "bare"
         value, before = found[group], text[max(0, name.start() - 60) : name.start()]
         is_vague = not VARIANT.fullmatch(found["rest"]) or name[0] in ("auth", "salt")
+        is_vague |= found["operator"] == "," and not IN_CALL.search(before)
+        is_vague |= found["operator"] == "(" and bool(GETTER.search(before))
         if is_vague or (name[0] == "key" and not KEY_KIND.search(before[-12:].lower())):
             has_digit = name[0] in ("password", "secret") and re.fullmatch(r"\S{5,}\d\W*", value)
             is_secret = bool(has_digit) or _is_random(value, max_syllable_chars=4)
@@ -100,19 +124,28 @@ def _named_values(text: str, language: str) -> Iterator[int]:
             yield found.start(group)
 
 
+def _password_like_values(text: str, name_end: int) -> Iterator[int]:
+    """Their offsets in the rest of a name's statement, whatever its syntax."""
+    statement = STATEMENT.match(text, name_end)
+    values = WHOLE_VALUE.finditer(text, *statement.span()) if statement else ()
+    return (one.start() for one in values if PASSWORD_LIKE.match(one[0]))
+
+
 def _is_literal(found: re.Match[str], before: str, language: str) -> bool:
     """Whether an unquoted value is text, as in a data file, a command or a connection string."""
     operator = found.string[found.end("rest") : found.start("bare")]
     if _is_random(found["bare"], max_syllable_chars=2.8):
         return True
-    if language in BARE_VALUE_LANGUAGES:
+    if language.partition(".")[0] in BARE_VALUE_LANGUAGES:
         return bool(operator.strip() or re.search(r"(--|^(ENV|ARG) )\S*\Z", before, re.MULTILINE))
-    in_string = re.search(r"""([;?&"'`][\w.-]*|(^|export )[A-Z_]*)\Z""", before, re.MULTILINE)
+    in_string = re.search(
+        r"""(([;?&"'`]|=[\w. ]*;? )[\w.-]*|(^|export )[A-Z_]*)\Z""", before, re.MULTILINE
+    )
     return operator == "=" and bool(in_string)
 
 
 def _nameless_values(text: str) -> Iterator[int]:
-    """The offsets of passwords in URLs and headers, and of long random strings such as keys."""
+    """The offsets of passwords in URLs, headers and commands, and of long random strings."""
     for pattern in LOG_INS:
         yield from (one.start() for one in pattern.finditer(text) if not PLACEHOLDER.match(one[1]))
     for run in KEY_LENGTH_RUN.finditer(f" {text}"):
