@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
 from midspan.engine.models.checkpoint import Checkpoint

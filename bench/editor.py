@@ -87,7 +87,7 @@ class Buffer:
 class Editor:
     def __init__(self, client: LspClient) -> None:
         self.client = client
-        self._server = psutil.Process(client.process.pid)
+        self.server = psutil.Process(client.process.pid)
 
     def open(self, name: str, language: str, prefix: str, suffix: str) -> Buffer:
         return Buffer(self.client, name, language, prefix, suffix)
@@ -134,27 +134,24 @@ class Editor:
             if self.server_cpu_s() - before_s < IDLE_WINDOW_S / 10:
                 return
 
-    def server_children(self) -> list[psutil.Process]:
-        return self._server.children()
-
     def server_cpu_s(self) -> float:
         with suppress(psutil.NoSuchProcess):
-            times = self._server.cpu_times()
+            times = self.server.cpu_times()
             return times.user + times.system
         return 0.0
 
     def server_memory_mb(self) -> float:
         with suppress(psutil.NoSuchProcess):
-            return self._server.memory_info().rss / 1e6
+            return self.server.memory_info().rss / 1e6
         return 0.0
 
     def server_peak_memory_mb(self) -> float | None:
         """Since the server started, loading included. None where the system does not record it."""
         with suppress(OSError):
-            for line in Path(f"/proc/{self._server.pid}/status").read_text().splitlines():
+            for line in Path(f"/proc/{self.server.pid}/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):
                     return int(line.split()[1]) * 1024 / 1e6
-        return getattr(self._server.memory_info(), "peak_wset", 0) / 1e6 or None
+        return getattr(self.server.memory_info(), "peak_wset", 0) / 1e6 or None
 
 
 def suggestion_in(reply: Reply) -> str:

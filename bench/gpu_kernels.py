@@ -40,8 +40,7 @@ class KernelChecker:
         self._device, self._tolerance = config.device, TOLERANCES[config.dtype]
         self._calls: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._errors: dict[str, list[Tensor]] = defaultdict(list)
-        names = [name for name, value in vars(checked).items() if callable(value)]
-        checking: dict[str, Any] = {name: partial(self._call, name) for name in names}
+        checking: dict[str, Any] = {name: partial(self._call, name) for name in vars(checked)}
         self.kernels = replace(checked, **checking)
 
     def results(self, case: str) -> list[KernelResult]:

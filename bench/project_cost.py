@@ -125,8 +125,7 @@ def _time_restart(
     with start_editor(command, settings, root=root) as editor:
         editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
         # A server opens the database only once its indexing process has checked it.
-        server = psutil.Process(editor.client.process.pid)
-        while not any(one.path.endswith(cache.DATABASE) for one in server.open_files()):
+        while not any(one.path.endswith(cache.DATABASE) for one in editor.server.open_files()):
             editor.check_health()
             time.sleep(0.05)
         restart_s = time.perf_counter() - began_s
@@ -181,7 +180,7 @@ def _copy_sources(folder: Path, root: Path, files: int) -> dict[Path, int]:
 
 
 def _indexer_of(editor: Editor) -> psutil.Process:
-    for child in editor.server_children():
+    for child in editor.server.children():
         if "midspan.core.project.background" in child.cmdline():
             return child
     raise MidspanError("the server keeps no index: see `engine` and `send_project`")

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from midspan.cli.completers import build_service
 from midspan.cli.serve import server_options
 from midspan.core.errors import MidspanError
-from midspan.core.settings import Settings, load_settings
+from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 from midspan.serve.access import key_in
 from midspan.serve.cluster import application
 from midspan.serve.limits import validated

@@ -10,9 +10,9 @@ import click
 
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Progress, Trigger
-from midspan.core.schema import ENGINE_KEYS
+from midspan.core.schema import ENGINE_KEYS, Settings
 from midspan.core.service import Service
-from midspan.core.settings import Settings, load_settings
+from midspan.core.settings import load_settings
 
 if TYPE_CHECKING:
     from midspan.engine.driver import Engine
@@ -60,7 +60,7 @@ def engine_for_typing(settings: Settings) -> dict[str, Any]:
 def options_of(settings: Settings, in_editor: bool) -> "Options":
     from midspan.engine.loading.options import Options
 
-    options = Options(**settings.model_dump(include=set(ENGINE_KEYS)), patches=in_editor)
+    options = Options(**settings.model_dump(include=set(ENGINE_KEYS)), follows_on=in_editor)
     return replace(options, agrees_to=lambda question: not in_editor and ask_in_terminal(question))
 
 
@@ -90,7 +90,7 @@ def build_service(
 
     if in_editor:
         return BatchingService(build_completer(settings, progress), batches)
-    options = replace(options_of(settings, in_editor=False), patches=True, has_many_users=True)
+    options = replace(options_of(settings, in_editor=False), follows_on=True, has_many_users=True)
     engine = load_engine(options, progress)
     for problem in engine.problems:
         click.echo(f"midspan: {problem}", err=True)

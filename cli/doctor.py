@@ -15,7 +15,9 @@ from midspan.cli.engines import connect
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
-from midspan.core.settings import Settings, load_settings, user_config_path
+from midspan.core.projects import user_config_path
+from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 
 if TYPE_CHECKING:
     from midspan.engine.runner.backend_config import Hardware

@@ -9,7 +9,7 @@ import sys
 import click
 
 from midspan.cli.completers import build_completer, engine_options
-from midspan.core.settings import Settings
+from midspan.core.schema import Settings
 from midspan.lsp.stdio import claim_standard_streams
 
 

@@ -34,17 +34,14 @@ def setup_of(settings: Settings, loaded: str, eagerness: float, **run: object) -
 
 def print_report(as_json: bool, setup: Figures, figures: Figures, text: Iterable[Part]) -> None:
     if as_json:
-        print_json(setup=setup, **figures)
+        report = {"version": REPORT_VERSION, "setup": setup, **figures}
+        click.echo(json.dumps(report, indent=2, default=asdict))
         return
     defaults = Settings().model_dump(include=set(ENGINE_KEYS)).items()
     click.echo("; ".join("{}: {}".format(*item) for item in setup.items() if item not in defaults))
     for part in text:
         click.echo()
         Console(markup=False, highlight=False).print(part, soft_wrap=isinstance(part, str))
-
-
-def print_json(**figures: object) -> None:
-    click.echo(json.dumps({"version": REPORT_VERSION, **figures}, indent=2, default=asdict))
 
 
 def grid(title: str, rows: Mapping[str, Figures], names: Sequence[str]) -> Table:

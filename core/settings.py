@@ -22,8 +22,6 @@ from midspan.core.schema import (
     Settings,
 )
 
-__all__ = ["WORKSPACE_FILE", "Settings", "load_settings", "user_config_path"]
-
 FORMAT_VERSION = 1
 ENVIRONMENT_PREFIX = "MIDSPAN_"
 

@@ -11,7 +11,6 @@ from midspan.kernels.rotary import Rotation
 
 @dataclass(frozen=True)
 class Kernels:
-    name: str = "torch"
     project: Callable[[Tensor, projection.Projection], Tensor] = projection.project
     rotate_to_slots: Callable[[Tensor, Tensor, Rotation, Tensor, Tensor], Tensor] = (
         tree.rotate_to_slots

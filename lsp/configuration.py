@@ -9,7 +9,9 @@ from typing import Any
 
 from midspan.core.paths import on_this_system, stamp_of
 from midspan.core.privacy import Privacy
-from midspan.core.settings import WORKSPACE_FILE, Settings, load_settings, user_config_path
+from midspan.core.projects import WORKSPACE_FILE, user_config_path
+from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 
 
 @dataclass(frozen=True)

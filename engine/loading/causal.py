@@ -22,7 +22,7 @@ from midspan.engine.decoding.prompts import (
 )
 from midspan.engine.decoding.scorer import Scorer
 from midspan.engine.loading.presets import Preset
-from midspan.engine.loading.self_check import check_agrees, disagreement
+from midspan.engine.loading.self_check import check_agrees
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.runner.backend_config import BackendConfig
@@ -124,7 +124,7 @@ class CausalBuilder:
         capture = GraphCapture() if config.uses_graphs else uncaptured
         runner = CausalRunner(StaticBackend(model, slots, config.kernels, capture), chunk_rows)
         reference = CausalRunner(EagerBackend(model, CPU_SLOTS), chunk_rows)
-        check_agrees(disagreement(runner, reference, self.checkpoint.vocabulary))
+        check_agrees(runner, reference, self.checkpoint.vocabulary)
         return runner
 
     def _windows(self, is_cpu: bool) -> Windows:

@@ -16,7 +16,9 @@ from tqdm import tqdm
 
 from midspan.core.completion import DownloadMessage, Progress
 from midspan.core.errors import MidspanError
+from midspan.engine.loading.presets import Preset
 from midspan.engine.models import files
+from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import OWN_SERVER, refuse_unsupported, standard_config
 from midspan.engine.models.vocabulary import Vocabulary, read_tokenizer
 
@@ -30,6 +32,13 @@ Consent = Callable[[str], bool]
 
 class TooLargeError(MidspanError):
     """The model fits on none of this machine's devices, or its download was not agreed to."""
+
+
+def fetch_checkpoint(
+    preset: Preset, progress: Progress, agrees_to: Consent = lambda question: True
+) -> Checkpoint:
+    folder = fetch(preset.checkpoint, preset.revision, progress, agrees_to)
+    return Checkpoint(preset.checkpoint, folder, preset.overrides)
 
 
 def fetch(

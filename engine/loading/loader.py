@@ -13,24 +13,29 @@ from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL
 from midspan.engine.decoding.line_checker import LineChecker
-from midspan.engine.diffusion.decoder import DiffusionDecoder
+from midspan.engine.diffusion.decoder import DiffusionDecoder, Sampler
+from midspan.engine.diffusion.expanding import expand_and_delete
+from midspan.engine.diffusion.length_search import LengthSearch, calibrated
 from midspan.engine.diffusion.runner import DiffusionRunner
+from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.diffusion.window import WindowEncoder
 from midspan.engine.driver import BackendError, Engine
 from midspan.engine.loading import machine_profile
 from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBuilder
-from midspan.engine.loading.checkpoints import fetch_checkpoint
-from midspan.engine.loading.diffusion import sampler_for, torch_backend
-from midspan.engine.loading.download import TooLargeError
+from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import Preset, built_in_presets, causal_adapters, find_preset
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
+from midspan.engine.runner.batch import Backend
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
 from midspan.engine.text.syntax import count_errors, remembering
+
+SPARE_DIFFUSION_SLOTS = 3072
+"""Beside the prefix and the suffix: for other files, the cursor's line, and one pass's rows."""
 
 
 class Loader:
@@ -94,7 +99,7 @@ class Loader:
             causal_adapters(self.preset, options.adapter, self.checkpoint),
             options.temperature,
             options.cache,
-            options.patches,
+            options.follows_on,
             self.progress,
             SERVER_CPU_SLOTS if options.has_many_users else CPU_SLOTS,
         )
@@ -124,12 +129,16 @@ class Loader:
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
         checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache
         *_, adapter = None, *preset.adapter_files(self.options.adapter)
+        budgets = preset.prefix_tokens, preset.suffix_tokens
+        backend: Backend
         if self._needs_plain_torch:
-            backend = torch_backend(checkpoint, preset, adapter, config)
+            from midspan.engine.diffusion.torch_backend import TorchBackend
+
+            slots = sum(budgets) + SPARE_DIFFUSION_SLOTS
+            backend = TorchBackend(checkpoint, adapter, config.device, config.dtype, slots)
         else:
             backend = self._runner(self._builder(), config).backend
         runner = DiffusionRunner(backend, None if config == NATIVE else self.governor.adjust)
-        budgets = preset.prefix_tokens, preset.suffix_tokens
         encoder = WindowEncoder(checkpoint.vocabulary, checkpoint.markers, *budgets)
         sampler = sampler_for(checkpoint, bool(adapter), config.device, cache)
         return DiffusionDecoder(runner, encoder, sampler, cache)
@@ -165,6 +174,16 @@ class Loader:
         library = version("llvmlite" if config == NATIVE else "torch")
         model = self.checkpoint.fingerprint, self.preset, self.options.adapter
         return f"{question}: {config}, {library}, {model}"
+
+
+def sampler_for(checkpoint: Checkpoint, has_adapter: bool, device: str, cache: bool) -> Sampler:
+    if has_adapter:
+        return slide_block
+    if checkpoint.markers.length == "expand":
+        return expand_and_delete
+    if checkpoint.markers.length == "search":
+        return LengthSearch(shares_context=cache)
+    return LengthSearch(calibrated, 24 if device == "cuda" else 16, shares_context=cache)
 
 
 def check_fits_in_memory(

@@ -18,7 +18,7 @@ class Options:
     cache: bool = True
     verify: str = "auto"
     temperature: float = 0.0
-    patches: bool = True
+    follows_on: bool = True
     """Whether a prompt may begin where an earlier one did. Answers then depend on their order."""
     agrees_to: Consent = field(default=lambda question: True)
     """Is asked before a large download."""

@@ -51,8 +51,8 @@ def fill_easy_holes(pipeline: Pipeline) -> Trial:
     return Trial(filled, seconds)
 
 
-def disagreement(runner: CausalRunner, reference: CausalRunner, vocabulary: Vocabulary) -> float:
-    """The largest difference in probability, over one tree of drafts after a long prompt."""
+def check_agrees(runner: CausalRunner, reference: CausalRunner, vocabulary: Vocabulary) -> None:
+    """Compares their probabilities over one tree of drafts after a long prompt."""
     # Long, since kernels take other paths over long runs of keys.
     text = "".join(prefix + answer + suffix for prefix, suffix, answer in EASY_HOLES) * 8
     tokens = tuple(vocabulary.encode(text))
@@ -66,9 +66,6 @@ def disagreement(runner: CausalRunner, reference: CausalRunner, vocabulary: Voca
         return np.exp([(one.logprobs[0], one.target_logprob) for one in predictions])
 
     differences = np.abs(probabilities(runner) - probabilities(reference))
-    return float(np.nan_to_num(differences, nan=1.0).max())
-
-
-def check_agrees(difference: float) -> None:
+    difference = np.nan_to_num(differences, nan=1.0).max()
     if difference > TOLERANCE:
         raise BackendError(f"its probabilities differ from the reference's by {difference:.2f}")

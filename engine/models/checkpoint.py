@@ -65,7 +65,7 @@ class Checkpoint:
         vocabulary, kinds = self.vocabulary, [0] * len(self.vocabulary.pieces)
         for kind, ids in (
             (LINE_BREAK, vocabulary.line_break_ids),
-            (NEVER, vocabulary.control_ids),
+            (NEVER, vocabulary.textless_ids),
             (STOP, self.markers.stop),
             (EXPAND, [self.markers.expand] if self.markers.length == "expand" else []),
         ):

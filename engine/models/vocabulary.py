@@ -47,11 +47,10 @@ class Vocabulary:
         self._sorted_pieces = [self.pieces[token] for token in by_piece]
         self.ranks = sorted(range(size), key=by_piece.__getitem__)
         """Each token's place when sorted by its bytes."""
-        self.control_ids = [i for i, piece in enumerate(self.pieces) if not piece]
+        self.textless_ids = frozenset(i for i, piece in enumerate(self.pieces) if not piece)
         self.line_break_ids = frozenset(
             i for i, piece in enumerate(self.pieces) if b"\n" in piece or b"\r" in piece
         )
-        self.textless_ids = frozenset(self.control_ids)
         self.line_end_ids = self.line_break_ids | self.textless_ids
         self.encode_draft = lru_cache(REMEMBERED_DRAFTS)(lambda text: tuple(self.encode(text)))
         """A cached `encode` for drafts, most of which come again at the next key."""

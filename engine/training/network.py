@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from midspan.engine.models.causal_adapter import CausalAdapter
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.families import rope_theta
 from midspan.engine.models.llama import Llama
 from midspan.engine.models.llama_weights import LlamaWeights
 from midspan.engine.models.model import TorchWeights
@@ -86,8 +85,8 @@ class Network:
         return self._attend(queries, keys, values, mask).transpose(0, 1).flatten(1, 2)
 
     def _rotation(self, positions: Tensor) -> Rotation:
-        theta, head_dim = rope_theta(self.base.config), self.llama.geometry.head_dim
-        return Rotation.at(positions[:, None], theta, head_dim, self.config.dtype)
+        geometry = self.llama.geometry
+        return geometry.rotation(geometry.reaches[0], positions[:, None])
 
     def _mask(self, spans: Tensor, keys: int) -> AttentionMask:
         has_tiles = spans.shape[-1] >= TILE

@@ -12,7 +12,7 @@ import torch
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import (
     AUTOMATIC,
     Preset,
@@ -48,7 +48,7 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
     preset = find_preset(model_for_adapter(plan.adapter) if plan.model == AUTOMATIC else plan.model)
     progress(f"Finding {preset.name}", None)
     base = fetch_checkpoint(preset, progress, plan.agrees_to)
-    if base.markers.length != "causal":
+    if not base.is_causal:
         raise MidspanError(
             f"{preset.name} is a masked model, and only causal models can be trained now: "
             "use --model block-small. Adapters that you trained earlier still load"

@@ -13,8 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from midspan.kernels.projection import Projection
-from midspan.kernels.triton.flash import MIN_DOT_SIZE
-from midspan.kernels.triton.strides import outer_strides
+from midspan.kernels.triton.strides import MIN_DOT_SIZE, outer_strides
 
 SHARED_BYTES = 90 * 1024
 """For `up` and the steps being prefetched. Every supported card has 99 KB, and Triton adds some."""

@@ -1,6 +1,8 @@
-"""The one assumption that every kernel makes about its tensors' layout."""
+"""What the kernels require of their tensors' layout."""
 
 from torch import Tensor
+
+MIN_DOT_SIZE = 16
 
 
 def outer_strides(tensor: Tensor) -> tuple[int, ...]:

@@ -10,7 +10,6 @@ from midspan.kernels.triton.top_logprobs import top_logprobs
 from midspan.kernels.triton.tree_attention import tree_attention
 
 TRITON = Kernels(
-    name="triton",
     project=project,
     rotate_to_slots=rotate_to_slots,
     tree_attention=tree_attention,

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from midspan.cli import completers, demo, doctor
 from midspan.core.completion import Request, Trigger
-from midspan.core.settings import Settings
+from midspan.core.schema import Settings
 from midspan.engine.loading.causal import CPU_SLOTS
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.loader import Loader

@@ -17,7 +17,8 @@ from midspan.cli.engines import MIDSPAN, engine_flags
 from midspan.cli.serve import command, server_options
 from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError
-from midspan.core.settings import Settings, load_settings
+from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 from midspan.serve import shared
 from tests.lsp.editor import INVOKED, PATIENCE_S, Editor, eventually
 from tests.serve.running import InProcess, InThread

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from midspan.core.settings import Settings, load_settings, user_config_path
+from midspan.core.projects import user_config_path
+from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 
 
 @pytest.fixture(autouse=True)

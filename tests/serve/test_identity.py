@@ -12,7 +12,7 @@ import pytest
 
 from midspan.cli.completers import build_service
 from midspan.core.completion import Request
-from midspan.core.settings import Settings
+from midspan.core.schema import Settings
 from midspan.serve import identity, prefetch
 from midspan.serve.client import Address, RemoteEngine
 from tests.engine.tiny import CODE

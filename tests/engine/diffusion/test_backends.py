@@ -10,7 +10,7 @@ from midspan.engine.diffusion import hole as holes
 from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.runner import DiffusionRunner, MaskQuery
 from midspan.engine.diffusion.torch_backend import TorchBackend
-from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
 from midspan.engine.models.causal_model import CausalModel

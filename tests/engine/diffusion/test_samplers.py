@@ -109,7 +109,7 @@ def test_a_deadline_gives_what_there_is(checkpoint):
 
 def test_no_text_follows_a_control_token(checkpoint):
     vocabulary = checkpoint.vocabulary
-    ids = (*vocabulary.encode("dx"), vocabulary.control_ids[0], *vocabulary.encode("junk"))
+    ids = (*vocabulary.encode("dx"), min(vocabulary.textless_ids), *vocabulary.encode("junk"))
     assert Filling(ids, (1.0,) * len(ids)).text(vocabulary) == "dx"
 
 

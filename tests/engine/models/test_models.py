@@ -5,7 +5,7 @@ import torch
 import transformers
 from torch.nn.functional import scaled_dot_product_attention
 
-from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_model import CausalModel
 from tests.engine.tiny import CODE, open_checkpoint, reference_model

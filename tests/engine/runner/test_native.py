@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from midspan.core.languages import comment_in, language_of
-from midspan.engine.loading.checkpoints import fetch_checkpoint
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
 from midspan.engine.models.causal_model import CausalModel

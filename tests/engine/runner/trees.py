@@ -25,7 +25,9 @@ def random_adapters(checkpoint, rank=4, max_masks=4, strength=0.1):
         factors = {name: (normal(i, rank), normal(rank, o)) for name, (o, i) in shapes}
         return CausalAdapter.quantised(kind, normal(embeddings, width), factors, card)
 
-    markers = FillMarkers(checkpoint.markers.stop[0], *checkpoint.vocabulary.control_ids[-7:])
+    markers = FillMarkers(
+        checkpoint.markers.stop[0], *sorted(checkpoint.vocabulary.textless_ids)[-7:]
+    )
     filling = adapter("filling", len(markers), {"markers": markers._asdict()})
     return Adapters(adapter("drafting", max_masks, {}), filling)
 

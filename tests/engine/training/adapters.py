@@ -13,7 +13,7 @@ def random_adapter(base, kind):
     factors = {
         name: (noisy[f"{name}.down"], noisy[f"{name}.up"]) for name in base.projection_shapes
     }
-    markers = FillMarkers(*sorted(base.vocabulary.control_ids)[-len(FillMarkers._fields) :])
+    markers = FillMarkers(*sorted(base.vocabulary.textless_ids)[-len(FillMarkers._fields) :])
     return CausalAdapter.quantised(
         kind, noisy["embeddings"], factors, {"markers": markers._asdict()}
     )

@@ -169,7 +169,7 @@ def test_a_large_model_needs_consent_and_memory(plan, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
     with pytest.raises(MidspanError, match="over half"):
         next(quietly(plan))
-    monkeypatch.setattr("midspan.engine.loading.checkpoints.fetch", fetch)
+    monkeypatch.setattr("midspan.engine.loading.download.fetch", fetch)
     with pytest.raises(MidspanError, match="agreed: False"):
         next(quietly(replace(plan, agrees_to=lambda question: False)))
 
