@@ -7,7 +7,7 @@ import torch
 from midspan.bench import gpu, gpu_decoding
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
-from midspan.engine.runner import pass_times, static
+from midspan.engine.runner import causal_runner, static
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.text.trimming import RestOfLine
@@ -41,7 +41,7 @@ def few_keys(request, monkeypatch):
 @pytest.mark.parametrize("weights", ["random", "stored"])
 def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monkeypatch, weights):
     monkeypatch.setattr(gpu, "TYPED_KEYS", 1)
-    monkeypatch.setattr(pass_times, "PRIOR_ROW_COST", 0.01)  # As on a card, where masks pay.
+    monkeypatch.setattr(causal_runner, "PRIOR_ROW_COST", 0.01)  # As on a card, where masks pay.
     monkeypatch.setattr(RestOfLine, "max_tokens", 5)
     monkeypatch.setattr(gpu_decoding.Span, "max_tokens", 9)
     run, steps_in_passes = CausalRunner.run, []

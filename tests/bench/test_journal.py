@@ -6,7 +6,7 @@ import pytest
 from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.quality import judge
 from midspan.bench.tasks import Task
-from midspan.core.completion import Completion, Cost, Stop
+from midspan.core.completion import Completion, Cost, CutPoint
 from midspan.core.errors import MidspanError
 
 TASKS = [Task(name, name, "", "x") for name in "abcd"]
@@ -14,7 +14,9 @@ TASKS = [Task(name, name, "", "x") for name in "abcd"]
 
 class Fixed:
     def __init__(self, text="x", confidence=0.5):
-        self.answer = Completion(text, confidence=confidence, cost=Cost(3), stops=(Stop(1, 0.4),))
+        self.answer = Completion(
+            text, confidence=confidence, cost=Cost(3), stops=(CutPoint(1, 0.4),)
+        )
         self.asked = ""
 
     def score(self, task):
