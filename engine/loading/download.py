@@ -121,7 +121,7 @@ def download(model: str, revision: str, progress: Progress, agrees_to: Consent) 
         progress(message, min(1.0, done_bytes / max(1, size_bytes)))
 
     progress(message, None)
-    for name in (file.filename for file in weights if not (folder / file.filename).exists()):
+    for name in sorted(file.filename for file in weights if not (folder / file.filename).exists()):
         checksum = hub.get_hf_file_metadata(hub.hf_hub_url(model, name, revision=folder.name)).etag
         hub.hf_hub_download(model, name, revision=folder.name, tqdm_class=hidden_bar(report))
         # The client checks only the size. A small file's tag is not a SHA-256.
