@@ -1,11 +1,15 @@
 """A diffusion model's passes on each back end, against transformers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
 from midspan.core.completion import Request
+from midspan.engine.decoding.chooser import Chooser
+from midspan.engine.decoding.task import Task
 from midspan.engine.diffusion import hole as holes
 from midspan.engine.diffusion.hole import Hole
 from midspan.engine.diffusion.runner import DiffusionRunner, MaskQuery
@@ -43,9 +47,11 @@ def backend_of(tmp_path_factory):
 
 def hole_in(checkpoint, backend, salt=""):
     """The file starts with a comment, whose first token the native back end may not precompute."""
-    gap = gap_for(Request(f"# sums\n{CODE}x = total(", f")\n{CODE}"), lambda *_: 0)
+    request = Request(f"# sums\n{CODE}x = total(", f")\n{CODE}")
+    gap = gap_for(request, lambda *_: 0)
+    task = Task(request, gap, Chooser(request, gap))
     encoder, runner = encoder_of(checkpoint), DiffusionRunner(backend)
-    return Hole(runner, encoder, encoder.window(gap.around), gap, Meter(), salt, lambda _: False)
+    return Hole(runner, encoder, encoder.window(gap.around), task, salt)
 
 
 def lines_of(hole, lengths):
@@ -100,7 +106,7 @@ def test_lines_that_share_a_pass_do_not_change_each_other(tiny, backend_of):
     hole = hole_in(checkpoint, backend_of(checkpoint, "eager"))
     lines, head = lines_of(hole, range(1, 25)), hole.window.head
     together = ours(hole, lines, head)
-    assert 1 < hole.meter.passes < 4, "the slots should hold many lines, but not all"
+    assert 1 < hole.task.meter.passes < 4, "the slots should hold many lines, but not all"
     alone = np.concatenate([ours(hole, [line], head) for line in lines])
     np.testing.assert_allclose(together, alone, atol=1e-4)
 
@@ -118,9 +124,9 @@ def test_a_context_is_computed_once_and_only_for_its_own_salt(tiny, backend_of):
     checkpoint = open_checkpoint(tiny("llada"))
     hole, rows = hole_in(checkpoint, backend_of(checkpoint, "eager"), "owner"), []
     for salt in ("owner", "owner", "other"):
-        asking = Hole(**vars(hole) | {"cache_salt": salt, "meter": Meter()})
+        asking = replace(hole, cache_salt=salt, task=replace(hole.task, meter=Meter()))
         ours(asking, lines_of(hole, [2]), hole.window.head)
-        rows.append(asking.meter.context_rows)
+        rows.append(asking.task.meter.context_rows)
     assert rows[0] == rows[2] > 100 and rows[1] == 0
 
 
