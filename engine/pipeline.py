@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Chooser
@@ -14,6 +15,7 @@ from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
+CACHED_ERROR_COUNTS = 4096
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
 """By default a line may take as long as this many of the last request's passes."""
@@ -27,6 +29,7 @@ class Pipeline:
     line_checker: LineChecker | None = None
     """A causal model's second opinion on next edits."""
     _last_pass_s: float = field(init=False, default=math.inf)
+    _error_counts: dict[int, int] = field(init=False, default_factory=dict)
 
     def complete(self, request: Request) -> Completion:
         return run_alone(self.steps(request))
@@ -34,7 +37,7 @@ class Pipeline:
     def steps(self, request: Request) -> Steps[Completion]:
         began_s, task = time.perf_counter(), self.task(request)
         if request.next_edit:
-            rewriter = Rewriter(self.count_errors, self.line_checker)
+            rewriter = Rewriter(task.gap.count_errors, self.line_checker)
             completion = yield from rewriter(request, task.meter)
         elif refusal := task.chooser.refusal:
             completion = Completion("", refusal)
@@ -47,13 +50,22 @@ class Pipeline:
         return replace(completion, cost=Cost(**asdict(task.meter), elapsed_ms=elapsed_ms))
 
     def task(self, request: Request) -> Task:
-        gap = gap_for(request, self.count_errors)
+        gap = gap_for(request, partial(self.counted_errors, request.cache_salt))
         if request.deadline_s is None:
             passes = DEADLINE_IN_PASSES * gap.scope.max_tokens / MAX_LINE_TOKENS
             deadline = Deadline(decoding_s=max(MIN_DEADLINE_S, passes * self._last_pass_s))
         else:
             deadline = Deadline(total_s=request.deadline_s)
         return Task(request, gap, Chooser(request, gap, self.calibration), deadline)
+
+    def counted_errors(self, cache_salt: str, text: str, language: str) -> int:
+        """Keystrokes on one line parse much the same texts, so counts are cached by a hash."""
+        counts, key = self._error_counts, hash((cache_salt, text, language))
+        if key not in counts:
+            if len(counts) == CACHED_ERROR_COUNTS:
+                counts.clear()
+            counts[key] = self.count_errors(text, language)
+        return counts[key]
 
     def _decoded(self, task: Task) -> Steps[Completion]:
         candidates, prompt, _ = yield from self.decoder.decode(task)

@@ -32,7 +32,7 @@ from midspan.engine.runner.backend_config import NATIVE, BackendConfig, Hardware
 from midspan.engine.runner.batch import Backend
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.runner.threads import ThreadGovernor
-from midspan.engine.text.syntax import count_errors, remembering
+from midspan.engine.text.syntax import count_errors
 
 SPARE_DIFFUSION_SLOTS = 3072
 """Beside the prefix and the suffix: for other files, the cursor's line, and one pass's rows."""
@@ -81,7 +81,7 @@ class Loader:
         if self.checkpoint.is_causal:
             return self._causal_pipeline(config)
         calibration = self.preset.calibration_for(self.options.adapter)
-        pipeline = Pipeline(self._diffusion_decoder(config), remembering(count_errors), calibration)
+        pipeline = Pipeline(self._diffusion_decoder(config), count_errors, calibration)
         self._check(config, pipeline)
         return pipeline
 
@@ -124,7 +124,7 @@ class Loader:
         calibration = self.preset.calibration_for(self.options.adapter)
         if decoder.scorer and calibration == NEUTRAL:
             calibration = decoder.scorer.calibration
-        return Pipeline(decoder, remembering(count_errors), calibration, checker)
+        return Pipeline(decoder, count_errors, calibration, checker)
 
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
         checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache

@@ -48,13 +48,13 @@ class Batch:
     positions: Ints
     slots: Ints
     segments: Sequence[Segment]
-    """In the order of the rows, which they cover. None is empty."""
+    """In row order, covering all rows. Every segment has at least one row."""
     queries: Ints
     """[queries, QUERY_FIELDS]"""
 
 
 class Logprobs(NamedTuple):
-    """Natural logarithms, of the model's whole distribution less the kind NEVER."""
+    """The log-softmax over the vocabulary, leaving out tokens of the kind NEVER."""
 
     top_tokens: Ints
     """[queries, TOP_K]: the likeliest allowed tokens, best first."""

@@ -74,9 +74,9 @@ class CalibrationPass:
         visible = np.tri(len(embedded), dtype=np.bool_)
         visible[shape.sinks :] |= not is_causal
         visible[:, : shape.sinks] = np.eye(len(embedded), shape.sinks)
-        self._hidden = np.where(visible, 0, -np.inf).astype(np.float32)
+        self._attention_mask = np.where(visible, 0, -np.inf).astype(np.float32)
         self.input_sizes: dict[str, Floats] = {}
-        """Of the last layer's projections: each channel's root mean square, before any gains."""
+        """Each input channel's RMS before the norm's gains, in the layer that ran last."""
 
     def layer(
         self, projections: Mapping[str, Projection], head_gains: Sequence[Floats]
@@ -98,7 +98,7 @@ class CalibrationPass:
                 self._normed(keys) * head_gains[1],
             )
         scores = self._rotated(queries) @ self._rotated(keys).repeat(shape.sharing, 0).mT
-        scores = scores * shape.true_head_dim**-0.5 + self._hidden
+        scores = scores * shape.true_head_dim**-0.5 + self._attention_mask
         shares = np.exp(scores - scores.max(-1, keepdims=True))
         attended = shares @ values.repeat(shape.sharing, 0) / shares.sum(-1, keepdims=True)
         self.stream += project("out", attended.transpose(1, 0, 2).reshape(rows, -1))

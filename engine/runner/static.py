@@ -71,7 +71,7 @@ class StaticBackend:
     def _bucket_for(self, rows: int, queries: int, keys: int) -> Bucket:
         """In a tree, nearly every row has a query. In a prefill, few have."""
         size = round_up(max(rows, queries, MIN_SIZE))
-        # Only the reference's work grows with keys that are not there.
+        # Only torch's attention pays for padded keys, so only it is bucketed by key count.
         pads_keys = self._kernels.tree_attention is TORCH.tree_attention and keys > MIN_KEYS
         return Bucket(
             size if rows else 0,

@@ -7,7 +7,6 @@ python -m midspan.engine.training.edit_weights model FOLDER   prints rewriting.W
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +17,9 @@ from midspan.core.edits.asking import edit_request
 from midspan.core.edits.proposals import Evidence, History, weighed_guesses
 from midspan.core.edits.sites import candidates
 from midspan.core.edits.vetoes import does_harm
-from midspan.engine import load
 from midspan.engine.decoding.rewriting import Rewriter
-from midspan.engine.driver import Engine
+from midspan.engine.loading.automatic_model import load_engine
+from midspan.engine.loading.options import Options
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.training.edit_tasks import EditTask, Histories, Scene, line_tasks
@@ -65,7 +64,7 @@ def guesses_in(task: EditTask, scene: Scene) -> Iterator[tuple[str, Evidence, bo
 
 
 def model_weights(scenes: Iterator[tuple[EditTask, Scene]]) -> list[float]:
-    rewriter = Rewriter(count_errors, cast(Engine, load()).pipeline.line_checker)
+    rewriter = Rewriter(count_errors, load_engine(Options()).pipeline.line_checker)
     rows, labels = [], []
     for task, scene in scenes:
         request, found = edit_request(task.history, [scene.page], Trigger.AUTOMATIC, 1)
