@@ -15,7 +15,7 @@ from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
-CACHED_ERROR_COUNTS = 4096
+CACHED_ERROR_COUNTS = 8192
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
 """By default a line may take as long as this many of the last request's passes."""

@@ -121,7 +121,8 @@ class BlockDecoder:
         return window, prompt
 
     def greedy(self, task: Task, window: Window, prompt: Tokens) -> Greedy:
-        gap, healed = task.gap, HealedPrompt(self.windows.vocabulary, prompt)
+        gap = task.gap
+        healed = HealedPrompt(self.windows.vocabulary, prompt, task.request.cache_salt)
         prompt_lines = (window.far + window.near).count("\n")
         matches = Matches(gap.around, task.request.hints or Hints(), prompt_lines)
         return Greedy(healed, gap, Features(healed, gap, matches), self.scorer, self.samples)

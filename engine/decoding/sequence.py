@@ -8,6 +8,7 @@ continued. So the last tokens are generated again, from among those that begin w
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ def possible_cuts(vocabulary: Vocabulary, tokens: Tokens | list[int]) -> list[Cu
 class HealedPrompt:
     """A prompt, split into the `tokens` that stay and the `typed` ones that paths may replace."""
 
-    def __init__(self, vocabulary: Vocabulary, prompt: Tokens) -> None:
+    def __init__(self, vocabulary: Vocabulary, prompt: Tokens, cache_salt: str = "") -> None:
         cuts = possible_cuts(vocabulary, prompt)
         first = cuts[0].start
         while first > 1 and b"\x80" <= vocabulary.spell(prompt[first:]) < b"\xc0":
@@ -93,6 +94,7 @@ class HealedPrompt:
         self.cuts = {cut.start - first: cut.ranks for cut in cuts}
         """The tokens that may follow each start of `typed`, by that start's length."""
         self._typed_bytes = vocabulary.spell(self.typed)
+        self._encode = partial(vocabulary.encode_draft, salt=cache_salt)
 
     @property
     def typed_text(self) -> str:
@@ -122,7 +124,7 @@ class HealedPrompt:
 
     def path_through(self, sequence: Sequence, text: str) -> Tokens:
         """The sequence's path and then `text`, in the tokens that the model would use for it."""
-        encode, path = self.vocabulary.encode_draft, sequence.path
+        encode, path = self._encode, sequence.path
         if not sequence.probabilities:
             return encode(self.typed_text + text)
         if sequence.written.endswith(("\n ", "  ")) and not text[:1].isspace():

@@ -52,8 +52,8 @@ class Vocabulary:
             i for i, piece in enumerate(self.pieces) if b"\n" in piece or b"\r" in piece
         )
         self.line_end_ids = self.line_break_ids | self.textless_ids
-        self.encode_draft = lru_cache(REMEMBERED_DRAFTS)(lambda text: tuple(self.encode(text)))
-        """A cached `encode` for drafts, most of which come again at the next key."""
+        self.encode_draft = lru_cache(REMEMBERED_DRAFTS)(lambda text, salt: (*self.encode(text),))
+        """For pieces of a line, most of which come again at the next key. Cached by cache salt."""
         [self.newline_id] = self.encode("\n")
         self._space_joins_word = self.pieces[self.encode("    value")[-1]].startswith(b" ")
 

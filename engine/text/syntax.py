@@ -24,7 +24,7 @@ from midspan.engine.text.surroundings import Surroundings, indent_width
 CountErrors = Callable[[str, str], int]
 """Counts the syntax errors of a text in a language."""
 UNFINISHED = "\0…"
-"""Marks a text as only a start. It then has one error if nothing could follow it, or else none."""
+"""Marks incomplete text. Its count is 0 if it can be completed validly, and otherwise 1."""
 
 DATA_LANGUAGES = ("html", "json", "jsonc", "toml", "xml", "yaml")
 """Their tree-sitter grammars accept too much, so each has a stricter check."""
@@ -62,7 +62,6 @@ JSON_FRAMES = tuple("".join(outer) + BARE for outer in product(("[", '{"":'), re
 JSONC_EXTRAS = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*(?s:.*?)\*/|,(?=\s*[\]}])')
 TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|<[?%].*?[?%]>|<!--.*?-->|<script.*?</script>")
 BROKEN_TAG = re.compile(r"""</?[A-Za-z](?:=\s*(?:"[^"]*"|'[^']*'|["'][^<>]*\Z)|[^<>"'])*+[<"']""")
-REMEMBERED_COUNTS = 8192
 MACRO = r"\b[A-Z][A-Z0-9_]+\b"
 SPECIFIER_MACRO = re.compile(
     rf'(?m){MACRO}(?=[ \t]*[\w"])|(?:(?<=[\w)"] )|(?<=")){MACRO}(?!\s*\()|^{MACRO}$'
@@ -262,20 +261,6 @@ def count_errors(text: str, language: str) -> int:
         if not counts[-1]:
             break
     return min(counts, default=0)
-
-
-def remembering(count: CountErrors) -> CountErrors:
-    """Caches counts, as keystrokes on one line parse much the same texts. It keeps only hashes."""
-    counts: dict[int, int] = {}
-
-    def remembered(text: str, language: str) -> int:
-        if (key := hash((text, language))) not in counts:
-            if len(counts) == REMEMBERED_COUNTS:
-                counts.clear()
-            counts[key] = count(text, language)
-        return counts[key]
-
-    return remembered
 
 
 def data_error_offset(text: str, language: str) -> int | None:

@@ -64,7 +64,7 @@ DEFINITION = re.compile(r"\b(def|class|fn|func|function) \w")
 LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")
 MAX_PERIOD_LINES = 4
 MAX_COUNTED_ROUNDS = 4
-"""For list items, chained calls and lines that differ only in a number, which are often meant."""
+"""The repeats allowed for list items, chained calls and lines that differ only in digits."""
 ITEM = re.compile(r"^(\.|->)|,$")
 MAX_SAME_LINES = 3
 """Anywhere in an answer, since a model also loops by varying a condition around one statement."""
@@ -80,7 +80,7 @@ class RestOfLine:
     max_tokens: ClassVar[int] = MAX_LINE_TOKENS
 
     def is_whole(self, written: str) -> bool:
-        """Whether more text would be dropped, as it would once the model copies a long tail."""
+        """True once the line ends, or the model starts to copy the text after the cursor."""
         is_long = len(self.tail.strip()) > REJOINED_CHARS
         has_rejoined = is_long and self.tail[:REJOINED_CHARS] in written
         return "\n" in written or "\r" in written or has_rejoined

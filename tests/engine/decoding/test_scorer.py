@@ -33,7 +33,7 @@ class Words:
     def __init__(self):
         self.pieces = [b"\0", b"\n"]
 
-    def encode_draft(self, text):
+    def encode_draft(self, text, salt=""):
         words = [word.encode() for word in TOKEN.findall(text.removeprefix("\0"))]
         self.pieces += [word for word in words if word not in self.pieces]
         return (0, *map(self.pieces.index, words)) if text[:1] == "\0" else ()
