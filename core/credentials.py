@@ -31,7 +31,8 @@ ASSIGNMENT = re.compile(
           | [\w.$]{1,40} (?:[(\[]["'][\w.]{1,40}["'][)\]])? \ (?:\|\||\?[?:]|or)\ (?=["']) )?
         [a-zA-Z@\#]{0,3} \\?(?P<quote>["'`]) (?:(?P=quote){2}\n?)?
         (?P<quoted>(?:\\.|(?!(?P=quote)).){1,256})
-      | (?<![,(]) (?:\s*value:|[ \t]*[|>][-+]?\n)? [ \t]*(?P<bare>[^\s"'`;<]{1,64}) )""",
+      | (?<![,(]) (?: \s*value: | [ \t]*[|>][-+]?\n | (?<=:)\n(?=[ \t]+\S*[^\s:](?:\n|\Z)) )?
+        [ \t]*(?P<bare>[^\s"'`;<]{1,64}) )""",
     re.VERBOSE,
 )
 # `TOKEN_PROD` is a token, whereas `TOKEN_URL` is only about one.

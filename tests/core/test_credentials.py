@@ -51,6 +51,8 @@ def test_a_credentials_line_is_emptied_and_the_others_stay(seed, line_end):
         ("javascript", 'fetch(url, { credentials: "include" });'),
         ("go", 'import (\n\t"go/token"\n\t"go/types"\n)'),
         ("shellscript", "mysql -u root -p shop"),
+        ("yaml", "secret:\n  name:\n    - shop\ntoken:\n  enabled: true"),
+        ("python", "if not token:\n    return"),
         ("markdown", "The password must be long."),
     ],
 )
@@ -66,3 +68,7 @@ def test_no_text_takes_long(piece):
     began_s = time.process_time()
     credential_lines(piece * (40_000 // len(piece)))
     assert time.process_time() - began_s < 3
+
+
+def test_a_yaml_value_on_the_line_below_its_key_is_found():
+    assert credential_lines("db:\n  password:\n    correcthorse\n  port: 1\n", "yaml") == {2}
