@@ -26,7 +26,7 @@ def run(tmp_path, monkeypatch, capsys):
         engine = SimpleNamespace(
             complete=lambda request: requests.append(request) or Completion("n")
         )
-        monkeypatch.setattr(complete, "load_with_progress", lambda settings, serves, packs: engine)
+        monkeypatch.setattr(complete, "load_with_progress", lambda settings, serves: engine)
         if content is not None:
             (tmp_path / name).write_bytes(
                 content if isinstance(content, bytes) else content.encode()

@@ -206,11 +206,12 @@ def test_definitions_come_from_files_on_disk_until_they_are_ignored(start):
     editor.configure(context_tokens=200, prefetch=False)
     for folder in ("lib", "build"):
         (editor.root / folder).mkdir()
-        (editor.root / folder / "taxes.py").write_text(f"def vat_for(country):\n    '{folder}'\n")
+        # The passage equals the signature, as a search during indexing may find only the latter.
+        (editor.root / folder / "taxes.py").write_text(f"def vat_for({folder}_country):\n")
     (editor.root / ".gitignore").write_text("build/\n")
     buffer = editor.open("main.py", "from lib.taxes import vat_for\nrate = vat_for(|")
     snippets = eventually(lambda: snippets_for(editor, buffer))
-    assert snippets == {"lib/taxes.py": "def vat_for(country):\n    'lib'\n"}
+    assert snippets == {"lib/taxes.py": "def vat_for(lib_country):\n"}
     (editor.root / "lib" / ".midspanignore").write_text("taxes.py")
     assert snippets_for(editor, buffer) == {}
 
