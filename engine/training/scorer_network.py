@@ -18,6 +18,9 @@ PEAK_RATE, FURTHER_RATE, WEIGHT_DECAY = 0.015, 0.004, 0.1
 DROPOUT = 0.1
 NO_LINE_FEATURES_SHARE = 0.1
 """Holes are first lines of code. Hiding the line features prepares for later lines and prose."""
+PROJECT_NAME_ODDS = 4.0
+"""Choices within a name that only the project knows are drawn so much more often. They are rare,
+and they are the names that a user would otherwise have to look up."""
 FIRST_LINE_COLUMN = COLUMNS.index("has_line_features")
 
 
@@ -49,7 +52,8 @@ class Choices:
         steps = EPOCHS * (len(self) // BATCH_CHOICES + 1)
         peak_rate = FURTHER_RATE if start else PEAK_RATE
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak_rate, steps)
-        for drawn in torch.randint(len(self), (steps, BATCH_CHOICES)):
+        odds = torch.where(self._are_project_names(), PROJECT_NAME_ODDS, 1.0)
+        for drawn in odds.multinomial(steps * BATCH_CHOICES, replacement=True).view(steps, -1):
             scores = self._scores(drawn, weights, is_training=True)
             torch.autograd.backward(functional.cross_entropy(scores, self._right[drawn]))
             optimiser.step()
@@ -57,6 +61,12 @@ class Choices:
             schedule.step()
         hidden_weights, bias, output = (one.detach().numpy() for one in weights)
         return Scorer(hidden_weights, bias, output)
+
+    def _are_project_names(self) -> Tensor:
+        """returns: bool [choices], whether the true token lengthens such a name at the cursor"""
+        true = dict(zip(COLUMNS, self._rows[self._first + self._right].T > 0, strict=True))
+        is_in_name = true["is_first_word"] & true["word_chars"] & ~true["ends_word"]
+        return is_in_name & true["project_share"] & ~true["file_share"]
 
     def judge(self, scorer: Scorer | None) -> Fit:
         """With no scorer, it judges the model alone."""
