@@ -16,6 +16,7 @@ from midspan.engine.decoding.writer import Drafting, Greedy, Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Tokens
 from midspan.engine.runner.steps import Steps
 from midspan.engine.text.continuation import ContinuationGap, may_continue
+from midspan.engine.text.lexing import opens_block
 from midspan.engine.text.matches import Matches
 from midspan.engine.text.trimming import RestOfLine
 
@@ -130,7 +131,7 @@ class BlockDecoder:
     def _continued(
         self, writer: Writer, ranker: Ranker, first: Sequence, lines: list[Sequence]
     ) -> Steps[list[Candidate]]:
-        """The answer that would be offered, with more lines, if it is better so."""
+        """An answer with more lines, and then its first line alone, if it is better so."""
         gap = writer.task.gap
         if not isinstance(gap.scope, RestOfLine):
             lines = lines[:1]  # In a block, only the winner was written on.
@@ -138,14 +139,23 @@ class BlockDecoder:
         if not (by_text := {text: line for text, line in fitted if text}):
             return []
         [text, *_] = gap.soundest(list(by_text))
-        wider = ContinuationGap(gap, text)
-        longer = yield from continued(writer.for_gap(wider), ranker, by_text[text], text)
+        start, start_text, prior = by_text[text], text, 1.0
+        greedy_text = gap.fit(first.written).text
+        if (
+            greedy_text in by_text
+            and greedy_text != text
+            and opens_block(greedy_text, gap.language)
+        ):
+            # The suffix cannot follow a header, so that is judged again once it has a body.
+            prior = start.probability / start.ranking_factor / (first.probability or 1.0)
+            start, start_text = first, greedy_text
+        wider = ContinuationGap(gap, start_text)
+        longer = yield from continued(writer.for_gap(wider), ranker, start, start_text, text, prior)
         if longer is None:
             return []
-        source = "" if longer.starts_with(first) else BRANCH
-        return [
-            replace(writer.greedy.prompt.candidate(longer, source), is_finished=True, gap=wider)
-        ]
+        prompt, source = writer.greedy.prompt, "" if longer.starts_with(first) else BRANCH
+        whole = replace(prompt.candidate(longer, source), is_finished=True, gap=wider)
+        return [whole, prompt.candidate(start, source)]
 
     def _history(self, request: Request) -> History:
         histories, salt = self._histories, request.cache_salt

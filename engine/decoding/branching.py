@@ -138,7 +138,9 @@ def reranked(sequences: list[Sequence], odds: list[float]) -> list[Sequence]:
         for length, probability in enumerate(accumulate(one.probabilities, mul), first_length):
             gained = sum(gain for path, gain in gains.items() if path[:length] == one.path[:length])
             starts.append(min(starts[-1], max(probability + gained, 1e-30)))
-        return replace(one, probabilities=tuple(b / a for a, b in pairwise(starts)))
+        probabilities = tuple(b / a for a, b in pairwise(starts))
+        factor = starts[-1] / max(one.probability, 1e-30)
+        return replace(one, probabilities=probabilities, ranking_factor=factor)
 
     return [reweighed(one) for one, _ in pairs]
 

@@ -14,18 +14,21 @@ LEAST_LATER_PROBABILITY = 1e-3
 STAGES = Stages((2, 20), 0.003)
 
 
-def continued(writer: Writer, ranker: Ranker, start: Sequence, text: str) -> Steps[Sequence | None]:
-    """None if `text`, which is `start` once fitted, is best as it is.
+def continued(
+    writer: Writer, ranker: Ranker, start: Sequence, start_text: str, rival: str, rival_odds: float
+) -> Steps[Sequence | None]:
+    """`start` with further lines, or None if `rival` is better. The texts are fitted ones.
 
-    `writer` is for the wider gap, which reaches as far as further lines may.
+    `rival_odds` are against `start`, before ranking. `writer` is for the wider gap.
     """
-    longer = yield from longer_answers(writer, start, len(text))
+    longer = yield from longer_answers(writer, start, len(start_text))
     if not writer.task.gap.outline.lines_below:
         return next(reversed(longer.values()), None)
     if not longer or writer.task.is_late:
         return None
     # An answer that only opens and closes a block cannot compete with one that fills it.
-    lines = {text: Evidence(0.0 if has_added_closers(text, start) else 1.0, end_share=1.0)}
+    is_empty_block = rival == start_text and has_added_closers(rival, start)
+    lines = {rival: Evidence(0.0 if is_empty_block else rival_odds, end_share=1.0)}
     for longer_text, sequence in longer.items():
         prior = LONGER_ODDS * (sequence.probability / start.probability) ** LATER_LINES_POWER
         lines[longer_text] = Evidence(prior, end_share=1.0)

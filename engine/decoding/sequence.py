@@ -48,6 +48,8 @@ class Sequence:
     is_finished: bool = False
     branch_points: tuple[BranchPoint, ...] = ()
     """The options that it passed over on its first line, from where it began as a branch."""
+    ranking_factor: float = 1.0
+    """How many times likelier the suffix made it."""
 
     @property
     def probability(self) -> float:
