@@ -351,6 +351,17 @@ def test_a_missing_server_is_installed_but_never_by_name(editor, server, other_s
     editor.run("View: Toggle Panel Visibility")
 
 
+def test_the_key_leads_to_a_call_that_needs_a_value(editor):
+    """It comes before the tests that leave renames unfinished, whose offers would go first."""
+    editor.open("caller.py", CALLER)
+    editor.type(", uid")
+    wait_for(editor.stacked_texts, ["Tab"])
+    editor.press("Tab")
+    wait_for(editor.stacked_texts, [])
+    editor.type(", 7")
+    editor.expect_saved(CALLER.replace("|", ", uid").replace("4", "4, 7"))
+
+
 def test_one_key_finishes_a_rename(editor, server):
     text = WALK % ("    pass\n" * 60)
     editor.open("walk.py", text)
@@ -393,16 +404,6 @@ def test_an_edit_waits_behind_ghost_text(editor):
     wait_for(editor.stacked_texts, [])
     editor.press("Escape")
     wait_for(lambda: sorted(editor.stacked_texts()), ["Tab", "area"])
-
-
-def test_the_key_leads_to_a_call_that_needs_a_value(editor):
-    editor.open("caller.py", CALLER)
-    editor.type(", uid")
-    wait_for(editor.stacked_texts, ["Tab"])
-    editor.press("Tab")
-    wait_for(editor.stacked_texts, [])
-    editor.type(", 7")
-    editor.expect_saved(CALLER.replace("|", ", uid").replace("4", "4, 7"))
 
 
 @pytest.mark.weights
