@@ -3,13 +3,11 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from midspan.core.completion import Hints, Request, Snippet
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.prompts import Windows
-from midspan.engine.decoding.scorer import COLUMNS, Scorer
 from midspan.engine.runner.steps import run_alone
 from tests.engine.decoding.test_block import (
     BRANCHING,
@@ -20,6 +18,7 @@ from tests.engine.decoding.test_block import (
     spelt_prompt,
     task_for,
 )
+from tests.engine.decoding.test_scorer import trusting
 from tests.engine.tiny import CODE
 
 LONG = "".join(CODE.replace("total", f"total{n}") for n in range(12)) + "result = "
@@ -66,8 +65,7 @@ def test_drafts_from_the_project_save_passes_and_change_no_text(tiny):
 
 def test_a_match_or_a_name_wins_where_the_model_has_no_idea(decoder):
     """The shipped scorers belong to other models, so this one simply trusts both."""
-    hidden = np.array([[name in ("match_share", "proposed_share")] for name in COLUMNS], np.float32)
-    decoder = replace(decoder, scorer=Scorer(hidden, np.zeros(1), np.full(1, 10.0)))
+    decoder = replace(decoder, scorer=trusting())
     line = Hints(passages=("\tcharge(account, zebra_42)\n",))
     assert text_of(decoder, Request("    charge(account, ze", hints=line)).startswith("bra_42)\n")
     name = Hints((("zebra_count", 9), ("zeal", 1)), scope=("zebra_count", "zeal"))

@@ -57,6 +57,12 @@ def weighed(source, odds, hints=None, scorer=None):
     return {prompt.written(path): probability for probability, path in options}
 
 
+def trusting():
+    """A scorer that follows any match or name, even against a token of 99.9%."""
+    hidden = np.array([[name in ("match_share", "proposed_share")] for name in COLUMNS], np.float32)
+    return Scorer(hidden, np.zeros(1), np.full(1, 10.0))
+
+
 def likeliest(*arguments, **fields):
     return next(iter(weighed(*arguments, **fields)))
 
@@ -82,8 +88,8 @@ def test_the_options_stay_probabilities_and_leave_room_for_other_tokens():
 
 def test_a_certain_token_resists_the_matches_that_beat_an_uncertain_one():
     source = CALLS + "def g(log):\n    log.|\n"
-    assert likeliest(source, {"info": 0.5, "debug": 0.2}) == "flush_buffers"
-    assert weighed(source, {"info": 0.999}) == {"info": pytest.approx(0.999)}
+    assert likeliest(source, {"info": 0.5, "debug": 0.2}, scorer=trusting()) == "flush_buffers"
+    assert weighed(source, {"info": 0.999}, scorer=trusting()) == {"info": pytest.approx(0.999)}
 
 
 def test_a_model_with_no_scorer_is_not_overruled():
