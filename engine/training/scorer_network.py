@@ -66,7 +66,8 @@ class Choices:
         """returns: bool [choices], whether the true token lengthens such a name at the cursor"""
         true = dict(zip(COLUMNS, self._rows[self._first + self._right].T > 0, strict=True))
         is_in_name = true["is_first_word"] & true["word_chars"] & ~true["ends_word"]
-        return is_in_name & true["project_share"] & ~true["file_share"]
+        is_projects: Tensor = true["project_share"] & ~true["file_share"]
+        return is_projects.logical_and(is_in_name)
 
     def judge(self, scorer: Scorer | None) -> Fit:
         """With no scorer, it judges the model alone."""
