@@ -121,9 +121,8 @@ class Loader:
         verify = self.preset.verify if self.options.verify == "auto" else self.options.verify
         checker = LineChecker(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
         decoder = builder.decoder(runner, verify)
-        calibration = self.preset.calibration_for(self.options.adapter)
-        if decoder.scorer and calibration == NEUTRAL:
-            calibration = decoder.scorer.calibration
+        fitted = decoder.scorer.calibration if decoder.scorer else NEUTRAL
+        calibration = self.preset.calibration_for(self.options.adapter, fitted)
         return Pipeline(decoder, count_errors, calibration, checker)
 
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:

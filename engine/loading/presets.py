@@ -44,19 +44,23 @@ class Preset:
     mask_id: int | None = field(default=None, metadata={"ge": 0, "lt": 2**24})
     logit_shift: int | None = field(default=None, metadata={"ge": 0, "le": 1})
     length: Length | None = None
-    calibration: tuple[float, float] = NEUTRAL
-    """A slope and a bias, which `midspan eval --calibrate` fits."""
+    calibration: tuple[float, float] | None = None
+    """A slope and a bias, which `midspan eval --calibrate` fits. They override the scorer's."""
+    parameters: int = field(default=0, metadata={"ge": 0})
+    """With the next two, it describes the model before it is downloaded."""
+    download_mb: int = field(default=0, metadata={"ge": 0})
+    licence: str = ""
     verifier: str = ""
     """Retired. It is read only to tell the user so."""
 
     def __post_init__(self) -> None:
-        if self.calibration[0] <= 0:
+        if self.calibration and self.calibration[0] <= 0:
             raise ValueError("calibration should be [slope, bias], with a slope above 0")
 
-    def calibration_for(self, adapter: str) -> Calibration:
+    def calibration_for(self, adapter: str, otherwise: Calibration = NEUTRAL) -> Calibration:
         """It holds for another adapter of the same kind, but not with one kind more or less."""
         holds = self._has_adapted_answers(adapter) == self._has_adapted_answers("auto")
-        return Calibration(*self.calibration) if holds else NEUTRAL
+        return Calibration(*self.calibration) if self.calibration and holds else otherwise
 
     def adapter_files(self, adapter: str) -> list[Path]:
         """The preset's own, and then the one that `adapter` names."""

@@ -3,13 +3,16 @@
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from midspan.core.errors import MidspanError
 from midspan.engine import load
+from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.loading.presets import Preset, built_in_presets, find_preset, validated
+from tests.engine.tiny import open_checkpoint
 
 VERSION_1 = Path(__file__).with_name("preset-v1.toml")
 RELEASED = "block-small block-medium causal-small causal small dcoder dcoder-verified dreamon"
@@ -94,3 +97,13 @@ def test_a_wrong_preset_file_says_what_is_wrong(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(MidspanError, match=f"mine.toml.*{message}"):
         find_preset(str(tmp_path / "mine.toml"))
+
+
+@pytest.mark.parametrize(("line", "expected"), [("", (0.5, -1)), ("calibration = [1, 0]", (1, 0))])
+def test_a_presets_calibration_overrides_its_scorers(tiny, tmp_path, line, expected):
+    fingerprint = open_checkpoint(tiny("llama")).fingerprint
+    scorer = replace(shipped_scorers()[0], base_fingerprint=fingerprint, calibration=(0.5, -1))
+    scorer.save(tmp_path / "scorer", {})
+    path = tmp_path / "mine.toml"
+    path.write_text(f"checkpoint = '{tiny('llama')}'\nscorer = 'scorer'\n{line}")
+    assert load(str(path), device="cpu", cache=False).pipeline.calibration == expected
