@@ -31,8 +31,10 @@ class NextEdit:
     line: int
     """From 0."""
     new: Lines
-    """What that line becomes. Empty to delete it."""
+    """Empty for a deletion."""
     confidence: float
+    replaced: int = 1
+    """How many lines `new` replaces, from `line` on."""
 
 
 def next_edit(
@@ -66,7 +68,8 @@ def next_edit_on(
     completion = completer.complete(request, cancel) if places else None
     if not (completion and (rewrite := completion.rewrite)):
         return None
-    return NextEdit(places[rewrite.site].line, rewrite.lines, completion.confidence)
+    found = places[rewrite.site]
+    return NextEdit(found.line, rewrite.lines, completion.confidence, len(found.site.old))
 
 
 def edit_request(

@@ -42,6 +42,12 @@ class Site:
     below: Lines = ()
     proposals: tuple[Proposal, ...] = ()
     """Likeliest first."""
+    rest: Lines = ()
+    """Further lines that a rewrite replaces along with `line`. `below` starts after them."""
+
+    @property
+    def old(self) -> Lines:
+        return self.line, *self.rest
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,15 @@ class EditQuestion:
     """Oldest first."""
     sites: tuple[Site, ...]
     """The answer is the first of them with a proposal that is likely enough."""
+    original: Lines = ()
+    """The first site's lines before the latest edit. Given these, the model writes them anew."""
 
     @property
     def is_within_limits(self) -> bool:
         lists = [lines for edit in self.history for lines in ((edit.old,), edit.new, edit.above)]
+        lists.append(self.original)
         for site in self.sites:
-            lists += [(site.line,), site.above, site.below, *(one.lines for one in site.proposals)]
+            lists += [site.old, site.above, site.below, *(one.lines for one in site.proposals)]
         return (
             len(self.history) <= MAX_EDITS
             and len(self.sites) <= MAX_SITES
