@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from midspan.arena.events import EditOutcome
 from midspan.core.edits.question import Lines
-from midspan.core.edits.words import WORD, shared_length, word_diff
+from midspan.core.edits.words import WORD, narrowed, shared_length, word_diff
 from midspan.lsp.line_changes import LineChange
 
 MAX_REMEMBERED = 256
@@ -19,7 +19,7 @@ class Offer:
     id: str
     document: str
     line: int
-    old: str
+    old: Lines
     new: Lines
     asked_at: tuple[str, int]
     """The cursor's document and line."""
@@ -30,9 +30,12 @@ class Offer:
     column: int = 0
     """Where a jump leads. A jump is an offer that leaves its line as it is."""
 
+    def __post_init__(self) -> None:
+        self.line, self.old, self.new = narrowed(self.line, self.old, self.new)
+
     @property
-    def text(self) -> str:
-        return self.old if self.typed is None else self.typed
+    def lines(self) -> Lines:
+        return self.old if self.typed is None else (self.typed,)
 
 
 class Offers:
@@ -60,25 +63,34 @@ class Offers:
 
     def refused_lines(self, document: str, lines: Sequence[str]) -> set[int]:
         own = (one for one in self._closed if one.document == document and one.line < len(lines))
-        return {one.line for one in own if lines[one.line] == one.text}
+        return {one.line for one in own if lines[one.line] == one.lines[0]}
 
-    def follow(self, document: str, change: LineChange) -> None:
+    def follow(self, document: str, whole: LineChange) -> None:
+        offer = self.current if self.current and self.current.document == document else None
+        made = offer and LineChange(offer.line, offer.lines, offer.new).trimmed()
+        if offer and made and whole.trimmed()[:3] == made[:3] and whole.old != whole.new:
+            offer.is_made, offer.typed = True, None
+            self._end("accepted")
+        for change in whole.parts():
+            self._follow_closed(document, change)
+            if offer and offer is self.current:
+                self._follow_current(offer, change)
+        if offer and offer.is_made:
+            self._closed.append(offer)
+
+    def _follow_closed(self, document: str, change: LineChange) -> None:
         for one in [one for one in self._closed if one.document == document]:
-            if not one.is_made and _touches(change, one.line):
+            if not one.is_made and _touches(change, one):
                 self._closed.remove(one)
-            elif not (one.is_made and (change.start, change.new[:1]) == (one.line, (one.old,))):
+            elif not (one.is_made and (change.start, change.new[:1]) == (one.line, one.old[:1])):
                 one.line = change.moved(one.line)
-        if (offer := self.current) is None or offer.document != document:
-            return
-        if change[:3] == LineChange(offer.line, (offer.text,), offer.new).trimmed()[:3]:
-            offer.is_made, offer.typed, offer.line = True, None, change.moved(offer.line)
-            self._closed += filter(None, [self._end("accepted")])
-        elif not _touches(change, offer.line):
+
+    def _follow_current(self, offer: Offer, change: LineChange) -> None:
+        is_one_line = {*map(len, (change.old, change.new, offer.old, offer.new))} == {1}
+        if not _touches(change, offer):
             offer.line = change.moved(offer.line)
-        elif len(change.old) == len(change.new) == len(offer.new) == 1 and is_on_the_way(
-            offer.old, change.new[0], offer.new[0]
-        ):
-            offer.typed = None if change.new[0] == offer.old else change.new[0]
+        elif is_one_line and is_on_the_way(offer.old[0], change.new[0], offer.new[0]):
+            offer.typed = None if change.new == offer.old else change.new[0]
         else:
             self._end("passed")
 
@@ -94,8 +106,8 @@ class Offers:
         return offer
 
 
-def _touches(change: LineChange, line: int) -> bool:
-    return change.start <= line < change.start + len(change.old)
+def _touches(change: LineChange, offer: Offer) -> bool:
+    return offer.line - len(change.old) < change.start < offer.line + len(offer.old)
 
 
 def is_on_the_way(old: str, now: str, goal: str) -> bool:

@@ -69,7 +69,7 @@ class EditWatcher:
         if known := self.known.get(file.key):
             known.version = version
         is_followed = len(changes) <= MAX_CHANGES_AT_ONCE and self.is_watched(file.key)
-        made: list[LineChange] = []
+        wholes: list[LineChange] = []
         for change in changes:
             before = (
                 _lines_under(file.text, change) if is_followed and file.text is not None else None
@@ -78,15 +78,16 @@ class EditWatcher:
             if before and file.text is not None:
                 start, old, above, first, chars_after = before
                 new = lines_of(file.text.slice(first, len(file.text) - chars_after))
-                made += LineChange(start, old, tuple(new), above).parts()
+                wholes.append(LineChange(start, old, tuple(new), above))
             else:
                 is_followed = False
         if not (is_followed and known):
             self.forget(file.key.__eq__)
             return
+        made = [part for whole in wholes for part in whole.parts()]
         self.history.record(file.key, made, is_by_hand(made) and not _is_reload(file, known))
-        for one in made:
-            self.offers.follow(file.key, one)
+        for whole in wholes:
+            self.offers.follow(file.key, whole)
 
 
 def _lines_under(

@@ -14,7 +14,7 @@ from midspan.core.credentials import credential_lines
 from midspan.core.edits.asking import edit_request
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import MAX_EDITS, Edit
-from midspan.core.edits.words import Splice, lines_of, word_diff
+from midspan.core.edits.words import Splice, lines_diff, lines_of
 from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
 from midspan.core.schema import Settings
@@ -125,10 +125,10 @@ class NextEdits:
             return offers.show(None)
         page, at, site, column = places[answer.rewrite.site]
         target, new = next(key for key in pages if pages[key] is page), answer.rewrite.lines
-        only_adds = "\n".join(new).startswith(site.line.rstrip())
+        only_adds = "\n".join(new).startswith("\n".join(site.old).rstrip())
         if only_adds and self._watcher.history.is_being_typed(target, at):
             return offers.show(None)  # That is ghost text's place.
-        offer = Offer(new_id(), target, at, site.line, new, cursor, column=column)
+        offer = Offer(new_id(), target, at, site.old, new, cursor, column=column)
         if isinstance(answer, EditRound):
             offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
         return offers.show(offer)
@@ -167,28 +167,24 @@ class NextEdits:
         known, units = self._watcher.known[offer.document], self._session.workspace.encoding.units
         text = self._session.workspace.files[offer.document].text
         assert text is not None
-        old, line = offer.text, offer.line
+        old, new, line = "\n".join(offer.lines), "\n".join(offer.new), offer.line
 
-        def position(line: int, character: int) -> Json:
-            return {"line": line, "character": character}
+        def position(at: int) -> Json:
+            *above, before = old[:at].split("\n")
+            return {"line": line + len(above), "character": units(before)}
 
         def shaped(splice: Splice) -> Json:
-            start, end = (position(line, units(old[:at])) for at in splice[:2])
+            start, end = map(position, splice[:2])
             return {"range": {"start": start, "end": end}, "text": splice.text}
 
-        new = "\n".join(offer.new)
-        if len(offer.new) > 1 and old in (offer.new[0], offer.new[-1]):
-            at = len(old) if old == offer.new[0] else 0
-            splices = [Splice(at, at, new.removeprefix(old) if at else new.removesuffix(old))]
-        else:
-            splices = word_diff(old, new) or [Splice(offer.column, offer.column, "")]
+        splices = lines_diff(offer.lines, offer.new) or [Splice(offer.column, offer.column, "")]
         start, stop = splices[0].start, splices[-1].stop
         edit = shaped(Splice(start, stop, new[start : len(new) - len(old) + stop]))
-        if not offer.new and line < text.last_line:
-            edit["range"]["end"] = position(line + 1, 0)
+        if not offer.new and line + len(offer.old) <= text.last_line:
+            edit["range"]["end"] = {"line": line + len(offer.old), "character": 0}
         elif not offer.new and line:
             above = text.slice(text.offset_at(line - 1, 0), text.offset_at(line, 0)).rstrip("\r\n")
-            edit["range"]["start"] = position(line - 1, units(above))
+            edit["range"]["start"] = {"line": line - 1, "character": units(above)}
         document = {"uri": known.uri, "version": known.version}
         return edit | {
             "textDocument": document,

@@ -87,12 +87,11 @@ class History:
         return {one: change for one in self.placed if (change := argument_change(one))}
 
 
-def site_at(page: Page, line: int) -> Site:
-    above, below = (
-        page.lines[max(0, line - MAX_LINES) : line],
-        page.lines[line + 1 : line + MAX_LINES],
-    )
-    return Site(page.lines[line], shortened(above), shortened(below))
+def site_at(page: Page, line: int, count: int = 1) -> Site:
+    """For a rewrite of `count` lines."""
+    above, stop = page.lines[max(0, line - MAX_LINES) : line], line + count
+    below, (first, *rest) = page.lines[stop : stop + MAX_LINES - 1], page.lines[line:stop]
+    return Site(first, shortened(above), shortened(below), rest=tuple(rest))
 
 
 def propose(history: History, page: Page, line: int) -> list[Proposal]:

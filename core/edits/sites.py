@@ -20,12 +20,13 @@ from midspan.core.edits.question import (
     MAX_LINE_CHARS,
     MAX_LINES,
     Edit,
+    Lines,
     Proposal,
     Site,
     are_within_limits,
 )
-from midspan.core.edits.vetoes import does_harm
-from midspan.core.edits.words import NAME, is_wordlike, spliced
+from midspan.core.edits.vetoes import does_harm, is_pointless
+from midspan.core.edits.words import NAME, is_wordlike, narrowed, spliced
 from midspan.core.scopes import VARIABLE
 
 BLOCK_LINES = 256
@@ -78,6 +79,18 @@ def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]
     return [place for place in dict.fromkeys(places) if _is_open(*place)]
 
 
+def passes_checks(history: History, page: Page, line: int, count: int, new: Lines) -> bool:
+    """Whether `new` may be offered in place of `count` lines, whoever wrote it."""
+    line, old, new = narrowed(line, page.lines[line : line + count], new)
+    rows = range(line, line + len(old))
+    return not (
+        line in page.refused
+        or not (are_within_limits(old) and are_within_limits(new))
+        or is_pointless(history.edits, site_at(page, line, len(old)), new)
+        or does_harm(history.placed, history.changes, page, rows, new)
+    )
+
+
 def _found(page: Page, at: int, *proposals: Proposal) -> Found:
     fitting = tuple(one for one in proposals if are_within_limits(one.lines))
     return Found(page, at, replace(site_at(page, at), proposals=fitting))
@@ -91,7 +104,7 @@ def _may_be_sent(found: Found, own: Page) -> bool:
 
 
 def _harmless(history: History, page: Page, at: int, proposals: list[Proposal]) -> Found:
-    is_harmful = partial(does_harm, history.placed, history.changes, page, at)
+    is_harmful = partial(does_harm, history.placed, history.changes, page, range(at, at + 1))
     return _found(page, at, *(one for one in proposals if not is_harmful(one.lines)))
 
 

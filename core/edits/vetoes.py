@@ -18,7 +18,7 @@ RESUMES = re.compile(r"comment|label|case|default|function|preproc|rescue|ensure
 
 def is_pointless(history: Sequence[Edit], site: Site, new: Lines) -> bool:
     """The checks that need only the lines' words."""
-    before, after = words_in([site.line]), words_in(new)
+    before, after = words_in(site.old), words_in(new)
     gained, lost = Counter(after) - Counter(before), Counter(before) - Counter(after)
     return (
         before == after
@@ -29,23 +29,24 @@ def is_pointless(history: Sequence[Edit], site: Site, new: Lines) -> bool:
 
 
 def does_harm(
-    edits: Sequence[PlacedEdit], changes: Sequence[Change], page: Page, line: int, new: Lines
+    edits: Sequence[PlacedEdit], changes: Sequence[Change], page: Page, old: range, new: Lines
 ) -> bool:
     """Whether it adds a syntax error, a clash, an undefined name or dead code."""
-    before = page.scopes
-    after, rows = before.replaced(line, line + 1, new), range(line, line + len(new))
+    before, line = page.scopes, old.start
+    after, rows = before.replaced(line, old.stop, new), range(line, line + len(new))
     if not before.tree:
         return False
     if after.error_count() > before.error_count():
         return True
     if _dead_count(after, range(line - 1, rows.stop)) > _dead_count(
-        before, range(line - 1, line + 1)
+        before, range(line - 1, old.stop)
     ):
         return True
     # Until a rename is finished, one of its two names is undefined.
     renames = [one.rename for one in changes if one.rename and not one.is_switch]
     renamed = {name for old, word in renames for name in (old, word.text)}
-    olds, news = before.words_on(line), [word for row in rows for word in after.words_on(row)]
+    olds = [word for row in old for word in before.words_on(row)]
+    news = [word for row in rows for word in after.words_on(row)]
     counts = Counter((one.text, one.role) for one in news)
     counts.subtract((one.text, one.role) for one in olds)
     added = [one for one in news if counts[one.text, one.role] > 0]
@@ -126,7 +127,7 @@ def _unbalances(gained: Counter[str], lost: Counter[str]) -> bool:
 
 def _doubles(history: Sequence[Edit], site: Site, new: Lines) -> bool:
     """It adds a line that is there, that the user has begun to type, or that overwrites one."""
-    if len(new) < 2:
+    if len(new) < 2 or site.rest:
         return False
     near = [line.strip() for line in (*site.above[-len(new) :], *site.below[: len(new)])]
     added = [line.strip() for line in new if line != site.line and any(map(is_wordlike, line))]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 WORD = re.compile(r"\w+|[^\w\s]")
@@ -77,6 +78,34 @@ def word_diff(old: str, new: str) -> list[Splice]:
         for tag, i, j, k, m in SequenceMatcher(None, before, after, False).get_opcodes()
         if tag != "equal"
     ]
+
+
+def lines_diff(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
+    """The word diff of the joined lines. Lines are paired first, whatever their indentation."""
+    starts, splices = [0, *accumulate(len(line) + 1 for line in old)], []
+    matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], False)
+    for tag, i, j, k, m in matcher.get_opcodes():
+        before, after = "\n".join(old[i:j]), "\n".join(new[k:m])
+        if tag in ("insert", "delete") and old and new:
+            text = (f"\n{after}" if i else f"{after}\n") * (tag == "insert")
+            splices.append(Splice(starts[i] - bool(i), starts[j] - bool(i), text))
+            continue
+        pairs = zip(starts[i:], old[i:j], new[k:m], strict=False)
+        for at, a, b in pairs if j - i == m - k else [(starts[i], before, after)]:
+            is_indented = b.endswith(a) and b[: len(b) - len(a)].isspace()
+            parts = [Splice(0, 0, b[: len(b) - len(a)])] if is_indented else word_diff(a, b)
+            splices += [Splice(at + start, at + stop, text) for start, stop, text in parts]
+    return splices
+
+
+def narrowed(
+    line: int, old: Sequence[str], new: Sequence[str]
+) -> tuple[int, tuple[str, ...], tuple[str, ...]]:
+    """A rewrite from `line` on, without the lines that stay at its ends. One old line is left."""
+    tail = shared_length(old[:0:-1], new[::-1])
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    head = shared_length(old[:-1], new)
+    return line + head, tuple(old[head:]), tuple(new[head:])
 
 
 def lines_of(text: str) -> list[str]:

@@ -232,15 +232,12 @@ def data_region(outline: Outline, indent: int) -> Region | None:
 
 
 def adds_an_error(site: Site, new: Lines, language: str, count_errors: CountErrors) -> bool:
-    """Whether a next edit that rewrites the line at `site` as `new` breaks the file."""
+    """Whether a next edit that rewrites the lines at `site` as `new` breaks the file."""
     above = "".join(f"{line}\n" for line in site.above)
     below = "".join(f"\n{line}" for line in site.below)
-    outline = Outline.of(Surroundings.of(above + site.line, below), language)
-    indent = min(
-        indent_width(line) for line in (site.line, *new) if line is site.line or line.strip()
-    )
-    text = "\n".join(new).encode(errors="replace").decode()
-    old = site.line.encode(errors="replace").decode()
+    old, text = ("\n".join(lines).encode(errors="replace").decode() for lines in (site.old, new))
+    outline = Outline.of(Surroundings.of(above + old, below), language)
+    indent = min(map(indent_width, (site.line, *filter(str.strip, (*site.rest, *new)))))
     return Regions(outline, language, count_errors).errors_added((old,), text, indent) > 0
 
 

@@ -58,8 +58,9 @@ def rule_table(files: Sequence[Sequence[tuple[str, Evidence, bool]]]) -> str:
 def guesses_in(task: EditTask, scene: Scene) -> Iterator[tuple[str, Evidence, bool]]:
     page, history = scene.page, History(task.history, [scene.page])
     for line in {scene.line or 0, *(at for _, at in candidates(history, [page]))}:
+        rows = range(line, line + 1)
         for guess, evidence in weighed_guesses(history, page, line):
-            if not does_harm(history.placed, history.changes, page, line, guess.lines):
+            if not does_harm(history.placed, history.changes, page, rows, guess.lines):
                 yield guess.kind, evidence, scene.is_part_of_commit(line, guess.lines)
 
 

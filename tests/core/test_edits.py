@@ -8,7 +8,7 @@ from midspan.core.edits.imports import missing_import
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Site
 from midspan.core.edits.vetoes import is_pointless
-from midspan.core.edits.words import spliced, word_diff
+from midspan.core.edits.words import lines_diff, narrowed, spliced, word_diff
 from midspan.engine import Edit, MidspanError, Trigger, next_edit
 from tests.core.editing import Rules
 from tests.core.test_harmless_edits import check
@@ -164,3 +164,13 @@ def test_any_edit_of_any_text_gives_a_change_or_nothing():
             assert old != new
             assert spliced(old, word_diff(old, new)) == new
     assert offers > 40
+
+
+def test_a_diff_of_lines_and_a_narrowed_rewrite_both_give_the_new_lines():
+    random, choices = Random(0), ["a = 1", "  a = 1", "b(a)", "b(c, d)", "", "}"]
+    for _ in range(2000):
+        old, new = (random.choices(choices, k=random.randint(least, 5)) for least in (1, 0))
+        assert spliced("\n".join(old), lines_diff(old, new)) == "\n".join(new), (old, new)
+        at, gone, added = narrowed(0, old, new)
+        assert gone
+        assert [*old[:at], *added, *old[at + len(gone) :]] == new

@@ -4,17 +4,22 @@ import { oneLine } from "./pair";
 
 export interface Edit {
   id: string;
-  document: vscode.TextDocument;
-  version: number;
+  uri: vscode.Uri;
+  /** None for a file that is not open, which is only pointed to. */
+  document: vscode.TextDocument | undefined;
+  version: number | null;
   whole: vscode.TextEdit;
-  /** The word diff, on one line of the document. */
+  /** The word diff. */
   parts: vscode.TextEdit[];
   start: vscode.Position;
 }
 
-function whereabouts({ document, start }: Edit, editor: vscode.TextEditor): string | undefined {
+function whereabouts(
+  { uri, document, start }: Edit,
+  editor: vscode.TextEditor,
+): string | undefined {
   if (document !== editor.document) {
-    return `in ${posix.basename(document.uri.path)}:${start.line + 1}`;
+    return `in ${posix.basename(uri.path)}:${start.line + 1}`;
   }
   const isInSight = editor.visibleRanges.some((range) => range.contains(start));
   const arrow = start.isBefore(editor.selection.active) ? "↑" : "↓";

@@ -12,7 +12,7 @@ type Splice = { range: { start: Point; end: Point }; text: string };
 type Answer = Splice & {
   id: string;
   parts: Splice[];
-  textDocument: { uri: string; version: number };
+  textDocument: { uri: string; version: number | null };
 };
 
 function fromTheWire({ range: { start, end }, text }: Splice): vscode.TextEdit {
@@ -22,6 +22,10 @@ function fromTheWire({ range: { start, end }, text }: Splice): vscode.TextEdit {
 
 function placeOf({ document, selection: { active } }: vscode.TextEditor): string {
   return [document.uri, document.version, active.line, active.character].join(" ");
+}
+
+function isFresh({ document, version }: Edit): boolean {
+  return document === undefined || document.version === version;
 }
 
 /** The life of a next edit: asked for after a change, shown, jumped to, then made or dismissed. */
@@ -77,7 +81,7 @@ export class Edits implements vscode.Disposable {
       await this.step;
     }
     const [offer, editor] = [this.offer, vscode.window.activeTextEditor];
-    if (!offer || !editor || offer.document.version !== offer.version) {
+    if (!offer || !editor || !isFresh(offer)) {
       return;
     }
     void vscode.commands.executeCommand("hideSuggestWidget");
@@ -103,16 +107,22 @@ export class Edits implements vscode.Disposable {
     this.subscriptions.dispose();
   }
 
-  private isAt(offer: Edit, editor: vscode.TextEditor): boolean {
-    return offer.document === editor.document && offer.start.line === editor.selection.active.line;
+  private isAt({ document, start, parts }: Edit, editor: vscode.TextEditor): boolean {
+    const [{ line }, { end }] = [editor.selection.active, parts.at(-1)?.range ?? { end: start }];
+    return document === editor.document && start.line <= line && line <= end.line;
   }
 
-  private async jump({ document, start, whole }: Edit): Promise<void> {
-    const editor = await vscode.window.showTextDocument(document);
+  private async jump({ uri, document, start, whole }: Edit): Promise<void> {
+    const editor = await vscode.window.showTextDocument(
+      document ?? (await vscode.workspace.openTextDocument(uri)),
+    );
     this.moveTo(editor, start);
     // An empty edit only leads to a place where the user has something to type.
     if (whole.range.isEmpty && !whole.newText) {
       this.dismiss();
+    } else if (!document) {
+      // The offer was for the text on disk. The one to make is for the editor's.
+      await this.ask(AUTOMATIC);
     }
   }
 
@@ -166,14 +176,16 @@ export class Edits implements vscode.Disposable {
         ({ edits }) => edits[0],
         () => undefined,
       );
+    const isClosed = answer?.textDocument.version === null;
     const document = vscode.workspace.textDocuments.find(
-      (one) => one.uri.toString() === answer?.textDocument.uri,
+      (one) => !isClosed && one.uri.toString() === answer?.textDocument.uri,
     );
-    if (answer && document && request === this.requests) {
+    if (answer && (document || isClosed) && request === this.requests) {
       const [whole, parts] = [fromTheWire(answer), answer.parts.map(fromTheWire)];
       const start = (parts[0] ?? whole).range.start;
       this.offer = {
         id: answer.id,
+        uri: vscode.Uri.parse(answer.textDocument.uri),
         document,
         version: answer.textDocument.version,
         whole,
@@ -188,7 +200,7 @@ export class Edits implements vscode.Disposable {
   redraw(): void {
     const [offer, editor] = [this.offer, vscode.window.activeTextEditor];
     let shows = false;
-    if (offer && editor && offer.document.version === offer.version && isServed(editor.document)) {
+    if (offer && editor && isFresh(offer) && isServed(editor.document)) {
       const { active, isEmpty } = editor.selection;
       const isIndenting = !editor.document.lineAt(active).text.slice(0, active.character).trim();
       const isKeyTaken = !this.isWalking && (isIndenting || this.hasGhostText(editor));

@@ -1,5 +1,6 @@
 -- The life of a next edit: asked for after a change, shown, jumped to, then made or dismissed.
 local keys = require("midspan.keys").borrower()
+local message = require("midspan.message")
 local options = require("midspan.options")
 local server = require("midspan.server")
 local view = require("midspan.edit_view")
@@ -9,16 +10,18 @@ local M = {}
 local INVOKED, AUTOMATIC = 1, 2
 local TYPING_PAUSE_MS = 30
 
----@class midspan.Splice Within one line, in bytes from 0.
+---@class midspan.Splice In rows and bytes, from 0.
 ---@field row integer
 ---@field from integer
+---@field end_row integer
 ---@field to integer
 ---@field text string
 
 ---@class midspan.Edit
 ---@field id string
----@field buffer integer
----@field tick integer The buffer's `changedtick`.
+---@field path string
+---@field buffer integer? None for a file that is not open, which is only pointed to.
+---@field tick integer? The buffer's `changedtick`.
 ---@field encoding string
 ---@field whole lsp.TextEdit
 ---@field parts midspan.Splice[]
@@ -48,7 +51,8 @@ end
 local function is_at_offer()
   return offer ~= nil
     and offer.buffer == vim.api.nvim_get_current_buf()
-    and offer.parts[1].row == vim.fn.line(".") - 1
+    and offer.parts[1].row < vim.fn.line(".")
+    and offer.parts[#offer.parts].end_row >= vim.fn.line(".") - 1
 end
 
 ---Ghost text stays away meanwhile, or it would take the next press of the key.
@@ -57,9 +61,11 @@ function M.is_walking()
 end
 
 function M.visible()
-  local is_fresh = offer
-    and vim.api.nvim_buf_is_loaded(offer.buffer)
-    and vim.b[offer.buffer].changedtick == offer.tick
+  local buffer = offer and offer.buffer
+  local is_fresh = offer ~= nil
+  if offer and buffer then
+    is_fresh = vim.api.nvim_buf_is_loaded(buffer) and vim.b[buffer].changedtick == offer.tick
+  end
   -- A macro would record the key, not the edit.
   if not is_fresh or vim.bo.buftype ~= "" or vim.fn.reg_recording() ~= "" then
     return false
@@ -94,25 +100,32 @@ local function clear()
   M.redraw()
 end
 
+local function column_of(buffer, position, encoding)
+  local line = buffer and vim.fn.getbufoneline(buffer, position.line + 1) or ""
+  return vim.str_byteindex(line, encoding, position.character, false)
+end
+
 ---@return midspan.Edit?
 local function read(edit, encoding)
-  local uri = edit.textDocument.uri
-  local buffer = vim.api.nvim_get_current_buf()
-  buffer = uri == vim.uri_from_bufnr(buffer) and buffer or vim.uri_to_bufnr(uri)
-  if vim.lsp.util.buf_versions[buffer] ~= edit.textDocument.version then
-    return nil
+  local uri, version = edit.textDocument.uri, edit.textDocument.version
+  local buffer
+  if type(version) == "number" then
+    buffer = vim.api.nvim_get_current_buf()
+    buffer = uri == vim.uri_from_bufnr(buffer) and buffer or vim.uri_to_bufnr(uri)
+    if vim.lsp.util.buf_versions[buffer] ~= version then
+      return nil
+    end
   end
-  local row = edit.parts[1].range.start.line
-  local line = vim.api.nvim_buf_get_lines(buffer, row, row + 1, false)[1] or ""
   local parts = vim.tbl_map(function(part)
-    local from = vim.str_byteindex(line, encoding, part.range.start.character, false)
-    local to = vim.str_byteindex(line, encoding, part.range["end"].character, false)
-    return { row = row, from = from, to = to, text = part.text }
+    local start, stop = part.range.start, part.range["end"]
+    local from, to = column_of(buffer, start, encoding), column_of(buffer, stop, encoding)
+    return { row = start.line, from = from, end_row = stop.line, to = to, text = part.text }
   end, edit.parts)
   return {
     id = edit.id,
+    path = vim.uri_to_fname(uri),
     buffer = buffer,
-    tick = vim.b[buffer].changedtick,
+    tick = buffer and vim.b[buffer].changedtick,
     encoding = encoding,
     whole = { range = edit.range, newText = edit.text },
     parts = parts,
@@ -152,21 +165,36 @@ function M.step()
   local edit, first = offer, offer.parts[1]
   if not is_at_offer() then
     vim.fn.setpos("''", vim.fn.getpos("."))
-    if edit.buffer ~= vim.api.nvim_get_current_buf() then
+    if not edit.buffer then
+      local is_open, failure = pcall(vim.cmd.edit, {
+        vim.fn.fnameescape(vim.fn.fnamemodify(edit.path, ":.")),
+        mods = { hide = true },
+      })
+      if not is_open then
+        M.dismiss()
+        return message.show(tostring(failure), vim.log.levels.WARN)
+      end
+    elseif edit.buffer ~= vim.api.nvim_get_current_buf() then
       vim.cmd("hide buffer " .. edit.buffer)
     end
-    move_to(first.row, first.from)
+    local start = edit.whole.range.start
+    move_to(
+      first.row,
+      edit.buffer and first.from or column_of(vim.fn.bufnr(), start, edit.encoding)
+    )
     walk = { place = here() }
     -- An empty edit only leads to a place where the user has something to type.
-    if
-      edit.whole.newText == "" and vim.deep_equal(edit.whole.range.start, edit.whole.range["end"])
-    then
+    if edit.whole.newText == "" and vim.deep_equal(start, edit.whole.range["end"]) then
       return M.dismiss()
+    elseif not edit.buffer then
+      -- The offer was for the text on disk. The one to make is for the buffer's.
+      walk.is_waiting = true
+      return ask(AUTOMATIC)
     end
     return M.redraw()
   end
   end_undo_step()
-  vim.lsp.util.apply_text_edits({ edit.whole }, edit.buffer, edit.encoding)
+  vim.lsp.util.apply_text_edits({ edit.whole }, vim.fn.bufnr(), edit.encoding)
   end_undo_step()
   move_to(first.row, first.from + (mode() == "i" and #first.text:match("[^\n]*") or 0))
   walk = { place = here(), is_waiting = true }

@@ -18,13 +18,12 @@ end
 
 ---@param part midspan.Splice
 local function draw_part(buffer, part)
-  if part.to > part.from then
-    mark(buffer, part.row, part.from, { end_col = part.to, hl_group = "MidspanEditRemoved" })
-  end
+  local removed = { end_row = part.end_row, end_col = part.to, hl_group = "MidspanEditRemoved" }
+  mark(buffer, part.row, part.from, removed)
   local lines = vim.split(part.text, "\n", { plain = true })
   local goes_above = part.to == 0 and lines[#lines] == ""
   local inline = table.remove(lines, goes_above and #lines or 1)
-  mark(buffer, part.row, part.to, {
+  mark(buffer, part.end_row, part.to, {
     virt_text = added(buffer, inline),
     virt_text_pos = "inline",
     virt_lines = vim.tbl_map(function(line)
@@ -39,7 +38,7 @@ end
 local function whereabouts(edit)
   local line = edit.parts[1].row + 1
   if edit.buffer ~= vim.api.nvim_get_current_buf() then
-    return ("in %s:%d"):format(vim.fn.fnamemodify(vim.fn.bufname(edit.buffer), ":t"), line)
+    return ("in %s:%d"):format(vim.fn.fnamemodify(edit.path, ":t"), line)
   elseif line < vim.fn.line("w0") or line > vim.fn.line("w$") or vim.fn.foldclosed(line) > 0 then
     return ("%s line %d"):format(line < vim.fn.line(".") and "↑" or "↓", line)
   end
@@ -49,7 +48,7 @@ end
 ---@param key string|false The one that goes to it.
 function M.draw(edit, key)
   M.erase()
-  for _, part in ipairs(edit.parts) do
+  for _, part in ipairs(edit.buffer and edit.parts or {}) do
     draw_part(edit.buffer, part)
   end
   local place = whereabouts(edit)
