@@ -170,7 +170,10 @@ def test_a_diff_of_lines_and_a_narrowed_rewrite_both_give_the_new_lines():
     random, choices = Random(0), ["a = 1", "  a = 1", "b(a)", "b(c, d)", "", "}"]
     for _ in range(2000):
         old, new = (random.choices(choices, k=random.randint(least, 5)) for least in (1, 0))
-        assert spliced("\n".join(old), lines_diff(old, new)) == "\n".join(new), (old, new)
+        text = "\n".join(old)
+        for start, stop, part in reversed(lines_diff(old, new)):
+            text = text[:start] + part + text[stop:]
+        assert text == "\n".join(new), (old, new)
         at, gone, added = narrowed(0, old, new)
         assert gone
         assert [*old[:at], *added, *old[at + len(gone) :]] == new
