@@ -1,5 +1,6 @@
 """The ways to run a model on this machine, fastest first. Each later one needs less to work."""
 
+import math
 import shutil
 import sys
 from dataclasses import dataclass
@@ -16,8 +17,13 @@ if TYPE_CHECKING:
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvgpu", "/dev/nvhost-gpu")
 """The Linux device files of NVIDIA's, WSL's, AMD's and Jetson's drivers."""
-SPARE_BYTES = 2**30
-"""A card needs this beside the weights, for the KV cache, the graphs and a pass's logits."""
+WEIGHT_BYTES = {"int8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
+TORCH_BYTES = 2**30
+"""What torch takes for any model: its libraries on the host, or workspaces and graphs on a card."""
+BYTES_PER_ROOT_PARAMETER = 24_000
+"""Embeddings, the KV cache and activations grow with the width, so as the parameters' root does."""
+HOST_SHARE = 1 / 8
+"""However busy a system is, it can make room for this share of its memory."""
 FIRST_AMPERE = (8, 0)
 
 
@@ -33,6 +39,12 @@ class BackendConfig:
     def __str__(self) -> str:
         parts = [self.device, self.precision]
         return ", ".join(parts + ["Triton"] * self.uses_triton + ["CUDA graphs"] * self.uses_graphs)
+
+    def needed_bytes(self, parameters: int) -> int:
+        """An estimate of the most memory that a model takes on the device, loading or running."""
+        working_bytes = BYTES_PER_ROOT_PARAMETER * math.isqrt(parameters)
+        library_bytes = 0 if self == NATIVE else TORCH_BYTES
+        return parameters * WEIGHT_BYTES[self.precision] + working_bytes + library_bytes
 
     @property
     def dtype(self) -> "torch.dtype":
@@ -92,6 +104,22 @@ class Hardware:
             )
         return cls(card, has_mps, find_spec("triton") is not None, problem)
 
+    def memory_shortage(self, config: BackendConfig, parameters: int) -> str:
+        """Why a model does not fit on `config`, or nothing if it does. MPS uses host memory."""
+        if self.card and config.device == "cuda":
+            owner, free_bytes = f"the {self.card.name}", self.card.free_bytes
+        else:
+            import psutil  # A bare GPU host lacks it.
+
+            memory = psutil.virtual_memory()
+            owner, free_bytes = "this machine", max(memory.available, memory.total * HOST_SHARE)
+        if (needed_bytes := config.needed_bytes(parameters)) <= free_bytes:
+            return ""
+        return (
+            f"on {config.device} in {config.precision}, the model needs "
+            f"{needed_bytes / 2**30:.1f} GiB, and {owner} has {free_bytes / 2**30:.1f} GiB free"
+        )
+
     @property
     def best_device(self) -> "torch.device":
         import torch
@@ -113,13 +141,8 @@ def plan_backends(
     configs, problems = [], [hardware.problem] if hardware.problem else []
     if card := hardware.card:
         half = "bfloat16" if card.capability >= FIRST_AMPERE else "float16"
-        needed_bytes = parameters * 2 + SPARE_BYTES
-        if needed_bytes > card.free_bytes:
-            problems.append(
-                f"the model needs {needed_bytes / 2**30:.1f} GiB, and the {card.name} has "
-                f"{card.free_bytes / 2**30:.1f} GiB free: close other programs"
-            )
-            return [BackendConfig("cpu")], problems
+        if shortage := hardware.memory_shortage(BackendConfig("cuda", half), parameters):
+            return [BackendConfig("cpu")], [*problems, shortage]
         if cache:
             if not hardware.has_triton:
                 problems.append("Triton is not installed, so torch's slower kernels are used")
@@ -131,8 +154,11 @@ def plan_backends(
                 ]
             configs.append(BackendConfig("cuda", half, is_static=True, uses_graphs=True))
         configs.append(BackendConfig("cuda", half))
-        if parameters * 4 + SPARE_BYTES <= card.free_bytes:
+        if not hardware.memory_shortage(BackendConfig("cuda"), parameters):
             configs.append(BackendConfig("cuda"))
     elif hardware.has_mps:
-        configs.append(BackendConfig("mps"))
+        mps = BackendConfig("mps", "bfloat16")
+        if shortage := hardware.memory_shortage(mps, parameters):
+            return [BackendConfig("cpu")], [*problems, shortage]
+        configs.append(mps)
     return [*configs, BackendConfig("cpu")], problems

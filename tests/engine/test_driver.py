@@ -43,7 +43,7 @@ def answering(complete):
             "bfloat16",
         ),
         (replace(H100, card=Card("MX", (8, 6), GIB)), "cpu, float32", "1.0 GiB free"),
-        (Hardware(None, has_mps=True, has_triton=False), "mps, float32", ""),
+        (Hardware(None, has_mps=True, has_triton=False), "mps, bfloat16", ""),
         (Hardware(None, has_mps=False, has_triton=False), "cpu, float32", ""),
     ],
 )
@@ -51,6 +51,24 @@ def test_the_plan_follows_the_hardware_and_ends_on_the_cpu(hardware, first, prob
     configs, problems = plan_backends(hardware, HALF_BILLION, cache=True)
     assert (str(configs[0]), configs[-1]) == (first, BackendConfig("cpu"))
     assert [problem in line for line in problems] == [True] * bool(problem)
+
+
+@pytest.mark.parametrize(
+    ("hardware", "host_gib", "first"),
+    [
+        (replace(H100, card=Card("A4000", (8, 6), 16 * GIB)), 64, "cpu"),
+        (replace(H100, card=Card("4090", (8, 9), 22 * GIB)), 4, "cuda"),
+        (Hardware(None, has_mps=True, has_triton=False), 12, "cpu"),
+        (Hardware(None, has_mps=True, has_triton=False), 24, "mps"),
+    ],
+)
+def test_seven_billion_weights_go_only_where_they_fit(monkeypatch, hardware, host_gib, first):
+    memory = SimpleNamespace(available=host_gib * GIB, total=64 * GIB)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
+    configs, problems = plan_backends(hardware, 7_615_616_512, cache=True)
+    assert configs[0].device == first
+    assert ["needs 17.1 GiB" in line for line in problems] == [True] * (first == "cpu")
+    assert BackendConfig("cuda") not in configs
 
 
 def test_without_a_cache_no_route_is_static():
