@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from midspan.core.completion import CURSOR, Hints, Request, Trigger
 from midspan.engine.decoding.branching import Branching, Ranker, Search, first_line
 from midspan.engine.decoding.chooser import Candidate
-from midspan.engine.decoding.continuation import continued
+from midspan.engine.decoding.continuation import continued, to_own_end
 from midspan.engine.decoding.drafts import Acceptance
 from midspan.engine.decoding.prompts import Format, Window, Windows
 from midspan.engine.decoding.scorer import Features, Scorer
@@ -80,11 +80,7 @@ class BlockDecoder:
             self.search.invoked if request.trigger is Trigger.INVOKED else self.search.automatic
         )
         ranker = Ranker(self.runner, task, greedy.prompt, self.search.weights)
-        if self.format.reads_suffix and effort.stages.tokens:
-            without_suffix = HealedPrompt(self.windows.vocabulary, self.format.prefix_only(window))
-            ranker = replace(ranker, prompt=without_suffix)
-        branching = Branching(writer, ranker, effort, self.format.reads_suffix)
-        first, (best, *others) = yield from branching.first_lines()
+        first, (best, *others) = yield from Branching(writer, ranker, effort).first_lines()
         if (line := first_line(around.head, best)) not in earlier_lines:
             history.lines.appendleft((window.near, line))
 
@@ -150,7 +146,11 @@ class BlockDecoder:
             prior = start.probability / start.ranking_factor / (first.probability or 1.0)
             start, start_text = first, greedy_text
         wider = ContinuationGap(gap, start_text)
-        longer = yield from continued(writer.for_gap(wider), ranker, start, start_text, text, prior)
+        writer = writer.for_gap(wider)
+        if self.format.reads_suffix:
+            longer = yield from to_own_end(writer, start, start_text)
+        else:
+            longer = yield from continued(writer, ranker, start, start_text, text, prior)
         if longer is None:
             return []
         prompt, source = writer.greedy.prompt, "" if longer.starts_with(first) else BRANCH

@@ -43,9 +43,7 @@ class Stages(NamedTuple):
 
 class Weights(NamedTuple):
     suffix: float = 1.0
-    """The power of the suffix's likelihood. A model that has read the suffix needs less."""
-    longer_hole: float = 1.0
-    """Multiplies the odds of a line that more lines would have to follow."""
+    """The power of the suffix's likelihood."""
 
     def odds(self, lines: list[Evidence]) -> list[float]:
         """Each line's score. The suffix re-weighs only its `end_share` of the probability."""
@@ -54,7 +52,7 @@ class Weights(NamedTuple):
         fits = [math.exp(self.suffix * (line.suffix_logprob - best)) for line in lines]
         scale = sum(ending) / (sum(map(mul, ending, fits)) or 1.0)
         return [
-            ends * fit * scale + (line.probability - ends) * self.longer_hole
+            ends * fit * scale + line.probability - ends
             for line, ends, fit in zip(lines, ending, fits, strict=True)
         ]
 
@@ -66,7 +64,6 @@ class Ranker:
     runner: CausalRunner
     task: Task
     prompt: HealedPrompt
-    """One that does not hold the suffix."""
     weights: Weights
 
     def odds(self, lines: dict[str, Evidence], stages: Stages) -> Steps[list[float]]:
@@ -172,9 +169,8 @@ WITHOUT_SUFFIX = Search(
     Effort(4, 0.1, (6, 4), 0.002, Stages((3, 8, 16, 32), 0.1), continues=True),
     Weights(suffix=0.6),
 )
-WITH_SUFFIX = Search(
-    Effort(), Effort(3, 0.2, (4,), 0.02, Stages((16,)), continues=True), Weights(0.5, 0.7)
-)
+WITH_SUFFIX = Search(invoked=Effort(3, 0.2, (4,), 0.02, continues=True))
+"""A model that has read the suffix has already weighed its lines by it."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +180,6 @@ class Branching:
     writer: Writer
     ranker: Ranker
     effort: Effort
-    reads_suffix: bool
 
     def first_lines(self) -> Steps[tuple[Sequence, list[Sequence]]]:
         """Returns the greedy line, and the usable lines best first (or else just that line)."""
@@ -268,15 +263,9 @@ class Branching:
         return by_text
 
     def _end_share(self, sequence: Sequence) -> float:
-        prompt, scope = self.writer.greedy.prompt, self.writer.task.gap.scope
-        if not self.reads_suffix:
-            is_one_line = isinstance(scope, RestOfLine)
-            return 1.0 if is_one_line else UNKNOWN_END_SHARE * scope.may_end(sequence.written)
-        tokens, logprobs, *_ = self.writer.predictions[sequence.path[:-1]]
-        pairs = zip(tokens, map(math.exp, logprobs), strict=True)
-        ends = {token: probability for token, probability in pairs if prompt.ends_line(token)}
-        stopping = sum(p for token, p in ends.items() if token in prompt.vocabulary.textless_ids)
-        return stopping / sum(ends.values()) if stopping else 0.0
+        scope = self.writer.task.gap.scope
+        is_one_line = isinstance(scope, RestOfLine)
+        return 1.0 if is_one_line else UNKNOWN_END_SHARE * scope.may_end(sequence.written)
 
 
 def finished(sequences: list[Sequence], least: float) -> list[Sequence]:

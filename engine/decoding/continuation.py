@@ -36,6 +36,12 @@ def continued(
     return longer.get([*lines][odds.index(max(odds))])
 
 
+def to_own_end(writer: Writer, start: Sequence, start_text: str) -> Steps[Sequence | None]:
+    """For a model that has read the suffix, and so ends its answer where that may follow."""
+    longer = yield from longer_answers(writer, start, len(start_text))
+    return next(reversed(longer.values()), None)
+
+
 def longer_answers(writer: Writer, start: Sequence, least_chars: int) -> Steps[dict[str, Sequence]]:
     """Line by line, until the model is unsure, leaves the gap, or writes the line below."""
     greedy, gap, longer = writer.greedy, writer.task.gap, dict[str, Sequence]()

@@ -13,9 +13,10 @@ the project's context before it. The keystrokes after that go on from it.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import PurePosixPath
 from types import MappingProxyType
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 from midspan.core.completion import Request, Snippet
 from midspan.core.fill_templates import Gapped, Template, template_for
@@ -24,6 +25,12 @@ from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS, FillFormat
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.runner.causal_runner import Tokens
 from midspan.engine.text.surroundings import Surroundings, normalise, plain
+
+Layout = Literal["split", "psm"]
+"""Where a pretrained model gets the suffix: at the split point, or at the cursor as is usual."""
+LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+CLOSERS = ")]}>\"'`;,: "
+"""An editor adds such a tail as the user types."""
 
 MAX_CHARS_PER_TOKEN = 8
 CHARS_PER_TOKEN = 3.3
@@ -88,6 +95,7 @@ class Window:
     """How long the lines above may grow before the window starts afresh."""
     revision: int | None = None
     """Of the hints. A context is dropped when that changes, as its source may now be private."""
+    cache_salt: str = ""
 
     @property
     def landmark(self) -> str:
@@ -110,14 +118,17 @@ class Windows:
     prefix_tokens: int
     suffix_tokens: int
     long_prefix_tokens: int = 0
+    context_tokens: int = 0
+    """Of the project's context, if that is more than `MAX_SNIPPET_CHARS` holds."""
 
     @property
     def max_prompt_tokens(self) -> int:
-        return self._reach_tokens(may_be_long=True) + self.suffix_tokens + SPARE_TOKENS
+        others = self.suffix_tokens + self.context_tokens + SPARE_TOKENS
+        return self._reach_tokens(may_be_long=True) + others
 
     def at(self, request: Request, around: Surroundings, recent: Iterable[Window] = ()) -> Window:
         """It goes on from the first of the `recent` windows that suits this cursor, if any."""
-        hints, path = request.hints, path_of(request)
+        hints, path, salt = request.hints, path_of(request), request.cache_salt
         context, revision = (hints.context, hints.revision) if hints else (None, None)
         reach_chars = int(CHARS_PER_TOKEN * self._reach_tokens(may_be_long=bool(hints)))
         text = plain(f"\n{around.above[-2 * reach_chars :]}")
@@ -129,14 +140,14 @@ class Windows:
         same_file = (one for one in recent if (one.path, one.revision) == (path, revision))
         earlier, start = self._earlier(same_file, lines)
         if context is not None and not (
-            earlier and earlier.context == context and self._has_long_size(lines, start)
+            earlier and earlier.context == context and self._has_long_size(lines, start, salt)
         ):
-            earlier, start = None, self._new_start(lines, self._long_tokens)
+            earlier, start = None, self._new_start(lines, self._long_tokens, salt)
             reach_chars = max(reach_chars, int(MAX_LONG_GROWTH * (len(lines) - start)))
         elif earlier:
             context, reach_chars = earlier.context, earlier.reach_chars
         else:
-            start = self._new_start(lines, self.prefix_tokens)
+            start = self._new_start(lines, self.prefix_tokens, salt)
             reach_chars = int(MAX_GROWTH * CHARS_PER_TOKEN * self.prefix_tokens)
 
         split = start + len(earlier.far) if earlier else start
@@ -144,9 +155,12 @@ class Windows:
         is_near = len(lines) - split <= MAX_NEAR_CHARS and lines[split:][:1] in "\n"
         if not (is_same_hole and is_near):
             split = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
-        snippets = nearest_last(request.snippets + (context or ()))
+        room_chars = max(MAX_SNIPPET_CHARS, int(CHARS_PER_TOKEN * self.context_tokens))
+        snippets = nearest_last(request.snippets + whole_ones(context, room_chars), room_chars)
         texts = lines[start:split], lines[split:], line, around.tail, suffix
-        return Window(path, request.language, snippets, *texts, context, reach_chars, revision)
+        return Window(
+            path, request.language, snippets, *texts, context, reach_chars, revision, salt
+        )
 
     @property
     def _long_tokens(self) -> int:
@@ -156,8 +170,8 @@ class Windows:
         long_tokens = int(MAX_LONG_GROWTH * self._long_tokens)
         return max(MAX_GROWTH * self.prefix_tokens, long_tokens * may_be_long)
 
-    def _has_long_size(self, lines: str, start: int) -> bool:
-        new_chars = len(lines) - self._new_start(lines, self._long_tokens)
+    def _has_long_size(self, lines: str, start: int, salt: str) -> bool:
+        new_chars = len(lines) - self._new_start(lines, self._long_tokens, salt)
         size = (len(lines) - start) / max(1, new_chars)
         return KEPT_LONG_SIZES[0] <= size <= KEPT_LONG_SIZES[1] or start == len(lines) == 0
 
@@ -173,9 +187,9 @@ class Windows:
                 return window, start
         return None, 0
 
-    def _new_start(self, lines: str, prefix_tokens: int) -> int:
+    def _new_start(self, lines: str, prefix_tokens: int, salt: str) -> int:
         near_end = lines[-MAX_CHARS_PER_TOKEN * prefix_tokens :]
-        tokens = self.vocabulary.encode(near_end)[-prefix_tokens:]
+        tokens = self.vocabulary.encode_lines(near_end, salt)[-prefix_tokens:]
         start = len(lines) - len(self.vocabulary.spell(tokens).decode(errors="ignore"))
         return found if (found := lines.find("\n", max(0, start))) >= 0 else len(lines)
 
@@ -188,10 +202,17 @@ def path_of(request: Request) -> str:
     return file_name_for(request.language) or path
 
 
-def nearest_last(snippets: tuple[Snippet, ...]) -> tuple[Snippet, ...]:
-    kept, room = [], MAX_SNIPPET_CHARS
+def whole_ones(context: tuple[Snippet, ...] | None, room_chars: int) -> tuple[Snippet, ...]:
+    """The project offers enough for the largest window, the most useful first."""
+    context = context or ()
+    ends = accumulate(len(snippet.text) for snippet in context)
+    return context[: max(1, sum(end <= room_chars for end in ends))]
+
+
+def nearest_last(snippets: tuple[Snippet, ...], room: int) -> tuple[Snippet, ...]:
+    kept = []
     for snippet in snippets:
-        text = "\n" + plain(normalise(snippet.text[:MAX_SNIPPET_CHARS])).strip("\n").rstrip()
+        text = "\n" + plain(normalise(snippet.text[:room])).strip("\n").rstrip()
         if text := text if len(text) <= room else text[:room].rpartition("\n")[0]:
             kept.append(Snippet(normalise(snippet.name[-MAX_PATH_CHARS:]), text))
             room -= len(text)
@@ -211,10 +232,6 @@ class Format(Protocol):
 
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens: ...
 
-    def prefix_only(self, window: Window) -> Tokens:
-        """A prompt without the suffix, so that the suffix can be scored after a line."""
-        ...
-
 
 @dataclass(frozen=True)
 class PrefixOnly:
@@ -225,16 +242,13 @@ class PrefixOnly:
     reads_suffix = False
 
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens:
-        return self.prefix_only(window)
-
-    def prefix_only(self, window: Window) -> Tokens:
         header = partial(comment_in, window.language)
         others = "".join(f"{header(one.name)}{one.text}\n\n" for one in window.snippets)
         if not others and (sample := primer(window.language, window.far + window.near)):
             others = f"{header('Example')}\n{sample}"
         own = header(window.path) if window.path else "\n"
         text = others + own + window.far + window.near + window.line
-        return (*self.start, *self.vocabulary.encode_typed(text))
+        return (*self.start, *self.vocabulary.encode_typed(text, window.cache_salt))
 
 
 @dataclass(frozen=True)
@@ -245,17 +259,8 @@ class Filling:
     reads_suffix = True
 
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens:
-        suffix, tail = (
-            self.format.suffix(window.suffix, suffix_tokens),
-            self.format.tail(window.tail),
-        )
-        return self._around(window, suffix, tail)
-
-    def prefix_only(self, window: Window) -> Tokens:
-        return self._around(window, [], [])
-
-    def _around(self, window: Window, suffix: list[int], tail: list[int]) -> Tokens:
-        vocabulary = self.format.vocabulary
+        suffix = self.format.suffix(window.suffix, suffix_tokens)
+        tail, vocabulary = self.format.tail(window.tail), self.format.vocabulary
         files = [*((one.name, one.text) for one in window.snippets), (window.path, window.far)]
         far = [token for file in files for token in self.format.file(*file)]
         near, line = vocabulary.encode(window.near), vocabulary.encode_typed(window.line)
@@ -267,36 +272,46 @@ class Templated:
     """For a model that was pretrained to fill in the middle.
 
     Its training cut files anywhere, so a middle that starts at the split point is a prompt like
-    any that it saw. Splitting at the cursor instead would read the suffix again for every key.
+    any that it saw. The `psm` layout, which other clients send, reads the suffix for every key.
     """
 
+    vocabulary: Vocabulary
+    start: Tokens
     template: Template
-    plain: PrefixOnly
+    layout: Layout
     reads_suffix = True
 
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens:
-        vocabulary = self.plain.vocabulary
-        suffix = vocabulary.spell(vocabulary.encode(window.tail + window.suffix)[:suffix_tokens])
-        # A window's lines start with their line break, and a template brings the first one.
-        typed = window.near + window.line
+        vocabulary, salt = self.vocabulary, window.cache_salt
+        prefix, middle, suffix = self._texts(window)
+        suffix_bytes = vocabulary.spell(vocabulary.encode_lines(suffix, salt)[:suffix_tokens])
         file = Gapped(
             window.path[-4 * MAX_PATH_TOKENS :],
             window.language,
             [Snippet(one.name, one.text[1:]) for one in window.snippets],
-            window.far[1:],
-            suffix.decode(errors="ignore"),
+            prefix,
+            suffix_bytes.decode(errors="ignore"),
         )
-        tokens = list(self.plain.start)
+        tokens, special_ids = list(self.start), vocabulary.special_ids
         for part, is_marker in self.template.parts(file):
-            tokens += [vocabulary.special_ids[part]] if is_marker else vocabulary.encode(part)
-        tokens += vocabulary.encode_typed(typed if window.far else typed.removeprefix("\n"))
-        return tuple(tokens)
+            tokens += [special_ids[part]] if is_marker else vocabulary.encode_lines(part, salt)
+        return (*tokens, *vocabulary.encode_typed(middle, salt))
 
-    def prefix_only(self, window: Window) -> Tokens:
-        return self.plain.prefix_only(window)
+    def _texts(self, window: Window) -> tuple[str, str, str]:
+        """The prefix, the start of the middle, and the suffix."""
+        # A window's lines start with their line break, and a template brings the first one.
+        before = (window.far + window.near + window.line).removeprefix("\n")
+        if self.layout == "psm":
+            return before, "", window.tail + window.suffix
+        # The model writes closers again, so that typing a bracket leaves the suffix as it is.
+        suffix = (window.tail if window.tail.strip(CLOSERS) else "") + window.suffix
+        middle = before[max(0, len(window.far) - 1) :]
+        if self.vocabulary.breaks_end_lines:  # No marker may cut a token such as `{\n` in two.
+            middle, suffix = middle.lstrip("\n"), suffix.lstrip("\n")
+        return before[: len(before) - len(middle)], middle, suffix
 
 
-def native_format(vocabulary: Vocabulary, start: Tokens) -> PrefixOnly | Templated:
-    plain = PrefixOnly(vocabulary, start)
-    template = template_for(vocabulary.special_ids.__contains__)
-    return Templated(template, plain) if template else plain
+def native_format(vocabulary: Vocabulary, start: Tokens, layout: Layout = "split") -> Format:
+    if template := template_for(vocabulary.special_ids.__contains__):
+        return Templated(vocabulary, start, template, layout)
+    return PrefixOnly(vocabulary, start)

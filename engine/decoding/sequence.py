@@ -50,6 +50,8 @@ class Sequence:
     """The options that it passed over on its first line, from where it began as a branch."""
     ranking_factor: float = 1.0
     """How many times likelier the suffix made it."""
+    shares: tuple[tuple[int, float], ...] = ()
+    """Where `)` vied with `)\\n`: an index in `probabilities`, and the chosen token's share."""
 
     @property
     def probability(self) -> float:
@@ -113,16 +115,16 @@ class HealedPrompt:
         text = self.written(path)[len(sequence.written) :]
         return text if self.vocabulary.pieces[path[-1]] else "\n"
 
-    def ends_line(self, token: int) -> bool:
-        return self.vocabulary.pieces[token][:1] in b"\r\n"
-
     def with_plain_line_end(self, path: Tokens) -> Tokens:
         """Many tokens end a line. Paths that differ only in which one are equal in this form."""
-        *before, last = path
+        plain = self.vocabulary.plain_line_ends.get(path[-1])
         # A token that covers a typed line break chooses the indentation, and ends no line.
-        if self.ends_line(last) and len(self.vocabulary.spell(before)) >= len(self._typed_bytes):
-            return (*before, self.vocabulary.newline_id)
-        return path
+        if plain is None or b"\n" in self._typed_bytes[len(self.vocabulary.spell(path[:-1])) :]:
+            return path
+        return (*path[:-1], plain)
+
+    def without_break(self, path: Tokens) -> Tokens:
+        return (*path[:-1], self.vocabulary.without_break.get(path[-1], path[-1]))
 
     def path_through(self, sequence: Sequence, text: str) -> Tokens:
         """The sequence's path and then `text`, in the tokens that the model would use for it."""
@@ -155,7 +157,12 @@ class HealedPrompt:
         start = len(sequence.path) - len(sequence.probabilities)
         typed_bytes = len(self.vocabulary.spell(self.typed[start:]))
         pieces = pieces_of(self.vocabulary, sequence.path[start:], typed_bytes)
-        return Candidate(pieces, sequence.probabilities, sequence.is_finished, source)
+        # Code is right whichever token spelt it, so the doubt between those moves to what follows.
+        probabilities = [*sequence.probabilities, 1.0]
+        for index, share in sequence.shares:
+            probabilities[index] = min(1.0, probabilities[index] / share)
+            probabilities[index + 1] *= share
+        return Candidate(pieces, tuple(probabilities[:-1]), sequence.is_finished, source)
 
 
 def pieces_of(vocabulary: Vocabulary, tokens: Tokens, typed_bytes: int) -> tuple[bytes, ...]:

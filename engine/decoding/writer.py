@@ -24,7 +24,7 @@ from midspan.engine.decoding.drafts import (
 from midspan.engine.decoding.scorer import SURE_PROBABILITY, Features, Scorer
 from midspan.engine.decoding.sequence import BranchPoint, HealedPrompt, Option, Sequence
 from midspan.engine.decoding.task import PassView, Task
-from midspan.engine.models.vocabulary import LINE_BREAK, STOP
+from midspan.engine.models.vocabulary import BLANK, STOP
 from midspan.engine.runner.causal_runner import (
     ANY_RANK,
     CausalRunner,
@@ -66,20 +66,25 @@ class Greedy:
             target = typed[len(path)] if len(path) < max(cuts) else 0
             return Query(path, cuts.get(len(path), range(0)), 0, target)
         needs_code = not (self.gap.around.head + self.prompt.written(path)).strip()
-        return Query(path, ANY_RANK, (LINE_BREAK | STOP) * needs_code)
+        return Query(path, ANY_RANK, (BLANK | STOP) * needs_code)
 
     def grown(self, sequence: Sequence, predictions: Predictions) -> Sequence | None:
         """With its next token. None if no pass has asked for that yet, or no token is allowed."""
         if sequence.path not in predictions or not (options := self.options(sequence, predictions)):
             return None
-        (chosen, *others), branch_points = options, sequence.branch_points
+        shares, branch_points = sequence.shares, sequence.branch_points
+        if not self.samples and (totals := self._by_code(options)):
+            options.sort(key=totals.__getitem__, reverse=True)
+            if 0 < (share := options[0].probability / totals[options[0]]) < 1:
+                shares += ((len(sequence.probabilities), share),)
+        chosen, *others = options
         if not sequence.has_line:
             reached, best = sequence.probability, chosen.probability or 1.0
             branch_points += tuple(
                 BranchPoint(reached * one.probability, one.probability / best, sequence, one)
                 for one in others
             )
-        return self.extended(sequence, chosen, branch_points)
+        return self.extended(sequence, chosen, branch_points, shares)
 
     def options(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
         """The ways to go on by one token, the chosen one first."""
@@ -93,17 +98,23 @@ class Greedy:
 
     def model_options(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
         if not sequence.probabilities:
-            return sorted(self._healed(sequence, predictions), reverse=True)
+            return sorted(
+                self._with_one_line_end(self._healed(sequence, predictions)), reverse=True
+            )
         options = self._with_one_line_end(options_after(sequence.path, predictions, 1.0))
         return options if self.samples else sorted(options, reverse=True)
 
     def extended(
-        self, sequence: Sequence, option: Option, branch_points: tuple[BranchPoint, ...] = ()
+        self,
+        sequence: Sequence,
+        option: Option,
+        branch_points: tuple[BranchPoint, ...] = (),
+        shares: tuple[tuple[int, float], ...] = (),
     ) -> Sequence:
         probability, path = option
         written, probabilities = self.prompt.written(path), (*sequence.probabilities, probability)
-        is_finished = self._is_finished(path, written)
-        return Sequence(path, probabilities, written, is_finished, branch_points)
+        is_finished, shares = self._is_finished(path, written), shares or sequence.shares
+        return Sequence(path, probabilities, written, is_finished, branch_points, shares=shares)
 
     def reopened(self, sequence: Sequence) -> Sequence:
         """A sequence that was finished in a narrower gap may go on in this one."""
@@ -135,18 +146,26 @@ class Greedy:
 
     def _with_one_line_end(self, options: list[Option]) -> list[Option]:
         """Many tokens end a line. Apart, they would each lose to a less likely way to go on."""
-        ends = [option for option in options if self.prompt.ends_line(option.path[-1])]
-        if len(ends) < 2:
-            return options
-        merged = Option(sum(end.probability for end in ends), ends[0].path)
-        return [merged if one is ends[0] else one for one in options if one not in ends[1:]]
+        merged: dict[Tokens, Option] = {}
+        for option in options:
+            first = merged.get(plain := self.prompt.with_plain_line_end(option.path))
+            merged[plain] = Option(first[0] + option.probability, first.path) if first else option
+        return list(merged.values())
+
+    def _by_code(self, options: list[Option]) -> dict[Option, float]:
+        """The probability of each one's code, with a line break or without. Empty if none has."""
+        if self.prompt.vocabulary.without_break.keys().isdisjoint(path[-1] for _, path in options):
+            return {}
+        codes = {option: self.prompt.without_break(option.path) for option in options}
+        totals = dict.fromkeys(codes.values(), math.ulp(0))
+        for option, code in codes.items():
+            totals[code] += option.probability
+        return {option: totals[code] for option, code in codes.items()}
 
     def _starts_code(self, path: Tokens) -> bool:
         """On an empty line, a blank or a comment is likely, but is never what was asked for."""
-        written = self.prompt.written(path)
-        return "\n" not in written and (
-            not written.strip() or bool(bare(written, self.gap.language).strip())
-        )
+        line, line_break, _ = self.prompt.written(path).partition("\n")
+        return bool(bare(line, self.gap.language).strip()) if line.strip() else not line_break
 
 
 def options_after(path: Tokens, predictions: Predictions, prior: float) -> list[Option]:

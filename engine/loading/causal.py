@@ -34,6 +34,8 @@ SERVER_CPU_SLOTS = 16384
 """A window for each of 32 clients. With too few, each key reads its file again."""
 CPU_LONG_TOKENS, GPU_LONG_TOKENS = 1024, 3072
 """Of the lines above the cursor, in the long window that is prefilled while the user is idle."""
+GPU_CONTEXT_TOKENS = 2048
+"""Of the project, in that window, for a model that fills in the middle."""
 GPU_CACHE_BYTES = 2**29
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 128, 1536
 """A request is cancelled between chunks. Larger ones are no faster."""
@@ -56,7 +58,7 @@ class CausalBuilder:
         vocabulary, filling = self.checkpoint.vocabulary, self.adapters.filling
         if filling:
             return Filling(FillFormat(vocabulary, filling.markers))
-        return native_format(vocabulary, self.checkpoint.markers.start)
+        return native_format(vocabulary, self.checkpoint.markers.start, self.preset.layout)
 
     @cached_property
     def scorer(self) -> Scorer | None:
@@ -130,10 +132,13 @@ class CausalBuilder:
     def _windows(self, is_cpu: bool) -> Windows:
         vocabulary, preset = self.checkpoint.vocabulary, self.preset
         positions = self.checkpoint.config.get("max_position_embeddings") or math.inf
-        room = (positions - preset.suffix_tokens - SPARE_TOKENS) / MAX_LONG_GROWTH
+        room = positions - preset.suffix_tokens - SPARE_TOKENS
+        is_wide = self.format.reads_suffix and not is_cpu
+        context_tokens = int(min(GPU_CONTEXT_TOKENS, max(0, room) / 4)) if is_wide else 0
+        room = (room - context_tokens) / MAX_LONG_GROWTH
         long_tokens = int(min(CPU_LONG_TOKENS if is_cpu else GPU_LONG_TOKENS, room))
         budgets = preset.prefix_tokens, preset.suffix_tokens
-        return Windows(vocabulary, *budgets, long_tokens)
+        return Windows(vocabulary, *budgets, long_tokens, context_tokens)
 
     def _least_slots(self, is_cpu: bool) -> int:
         """Room for the longest prompt, and a short one's worth for what is written and ranked."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from midspan.core.config_files import read_toml
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration
+from midspan.engine.decoding.prompts import Layout
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter, read_card
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.families import Length
@@ -39,6 +40,8 @@ class Preset:
     """The file of the scorer's weights and calibration. Like the adapters, it is a whole path."""
     verify: Literal["rank", "exact"] = "rank"
     """What the setting `verify = auto` means."""
+    layout: Layout = "split"
+    """Of the prompt, for a model that was pretrained to fill in the middle."""
     prefix_tokens: int = field(default=256, metadata=WINDOW_TOKENS)
     suffix_tokens: int = field(default=80, metadata=WINDOW_TOKENS)
     mask_id: int | None = field(default=None, metadata={"ge": 0, "lt": 2**24})

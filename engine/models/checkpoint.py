@@ -22,6 +22,7 @@ from midspan.engine.models.families import (
 from midspan.engine.models.files import missing_files, weight_files
 from midspan.engine.models.stored_tensors import stored_tensors
 from midspan.engine.models.vocabulary import (
+    BLANK,
     EXPAND,
     LINE_BREAK,
     NEVER,
@@ -65,6 +66,7 @@ class Checkpoint:
         vocabulary, kinds = self.vocabulary, [0] * len(self.vocabulary.pieces)
         for kind, ids in (
             (LINE_BREAK, vocabulary.line_break_ids),
+            (LINE_BREAK | BLANK, vocabulary.blank_ids),
             (NEVER, vocabulary.textless_ids),
             (STOP, self.markers.stop),
             (EXPAND, [self.markers.expand] if self.markers.length == "expand" else []),

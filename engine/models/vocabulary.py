@@ -1,10 +1,11 @@
 """Text to token ids and back, for byte-level BPE tokenizers."""
 
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from tokenizers import Tokenizer
 
 from midspan.core.errors import MidspanError
 
-NEVER, LINE_BREAK, STOP, EXPAND = 1, 2, 4, 8
-"""Kinds of token. They have no probability, end a line, end an answer, and split a mask in two."""
-REMEMBERED_DRAFTS = 4096
+NEVER, LINE_BREAK, STOP, EXPAND, BLANK = 1, 2, 4, 8, 16
+"""Kinds of token. They have no probability, end a line, end an answer, split a mask in two, and
+end a line without adding code to it."""
+REMEMBERED_TEXTS = 16384
+LINE_THEN_BREAKS = re.compile(r".*\n(?:\s*\n)?|.+")
+BREAKS_THEN_LINE = re.compile(r"\s*\S(?:.*\S)?|\s+")
 
 
 class Vocabulary:
@@ -52,20 +56,39 @@ class Vocabulary:
             i for i, piece in enumerate(self.pieces) if b"\n" in piece or b"\r" in piece
         )
         self.line_end_ids = self.line_break_ids | self.textless_ids
-        self.encode_draft = lru_cache(REMEMBERED_DRAFTS)(lambda text, salt: (*self.encode(text),))
-        """For pieces of a line, most of which come again at the next key. Cached by cache salt."""
         [self.newline_id] = self.encode("\n")
+        codes = {i: self.pieces[i].rstrip() for i in sorted(self.line_end_ids, reverse=True)}
+        self.blank_ids = frozenset(i for i in self.line_break_ids if not codes[i])
+        plain_ids = {code: i for i, code in codes.items()} | {b"": self.newline_id}
+        self.plain_line_ends = {i: plain_ids[code] for i, code in codes.items()}
+        """One token for all that end a line with the same code, such as `)\\n` and `)\\n\\n`."""
+        self.without_break = {
+            i: by_piece[rank]
+            for i, code in codes.items()
+            if code and self._sorted_pieces[rank := self.ranks_starting_with(code).start] == code
+        }
+        """From `)\\n` to `)`. Most of Qwen's line breaks share a token with the code before."""
+        self.encode_draft = lru_cache(REMEMBERED_TEXTS)(lambda text, salt: (*self.encode(text),))
+        """For lines and their pieces, most of which come again at the next key. Cached by salt."""
+        [(_, (_, first_end)), *_] = self._tokenizer.pre_tokenizer.pre_tokenize_str("{\n  x")
+        self.breaks_end_lines = first_end > 1
+        """Whether a line break is joined to the code before it, and not to the indentation."""
         self._space_joins_word = self.pieces[self.encode("    value")[-1]].startswith(b" ")
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
-    def encode_typed(self, text: str) -> list[int]:
+    def encode_lines(self, text: str, salt: str = "") -> tuple[int, ...]:
+        """As `encode`, but a line that came lately is not tokenised again."""
+        lines = (LINE_THEN_BREAKS if self.breaks_end_lines else BREAKS_THEN_LINE).findall(text)
+        return tuple(chain.from_iterable(map(self.encode_draft, lines, repeat(salt))))
+
+    def encode_typed(self, text: str, salt: str = "") -> tuple[int, ...]:
         """Text that will go on. Most tokenizers leave the last space of a run to the next word."""
         if text.endswith("  ") and self._space_joins_word:
-            return self.encode(text[:-1]) + self.encode(" ")
-        return self.encode(text)
+            return self.encode_lines(text[:-1], salt) + self.encode_draft(" ", salt)
+        return self.encode_lines(text, salt)
 
     def spell(self, ids: Iterable[int]) -> bytes:
         """The bytes of `ids`, up to the first control token."""

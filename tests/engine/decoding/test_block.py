@@ -217,10 +217,9 @@ def test_a_window_starts_again_before_it_outgrows_the_cache(tiny):
 def test_text_of_several_tokens_a_character_stays_within_the_limit(tiny):
     decoder, line = decoder_for(tiny("llama"), fills=True), "汉字" * 90
     request = Request(f"{line}\n" * 3 + line, f"{line}\n{line}", snippets=(Snippet("a", line * 3),))
-    window, main = decoder.read(task_for(request))
-    for tokens in main, decoder.format.prefix_only(window):
-        assert 500 < len(tokens) <= decoder.windows.max_prompt_tokens
-        assert tokens[0] == decoder.format.format.markers.file
+    _, tokens = decoder.read(task_for(request))
+    assert 500 < len(tokens) <= decoder.windows.max_prompt_tokens
+    assert tokens[0] == decoder.format.format.markers.file
 
 
 def spelt_prompt(decoder, request):
@@ -241,8 +240,8 @@ def test_the_prompt_names_the_language_and_holds_snippets_first(tiny):
         decoder_for(tiny("llama"), fills=True), replace(request, path="src/a.rs")
     ) == ("¤lib.rs\nmod m;¤src/a.rs\na¤\nd\n¤\n    b\nc¤;¤\n\nuse s")
     assert spelt_prompt(decoder_for(tiny("qwen2")), request) == (
-        "<|fim_prefix|>// lib.rs\nmod m;\n\n// main.rs\na"
-        "<|fim_suffix|>;\nd\n<|fim_middle|>\n    b\nc\n\nuse s"
+        "<|fim_prefix|>// lib.rs\nmod m;\n\n// main.rs\na\n"
+        "<|fim_suffix|>d\n<|fim_middle|>    b\nc\n\nuse s"
     )
 
 

@@ -14,7 +14,7 @@ STARCODER = "<fim_prefix> <fim_middle> <fim_suffix> <filename> <reponame>"
 QWEN = "<|fim_prefix|> <|fim_middle|> <|fim_suffix|>"
 SNIPPETS = (Snippet("best.py", "y = 2\n"), Snippet("other.py", "z = 3\n"))
 TEXT = "a = 1\nb = 2\nc = 3\nd = (|)\ne = 5\n"
-FAR, TYPED, SUFFIX = "a = 1", "\nb = 2\nc = 3\nd = (", ")\ne = 5\n"
+FAR, TYPED, SUFFIX = "a = 1", "\nb = 2\nc = 3\nd = (", "\ne = 5\n"
 COMMENTED = f"# other.py\nz = 3\n\n# best.py\ny = 2\n\n# src/t.py\n{FAR}"
 FAMILIES = {
     "Qwen2.5-Coder": (
@@ -52,14 +52,14 @@ FAMILIES = {
 }
 
 
-def prompt_for(markers, prefix, suffix, snippets=()):
+def prompt_for(markers, prefix, suffix, snippets=(), layout="split"):
     """Spelt out, with each control token in «»; and whether its format reads the suffix."""
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([], special_tokens=markers.split(), show_progress=False)
     vocabulary = Vocabulary(json.loads(tokenizer.to_str()), tokenizer.get_vocab_size())
     request = Request(prefix, suffix, "python", snippets=snippets, path="src/t.py")
     window = Windows(vocabulary, 256, 256).at(request, Surroundings.of(prefix, suffix))
-    prompt_format = native_format(vocabulary, ())
+    prompt_format = native_format(vocabulary, (), layout)
     names = {token: f"«{name}»".encode() for name, token in vocabulary.special_ids.items()}
     pieces = (names.get(one, vocabulary.pieces[one]) for one in prompt_format.prompt(window, 256))
     return b"".join(pieces).decode(), prompt_format.reads_suffix
@@ -69,6 +69,13 @@ def prompt_for(markers, prefix, suffix, snippets=()):
 def test_a_family_is_known_by_its_tokens_and_gets_its_own_prompt(family):
     markers, expected = FAMILIES[family]
     assert prompt_for(markers, *TEXT.split("|"), SNIPPETS) == (expected + TYPED, "«" in expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_usual_layout_splits_the_file_at_the_cursor(family):
+    markers, split = FAMILIES[family]
+    expected = split.replace(FAR, FAR + TYPED).replace(SUFFIX, f"){SUFFIX}")
+    assert prompt_for(markers, *TEXT.split("|"), SNIPPETS, "psm")[0] == expected
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -28,10 +28,9 @@ CALLS = "".join(f"def f{n}(log):\n    log.flush_buffers()\n\n" for n in range(6)
 class Words:
     """A vocabulary in which each word is a token."""
 
-    newline_id = 1
-
     def __init__(self):
         self.pieces = [b"\0", b"\n"]
+        self.plain_line_ends, self.without_break = {1: 1}, {}
 
     def encode_draft(self, text, salt=""):
         words = [word.encode() for word in TOKEN.findall(text.removeprefix("\0"))]
