@@ -1,14 +1,19 @@
 """A user's own server as the engine. It only writes: midspan fits the text, or holds it back."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 from midspan.core.completion import Completion, Cost, Progress, Request, Trigger
 from midspan.core.credentials import scanner
+from midspan.core.edits.sweep_prompt import FILE_SEPARATOR, MAX_ADDED_TOKENS, is_whole, sweep_files
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.text.gap import Gap, gap_for
+from midspan.engine.decoding.rewriting import Rewriter, written_rewrite
+from midspan.engine.runner.steps import Meter, run_alone
+from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.text.trimming import EmptyBlock
 from midspan.serve.dialects import Chunk, Params, cut_to_window
@@ -54,6 +59,8 @@ class OwnEngine:
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         if request.trigger is Trigger.PREPARE:
             return Completion("", "a server needs no preparing")
+        if request.next_edit:
+            return self._next_edit(request, cancel)
         request = replace(request, max_lines=1) if self._line_tokens else request
         began, gap = time.monotonic(), gap_for(request, count_errors)
         chooser = Chooser(request, gap)
@@ -61,7 +68,7 @@ class OwnEngine:
             return Completion("", chooser.refusal)
 
         def is_enough(written: Chunk) -> bool:
-            candidate = candidate_of(written, gap)
+            candidate = candidate_of(written, gap.scope.is_whole)
             return candidate.is_finished or chooser.has_enough([candidate])
 
         around, stop = gap.around, () if isinstance(gap.scope, EmptyBlock) else ("\n",)
@@ -77,8 +84,28 @@ class OwnEngine:
             return Completion("", "the request was cancelled")
         cost = Cost(tokens=len(written.tokens), elapsed_ms=1000 * (time.monotonic() - began))
         notice = "" if self._upstream.reads_suffix else NO_SUFFIX.format(self._upstream.host)
-        completion = replace(chooser.choose([candidate_of(written, gap)]), cost=cost, notice=notice)
+        completion = replace(
+            chooser.choose([candidate_of(written, gap.scope.is_whole)]), cost=cost, notice=notice
+        )
         return completion if written.tokens else replace(completion, confidence=0.0, stops=())
+
+    def _next_edit(self, request: Request, cancel: Event | None) -> Completion:
+        """The rules' proposals are weighed here. Only lines that are to be written are sent."""
+        question = request.next_edit
+        assert question
+        if not (question.original and self._upstream.continues_text):
+            return run_alone(Rewriter(count_errors)(request, Meter()))
+        if not scrubbed(request):
+            return Completion("", HOLDS_CREDENTIAL)
+        files = tuple(sweep_files(question, request.path))
+        # A token has a character at least, so this leaves room for the old lines.
+        max_tokens = len(files[-2]) + MAX_ADDED_TOKENS
+        params = Params(max_tokens, (FILE_SEPARATOR,), reads_suffix=False, files=files)
+        has_ended = partial(is_whole, question)
+        written = self._upstream.write(request, params, lambda one: has_ended(one.text), cancel)
+        if written is None:
+            return Completion("", "the request was cancelled")
+        return written_rewrite(request, candidate_of(written, has_ended))
 
     def close(self) -> None:
         self._upstream.close()
@@ -96,9 +123,9 @@ def chosen_model(setting: str, listed: list[str]) -> str:
     return listed[0] if listed else "" if setting == "auto" else setting
 
 
-def candidate_of(written: Chunk, gap: Gap) -> Candidate:
+def candidate_of(written: Chunk, has_ended: Callable[[str], bool]) -> Candidate:
     """Text that comes without probabilities counts as certain, so its longest sound start shows."""
-    is_finished = written.finish == "stop" or gap.scope.is_whole(written.text)
+    is_finished = written.finish == "stop" or has_ended(written.text)
     left, pieces, probabilities = written.text.encode(), [], []
     # The tokens may run on into a stop word or a control token, which the text leaves out.
     for piece, probability, _ in written.tokens:

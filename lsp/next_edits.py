@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.arena.contest import EditRound, new_id
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.completion import Completion, Trigger
 from midspan.core.credentials import credential_lines
-from midspan.core.edits.asking import edit_request
+from midspan.core.edits.asking import Author, EditRequest, edit_requests
 from midspan.core.edits.page import Page
-from midspan.core.edits.question import MAX_EDITS, Edit
+from midspan.core.edits.proven_writers import proven_writers
+from midspan.core.edits.question import MAX_EDITS, Edit, Lines
 from midspan.core.edits.words import Splice, lines_diff, lines_of
 from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
@@ -97,7 +98,7 @@ class NextEdits:
         edits = self._watcher.history.edits({one.key for one in files}.__contains__)
         known = {one.key: self._watcher.known[one.key] for one in files}
 
-        def search() -> tuple[Request, list["Found"]]:
+        def search() -> Iterator[EditRequest]:
             ignored = {
                 one.key for one in files if files[1:] and self._is_ignored(one, known[one.key])
             }
@@ -105,26 +106,23 @@ class NextEdits:
             open_to = [
                 key for key in pages if key == file.key or (may_leave and key not in ignored)
             ]
-            return edit_request(
+            may_write = trigger is Trigger.INVOKED or self._worker.model in proven_writers()
+            yield from edit_requests(
                 history,
                 [pages[key] for key in open_to],
                 trigger,
                 settings.eagerness,
+                tuple(Author) if may_write else (Author.RULES,),
                 self.client_dismisses,
             )
 
-        request, places = await asyncio.to_thread(search)
-        answer = Completion("")
-        while places and self._worker.can_answer_now and self._state(files) == state:
-            if answered := await self._worker.complete_in_gap(request):
-                answer = answered
-                break
+        answer, edit = await self._first_edit(search(), lambda: self._state(files) == state)
         if self._state(files) != state:
             return None
-        if not answer.rewrite or answer.rewrite.site not in range(len(places)):
+        if not edit:
             return offers.show(None)
-        page, at, site, column = places[answer.rewrite.site]
-        target, new = next(key for key in pages if pages[key] is page), answer.rewrite.lines
+        (page, at, site, column), new = edit
+        target = next(key for key in pages if pages[key] is page)
         only_adds = "\n".join(new).startswith("\n".join(site.old).rstrip())
         if only_adds and self._watcher.history.is_being_typed(target, at):
             return offers.show(None)  # That is ghost text's place.
@@ -132,6 +130,18 @@ class NextEdits:
         if isinstance(answer, EditRound):
             offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
         return offers.show(offer)
+
+    async def _first_edit(
+        self, requests: Iterator[EditRequest], is_wanted: Callable[[], bool]
+    ) -> tuple[Completion | None, tuple["Found", Lines] | None]:
+        while is_wanted() and (asked := await asyncio.to_thread(next, requests, None)):
+            answer = None
+            while not answer and self._worker.can_answer_now and is_wanted():
+                answer = await self._worker.complete_in_gap(asked.request)
+            rewrite = answer and answer.rewrite
+            if rewrite and (edit := await asyncio.to_thread(asked.read, rewrite)):
+                return answer, edit
+        return None, None
 
     def _state(self, files: list[OpenFile]) -> list[Any]:
         """It changes once an answer about these files is no longer wanted."""

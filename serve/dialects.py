@@ -4,9 +4,11 @@ import json
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from midspan.core.completion import Request, Snippet
+from midspan.core.edits.sweep_prompt import FILE_SEPARATOR
 from midspan.core.fill_templates import Gapped, Template
 from midspan.core.own_server import Api
 
@@ -52,6 +54,8 @@ class Params:
     reads_suffix: bool = True
     template: Template | None = None
     """For vLLM, which refuses `suffix` and takes the model's own prompt."""
+    files: tuple[str, ...] = ()
+    """Sweep's prompt for a next edit, which is sent in place of the text around the cursor."""
 
     @property
     def control_token(self) -> re.Pattern[str]:
@@ -78,6 +82,9 @@ def request_body(api: Api, model: str, request: Request, params: Params) -> dict
     suffix: dict[str, Any] = {"suffix": file.suffix or "\n"} if params.reads_suffix else {}
     sampling = {"temperature": 0} | ({"stop": params.stop} if params.stop else {})
     body: dict[str, Any] = {"prompt": file.commented_prefix(), "stream": True}
+    if params.files:
+        texts = (_as_text(one, params.control_token) for one in params.files)
+        body["prompt"] = "".join(FILE_SEPARATOR + text for text in texts)
     body |= {"model": model} if model else {}
     if api == "ollama":
         options = sampling | {"num_predict": params.max_tokens, "repeat_penalty": 1}
@@ -103,12 +110,13 @@ def cut_to_window(request: Request, margin_chars: int = 0) -> Request:
     return replace(request, prefix=prefix, suffix=request.suffix[: SUFFIX_CHARS + margin_chars])
 
 
-def _gapped(request: Request, control_token: re.Pattern[str]) -> Gapped:
-    def text(given: str) -> str:
-        valid = re.sub(r"\r\n?", "\n", given).encode(errors="replace").decode()
-        return control_token.sub(lambda token: f"< {token[0][1:]}", valid)
+def _as_text(given: str, control_token: re.Pattern[str]) -> str:
+    valid = re.sub(r"\r\n?", "\n", given).encode(errors="replace").decode()
+    return control_token.sub(lambda token: f"< {token[0][1:]}", valid)
 
-    request = cut_to_window(request)
+
+def _gapped(request: Request, control_token: re.Pattern[str]) -> Gapped:
+    request, text = cut_to_window(request), partial(_as_text, control_token=control_token)
     return Gapped(
         text(request.path),
         request.language,

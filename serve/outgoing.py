@@ -44,6 +44,7 @@ def _with_clean_context(request: Request) -> Request:
 
 def _text_of(question: EditQuestion) -> str:
     lines = [line for edit in question.history for line in (*edit.above, edit.old, *edit.new)]
+    lines += question.original
     for site in question.sites:
         lines += [*site.above, *site.old, *site.below]
         lines += [line for proposal in site.proposals for line in proposal.lines]

@@ -41,6 +41,11 @@ class Upstream:
     def reads_suffix(self) -> bool:
         return time.monotonic() - self._suffix_refused_at > OFFER_SUFFIX_AGAIN_S
 
+    @property
+    def continues_text(self) -> bool:
+        """Mistral's route wraps every prompt in its own markers."""
+        return self._api != "mistral"
+
     def models(self) -> list[str]:
         return self._connection.run(self._listed("/v1/models", "data", "id"), self._timeout_s) or []
 
@@ -87,7 +92,7 @@ class Upstream:
         self, request: Request, params: Params, is_enough: Callable[[Chunk], bool]
     ) -> Chunk:
         await self._load()
-        if self.reads_suffix:
+        if self.reads_suffix and params.reads_suffix:
             try:
                 if self._api == "vllm" and not self._template:
                     self._template = await self._find_template()

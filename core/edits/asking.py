@@ -1,10 +1,12 @@
 """The next edit of one text, from any completer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
 from pathlib import PurePath
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from midspan.core.completion import Completer, Request, Trigger
 from midspan.core.edits.page import Page
@@ -13,6 +15,7 @@ from midspan.core.edits.question import (
     Edit,
     EditQuestion,
     Lines,
+    Rewrite,
     are_within_limits,
     shortened,
 )
@@ -24,6 +27,19 @@ if TYPE_CHECKING:
     from midspan.core.edits.sites import Found
 
 AUTOMATIC_SITES = 4
+
+
+class Author(Enum):
+    """Who writes an edit."""
+
+    RULES = auto()
+    MODEL = auto()
+
+
+class EditRequest(NamedTuple):
+    request: Request
+    read: Callable[[Rewrite], tuple["Found", Lines] | None]
+    """From the answer to a place and its new lines, if they may be offered."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +69,8 @@ def next_edit(
     if any(isinstance(lines, str) for edit in history for lines in (edit.new, edit.above)):
         raise MidspanError("an edit's `new` and `above` are tuples of lines, not strings")
     page = Page(lines_of(text), max(0, line), language or language_of(PurePath(path)), path)
-    return next_edit_on(page, completer, history, trigger, eagerness, cancel)
+    authors = tuple(Author) if trigger is Trigger.INVOKED else (Author.RULES,)
+    return next_edit_on(page, completer, history, trigger, eagerness, cancel, authors)
 
 
 def next_edit_on(
@@ -63,33 +80,41 @@ def next_edit_on(
     trigger: Trigger,
     eagerness: float,
     cancel: Event | None = None,
+    authors: Collection[Author] = (Author.RULES,),
 ) -> NextEdit | None:
-    request, places = edit_request(history, [page], trigger, eagerness)
-    completion = completer.complete(request, cancel) if places else None
-    if not (completion and (rewrite := completion.rewrite)):
-        return None
-    found = places[rewrite.site]
-    return NextEdit(found.line, rewrite.lines, completion.confidence, len(found.site.old))
+    for request, read in edit_requests(history, [page], trigger, eagerness, authors):
+        completion = completer.complete(request, cancel)
+        if completion.rewrite and (edit := read(completion.rewrite)):
+            found, new = edit
+            return NextEdit(found.line, new, completion.confidence, len(found.site.old))
+    return None
 
 
-def edit_request(
+def edit_requests(
     history: Sequence[Edit],
     pages: Sequence[Page],
     trigger: Trigger,
     eagerness: float,
+    authors: Collection[Author],
     may_jump: bool = False,
-) -> tuple[Request, list["Found"]]:
-    """The request, and the place of each of its sites. The cursor is in the first page."""
+) -> Iterator[EditRequest]:
+    """To be asked in turn, until one gives an edit. The cursor is in the first page."""
     # Imported here, since the engine must load on a host without rapidfuzz and tree-sitter.
     from midspan.core.edits.proposals import History
     from midspan.core.edits.sites import find_sites
+    from midspan.core.edits.writing import window_question, written_edit
 
-    short = [edit for edit in history if are_within_limits((edit.old, *edit.new))]
+    if not (short := [edit for edit in history if are_within_limits((edit.old, *edit.new))]):
+        return
     recent = History([Edit(one.old, tuple(one.new), shortened(one.above)) for one in short], pages)
     own, limit = pages[0], MAX_SITES if trigger is Trigger.INVOKED else AUTOMATIC_SITES
-    found = find_sites(recent, pages, limit, may_jump) if short else []
-    question = EditQuestion(tuple(recent.edits), tuple(one.site for one in found))
-    request = Request(
-        "", "", own.language, trigger, eagerness=eagerness, path=own.path, next_edit=question
-    )
-    return request, found
+    request = Request("", "", own.language, trigger, eagerness=eagerness, path=own.path)
+    if Author.RULES in authors and (found := find_sites(recent, pages, limit, may_jump)):
+        question = EditQuestion(tuple(recent.edits), tuple(one.site for one in found))
+        yield EditRequest(replace(request, next_edit=question), partial(_chosen, found))
+    if Author.MODEL in authors and (window := window_question(recent, own)):
+        yield EditRequest(replace(request, next_edit=window), partial(written_edit, recent, own))
+
+
+def _chosen(found: Sequence["Found"], rewrite: Rewrite) -> tuple["Found", Lines] | None:
+    return (found[rewrite.site], rewrite.lines) if rewrite.site in range(len(found)) else None

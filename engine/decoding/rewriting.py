@@ -1,12 +1,16 @@
-"""The next edit: the first site with a rewrite that the rules and the model are sure enough of."""
+"""The next edit: the first rewrite that is likely enough, or else lines that the model writes."""
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.edits.question import Proposal, Rewrite, Site
+from midspan.core.edits.sweep_prompt import written_lines
+from midspan.engine.decoding.chooser import Candidate
+from midspan.engine.decoding.edit_writer import write_lines
 from midspan.engine.decoding.line_checker import LineChecker
 from midspan.engine.runner.steps import Meter, Steps
 from midspan.engine.text.syntax import CountErrors, adds_an_error
@@ -26,8 +30,9 @@ class Rewriter:
 
     def __call__(self, request: Request, meter: Meter) -> Steps[Completion]:
         assert request.next_edit
-        eagerness = 1.0 if request.trigger is Trigger.INVOKED else request.eagerness
-        least = float(np.interp(eagerness, EAGERNESS, MIN_CONFIDENCE))
+        if request.next_edit.original and self.checker:
+            return written_rewrite(request, (yield from write_lines(self.checker, meter, request)))
+        least = min_confidence(request)
         for index, site in enumerate(request.next_edit.sites):
             odds = {proposal.lines: proposal.log_odds for proposal in site.proposals}
             for proposal, features in (yield from self.opinions(request, site, meter)).items():
@@ -50,3 +55,21 @@ class Rewriter:
         gains = yield from self.checker.gains(meter, request, site, rewrites)
         clipped = np.clip(gains, -MAX_GAIN_NATS, MAX_GAIN_NATS).tolist()
         return {one: (1, one.log_odds, gain) for one, gain in zip(doubtful, clipped, strict=True)}
+
+
+def min_confidence(request: Request) -> float:
+    eagerness = 1.0 if request.trigger is Trigger.INVOKED else request.eagerness
+    return float(np.interp(eagerness, EAGERNESS, MIN_CONFIDENCE))
+
+
+def written_rewrite(request: Request, written: Candidate) -> Completion:
+    """Its confidence is that of the least likely token in a changed line, and is not calibrated."""
+    assert request.next_edit
+    old, lines = request.next_edit.sites[0].old, written_lines(written.text)
+    changed = {row for row, line in enumerate(lines[: len(old)], start=1) if line not in old}
+    rows = accumulate((piece.count(b"\n") for piece in written.pieces), initial=0)
+    tokens = zip(rows, written.probabilities, strict=False)
+    confidence = min((probability for row, probability in tokens if row in changed), default=1.0)
+    if not written.is_finished or confidence < min_confidence(request):
+        return Completion("", NO_EDIT)
+    return Completion("", confidence=confidence, rewrite=Rewrite(0, lines))

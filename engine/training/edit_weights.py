@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from midspan.core.completion import Trigger
-from midspan.core.edits.asking import edit_request
+from midspan.core.edits.asking import Author, edit_requests
 from midspan.core.edits.proposals import Evidence, History, weighed_guesses
+from midspan.core.edits.question import Rewrite
 from midspan.core.edits.sites import candidates
 from midspan.core.edits.vetoes import does_harm
 from midspan.engine.decoding.rewriting import Rewriter
@@ -68,13 +69,15 @@ def model_weights(scenes: Iterator[tuple[EditTask, Scene]]) -> list[float]:
     rewriter = Rewriter(count_errors, load_engine(Options()).pipeline.line_checker)
     rows, labels = [], []
     for task, scene in scenes:
-        request, found = edit_request(task.history, [scene.page], Trigger.AUTOMATIC, 1)
-        for one in found[:2]:
-            for proposal, row in (
-                run_alone(rewriter.opinions(request, one.site, Meter())) or {}
-            ).items():
-                rows.append(row)
-                labels.append(scene.is_part_of_commit(one.line, proposal.lines))
+        asked = edit_requests(task.history, [scene.page], Trigger.AUTOMATIC, 1, [Author.RULES])
+        for request, read in asked:
+            assert request.next_edit
+            for index, site in enumerate(request.next_edit.sites[:2]):
+                opinions = run_alone(rewriter.opinions(request, site, Meter()))
+                for proposal, row in opinions.items():
+                    if edit := read(Rewrite(index, proposal.lines)):
+                        rows.append(row)
+                        labels.append(scene.is_part_of_commit(edit[0].line, proposal.lines))
     return [round(w, 2) for w in fit_logistic(np.array(rows), labels, np.ones(len(rows))).tolist()]
 
 

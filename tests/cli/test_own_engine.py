@@ -15,12 +15,16 @@ from click.testing import CliRunner
 from midspan.cli import doctor
 from midspan.cli.engines import connect
 from midspan.core.completion import Completion, Request, Snippet, Trigger
+from midspan.core.edits.asking import next_edit
+from midspan.core.edits.proven_writers import record_writer
+from midspan.core.edits.question import Edit
 from midspan.core.errors import MidspanError
 from midspan.core.own_server import own_server
 from midspan.core.remote import UnreachableError
 from midspan.core.settings import load_settings
 from midspan.serve import upstream
 from tests.lsp.editor import INVOKED, Editor, eventually
+from tests.lsp.test_next_edits import File
 from tests.serve.fake_server import Handler, Reply, events, fake_server, saying
 from tests.serve.running import InThread
 
@@ -418,3 +422,48 @@ def test_an_editor_keeps_its_memory_context_and_privacy(tmp_path):
     assert request["headers"]["Authorization"] == "Bearer key-7" and "canary" not in repr(asked)
     host = server.url.removeprefix("http://")
     assert status["remote"] and status["message"] == f"Ready: the-model. Code is sent to {host}"
+
+
+BOX = "def area(width, height):\n    return width * width\n\n\nprint('<|file_sep|>')\n"
+WRITTEN_BOX = [
+    ("\ndef area(width, height):\n    return width *", 0.99),
+    (" height\n\n\nprint('< |file_sep|>')\n", 0.9),
+]
+NEW_PARAMETER = [Edit("def area(width):", ("def area(width, height):",))]
+
+
+@pytest.mark.parametrize("kind", [*SERVERS, "openai"])
+def test_a_server_writes_a_next_edit_from_sweeps_prompt(serving, kind):
+    engine, server = serving(kind, (SERVERS | HOSTED)[kind](WRITTEN_BOX))
+    edit = next_edit(engine, BOX, NEW_PARAMETER, path="box.py", trigger=Trigger.INVOKED)
+    assert (edit.line, edit.new) == (1, ("    return width * height",))
+    headers = re.findall(r"<\|file_sep\|>(.*)", server.requests[-1]["body"]["prompt"])
+    assert headers == ["box.py.diff", "original/box.py", "current/box.py", "updated/box.py"]
+
+
+@pytest.mark.parametrize(("kind", "below"), [("mistral", ""), ("ollama", 'key = "ghp_{}"\n')])
+def test_no_lines_go_with_a_credential_or_to_a_route_that_cannot_write_them(serving, kind, below):
+    engine, server = serving(kind, (SERVERS | HOSTED)[kind](WRITTEN_BOX))
+    text = BOX + below.format("R7kq2Zx9LmP4vTb8NcY1hWd6JsE3uAf5GoXi")
+    assert not next_edit(engine, text, NEW_PARAMETER, path="box.py", trigger=Trigger.INVOKED)
+    assert "width" not in repr(server.requests)
+
+
+def test_an_editor_gets_written_edits_unasked_only_from_a_proven_model(tmp_path, monkeypatch):
+    command = [sys.executable, "-P", "-c", "from midspan.cli.main import main; main()", "lsp"]
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    with fake_server(llama_cpp(WRITTEN_BOX)) as server:
+        editor, engine = Editor(tmp_path, command=command), f"llama.cpp+{server.url}"
+        try:
+            editor.initialize({"engine": engine, "prefetch": False})
+            file = File(editor, "box.py", BOX.replace(", height", ""))
+            editor.wait_until("ready")
+            file.retype("width", "width, height")
+            assert file.offer() is None and not server.requests
+            assert file.offer(kind=INVOKED)["text"] == "height"
+            file.retype("height", "height")
+            with closing(connected(engine=engine)) as measured:
+                record_writer(measured.description, has_won=True)
+            assert file.offer()["text"] == "height"
+        finally:
+            editor.stop()
