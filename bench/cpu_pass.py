@@ -4,9 +4,11 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
+from midspan.bench.estimates import Figures
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter
@@ -53,10 +55,8 @@ def time_ms(backend: Backend, batches: list[Batch]) -> float:
     return 1000 * (time.perf_counter() - began_s)
 
 
-def measure(
-    model: str, threads: int, cached: int, rank: int, repeats: int
-) -> tuple[str, dict[str, tuple[float, ...]]]:
-    """The instruction set, and each case's times in milliseconds."""
+def measure(model: str, threads: int, cached: int, rank: int, repeats: int) -> Figures:
+    """Each case's times, under the name of the instruction set."""
     checkpoint = fetch_checkpoint(find_preset(model), lambda message, fraction: None)
     adapters = Adapters(random_drafter(checkpoint, rank))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -69,4 +69,6 @@ def measure(
         for rows in (32, 64, 128, PROMPT_TOKENS):
             cases[f"{PROMPT_TOKENS} tokens, {rows} a pass"] = prefill(PROMPT_TOKENS, rows)
         rounds = [[time_ms(backend, case) for case in cases.values()] for _ in range(repeats)]
-    return backend.target.name, dict(zip(cases, zip(*rounds, strict=True), strict=True))
+    times_ms = zip(cases, zip(*rounds, strict=True), strict=True)
+    figures = {name: {"median_ms": median(some), "least_ms": min(some)} for name, some in times_ms}
+    return {backend.target.name: figures}

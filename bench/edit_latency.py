@@ -7,12 +7,13 @@ a rename, which the rules settle, and a change that leaves the model to weigh th
 import re
 import sysconfig
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 
-from midspan.bench.editor import Buffer, Editor
+from midspan.bench.editor import Buffer, Editor, suggestion_in
+from midspan.bench.estimates import Figures
+from midspan.bench.timing import Sample, Timed, collect, latency_of
 from midspan.core.completion import Trigger
 
 FILE_LINES = (2_000, 20_000)
@@ -28,46 +29,42 @@ def library_lines(count: int) -> list[str]:
     return "\n".join(file.read_text("utf-8") for file in files[:80]).split("\n")[:count]
 
 
-def trials(lines: list[str], count: int) -> list[tuple[int, re.Match[str]]]:
-    """Assignments to a name that the lines below use."""
-    found = [(at, match) for at, line in enumerate(lines) if (match := ASSIGNMENT.match(line))]
-    used = [
-        (at, m) for at, m in found if re.search(rf"\b{m[1]}\b", "".join(lines[at + 1 : at + 9]))
-    ]
-    return Random(0).sample(used, count)
-
-
-def measure(
-    on: Editor, off: Editor, lines: list[str], count: int
-) -> tuple[dict[str, list[float]], Counter[str]]:
-    """Milliseconds from a change to its answer, and how many edits of each kind got an offer.
+def measure(on: Editor, off: Editor, size: int, trials: int, seed: int = 0) -> Figures:
+    """From a change to its answer. A next edit counts as answered if there was an offer.
 
     Next edits are on in one server and off in another, since a cache would answer a second typing.
     """
-    sides = [
-        (editor, editor.open(f"{len(lines)}.py", "python", "", "\n".join(lines)))
-        for editor in (on, off)
-    ]
-    times_ms: dict[str, list[float]] = defaultdict(list)
-    offers = Counter[str]()
-    for number, (at, match) in enumerate(trials(lines, count)):
-        # They take turns at going first, so that the machine's load hits both.
-        for editor, buffer in sides[:: -1 if number % 2 else 1]:
-            is_on = editor is on
+    lines = library_lines(size)
+
+    def side(editor: Editor, name: str) -> Callable[[tuple[int, re.Match[str]]], Timed]:
+        buffer = editor.open(f"{size}.py", "python", "", "\n".join(lines))
+
+        def type_and_edit(place: tuple[int, re.Match[str]]) -> Timed:
+            at, match = place
             buffer.line, buffer.column = at, match.end() - 8
-            name = f"completion, next edits {'on' if is_on else 'off'}"
-            for elapsed_ms in _retype(editor, buffer, lines[at][buffer.column :]):
-                times_ms[name].append(elapsed_ms)
-            start, stop = match.span(1)
-            edits = {"rename": (stop, "_now"), "add `self.`": (start, "self.")} if is_on else {}
-            for kind, (column, text) in edits.items():
-                elapsed_ms, has_offer = _edit_and_undo(editor, buffer, column, text, start)
-                times_ms[kind].append(elapsed_ms)
-                offers[kind] += has_offer
-    return dict(sorted(times_ms.items())), offers
+            for sample in _retype(editor, buffer, lines[at][buffer.column :]):
+                yield f"completion, next edits {name}", sample
+            if editor is on:
+                start, stop = match.span(1)
+                yield "rename", _edit_and_undo(editor, buffer, stop, "_now", start)
+                yield "add `self.`", _edit_and_undo(editor, buffer, start, "self.", start)
+
+        return type_and_edit
+
+    places = Random(seed).sample(list(_assignments(lines)), trials)
+    sides = collect({"on": side(on, "on"), "off": side(off, "off")}, places, warm_up_rounds=0)
+    return {name: latency_of(some) for side in sides.values() for name, some in side.items()}
 
 
-def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[float]:
+def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
+    """Those to a name that the lines below use."""
+    for at, line in enumerate(lines):
+        match = ASSIGNMENT.match(line)
+        if match and re.search(rf"\b{match[1]}\b", "".join(lines[at + 1 : at + 9])):
+            yield at, match
+
+
+def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[Sample]:
     """Until the model has answered `KEYS` keys. Those that memory answers do not count."""
     buffer.type("", over_columns=len(rest_of_line))
     editor.wait(buffer.request(Trigger.INVOKED))
@@ -82,13 +79,11 @@ def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[float
         reply, typed = editor.wait(pending), typed + 1
         if editor.explain()["source"] == "model":
             timed += 1
-            yield reply.ms_since(pressed_s)
+            yield Sample(reply.ms_since(pressed_s), suggestion_in(reply), editor.last_cost())
     buffer.type(rest_of_line[typed:])
 
 
-def _edit_and_undo(
-    editor: Editor, buffer: Buffer, column: int, text: str, asked_at: int
-) -> tuple[float, bool]:
+def _edit_and_undo(editor: Editor, buffer: Buffer, column: int, text: str, asked_at: int) -> Sample:
     time.sleep(SETTLE_S)
     pressed_s, buffer.column = time.perf_counter(), column
     buffer.type(text)
@@ -96,4 +91,4 @@ def _edit_and_undo(
     reply = editor.wait(buffer.request(Trigger.AUTOMATIC, NEXT_EDIT))
     buffer.column = column
     buffer.type("", over_columns=len(text))
-    return reply.ms_since(pressed_s), bool(reply.result["edits"])
+    return Sample(reply.ms_since(pressed_s), "an offer" if reply.result["edits"] else "")

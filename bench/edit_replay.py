@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from midspan.bench.estimates import Estimate, proportion
+from midspan.bench.estimates import Estimate, Figures, proportion
 from midspan.core.completion import Completer, Trigger
 from midspan.core.edits.asking import NextEdit, next_edit_on
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import WORD
 from midspan.engine.training.edit_tasks import EditTask, Scene
+
+FIRST_OFFERS = ("next", "later", "wrong", "none")
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,6 @@ class EditOutcome:
     first_offer: str = ""
     """For a line that changed, with the whole file and the cursor on the last edit: `next` edit
     of the commit, a `later` one, a `wrong` one or `none`. Empty if the file was not rebuilt."""
-
-
-@dataclass(frozen=True)
-class EditScores:
-    tasks: int
-    exact: Estimate | None
-    touched: Estimate | None
-    plain_rule_exact: Estimate | None
-    plain_rule_touched: Estimate | None
-    first_offers: dict[str, Estimate]
 
 
 def replay(completer: Completer, task: EditTask, scene: Scene, eagerness: float) -> EditOutcome:
@@ -69,19 +61,18 @@ def plain_rule(last: Edit, line: str) -> Lines | None:
     return None if changed == line else (changed,)
 
 
-def score(outcomes: Sequence[EditOutcome]) -> EditScores:
+def score(outcomes: Sequence[EditOutcome]) -> Figures:
     def share(facts: Sequence[bool]) -> Estimate | None:
         return proportion(facts) if facts else None
 
     changed = [one for one in outcomes if one.new is not None]
     stayed = [one for one in outcomes if one.new is None]
     firsts = [one.first_offer for one in changed if one.first_offer]
-    kinds = ("next", "later", "wrong", "none") if firsts else ()
-    return EditScores(
-        len(outcomes),
-        share([one.offered == one.new for one in changed]),
-        share([one.offered is not None for one in stayed]),
-        share([one.by_plain_rule == one.new for one in changed]),
-        share([one.by_plain_rule is not None for one in stayed]),
-        {kind: proportion([first == kind for first in firsts]) for kind in kinds},
-    )
+    return {
+        "tasks": len(outcomes),
+        "exact": share([one.offered == one.new for one in changed]),
+        "touched": share([one.offered is not None for one in stayed]),
+        "plain_rule_exact": share([one.by_plain_rule == one.new for one in changed]),
+        "plain_rule_touched": share([one.by_plain_rule is not None for one in stayed]),
+        "first_offers": {kind: share([first == kind for first in firsts]) for kind in FIRST_OFFERS},
+    }

@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +16,8 @@ import torch
 from midspan.bench.gpu_decoding import Trial, draw_cursors, own_sources
 from midspan.bench.gpu_kernels import KernelChecker, KernelResult
 from midspan.bench.gpu_models import SHAPES, made_up, transformers_model
-from midspan.bench.serve_sweep import CLIENTS, Cell, describe_sweep
+from midspan.bench.report import describe
+from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
@@ -118,8 +119,8 @@ def measure(
         "load_s": load_s,
         "pass_ms": time_passes(runner, text, len(timed)),
         "prompt_tokens": statistics.mean(len(trial.prompt(cursor.request)) for cursor in timed),
-        "completions": [timing._asdict() for timing in trial.timings(warm_up, timed)],
-        "clients": [asdict(cell) for cell in trial.clients(config, timed, clients, TYPED_KEYS)],
+        "completions": list(trial.timings(warm_up, timed)),
+        "clients": trial.clients(config, timed, clients, TYPED_KEYS),
     }
 
 
@@ -134,43 +135,6 @@ def builder_for(model: str, has_random_weights: bool) -> CausalBuilder:
     if not checkpoint.is_causal:
         raise MidspanError(f"{model} is a diffusion model, and this times only causal ones")
     return CausalBuilder(checkpoint, preset, causal_adapters(preset, "auto", checkpoint))
-
-
-def describe(report: dict[str, Any]) -> Iterator[str]:
-    yield f"{report['model']} on {report['card']} ({report['route']})"
-    yield f"Loading and capturing took {report['load_s']:.1f} s.\n"
-
-    yield row("Kernel, in microseconds a call", "calls", "ours", "torch", "error")
-    for kernel in report["kernels"]:
-        yield row(
-            f"{kernel['case']}, {kernel['kernel']}",
-            str(kernel["calls"]),
-            *(f"{kernel[key] * 1e6:.1f}" for key in ("seconds", "reference_seconds")),
-            f"{kernel['error']:.0e}",
-            "" if kernel["agrees"] else "WRONG",
-        )
-    yield f"\nA whole pass is within {report['distance_from_transformers']:.1%} of transformers'."
-    yield "; ".join(f"{case}: {ms:.2f} ms" for case, ms in report["pass_ms"].items()) + "\n"
-
-    title = f"After {report['prompt_tokens']:.0f} tokens of context"
-    yield row(title, "p50 ms", "p90 ms", "tokens", "tokens/s", "a pass", "rows", "same")
-    for timing in report["completions"]:
-        yield row(
-            f"{timing['case']}, {timing['side']}",
-            *(f"{timing[key]:.1f}" for key in ("p50_ms", "p90_ms", "mean_tokens")),
-            f"{timing['tokens_per_s']:.0f}",
-            f"{timing['tokens_per_pass']:.2f}",
-            f"{timing['rows_per_pass']:.0f}",
-            "" if timing["same_text"] is None else f"{timing['same_text']:.0%}",
-        )
-    yield "\nClients that share the engine, each typing a line in a file of its own"
-    yield from describe_sweep([Cell(**cell) for cell in report["clients"]])
-    if report["random_weights"]:
-        yield "\nThe weights are random: passes take their true times, and the text is noise."
-
-
-def row(title: str, *cells: str) -> str:
-    return f"{title:36}{''.join(cell.rjust(9) for cell in cells)}".rstrip()
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -199,7 +163,7 @@ def main(arguments: Sequence[str]) -> int:
         raise MidspanError(f"the card cannot hold {options.model} and its baselines") from error
     card = hardware.card and hardware.card.name
     report |= {"card": card, "torch": torch.__version__, **vars(options)}
-    print(json.dumps(report, indent=2) if options.json else "\n".join(describe(report)))
+    print(json.dumps(report, indent=2) if options.json else "\n\n".join(describe(report)))
     return 0 if report["agrees"] else 1
 
 

@@ -3,8 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,10 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 
-from midspan.bench.estimates import percentile
-from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Cell, Side, sweep
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.bench.estimates import Figures, percentile
+from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, Starts, sweep
+from midspan.bench.timing import Sample, Timed, collect, timed, tokens_per_pass
+from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import Search
@@ -51,45 +52,6 @@ class Cursor(NamedTuple):
 
     request: Request
     line: str
-
-
-class Sample(NamedTuple):
-    seconds: float
-    tokens: int
-    passes: int
-    rows: int
-    text: str = ""
-
-
-class Timing(NamedTuple):
-    case: str
-    side: str
-    p50_ms: float
-    p90_ms: float
-    mean_tokens: float
-    tokens_per_s: float
-    tokens_per_pass: float
-    rows_per_pass: float
-    same_text: float | None
-    """The share of answers that are those with no drafts. Rounding changes a few."""
-
-    @classmethod
-    def of(cls, case: str, side: str, samples: list[Sample], plain: list[Sample]) -> "Timing":
-        times_ms = [1000 * sample.seconds for sample in samples]
-        tokens = sum(sample.tokens for sample in samples)
-        passes = sum(sample.passes for sample in samples)
-        is_same = [one.text == other.text for one, other in zip(samples, plain, strict=False)]
-        return cls(
-            case,
-            side,
-            percentile(times_ms, 50),
-            percentile(times_ms, 90),
-            tokens / len(samples),
-            1000 * tokens / sum(times_ms),
-            tokens / passes,
-            sum(sample.rows for sample in samples) / passes,
-            statistics.mean(is_same) if is_same else None,
-        )
 
 
 class Span:
@@ -140,46 +102,43 @@ class Trial:
     def __init__(self, builder: CausalBuilder, runner: CausalRunner, peer: Any) -> None:
         self._builder, self._runner, self._peer = builder, runner, peer
 
-    def timings(self, warm_up: Sequence[Cursor], timed: Sequence[Cursor]) -> Iterator[Timing]:
+    def timings(self, warm_up: Sequence[Cursor], cursors: Sequence[Cursor]) -> Iterator[Figures]:
         """Acceptance rates and the cost of a row are first learnt on the `warm_up` cursors."""
+
+        def side(drafting: Drafting, cursor: Cursor) -> Timed:
+            yield COLD, self._line(drafting, cursor.request, is_warm=False)
+            yield WARM, self._line(drafting, cursor.request, is_warm=True)
+            yield SPAN, self._span(drafting, cursor.request)
+
         draftings = {name: Drafting(*uses, None, Acceptance()) for name, uses in DRAFTS.items()}
-        cases: dict[str, Callable[[Drafting, Request], Sample]] = {
-            COLD: self._line,
-            WARM: partial(self._line, is_warm=True),
-            SPAN: self._span,
-        }
+        sides = {name: partial(side, drafting) for name, drafting in draftings.items()}
+        samples = collect(sides, [*warm_up, *cursors], len(warm_up))
         self._generate(warm_up[0].request, 2)
-        for case, run in cases.items():
-            samples: dict[str, list[Sample]] = {name: [] for name in DRAFTS}
-            for cursor in (*warm_up, *timed):
-                for name, drafting in draftings.items():  # In turn, so that drift favours none.
-                    samples[name].append(run(drafting, cursor.request))
-            plain = samples["no drafts"][len(warm_up) :]
-            for name in DRAFTS:
-                yield Timing.of(case, name, samples[name][len(warm_up) :], plain)
-            if case in PEER_SAMPLES:
-                pairs = list(zip(timed, plain, strict=True))[: PEER_SAMPLES[case]]
-                theirs = [self._generate(one.request, ours.tokens) for one, ours in pairs]
-                yield Timing.of(case, PEER, theirs, [])
+        for case, plain in samples["no drafts"].items():
+            yield from (figures_of(case, name, samples[name][case], plain) for name in DRAFTS)
+            if pairs := list(zip(cursors, plain, strict=True))[: PEER_SAMPLES.get(case, 0)]:
+                asks = (
+                    partial(self._generate, one.request, ours.cost.tokens) for one, ours in pairs
+                )
+                yield figures_of(case, PEER, list(map(timed, asks)), [])
 
     def clients(
         self, config: BackendConfig, cursors: Sequence[Cursor], levels: Sequence[int], keys: int
-    ) -> list[Cell]:
+    ) -> list[Figures]:
         def ask(service: BatchingService, cursor: Cursor, typed: int) -> Completion:
             request = replace(cursor.request, prefix=cursor.request.prefix + cursor.line[:typed])
             return service.submit(request, request.path, Event()).result()
 
-        def measure(name: str, level: int) -> list[Cell]:
-            """On an engine of its own, since a key that was typed before is answered at once."""
+        @contextmanager
+        def start(batches: bool) -> Iterator[Side]:
             engine = Engine([config], lambda config: self._fresh(Drafting()), [])
-            with closing(BatchingService(engine, batches=name == BATCHED)) as service:
+            with closing(BatchingService(engine, batches)) as service:
                 typists = [partial(ask, service, cursor) for cursor in cursors[: max(levels)]]
-                cells = sweep({name: Side(typists, lambda: service.load().passes)}, level, keys)
-            return [cell for cell in cells if not cell.is_cold or level == max(levels)]
+                yield Side(typists, lambda: service.load().passes)
 
-        measure(BATCHED, max(levels))  # Large packed passes are captured on first use.
-        names = BATCHED, UNBATCHED
-        return [cell for level in levels for name in names for cell in measure(name, level)]
+        starts: Starts = {BATCHED: partial(start, True), UNBATCHED: partial(start, False)}
+        sweep(starts, [max(levels)], keys)  # Large packed passes are captured on first use.
+        return sweep(starts, levels, keys)
 
     def prompt(self, request: Request) -> tuple[int, ...]:
         pipeline = self._fresh(Drafting())
@@ -190,13 +149,11 @@ class Trial:
         decoder = replace(self._builder.decoder(self._runner), drafting=drafting)
         return Pipeline(decoder, lambda text, language: 0)  # A bare host has no parsers.
 
-    def _line(self, drafting: Drafting, request: Request, is_warm: bool = False) -> Sample:
+    def _line(self, drafting: Drafting, request: Request, is_warm: bool) -> Sample:
         pipeline = self._fresh(drafting)
         if is_warm:
             pipeline.complete(replace(request, trigger=Trigger.PREPARE))
-        answer = pipeline.complete(request)
-        cost = answer.cost
-        return Sample(cost.elapsed_ms / 1000, cost.tokens, cost.passes, cost.rows, answer.text)
+        return timed(partial(pipeline.complete, request))
 
     def _span(self, drafting: Drafting, request: Request) -> Sample:
         """Warm, at the file's end: a model that reads the suffix would stop where it begins."""
@@ -208,15 +165,31 @@ class Trial:
         run_alone(decoder.prefill(task))
         began_s = time.perf_counter()
         [best, *_] = run_alone(decoder.decode(task)).candidates
-        seconds, meter = time.perf_counter() - began_s, task.meter
-        return Sample(seconds, meter.tokens, meter.passes, meter.rows, best.text)
+        return Sample(1000 * (time.perf_counter() - began_s), best.text, Cost(**vars(task.meter)))
 
-    def _generate(self, request: Request, tokens: int) -> Sample:
+    def _generate(self, request: Request, tokens: int) -> Completion:
         """As many tokens as we wrote, after the same prompt, which it has to read."""
-        began_s, tokens = time.perf_counter(), max(tokens, 1)
-        ids = torch.tensor([self.prompt(request)], device=self._peer.device)
+        ids, tokens = torch.tensor([self.prompt(request)], device=self._peer.device), max(tokens, 1)
         options = {"min_new_tokens": tokens, "max_new_tokens": tokens, "pad_token_id": 0}
         self._peer.generate(
             ids, attention_mask=torch.ones_like(ids), do_sample=False, **options
         ).cpu()
-        return Sample(time.perf_counter() - began_s, tokens, tokens, tokens)
+        return Completion("", cost=Cost(passes=tokens, rows=tokens, tokens=tokens))
+
+
+def figures_of(case: str, side: str, samples: list[Sample], plain: list[Sample]) -> Figures:
+    """`same_text` is the share of answers that equal `plain`'s. Rounding changes a few."""
+    times_ms, costs = [one.elapsed_ms for one in samples], [one.cost for one in samples]
+    tokens = sum(cost.tokens for cost in costs)
+    is_same = [one.text == other.text for one, other in zip(samples, plain, strict=False)]
+    return {
+        "case": case,
+        "side": side,
+        "p50_ms": percentile(times_ms, 50),
+        "p90_ms": percentile(times_ms, 90),
+        "mean_tokens": tokens / len(samples),
+        "tokens_per_s": 1000 * tokens / sum(times_ms),
+        "tokens_per_pass": tokens_per_pass(costs),
+        "rows_per_pass": sum(cost.rows for cost in costs) / sum(cost.passes for cost in costs),
+        "same_text": statistics.fmean(is_same) if is_same else None,
+    }

@@ -3,19 +3,18 @@
 import re
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import fmean, median
 
 import psutil
 
-from midspan.bench.editor import Buffer, Editor, start_editor
-from midspan.bench.lsp_client import Json
+from midspan.bench.editor import Buffer, Editor
+from midspan.bench.estimates import Figures
 from midspan.bench.tasks import Task
+from midspan.bench.timing import Sample, Timed, collect
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.project import cache
@@ -30,108 +29,84 @@ REST_S = 0.8
 """Longer than the server waits before it reads the longer window."""
 LONG_NAME = re.compile(r"\b[^\W\d]\w{9,}")
 
-
-@dataclass(frozen=True)
-class KeyCost:
-    keys: int
-    off_p50_ms: float
-    on_p50_ms: float
-    off_mean_ms: float
-    on_mean_ms: float
-    p50_ratio: float
+Start = Callable[..., AbstractContextManager[Editor]]
+"""Starts a language server, given its workspace's root and any settings."""
 
 
-@dataclass(frozen=True)
-class IndexCost:
-    files: int
-    source_mb: float
-    first_answer_s: float
-    """From starting the server, which loads the model meanwhile."""
-    ready_s: float
-    cpu_s: float
-    """The indexing process's, as is `memory_mb`, which is the most that was seen."""
-    memory_mb: float
-    server_memory_mb: float
-    disk_mb: float
-    restart_s: float
-    """From starting another server until it can search the kept index."""
-    deletion_mb: float | None
-    """What removing a file of the median size writes, where the system counts that."""
-
-
-def time_keys(
-    command: Sequence[str], settings: Json, root: Path, holes: Sequence[Task], while_indexing: bool
-) -> tuple[str, dict[str, KeyCost]]:
-    """The model, and the cost by situation. Two servers take turns, and only one has an index."""
+def time_keys(start: Start, root: Path, holes: Sequence[Task], while_indexing: bool) -> Figures:
+    """The cost by situation. Two servers take turns, and only one has an index."""
     if while_indexing:
         cache.discard(cache.folder_for(root))
-    times_ms: dict[str, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with (
-        start_editor(command, settings | {"project": False}, root=root) as off,
-        start_editor(command, settings | {"project": True}, root=root) as on,
-    ):
+    with start(root, project=False) as off, start(root, project=True) as on:
         for editor in (off, on):
             _open_and_ask(editor, root, holes[0]).close()
-        indexer, model = _indexer_of(on), on.explain()["model"]
+        indexer = _indexer_of(on)
         if not while_indexing:
             wait_until_indexed(on)
-        for number, hole in enumerate(holes[1:]):
-            times_now = {}
-            for editor in (on, off) if number % 2 else (off, on):
-                with _paused([indexer] * (editor is off)):
-                    times_now[editor is on] = list(_type(editor, root, hole, while_indexing))
-            if while_indexing and not _is_working(indexer):
-                break
-            for is_on, timed in times_now.items():
-                for situation, elapsed_ms in timed:
-                    times_ms[situation][is_on].append(elapsed_ms)
-    if not times_ms:
+
+        def without_index(hole: Task) -> Timed:
+            indexer.suspend()
+            try:
+                yield from _type(off, root, hole, while_indexing)
+            finally:
+                indexer.resume()
+
+        def with_index(hole: Task) -> Timed:
+            timed = list(_type(on, root, hole, while_indexing))
+            return iter(timed if not while_indexing or _is_working(indexer) else ())
+
+        rounds = takewhile(lambda _: not while_indexing or _is_working(indexer), holes[1:])
+        sides = collect({"off": without_index, "on": with_index}, rounds, warm_up_rounds=0)
+    if not sides["on"]:
         raise MidspanError(f"{root} was indexed before a key could be timed; name a larger folder")
-    costs = {}
-    for situation, ms in times_ms.items():
-        off_ms, on_ms = median(ms[False]), median(ms[True])
-        means_ms = fmean(ms[False]), fmean(ms[True])
-        costs[situation] = KeyCost(len(ms[True]), off_ms, on_ms, *means_ms, on_ms / off_ms)
-    return model, costs
+    return {name: _key_cost(sides["off"][name], some) for name, some in sides["on"].items()}
 
 
-def time_indexing(
-    command: Sequence[str], settings: Json, folder: Path, files: int, hole: Task
-) -> tuple[str, IndexCost]:
-    """The model, and the cost. One file is deleted between the two servers that this starts."""
+def _key_cost(off: Sequence[Sample], on: Sequence[Sample]) -> Figures:
+    """The hole at which indexing ended has only samples without the index. They are left out."""
+    off_ms, on_ms = ([sample.elapsed_ms for sample in side[: len(on)]] for side in (off, on))
+    return {
+        "keys": len(on),
+        "off_p50_ms": median(off_ms),
+        "on_p50_ms": median(on_ms),
+        "off_mean_ms": fmean(off_ms),
+        "on_mean_ms": fmean(on_ms),
+        "p50_ratio": median(on_ms) / median(off_ms),
+    }
+
+
+def time_indexing(start: Start, folder: Path, files: int, hole: Task) -> Figures:
+    """Builds an index, deletes a file of the median size, and starts another server on it."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        root, settings = Path(name).resolve(), settings | {"project": True}
+        root = Path(name).resolve()
         sizes = _copy_sources(folder, root, files)
+        cost: Figures = {"files": files, "source_mb": sum(sizes.values()) / 1e6}
         began_s, memory = time.perf_counter(), 0
-        with start_editor(command, settings, root=root) as editor:
+        with start(root, project=True) as editor:
             _open_and_ask(editor, root, hole)
-            first_answer_s, indexer = time.perf_counter() - began_s, _indexer_of(editor)
+            cost["first_answer_s"], indexer = time.perf_counter() - began_s, _indexer_of(editor)
             while _is_working(indexer) or not memory:
                 memory = max(memory, indexer.memory_info().rss)
-            times = first_answer_s, time.perf_counter() - began_s - IDLE_S, _cpu_s(indexer)
-            disk_bytes = sum(path.stat().st_size for path in cache.folder_for(root).iterdir())
-            sizes_mb = memory / 1e6, editor.server_memory_mb(), disk_bytes / 1e6
-            model = editor.explain()["model"]
+            cost["ready_s"] = time.perf_counter() - began_s - IDLE_S
+            cost["cpu_s"], cost["memory_mb"] = _cpu_s(indexer), memory / 1e6
+            cost["server_memory_mb"] = editor.server_memory_mb()
+            cost["disk_mb"] = (
+                sum(one.stat().st_size for one in cache.folder_for(root).iterdir()) / 1e6
+            )
         sorted(sizes, key=sizes.__getitem__)[files // 2].unlink()
-        again = _time_restart(command, settings, root, hole)
+        began_s = time.perf_counter()
+        with start(root, project=True) as editor:
+            editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
+            # A server opens the database only once its indexing process has checked it.
+            while not any(one.path.endswith(cache.DATABASE) for one in editor.server.open_files()):
+                editor.check_health()
+                time.sleep(0.05)
+            cost["restart_s"] = time.perf_counter() - began_s
+            wait_until_indexed(editor)
+            written = _indexer_of(editor).io_counters() if psutil.LINUX else None
+            cost["deletion_mb"] = written and max(written.write_bytes, written.write_chars) / 1e6
         cache.discard(cache.folder_for(root))
-    return model, IndexCost(files, sum(sizes.values()) / 1e6, *times, *sizes_mb, *again)
-
-
-def _time_restart(
-    command: Sequence[str], settings: Json, root: Path, hole: Task
-) -> tuple[float, float | None]:
-    began_s = time.perf_counter()
-    with start_editor(command, settings, root=root) as editor:
-        editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
-        # A server opens the database only once its indexing process has checked it.
-        while not any(one.path.endswith(cache.DATABASE) for one in editor.server.open_files()):
-            editor.check_health()
-            time.sleep(0.05)
-        restart_s = time.perf_counter() - began_s
-        wait_until_indexed(editor)
-        written = _indexer_of(editor).io_counters() if psutil.LINUX else None
-        return restart_s, written and max(written.write_bytes, written.write_chars) / 1e6
+    return cost
 
 
 def wait_until_indexed(editor: Editor) -> None:
@@ -141,7 +116,7 @@ def wait_until_indexed(editor: Editor) -> None:
         pass
 
 
-def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Iterator[tuple[str, float]]:
+def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Timed:
     buffer, keys = _open_and_ask(editor, root, hole), iter(hole.canonical_solution)
     scratch = editor.open(str(root / "scratch.txt"), "plaintext", "", "")
     for situation in (INDEXING,) if is_indexing else (INDEXED, AFTER_IDLE):
@@ -151,9 +126,10 @@ def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Iterator
             editor.wait_until_idle()
         for key in islice(keys, TIMED_KEYS):
             scratch.type(" ")  # An edit elsewhere makes the server forget its answers here.
-            elapsed_ms, _ = editor.time_key(buffer, key, Trigger.AUTOMATIC)
-            editor.last_cost()
-            yield situation, elapsed_ms
+            yield (
+                situation,
+                Sample(*editor.time_key(buffer, key, Trigger.AUTOMATIC), editor.last_cost()),
+            )
     buffer.close()
     scratch.close()
     editor.wait_until_idle()
@@ -194,14 +170,3 @@ def _is_working(indexer: psutil.Process) -> bool:
 
 def _cpu_s(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
-
-
-@contextmanager
-def _paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
-    for process in processes:
-        process.suspend()
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.resume()

@@ -1,14 +1,16 @@
 """Throughput and latency as more clients type at once. Every side and level gets the same work."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from statistics import median
 
 from midspan.bench.estimates import Figures, percentile
-from midspan.bench.timing import Sample, Timed, alternate, collect, latency_of, timed
+from midspan.bench.timing import Sample, Timed, alternate, collect, timed
 from midspan.core.completion import Completion
 
 BATCHED, UNBATCHED = "batching on", "batching off"
@@ -30,30 +32,27 @@ class Side:
     model: str = ""
 
 
-@dataclass(frozen=True)
-class Cell:
-    side: str
-    clients: int
-    is_cold: bool
-    requests: int
-    requests_per_s: float
-    tokens_per_s: float
-    p50_ms: float
-    p95_ms: float
-    ms_per_row: float
-    rows_per_pass: float | None
-    waited_p50_ms: float | None
-    """The client's time less the engine's work on that request. Alone, it is all overhead."""
-    waited_p95_ms: float | None
+Starts = dict[str, Callable[[], AbstractContextManager[Side]]]
 
 
-def sweep(sides: Mapping[str, Side], clients: int, keys: int) -> list[Cell]:
-    """Each typist opens its file, and then types `keys` keys. Sides must not have seen those."""
-    stages = (min(COLD_CLIENTS, clients), range(1)), (clients, range(1, 1 + keys))
-    return [measure(name, sides[name], *stage) for name, stage in alternate(sides, stages)]
+def sweep(starts: Starts, levels: Iterable[int], keys: int) -> list[Figures]:
+    """For each number of clients, each typist opens its file and then types `keys` keys.
+
+    A side is started anew each time, since a key that was typed before needs no pass.
+    """
+    cold, warm = {}, {}
+    for name, clients in alternate(starts, levels):
+        with starts[name]() as side:
+            cold[name] = measure(name, side, min(COLD_CLIENTS, clients), range(1))
+            warm[name, clients] = measure(name, side, clients, range(1, 1 + keys))
+    cells = sorted([*warm.values(), *cold.values()], key=itemgetter("is_cold", "clients", "side"))
+    for cell in cells:
+        unbatched = cold[UNBATCHED] if cell["is_cold"] else warm[UNBATCHED, cell["clients"]]
+        cell["times_unbatched"] = cell["requests_per_s"] / unbatched["requests_per_s"]
+    return cells
 
 
-def measure(name: str, side: Side, clients: int, keys: range) -> Cell:
+def measure(name: str, side: Side, clients: int, keys: range) -> Figures:
     """`clients` of the typists are at work at any time, and each asks again as soon as it can."""
 
     def type_keys(typist: Typist) -> list[Sample]:
@@ -65,23 +64,24 @@ def measure(name: str, side: Side, clients: int, keys: range) -> Cell:
     wall_s = time.perf_counter() - began_s
     passes = side.count_passes() - passes_before
 
-    latency = latency_of(samples)
+    times_ms = [one.elapsed_ms for one in samples]
+    # For a lone client, the time that the engine did not spend on its request is all overhead.
     waits_ms = [one.elapsed_ms - one.cost.elapsed_ms for one in samples if one.cost.elapsed_ms]
     rows = sum(one.cost.context_rows + one.cost.rows for one in samples)
-    return Cell(
-        side=name,
-        clients=clients,
-        is_cold=0 in keys,
-        requests=len(samples),
-        requests_per_s=len(samples) / wall_s,
-        tokens_per_s=sum(one.cost.tokens for one in samples) / wall_s,
-        p50_ms=latency["p50_ms"],
-        p95_ms=latency["p95_ms"],
-        ms_per_row=1000 * wall_s / max(rows, 1),
-        rows_per_pass=rows / passes if passes else None,
-        waited_p50_ms=percentile(waits_ms, 50) if waits_ms else None,
-        waited_p95_ms=percentile(waits_ms, 95) if waits_ms else None,
-    )
+    return {
+        "side": name,
+        "clients": clients,
+        "is_cold": 0 in keys,
+        "requests": len(samples),
+        "requests_per_s": len(samples) / wall_s,
+        "tokens_per_s": sum(one.cost.tokens for one in samples) / wall_s,
+        "p50_ms": percentile(times_ms, 50),
+        "p95_ms": percentile(times_ms, 95),
+        "ms_per_row": 1000 * wall_s / max(rows, 1),
+        "rows_per_pass": rows / passes if passes else None,
+        "waited_p50_ms": percentile(waits_ms, 50) if waits_ms else None,
+        "waited_p95_ms": percentile(waits_ms, 95) if waits_ms else None,
+    }
 
 
 def measure_neighbour(calm: Sequence[Typist], crowded: Sequence[Typist]) -> Figures:
@@ -110,28 +110,3 @@ def measure_neighbour(calm: Sequence[Typist], crowded: Sequence[Typist]) -> Figu
         "ratio_p50": median(ratios),
         "ratio_max": max(ratios),
     }
-
-
-def describe_sweep(cells: Sequence[Cell]) -> Iterator[str]:
-    def line(title: str, *values: str) -> str:
-        return f"{title:32}{''.join(value.rjust(10) for value in values)}".rstrip()
-
-    yield line("", "answers/s", "x off", "tokens/s", "p50 ms", "p95 ms", "rows/pass", "ms/row")
-    unbatched = {(cell.is_cold, cell.clients): cell for cell in cells if cell.side == UNBATCHED}
-    sides = list(dict.fromkeys(cell.side for cell in cells))
-    for cell in sorted(cells, key=lambda one: (one.is_cold, one.clients, sides.index(one.side))):
-        situation = "new file" if cell.is_cold else "next key"
-        yield line(
-            f"{situation}, {cell.clients:2}, {cell.side}",
-            f"{cell.requests_per_s:.2f}",
-            f"{cell.requests_per_s / unbatched[cell.is_cold, cell.clients].requests_per_s:.2f}",
-            *(f"{value:.1f}" for value in (cell.tokens_per_s, cell.p50_ms, cell.p95_ms)),
-            f"{cell.rows_per_pass:.1f}" if cell.rows_per_pass else "",
-            f"{cell.ms_per_row:.3f}",
-        )
-    for cell in cells:
-        if (cell.side, cell.clients, cell.is_cold) == (BATCHED, 1, False) and cell.waited_p50_ms:
-            yield (
-                f"\nA lone client pays {cell.waited_p50_ms:.2f} ms over in-process "
-                f"(p95 {cell.waited_p95_ms:.2f} ms, {cell.requests} requests)."
-            )

@@ -1,7 +1,6 @@
 """`midspan eval`: how good are the answers?"""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,27 +9,26 @@ from typing import TYPE_CHECKING
 import click
 import platformdirs
 
+from midspan.bench import edit_replay
 from midspan.bench.bodies import sample_bodies, summarise_bodies
-from midspan.bench.estimates import Figures
 from midspan.bench.journal import evaluate, fingerprint
-from midspan.bench.project_gain import NAME, Hole, arms_for, gains, run_trial, sample_holes
+from midspan.bench.project_gain import arms_for, gains, run_trial, sample_holes
 from midspan.bench.quality import Outcome, by_language, judge, request_for, speculation, summarise
 from midspan.bench.real_code import sample_real_code
 from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
-from midspan.cli import eval_edits
-from midspan.cli.bench_options import seed_option
 from midspan.cli.complete import eagerness_option
-from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
-from midspan.cli.printing import Part, grid, json_option, listing, print_report, setup_of, track
-from midspan.core.completion import Completer, Trigger
+from midspan.cli.completers import load_with_progress
+from midspan.cli.measuring import Run, measuring, track
+from midspan.core.completion import Trigger
+from midspan.core.errors import MidspanError
 from midspan.core.projects import is_root
-
-FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES = 350, 200, 400
-SHOWING_COLUMNS = ("shown", "right", "confidence", "visible_chars", "right_chars")
+from midspan.engine.training.edit_tasks import Histories, line_tasks
 
 if TYPE_CHECKING:
     from midspan.engine.driver import Engine
+
+FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES, EDIT_TASKS = 350, 200, 400, 600
 
 
 @click.command("eval")
@@ -41,7 +39,6 @@ if TYPE_CHECKING:
     metavar="N",
     help=f"Take the first N tasks.  [default: a whole file, or {FOLDER_TASKS} from a folder]",
 )
-@seed_option
 @click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
 @eagerness_option
 @click.option("--bodies", is_flag=True, help=f"Cut {FOLDER_BODIES} whole function bodies instead.")
@@ -51,12 +48,11 @@ if TYPE_CHECKING:
 @click.option("--rested", is_flag=True, help="With --project: also ask as after an idle moment.")
 @click.option("--each-use", is_flag=True, help="With --project: also leave out each of its uses.")
 @click.option("--fresh", is_flag=True, help="Start again instead of resuming.")
-@json_option
-@engine_options
+@measuring
 def command(
+    run: Run,
     path: Path,
     limit: int | None,
-    seed: int,
     automatic: bool,
     bodies: bool,
     calibrate: bool,
@@ -65,8 +61,6 @@ def command(
     rested: bool,
     each_use: bool,
     fresh: bool,
-    as_json: bool,
-    **flags: object,
 ) -> None:
     """Measure the quality of completions.
 
@@ -79,30 +73,18 @@ def command(
         raise click.UsageError("--rested and --each-use need --project")
     if (project or bodies) and not path.is_dir():
         raise click.UsageError("--project and --bodies need a folder of source code")
-    settings = settings_from_flags(flags)
-    trigger = Trigger.AUTOMATIC if automatic else Trigger.INVOKED
     # --project compares what the model knows, so it holds nothing back unless it is told to.
-    holds_back = automatic and not calibrate and not (project and flags["eagerness"] is None)
-    eagerness = settings.eagerness if holds_back else 1.0
-    run = {"trigger": trigger, "tasks": str(path.resolve()), "seed": seed, "bodies": bodies}
-
-    def load() -> tuple["Engine", Figures]:
-        engine = load_with_progress(settings, trigger)
-        return engine, setup_of(settings, engine.description, eagerness, **run)
-
+    is_told = click.get_current_context().params["eagerness"] is not None
+    if not (edits or automatic) or calibrate or (project and not is_told):
+        run.setup["eagerness"] = 1.0
+    trigger = Trigger.AUTOMATIC if automatic or edits else Trigger.INVOKED
+    run.setup.update(trigger=trigger, tasks=str(path.resolve()), bodies=bodies)
     if edits:
-        eval_edits.run(path, settings, limit, seed, as_json)
+        _replay_edits(run, path, limit or EDIT_TASKS)
     elif project:
-        holes = list(islice(sample_holes(_roots_in(path), settings, seed), limit or PROJECT_HOLES))
-        _report_gains(*load(), holes, arms_for(rested, each_use), as_json)
+        _compare_arms(run, path.resolve(), limit or PROJECT_HOLES, arms_for(rested, each_use))
     else:
-        tasks = _choose_tasks(path, limit, seed, bodies)
-        engine, setup = load()
-        outcomes = _score(engine, setup, tasks, fresh)
-        figures = _quality_figures(setup, tasks, outcomes)
-        print_report(as_json, setup, figures, _quality_tables(figures))
-        if calibrate:
-            click.echo(_calibration_line(outcomes, engine), err=as_json)
+        _score_tasks(run, _choose_tasks(path, limit, run.seed, bodies), fresh, calibrate)
 
 
 def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> list[Task]:
@@ -113,75 +95,69 @@ def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> lis
     return as_an_editor_asks(read_tasks(path))[:limit]
 
 
-def _score(engine: Completer, setup: Figures, tasks: Sequence[Task], fresh: bool) -> list[Outcome]:
+def _load(run: Run) -> "Engine":
+    engine = load_with_progress(run.settings, run.setup["trigger"])
+    run.setup["loaded"] = engine.description
+    return engine
+
+
+def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) -> None:
+    engine, trigger, eagerness = _load(run), run.setup["trigger"], run.setup["eagerness"]
+
     def score(task: Task) -> Outcome:
-        return judge(task, engine.complete(request_for(task, setup["trigger"], setup["eagerness"])))
+        return judge(task, engine.complete(request_for(task, trigger, eagerness)))
 
     cache = platformdirs.user_cache_path("midspan", appauthor=False)
-    journal, outcomes = cache / "eval" / f"{fingerprint(setup)}.jsonl", []
+    journal, outcomes = cache / "eval" / f"{fingerprint(run.setup)}.jsonl", []
     for outcome in track(evaluate(score, tasks, journal, fresh), "Evaluating", len(tasks)):
         outcomes.append(outcome)
         if len(outcomes) % 25 == 0:
             so_far = summarise(outcomes)
             share = (so_far["pass_at_1"] or so_far["exact_match"]).value
-            print(f"{len(outcomes)}/{len(tasks)}: {share:.0%} right", file=sys.stderr)
-    return outcomes
+            click.echo(f"{len(outcomes)}/{len(tasks)}: {share:.0%} right", err=True)
 
-
-def _quality_figures(setup: Figures, tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Figures:
     languages = by_language([(one.language, one) for one in outcomes], summarise)
     # Only the decoder of automatic requests says what typing would show.
-    is_as_typing = setup["trigger"] is Trigger.AUTOMATIC or setup["verify"] == "off"
-    return {
+    is_as_typing = trigger is Trigger.AUTOMATIC or run.settings.verify == "off"
+    figures = {
         "overall": languages.pop("all"),
         "languages": languages,
-        "showing": list(showing_by_eagerness(outcomes, setup["eagerness"])) if is_as_typing else [],
+        "showing": list(showing_by_eagerness(outcomes, eagerness)) if is_as_typing else [],
         "reliability": reliability(outcomes),
         "speculation": speculation(outcomes),
-        "bodies": summarise_bodies(tasks, outcomes) if setup["bodies"] else None,
-        "outcomes": outcomes,
+        "bodies": summarise_bodies(tasks, outcomes) if run.setup["bodies"] else None,
     }
+    run.report(figures, {"outcomes": outcomes})
+    if calibrate:
+        from midspan.engine.training.calibration import fit_calibration
+
+        fitted = list(fit_calibration(cut_points(outcomes), engine.pipeline.calibration))
+        click.echo(f"For the preset {engine.description}: calibration = {fitted}", err=run.as_json)
 
 
-def _quality_tables(figures: Figures) -> Iterator[Part]:
-    overall, scores = figures["overall"], ["tasks", "pass_at_1", "exact_match", "edit_similarity"]
-    yield grid("Language", figures["languages"] | {"all": overall}, scores)
-    yield listing("All tasks", overall, [name for name in overall if name not in scores])
-    if rows := {f"{row['eagerness']:g}": row for row in figures["showing"]}:
-        yield grid("Eagerness", rows, SHOWING_COLUMNS)
-    for name in filter(figures.get, ("reliability", "speculation", "bodies")):
-        yield listing(name.title(), figures[name], [key for key in figures[name] if key != "bins"])
-    yield "Brackets hold 95% intervals."
-
-
-def _calibration_line(outcomes: Sequence[Outcome], engine: "Engine") -> str:
-    from midspan.engine.training.calibration import fit_calibration
-
-    fitted = fit_calibration(cut_points(outcomes), engine.pipeline.calibration)
-    return f"For the preset {engine.description}: calibration = {list(fitted)}"
-
-
-def _roots_in(folder: Path) -> list[Path]:
-    folder = folder.resolve()
-    return [folder] if is_root(folder) else sorted(filter(is_root, folder.iterdir())) or [folder]
-
-
-def _report_gains(
-    engine: Completer, setup: Figures, holes: Sequence[Hole], arms: Sequence[str], as_json: bool
-) -> None:
-    trials = []
+def _compare_arms(run: Run, folder: Path, count: int, arms: Sequence[str]) -> None:
+    roots = [folder] if is_root(folder) else sorted(filter(is_root, folder.iterdir())) or [folder]
+    holes = list(islice(sample_holes(roots, run.settings, run.seed), count))
+    engine, trials = _load(run), []
     with suppress(KeyboardInterrupt):  # The holes are shuffled, so those so far are a fair sample.
         for hole in track(holes, "Asking"):
-            trials.append(run_trial(engine, hole, arms, setup["trigger"], setup["eagerness"]))
-    by_kind = gains(trials)
-    print_report(as_json, setup, {"gains": by_kind, "trials": trials}, _gain_tables(by_kind))
+            trials.append(
+                run_trial(engine, hole, arms, run.setup["trigger"], run.setup["eagerness"])
+            )
+    run.report({"gains": gains(trials)}, {"trials": trials})
 
 
-def _gain_tables(by_kind: Figures) -> Iterator[Part]:
-    for kind, languages in by_kind.items():
-        rows = {
-            name: {"holes": one["holes"], **{arm: one["right"][arm].value for arm in one["right"]}}
-            for name, one in languages.items()
-        }
-        yield grid("Names finished" if kind == NAME else "Lines exact", rows, list(rows["all"]))
-        yield listing("Gain from the", languages["all"]["gains"])
+def _replay_edits(run: Run, folder: Path, count: int) -> None:
+    histories = Histories(folder)
+    tasks = line_tasks(histories.runs(), max(2, count), run.seed)
+    if histories.private_runs:
+        click.echo(f"Skipped {histories.private_runs:,} runs of edits in private files.", err=True)
+    if not tasks:
+        raise MidspanError(f"no commit in {folder} has an edit that follows from another")
+    engine = _load(run)
+    outcomes = [
+        edit_replay.replay(engine, task, histories.scene(task), run.settings.eagerness)
+        for task in track(tasks, "Replaying")
+    ]
+    scores = by_language([(one.language, one) for one in outcomes], edit_replay.score)
+    run.report({"scores": scores}, {"outcomes": outcomes})

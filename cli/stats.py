@@ -2,13 +2,12 @@
 
 import datetime
 import json
+from collections.abc import Iterable
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from midspan.core.stats import Counts, read_stats, stats_folder, sum_by
+from midspan.core.tables import table
 
 NOTE = "Keys saved: those that would type the accepted text, less one for each time you accepted."
 
@@ -47,17 +46,13 @@ def command(days: int, as_json: bool) -> None:
         most_shown_first = sorted(by_language.items(), key=lambda row: -row[1].shown)
         total = "All", sum(by_language.values(), Counts())
         by_day = sum_by((day, counts) for day, _, counts in rows)
-        console = Console(markup=False, emoji=False, highlight=False)
-        console.print(_table("Day", list(by_day.items())), "")
-        console.print(_table("Language", [*most_shown_first, total]), "")
-        console.print(NOTE, soft_wrap=True)
+        tables = _table("Day", by_day.items()), _table("Language", [*most_shown_first, total])
+        click.echo("\n\n".join([*tables, NOTE]))
 
 
-def _table(heading: str, rows: list[tuple[str, Counts]]) -> Table:
-    table = Table(heading, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in ("Shown", "Accepted", "Rate", "Keys saved"):
-        table.add_column(column, justify="right")
-    for name, each in rows:
+def _table(heading: str, sums: Iterable[tuple[str, Counts]]) -> str:
+    rows = []
+    for name, each in sums:
         rate = f"{each.accepted / each.shown:.0%}" if each.shown else "-"
-        table.add_row(name, f"{each.shown:,}", f"{each.accepted:,}", rate, f"{each.keys_saved:,}")
-    return table
+        rows.append((name, f"{each.shown:,}", f"{each.accepted:,}", rate, f"{each.keys_saved:,}"))
+    return table((heading, "Shown", "Accepted", "Rate", "Keys saved"), rows)

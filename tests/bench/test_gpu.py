@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -70,7 +71,7 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
         assert max(steps_in_passes) == 2
     report |= {"model": "tiny", "card": "none", "random_weights": False}
     text = "\n".join(gpu.describe(report))
-    assert "tree_attention" in text and "next key,  2, batching on" in text
+    assert "tree_attention" in text and re.search("batching on +2 +False", text)
 
 
 @pytest.mark.parametrize("name", BROKEN)

@@ -143,8 +143,14 @@ def test_next_edits_are_timed_on_a_text_that_is_put_back(tmp_path, monkeypatch):
         start_editor(command, {"prefetch": False}) as on,
         start_editor(command, {"prefetch": False, "next_edits": False}) as off,
     ):
-        times_ms, _ = edit_latency.measure(on, off, lines, count=1)
-    assert [len(some) for some in times_ms.values()] == [1, edit_latency.KEYS, edit_latency.KEYS, 1]
+        monkeypatch.setattr(edit_latency, "library_lines", lambda size: lines)
+        found = edit_latency.measure(on, off, len(lines), trials=1)
+    assert [one["samples"] for one in found.values()] == [
+        edit_latency.KEYS,
+        1,
+        1,
+        edit_latency.KEYS,
+    ]
     texts = [call["prefix"] + call["suffix"] for call in calls("invoked")]
     assert texts == ["def f(rows):\n    total = \n    return total"] * 2
 

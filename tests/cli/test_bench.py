@@ -27,10 +27,10 @@ def test_every_scenario_runs_by_default(calls):
     with llama_stand_in() as (url, _):
         report = run("--holes", "1", "--keys", "2", "--against", url)
     assert report.startswith("loaded: scripted; eagerness: 0.5;")
-    for line in ("Idle,", "Busy,", "Automatic:", "p50 to idle", "Typing 8 keys", "first answer"):
+    for line in ("idle, sides", "busy, sides", "automatic", "ratios to idle", "instant", "p50 s"):
         assert line in report
-    assert report.count("p50 to llama.cpp") == 2
-    assert "…" not in report
+    assert report.count("p50 ratios to llama.cpp") == 2
+    assert max(map(len, report.splitlines()[1:])) <= 80
 
 
 def test_one_scenario_as_json(calls):

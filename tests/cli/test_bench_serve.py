@@ -2,21 +2,15 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from threading import Barrier, Event
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from midspan.bench.serve_sides import llama_side, running
-from midspan.bench.serve_sweep import (
-    BATCHED,
-    UNBATCHED,
-    Cell,
-    Side,
-    describe_sweep,
-    measure_neighbour,
-    sweep,
-)
+from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, measure_neighbour, sweep
 from midspan.cli import bench, engines
 from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
@@ -57,13 +51,14 @@ def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatc
     assert result.exit_code == 0, result.output
 
     assert json.loads(result.stdout)["setup"]["loaded"] == "chosen"
-    cells = [Cell(**cell) for cell in json.loads(result.stdout)["cells"]]
+    cells = [SimpleNamespace(**cell) for cell in json.loads(result.stdout)["cells"]]
     warm = {(cell.side, cell.clients): cell for cell in cells if not cell.is_cold}
     assert len(warm) == 6 and {cell.requests for cell in warm.values()} == {4}
     assert [warm[side, 2].rows_per_pass for side in (BATCHED, UNBATCHED)] == [40, 10]
     assert [body["cache_prompt"] for body in bodies] == ([False] * 2 + [True] * 4) * 2
     assert len({(body["id_slot"], body["prompt"]) for body in bodies}) == 2 * 3
-    assert "A lone client pays" in "\n".join(describe_sweep(cells))
+    on, off = warm[BATCHED, 1], warm[UNBATCHED, 1]
+    assert on.waited_p50_ms > 0 and on.times_unbatched == on.requests_per_s / off.requests_per_s
     assert json.loads(result.stdout)["neighbour"]["keys"] == 1
 
 
@@ -75,9 +70,9 @@ def test_as_many_clients_as_asked_for_are_in_flight_on_the_same_work():
         typed.append(keys)
         return Completion("x", cost=Cost(rows=1, elapsed_ms=1e6))
 
-    _, cell = sweep({UNBATCHED: Side([typist] * 3)}, clients=3, keys=2)
+    cell, _ = sweep({UNBATCHED: lambda: nullcontext(Side([typist] * 3))}, [3], keys=2)
     assert typed == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    assert cell.waited_p50_ms == pytest.approx(cell.p50_ms - 1e6)
+    assert cell["waited_p50_ms"] == pytest.approx(cell["p50_ms"] - 1e6)
 
 
 def test_the_crowded_key_is_typed_while_the_next_file_is_being_opened():

@@ -63,7 +63,7 @@ def test_a_file_is_asked_as_an_editor_would(completer, task_file):
 
 def test_the_table_shows_names_as_they_are(completer, task_file):
     table = run(task_file)
-    assert table.startswith("loaded: small; eagerness: 1.0; trigger: invoked;")
+    assert table.startswith("loaded: small; eagerness: 1.0; seed: 0; trigger: invoked;")
     assert "[red]" in table
     assert "100.0% (21-100)" in table
 
@@ -100,7 +100,7 @@ def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp
     assert report["reliability"]["calibration_error"] == pytest.approx(0.4, abs=0.05)
 
     printed = run(folder, "--automatic", "--calibrate")
-    assert doubting.eagerness == 1 and "Eagerness" in printed
+    assert doubting.eagerness == 1 and "\neagerness " in printed
     assert run(folder, "--automatic", "--calibrate") == printed  # From the journal.
     (tmp_path / "mine.toml").write_text(f"checkpoint = 'a/b'\n{printed.rpartition(': ')[2]}")
     fitted = find_preset(f"{tmp_path}/mine.toml").calibration_for("auto")

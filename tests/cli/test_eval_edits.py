@@ -6,7 +6,6 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
-from midspan.cli import eval_edits
 from midspan.core.errors import MidspanError
 from tests.core.editing import Rules
 
@@ -16,7 +15,7 @@ SOURCE = "def mean(values):\n    total = 0\n    check(values)\n    total += 1\n 
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.setattr(eval_edits, "load_with_progress", lambda settings: Rules())
+    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: Rules())
     git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.com"]
     subprocess.run([*git, "init", "-q"], check=True)
     for name in ("total", "amount"):
@@ -37,7 +36,7 @@ def test_a_history_is_replayed_beside_the_plain_rule(repository):
     names = "exact", "touched", "plain_rule_exact", "plain_rule_touched"
     assert [scores[name]["value"] for name in names] == [1, 0, 1, 0]
     assert scores["first_offers"]["next"]["value"] == 1
-    assert re.search("the commit's next edit +100.0%", run(repository).stdout)
+    assert re.search(r"next[^%]*\npython .*100.0%", run(repository).stdout)
 
 
 def test_private_files_are_skipped(repository):

@@ -55,7 +55,7 @@ def test_each_hole_is_asked_without_and_with_the_index_which_lacks_its_line(tmp_
     assert not any(unique["is_right"].values())
     assert [bool(one.hints and one.hints.context) for one in completer.requests[:3]] == [0, 0, 1]
     assert "canary" not in repr(completer.requests)
-    assert re.search(r"project +100.0%", run(tmp_path / "shop", "--project").stdout)
+    assert re.search(r"project\n-.*\npython .* 100.0%", run(tmp_path / "shop", "--project").stdout)
 
 
 @pytest.mark.parametrize(("flags", "eagerness"), [([], 1), (["--eagerness", 0.5], 0.5)])
