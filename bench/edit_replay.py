@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from midspan.bench.estimates import Estimate, Figures, proportion
+from midspan.bench.estimates import Estimate, Figures, paired_gain, proportion
 from midspan.core.completion import Completer, Trigger
-from midspan.core.edits.asking import NextEdit, next_edit_on
+from midspan.core.edits.asking import Author, NextEdit, next_edit_on
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import WORD
@@ -28,9 +28,13 @@ class EditOutcome:
     of the commit, a `later` one, a `wrong` one or `none`. Empty if the file was not rebuilt."""
 
 
-def replay(completer: Completer, task: EditTask, scene: Scene, eagerness: float) -> EditOutcome:
+def replay(
+    completer: Completer, task: EditTask, scene: Scene, eagerness: float, author: Author
+) -> EditOutcome:
     def offer_on(page: Page) -> NextEdit | None:
-        return next_edit_on(page, completer, task.history, Trigger.AUTOMATIC, eagerness)
+        return next_edit_on(
+            page, completer, task.history, Trigger.AUTOMATIC, eagerness, authors=[author]
+        )
 
     page, first_offer = scene.page, ""
     if task.new is not None and scene.is_exact:
@@ -76,3 +80,8 @@ def score(outcomes: Sequence[EditOutcome]) -> Figures:
         "plain_rule_touched": share([one.by_plain_rule is not None for one in stayed]),
         "first_offers": {kind: share([first == kind for first in firsts]) for kind in FIRST_OFFERS},
     }
+
+
+def gain(before: Sequence[EditOutcome], after: Sequence[EditOutcome]) -> Estimate:
+    """In the share of lines that were rightly changed or rightly left."""
+    return paired_gain(*([one.offered == one.new for one in side] for side in (before, after)))

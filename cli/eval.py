@@ -19,8 +19,11 @@ from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
 from midspan.cli.complete import eagerness_option
 from midspan.cli.completers import load_with_progress
+from midspan.cli.engines import connect
 from midspan.cli.measuring import Run, measuring, track
 from midspan.core.completion import Trigger
+from midspan.core.edits.asking import Author
+from midspan.core.edits.proven_writers import record_writer
 from midspan.core.errors import MidspanError
 from midspan.core.projects import is_root
 from midspan.engine.training.edit_tasks import Histories, line_tasks
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
     from midspan.engine.driver import Engine
 
 FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES, EDIT_TASKS = 350, 200, 400, 600
+MIN_VERDICT_TASKS = 20
+"""The interval of a gain is too narrow with fewer."""
 
 
 @click.command("eval")
@@ -44,6 +49,7 @@ FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES, EDIT_TASKS = 350, 200, 400, 600
 @click.option("--bodies", is_flag=True, help=f"Cut {FOLDER_BODIES} whole function bodies instead.")
 @click.option("--calibrate", is_flag=True, help="Hold nothing back, and fit the calibration.")
 @click.option("--edits", is_flag=True, help="Measure next edits, on a git repository's commits.")
+@click.option("--model-writes", is_flag=True, help="With --edits: does the model beat the rules?")
 @click.option("--project", is_flag=True, help="Measure what a repository's index adds, paired.")
 @click.option("--rested", is_flag=True, help="With --project: also ask as after an idle moment.")
 @click.option("--each-use", is_flag=True, help="With --project: also leave out each of its uses.")
@@ -57,6 +63,7 @@ def command(
     bodies: bool,
     calibrate: bool,
     edits: bool,
+    model_writes: bool,
     project: bool,
     rested: bool,
     each_use: bool,
@@ -69,6 +76,8 @@ def command(
     """
     if (project or edits) and project + edits + bodies + calibrate > 1:
         raise click.UsageError("--project and --edits each go with no other kind of measurement")
+    if model_writes and not edits:
+        raise click.UsageError("--model-writes needs --edits")
     if (rested or each_use) and not project:
         raise click.UsageError("--rested and --each-use need --project")
     if (project or bodies) and not path.is_dir():
@@ -80,7 +89,7 @@ def command(
     trigger = Trigger.AUTOMATIC if automatic or edits else Trigger.INVOKED
     run.setup.update(trigger=trigger, tasks=str(path.resolve()), bodies=bodies)
     if edits:
-        _replay_edits(run, path, limit or EDIT_TASKS)
+        _replay_edits(run, path, limit or EDIT_TASKS, model_writes)
     elif project:
         _compare_arms(run, path.resolve(), limit or PROJECT_HOLES, arms_for(rested, each_use))
     else:
@@ -147,17 +156,30 @@ def _compare_arms(run: Run, folder: Path, count: int, arms: Sequence[str]) -> No
     run.report({"gains": gains(trials)}, {"trials": trials})
 
 
-def _replay_edits(run: Run, folder: Path, count: int) -> None:
+def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> None:
     histories = Histories(folder)
     tasks = line_tasks(histories.runs(), max(2, count), run.seed)
     if histories.private_runs:
         click.echo(f"Skipped {histories.private_runs:,} runs of edits in private files.", err=True)
     if not tasks:
         raise MidspanError(f"no commit in {folder} has an edit that follows from another")
-    engine = _load(run)
-    outcomes = [
-        edit_replay.replay(engine, task, histories.scene(task), run.settings.eagerness)
-        for task in track(tasks, "Replaying")
-    ]
-    scores = by_language([(one.language, one) for one in outcomes], edit_replay.score)
-    run.report({"scores": scores}, {"outcomes": outcomes})
+    # The verdict must be about the model that editors ask, which may be a server's.
+    is_served = model_writes and run.settings.engine != "in-process"
+    engine = connect(run.settings, lambda message, fraction: None) if is_served else _load(run)
+    run.setup["loaded"] = engine.description
+
+    def replay(author: Author) -> list[edit_replay.EditOutcome]:
+        return [
+            edit_replay.replay(engine, task, histories.scene(task), run.settings.eagerness, author)
+            for task in track(tasks, f"Replaying with the {author.name.lower()}")
+        ]
+
+    outcomes = replay(Author.RULES)
+    figures = {"scores": by_language([(one.language, one) for one in outcomes], edit_replay.score)}
+    if model_writes:
+        written = replay(Author.MODEL)
+        gain = edit_replay.gain(outcomes, written)
+        has_won = len(tasks) >= MIN_VERDICT_TASKS and gain.low > 0
+        record_writer(engine.description, has_won)
+        figures["model"] = edit_replay.score(written) | {"gain": gain, "writes_unasked": has_won}
+    run.report(figures, {"outcomes": outcomes})

@@ -6,6 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
+from midspan.core.completion import Completion
+from midspan.core.edits.proven_writers import proven_writers
+from midspan.core.edits.question import Rewrite
 from midspan.core.errors import MidspanError
 from tests.core.editing import Rules
 
@@ -48,3 +51,28 @@ def test_private_files_are_skipped(repository):
 def test_a_folder_without_a_history_is_refused(tmp_path):
     with pytest.raises(MidspanError, match="not a git repository"):
         run(tmp_path)
+
+
+class Renamer:
+    """It weighs no proposal, so the rules offer nothing with it."""
+
+    description = "renamer"
+
+    def complete(self, request, cancel=None):
+        lines = tuple(one.replace("total", "amount") for one in request.next_edit.sites[0].old)
+        return Completion("", rewrite=Rewrite(0, lines) if request.next_edit.original else None)
+
+
+@pytest.mark.parametrize(
+    ("model", "copies", "wins"), [(Renamer, 10, True), (Renamer, 1, False), (Rules, 10, False)]
+)
+def test_a_model_writes_unasked_once_it_has_beaten_the_rules(
+    repository, monkeypatch, model, copies, wins
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(repository / "state"))
+    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: model())
+    line_tasks = cli_eval.line_tasks
+    monkeypatch.setattr(cli_eval, "line_tasks", lambda *given: line_tasks(*given) * copies)
+    figures = json.loads(run(repository, "--model-writes", "--json").stdout)["model"]
+    assert figures["gain"]["value"] == (0.5 if model is Renamer else -0.5)
+    assert figures["writes_unasked"] == (model.description in proven_writers()) == wins
