@@ -58,15 +58,15 @@ def _rating_marks(report: Report) -> Iterable[Mark]:
 def _usage_plots(report: Report, mode: Mode) -> list[Plot]:
     acceptance, latency = [], []
     for row in report.usage:
-        if row.mode != mode or row.language is not None:
+        if row["mode"] != mode or row["language"] is not None:
             continue
-        if share := row.acceptance:
+        if share := row["acceptance"]:
             percent = Estimate(100 * share.value, 100 * share.low, 100 * share.high)
-            caption = f"{share.value:.0%} of {wording.counted(row.requests, 'request')}"
-            acceptance.append(Mark(row.arm, percent, caption))
-        p50, p95 = row.latency_p50_ms, row.latency_p95_ms
+            caption = f"{share.value:.0%} of {wording.counted(row['requests'], 'request')}"
+            acceptance.append(Mark(row["arm"], percent, caption))
+        p50, p95 = row["latency_p50_ms"], row["latency_p95_ms"]
         if p50 is not None and p95 is not None:
-            latency.append(Mark(row.arm, Estimate(p50, p50, p95), f"{p50:.0f} to {p95:.0f} ms"))
+            latency.append(Mark(row["arm"], Estimate(p50, p50, p95), f"{p50:.0f} to {p95:.0f} ms"))
     return [
         Plot("Acceptance and its 95% interval", acceptance, "%", from_zero=True),
         Plot("Latency, from the median to the 95th percentile", latency, from_zero=True),

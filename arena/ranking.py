@@ -9,8 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from midspan.arena import bradley_terry
-from midspan.arena.bradley_terry import Cells, Floats
+from midspan.arena.bradley_terry import Floats, design_matrix, determined_gaps, fit_and_bootstrap
 from midspan.core.errors import MidspanError
 
 VoteCounts = Mapping[tuple[str, str, int], int]
@@ -76,11 +75,13 @@ def rank(counts: VoteCounts, resamples: int = RESAMPLES, seed: int = 0) -> Ranki
         return Ranking()
     if len(arms) > MAX_ARMS:
         raise MidspanError(f"the votes name {len(arms)} arms; at most {MAX_ARMS} can be ranked")
-    cells = _tabulate(counts, arms)
-    fitted = bradley_terry.fit(cells)
-    redrawn = bradley_terry.bootstrap(cells, fitted, resamples, np.random.default_rng(seed))
+    cells = sorted({(top, bottom) for top, bottom, _ in counts})
+    chosen = np.array([[counts.get((*cell, slot), 0) for slot in (0, 1)] for cell in cells])
+    tops, bottoms = np.searchsorted(np.array(arms, object), np.array(cells, object)).T
+    design = design_matrix(tops, bottoms, len(arms))
     # Column 0 is the fit and the others are its resamples, so that they share all arithmetic.
-    points = POINTS_PER_LOG_ODDS * np.column_stack([fitted, redrawn])
+    points = fit_and_bootstrap(design, chosen.sum(axis=1), chosen[:, 0], resamples, seed)
+    points *= POINTS_PER_LOG_ODDS
     strengths = MEAN_RATING + points[:-1] - points[:-1].mean(axis=0)
 
     votes: Counter[str] = Counter()
@@ -93,7 +94,7 @@ def rank(counts: VoteCounts, resamples: int = RESAMPLES, seed: int = 0) -> Ranki
         Rating(arm, _estimate(strengths[i]), votes[arm], wins[arm]) for i, arm in enumerate(arms)
     ]
     order = sorted(range(len(arms)), key=lambda i: -ratings[i].rating.value)
-    determined = bradley_terry.determined_gaps(cells)
+    determined = determined_gaps(design)
     comparisons = (
         _compare(ratings[i], ratings[j], strengths[i] - strengths[j], determined[i, j])
         for i, j in itertools.combinations(order, 2)
@@ -105,13 +106,6 @@ def votes_to_find(gap_points: float) -> int:
     """The votes between two arms that it takes to find such a gap, starting with none."""
     error_of_one_vote = POINTS_PER_LOG_ODDS / math.sqrt(USUAL_TOP_SHARE * (1 - USUAL_TOP_SHARE))
     return _round_up((DETECTABLE_ERRORS * error_of_one_vote / gap_points) ** 2)
-
-
-def _tabulate(counts: VoteCounts, arms: list[str]) -> Cells:
-    pairs = sorted({(top, bottom) for top, bottom, _ in counts})
-    chosen = np.array([[counts.get((*pair, slot), 0) for slot in (0, 1)] for pair in pairs])
-    top, bottom = np.searchsorted(np.array(arms, object), np.array(pairs, object)).T
-    return Cells(len(arms), top, bottom, votes=chosen.sum(axis=1), top_wins=chosen[:, 0])
 
 
 def _estimate(fit_then_resamples: Floats) -> Estimate:

@@ -1,18 +1,37 @@
 """One pass over the events, and everything that the report says. It keeps counts, never code."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_args
 
-from midspan.arena.events import ArmAnswer, EditOffer, Event, Mode, Unreadable, Vote
-from midspan.arena.ranking import Ranking, rank
-from midspan.arena.usage import Tally, Usage
+import numpy as np
+from scipy import stats
+
+from midspan.arena.events import (
+    ArmAnswer,
+    EditOffer,
+    Event,
+    Failure,
+    Mode,
+    Reaction,
+    Unreadable,
+    Vote,
+)
+from midspan.arena.ranking import Estimate, Ranking, rank
 from midspan.core.errors import MidspanError
 
 JSON_VERSION = 1
 MAX_NAMED_ROWS = 1000
 MAX_USAGE_ROWS = 5000
+COUNTS = (
+    *("requests", "empty", "cancelled", "cache_hits", "shown"),
+    *("accepted", "partly_accepted", "dismissed", "accepted_chars", "kept_chars"),
+)
+
+Usage = dict[str, Any]
+"""How an arm served, in one language or in all. docs/arena.md lists the keys."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,48 @@ class Report:
         fields = asdict(self)
         ranking = fields.pop("ranking")
         return {"version": JSON_VERSION, **fields, **ranking}
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    latencies_ms: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def add(self, event: ArmAnswer | Reaction) -> None:
+        counts = self.counts
+        if isinstance(event, ArmAnswer):
+            counts["requests"] += 1
+            counts[event.result] += 1
+            if event.cache_hit:
+                counts["cache_hits"] += 1
+            elif event.result in ("text", "empty"):
+                self.latencies_ms.append(event.latency_ms)
+        elif event.event == "kept":
+            counts["kept_chars"] += event.chars
+            counts["checked_chars"] += event.accepted_chars or event.chars
+        else:
+            counts[event.event] += 1
+            counts["accepted_chars"] += event.chars
+
+    def usage(self, mode: Mode, arm: str, language: str | None) -> Usage:
+        counts, checked_chars = self.counts, self.counts["checked_chars"]
+        p50, p95 = np.percentile(self.latencies_ms, [50, 95]) if self.latencies_ms else (None, None)
+        return {
+            "mode": mode,
+            "arm": arm,
+            "language": language,
+            **{name: counts[name] for name in COUNTS},
+            "answered": counts["text"],
+            "failures": {kind: counts[kind] for kind in get_args(Failure)},
+            # It is a share of all requests, so a late or empty answer counts against the arm.
+            "acceptance": _share(
+                counts["accepted"] + counts["partly_accepted"], counts["requests"]
+            ),
+            # Only the files that were still open could be checked.
+            "kept_share": counts["kept_chars"] / checked_chars if checked_chars else None,
+            "latency_p50_ms": p50,
+            "latency_p95_ms": p95,
+        }
 
 
 def build_report(items: Iterable[Event | Unreadable]) -> Report:
@@ -68,8 +129,17 @@ def build_report(items: Iterable[Event | Unreadable]) -> Report:
         first_slot_win_rate=top_wins / votes.total() if votes else None,
         equal_pairs=equal_pairs,
         ranking=rank(votes),
-        usage=tuple(tallies[key].summarise(*key) for key in keys),
+        usage=tuple(tallies[key].usage(*key) for key in keys),
         next_edits={arm: dict(next_edits[arm]) for arm in sorted(next_edits)},
         unreadable=unreadable,
         unreadable_rows=tuple(unreadable_rows),
     )
+
+
+def _share(count: int, total: int) -> Estimate | None:
+    if not total:
+        return None
+    # The requests may lie in an older file than the one that was given.
+    count = min(count, total)
+    interval = stats.binomtest(count, total).proportion_ci(method="wilson")
+    return Estimate(count / total, float(interval.low), float(interval.high))

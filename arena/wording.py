@@ -1,13 +1,14 @@
-"""The report's sentences and cells, shared by the terminal and the page."""
+"""The report as text. The page shares its sentences and cells."""
 
 import itertools
-import unicodedata
+from collections.abc import Iterator
 
 from midspan.arena.events import Mode, Unreadable
 from midspan.arena.ranking import SMALLEST_GAP, Comparison, Estimate, votes_to_find
-from midspan.arena.report import Report
-from midspan.arena.usage import Usage
+from midspan.arena.report import Report, Usage
+from midspan.core.tables import plain, table
 
+MAX_LISTED_ROWS = 20
 MODE_TITLES: dict[Mode, str] = {
     "blind": "Blind mode: one arm at random, so speed counts",
     "pair": "Pair mode: two arms at once",
@@ -23,12 +24,32 @@ NOTHING_YET = (
 )
 
 
-def plain(text: str) -> str:
-    """Names come from files. Control characters in them must not steer a terminal."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
-        for char in text
-    )
+def paragraphs(report: Report) -> Iterator[str]:
+    yield summary(report)
+    if ratings := report.ranking.ratings:
+        rows = (
+            (
+                one.arm,
+                f"{one.rating.value:.0f}",
+                interval(one.rating),
+                f"{one.votes:,}",
+                f"{one.wins:,}",
+            )
+            for one in ratings
+        )
+        yield table(("Arm", "Rating", "95% interval", "Votes", "Wins"), rows)
+    if sentences := [*verdicts(report), *next_edits(report)]:
+        yield "\n".join(sentences)
+    for mode, title in MODE_TITLES.items():
+        if cells := [usage_cells(row) for row in report.usage if row["mode"] == mode]:
+            yield f"{title}\n{table(USAGE_COLUMNS, cells)}"
+    if report.usage:
+        yield USAGE_NOTE
+    if report.unreadable:
+        listed = list(map(unreadable_row, report.unreadable_rows[:MAX_LISTED_ROWS]))
+        if more := report.unreadable - len(listed):
+            listed.append(f"and {more:,} more: see --json")
+        yield "\n  ".join([f"Left out {counted(report.unreadable, 'unreadable row')}:", *listed])
 
 
 def counted(count: int, noun: str) -> str:
@@ -85,13 +106,13 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def usage_cells(row: Usage) -> tuple[str, ...]:
-    share = row.acceptance
+    share, p50, p95 = row["acceptance"], row["latency_p50_ms"], row["latency_p95_ms"]
     return (
-        plain(row.arm if row.language is None else row.language or "unknown"),
-        f"{row.requests:,}",
-        f"{sum(row.failures.values()):,}",
-        f"{row.shown:,}",
+        plain(row["arm"] if row["language"] is None else f"  {row['language'] or 'unknown'}"),
+        f"{row['requests']:,}",
+        f"{sum(row['failures'].values()):,}",
+        f"{row['shown']:,}",
         f"{share.value:.0%} ({share.low * 100:.0f}-{share.high * 100:.0f})" if share else "-",
-        "-" if row.kept_share is None else f"{row.kept_chars:,} ({row.kept_share:.0%})",
-        "-" if row.latency_p50_ms is None else f"{row.latency_p50_ms:.0f}/{row.latency_p95_ms:.0f}",
+        "-" if row["kept_share"] is None else f"{row['kept_chars']:,} ({row['kept_share']:.0%})",
+        "-" if p50 is None else f"{p50:.0f}/{p95:.0f}",
     )

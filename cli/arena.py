@@ -54,7 +54,7 @@ def report(files: Sequence[Path], as_json: bool, page_path: Path | None) -> None
     # SciPy is slow to import, and `midspan --help` imports this module.
     from midspan.arena.page import render_page
     from midspan.arena.report import build_report
-    from midspan.arena.terminal import print_report
+    from midspan.arena.wording import paragraphs
 
     inputs = _inputs(files)
     result = build_report(read_events(inputs))
@@ -70,7 +70,7 @@ def report(files: Sequence[Path], as_json: bool, page_path: Path | None) -> None
     if as_json:
         click.echo(json.dumps(result.as_json(), indent=2))
     elif page_path != STDOUT:
-        print_report(result)
+        click.echo("\n\n".join(paragraphs(result)))
 
 
 @command.command()

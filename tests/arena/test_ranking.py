@@ -34,8 +34,9 @@ def test_fitting_together_agrees_with_fitting_one_at_a_time():
     top, bottom = np.array([0, 1, 1, 2, 0]), np.array([1, 0, 2, 1, 2])
     votes = np.array([100_000, 80_000, 6, 3, 1])
     wins, centres = rng.binomial(votes[:, None], 0.8, (5, 50)), rng.normal(0, 2, (4, 50))
-    cells = bradley_terry.Cells(3, top, bottom, votes, wins[:, 0])
-    together = bradley_terry._fit_columns(cells, wins, centres, bradley_terry.fit(cells))
+    design = bradley_terry.design_matrix(top, bottom, 3)
+    start = bradley_terry.fit_and_bootstrap(design, votes, wins[:, 0], 1, seed=0)[:, 0]
+    together = bradley_terry.fit_columns(design, votes, wins, centres, start)
 
     def loss(x, fit):
         chance = special.expit(x[top] - x[bottom] + x[3])
