@@ -11,8 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from midspan.core import exclusions
 from midspan.core.config_files import read_toml
 from midspan.core.errors import MidspanError
+from midspan.core.exclusions import VARIABLE_PREFIX
 from midspan.core.languages import canonical_language
 from midspan.core.projects import WORKSPACE_FILE, user_config_path
 from midspan.core.schema import (
@@ -23,7 +25,7 @@ from midspan.core.schema import (
 )
 
 FORMAT_VERSION = 1
-ENVIRONMENT_PREFIX = "MIDSPAN_"
+PRIVATE_MEANWHILE = "the files that it covers are private meanwhile"
 
 
 def load_settings(
@@ -70,7 +72,7 @@ class _Layers:
         try:
             table = read_toml(path)
         except MidspanError as error:
-            self.problems.append(f"{error}; the files that it covers are private meanwhile")
+            self.problems.append(f"{error}; {PRIVATE_MEANWHILE}")
         else:
             if str(table.pop("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
                 self.problems.append(
@@ -81,9 +83,9 @@ class _Layers:
 
     def add_environment(self, environment: Mapping[str, str]) -> None:
         for name, text in environment.items():
-            key = name.removeprefix(ENVIRONMENT_PREFIX).lower()
+            key = name.removeprefix(VARIABLE_PREFIX).lower()
             # Other variables share the prefix, so only a near miss counts as a mistake.
-            is_setting = name.startswith(ENVIRONMENT_PREFIX) and _closest(
+            is_setting = name.startswith(VARIABLE_PREFIX) and _closest(
                 key, Settings.model_fields, cutoff=0.85
             )
             if is_setting and text.strip():
@@ -99,18 +101,18 @@ class _Layers:
                     arms = {**self.values.get(key, {}), name: arm}
                     self.values |= self._check(source, Settings, {key: arms}, trusted)
             elif key == "exclude":
-                self._add_exclusions(source, value, trusted)
+                self._add_exclusions(source, value)
             else:
                 self.values |= self._check(source, Settings, {key: value}, trusted)
 
-    def _add_exclusions(self, source: str, given: object, trusted: bool) -> None:
-        """One by one, so that a wrong pattern does not expose the files that the others name."""
-        patterns = [given] if isinstance(given, str) else given or None
-        parts = [[each] for each in patterns] if isinstance(patterns, list) else [patterns]
-        kept = list(self.values.get("exclude", ()))
-        for part in parts:
-            kept += self._check(source, Settings, {"exclude": part}, trusted).get("exclude", ())
-        self.values["exclude"] = tuple(kept)
+    def _add_exclusions(self, source: str, given: object) -> None:
+        """They are read as `Privacy` reads them, so that a problem says what really happens."""
+        try:
+            patterns = exclusions.in_settings(source, {"exclude": given})
+        except MidspanError as error:
+            self.problems.append(f"{error}; {PRIVATE_MEANWHILE}")
+        else:
+            self.values["exclude"] = (*self.values.get("exclude", ()), *patterns)
 
     def _add_languages(self, source: str, tables: object, trusted: bool) -> None:
         # Lua cannot tell an empty table from an empty list.
@@ -165,12 +167,10 @@ def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -
     try:
         return getattr(schema.model_validate({key: value}), key)
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("tuple", "list")
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         reason = reason.replace("Extra inputs are not permitted", "is not a setting")
         reason = reason.removeprefix("Input ").removeprefix("String ")
         inner_key = ".".join(map(str, error.errors()[0]["loc"][1:])) if key == "arms" else ""
-        if key == "exclude" and error.errors()[0]["loc"][1:]:
-            reason = "has an entry that is not a string"
         raise MidspanError(f"entry `{inner_key}` {reason}" if inner_key else reason) from error
 
 

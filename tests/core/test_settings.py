@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from midspan.core.privacy import Privacy
 from midspan.core.projects import user_config_path
 from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
@@ -56,7 +57,7 @@ def test_later_sources_win(user_file, tmp_path, monkeypatch):
         ({"threads": True}, "`threads` should be a number"),
         ({"timeout_s": float("nan")}, "`timeout_s`"),
         ({"model": " "}, "`model`"),
-        ({"exclude": [1]}, "`exclude`"),
+        ({"exclude": [1.5]}, "`exclude`"),
         ({"debounceMs": 5}, "is it `debounce_ms`?"),
         ({"languages": "go"}, "`languages`"),
         ({"languages": {"go": 3}}, "`languages.go`"),
@@ -136,12 +137,16 @@ def test_the_manual_lists_every_setting():
     )
 
 
-def test_a_wrong_pattern_does_not_expose_what_the_others_exclude():
-    settings, problems = load_settings(lsp={"exclude": ["*.sql", 2024, "/data/"]})
-    assert settings.exclude == ("*.sql", "/data/")
-    assert problems == [
-        "editor settings: `exclude` has an entry that is not a string; it is ignored"
-    ]
+@pytest.mark.parametrize(
+    ("entry", "is_all_private"), [(2024, False), (1.5, True), ("x" * 5000, True)], ids=type
+)
+def test_an_odd_pattern_is_reported_as_privacy_treats_it(tmp_path, entry, is_all_private):
+    given, privacy = {"exclude": ["*.sql", entry]}, Privacy([tmp_path])
+    privacy.take_editor_settings(given)
+    assert privacy.why_private(tmp_path / "a.sql") and privacy.why_private(tmp_path / "2024/a.py")
+    assert bool(privacy.why_private(tmp_path / "a.py")) == is_all_private
+    problems = load_settings(lsp=given)[1]
+    assert [one.endswith("private meanwhile") for one in problems] == [True] * is_all_private
 
 
 def test_luas_empty_table_of_arms_is_no_mistake():
