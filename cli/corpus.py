@@ -8,7 +8,7 @@ import click
 
 from midspan.bench.tasks import read_tasks
 from midspan.cli.progress import terminal_progress
-from midspan.engine.training.corpus_builder import CorpusBuilder, CorpusReport
+from midspan.engine.training.corpus_builder import CorpusBuilder
 from midspan.engine.training.corpus_selection import BenchmarkLines
 from midspan.engine.training.repositories import MANIFEST, read_manifest
 
@@ -56,16 +56,11 @@ def command(
         click.echo("midspan: without --benchmarks, the corpus may hold their answers.", err=True)
     with terminal_progress() as progress:
         builder = CorpusBuilder(output, mirrors or output / ".mirrors", benchmark_lines, progress)
-        report = builder.build(repositories, megabytes)
-    click.echo(summary(report, output))
-
-
-def summary(report: CorpusReport, output: Path) -> str:
-    files = report.selection.files
-    return (
+        selection = builder.build(repositories, megabytes)
+    files = selection.files
+    click.echo(
         f"Files: {len(files):,}, {sum(len(file.text) for file in files) / 1e6:.1f} MB\n"
         f"Repositories trained on: {len({file.repo for file in files}):,}\n"
-        f"Files that shared lines with a benchmark: {report.selection.contaminated_files:,}\n"
-        f"Edit runs: {report.training_runs:,} to train on, {report.held_out_runs:,} held out\n"
+        f"Files that shared lines with a benchmark: {selection.contaminated_files:,}\n"
         f"Wrote {output}"
     )

@@ -10,6 +10,7 @@ from midspan.cli.main import midspan
 from midspan.core.errors import MidspanError
 from midspan.engine.training.corpus_builder import CorpusBuilder
 from midspan.engine.training.corpus_selection import BenchmarkLines
+from midspan.engine.training.documents import read_documents
 from midspan.engine.training.repositories import Repository, Role
 from tests.engine.training.histories import commit, git, source
 
@@ -62,23 +63,12 @@ def test_training_text_has_no_copy_no_benchmark_and_nothing_held_out(builder, re
     assert [file["path"] for file in others] == ["lib/größe.go", "main.py"]
     expected = {"repo": "ann/boxes", "path": "lib/größe.go", "language": "go"}
     assert others[0] == expected | {"text": source("size")}
-    assert report.selection.contaminated_files == 1
+    assert report.contaminated_files == 1
 
 
-def test_edits_are_split_by_role(builder, repositories):
-    builder.build(repositories, megabytes=1)
-    for name, repository in zip(("edits", "held-out-edits"), repositories, strict=True):
-        [run] = records(builder.output / f"{name}.jsonl.xz")
-        assert (run["repo"], run["commit"]) == (repository.name, repository.commit)
-        assert set(run["edits"][0]) == {"above", "old", "new", "follows"}
-
-
-def test_edits_that_share_lines_with_a_benchmark_are_left_out(builder, repositories):
-    builder = replace(
-        builder, benchmarks=BenchmarkLines([source("old_train").replace("width", "height", 3)])
-    )
-    report = builder.build(repositories, megabytes=1)
-    assert (report.training_runs, report.held_out_runs) == (0, 1)
+def test_a_corpus_that_holds_nothing_out_is_still_known_as_one(builder, repositories):
+    builder.build(repositories[:1], megabytes=1)
+    assert {file.repo for file in read_documents([builder.output])} == {"ann/boxes"}
 
 
 def test_a_held_out_tree_is_at_its_commit_and_keeps_its_history_alone(builder, repositories):
@@ -96,7 +86,7 @@ def test_a_second_build_needs_no_host_and_writes_the_same_bytes(builder, reposit
     for path in first:
         path.unlink()
     replace(builder, host=(tmp_path / "nowhere").as_uri()).build(repositories, megabytes=1)
-    assert len(first) == 3
+    assert len(first) == 1
     assert {path: path.read_bytes() for path in builder.output.glob("*.xz")} == first
 
 
