@@ -1,6 +1,8 @@
 """From the kernels' Python to machine code in this process."""
 
 import ctypes
+import platform
+import sys
 from typing import Any, NamedTuple, Self
 
 from llvmlite import binding as llvm
@@ -9,6 +11,10 @@ from llvmlite import ir
 from midspan.kernels.cpu.forward import ENTRY, define_forward
 from midspan.kernels.cpu.layout import Shape
 from midspan.kernels.cpu.targets import TARGETS, Target
+
+AT_HWCAP, AT_HWCAP2 = 16, 26
+ARM_FEATURE_BITS = {"dotprod": (AT_HWCAP, 20), "i8mm": (AT_HWCAP2, 13)}
+"""Where Linux reports them. LLVM does not look."""
 
 
 class Processor(NamedTuple):
@@ -20,10 +26,13 @@ class Processor(NamedTuple):
     @classmethod
     def host(cls) -> Self:
         try:
-            features = llvm.get_host_cpu_features().flatten()
+            features = llvm.get_host_cpu_features()
         except RuntimeError:  # On some systems LLVM knows only the processor's name.
-            features = ""
-        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+            features = llvm.FeatureMap()
+        if (sys.platform, platform.machine()) == ("linux", "aarch64"):
+            for name, (entry, bit) in ARM_FEATURE_BITS.items():
+                features[name] = bool(ctypes.CDLL(None).getauxval(entry) >> bit & 1)
+        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
 
     @property
     def targets(self) -> list[Target]:

@@ -23,20 +23,17 @@ def define_tile(module: Any, target: Target, rows: int) -> Code:
         for row in range(rows):
             totals[row].store([0] * PANEL)
         with code.range(groups) as group:
-            inputs, ahead = (
-                activations[group * stride],
-                lead + group * (pace - PLANE_GROUP.itemsize),
-            )
-            sums = [target.start(inputs[row].offset.load()) for row in range(rows)]
-            for step in range(STEPS):
+            inputs = [activations[group * stride][row] for row in range(rows)]
+            ahead = lead + group * (pace - PLANE_GROUP.itemsize)
+
+            def load_line(step: int) -> Value:
                 plane, line = divmod(step, STEPS // PLANES)
-                place = panel[group].at_byte(plane * plane_bytes, PLANE_GROUP)[line]
+                place: Ref = panel[group].at_byte(plane * plane_bytes, PLANE_GROUP)[line]
                 place.at_byte(ahead, I8).prefetch()
-                weights = place.load(LINE.itemsize)
-                for row in range(rows):
-                    sums[row] = target.step(sums[row], weights, inputs[row].quads[step].load())
-            for row in range(rows):
-                scaled = target.widen(sums[row]).to(F32) * inputs[row].scale.load()
+                return place.load(LINE.itemsize)
+
+            for row, sums in enumerate(target.group_sums(map(load_line, range(STEPS)), inputs)):
+                scaled = sums.to(F32) * inputs[row].scale.load()
                 totals[row].store(totals[row].load(PANEL) + scaled)
     return code
 

@@ -1,6 +1,8 @@
 """Instruction sets. Each sums the same integers; they differ only in how."""
 
-from midspan.kernels.cpu.builder import I8, I16, I32, Code, Value, joined
+from collections.abc import Iterator, Sequence
+
+from midspan.kernels.cpu.builder import I8, I16, I32, I64, Code, Ref, Value, joined
 from midspan.kernels.cpu.layout import PANEL
 
 PAUSE_ATOMICS = 4
@@ -20,18 +22,23 @@ class Target:
         """What takes the weights' 128 out of a group's sum, from a quad's four shares of it."""
         return by_channel.sum()
 
-    def start(self, offset: Value) -> Value:
-        return offset.spread(PANEL)
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
+        """steps: each quad's unsigned weights [PANEL * QUAD]; rows: ACTIVATIONS
 
-    def step(self, sums: Value, weights: Value, quad: Value) -> Value:
-        """weights: unsigned [PANEL * QUAD]; quad: four signed activations in an I32"""
-        weights, quads = weights.view(I16), quad.spread(PANEL).view(I16)
+        returns: I32 [PANEL] for each row
+        """
+        sums = [row.offset.load().spread(PANEL) for row in rows]
+        for step, weights in enumerate(steps):
+            for index, row in enumerate(rows):
+                quads = row.quads[step].load().spread(PANEL).view(I8)
+                sums[index] = self.step(sums[index], weights, quads)
+        return sums
+
+    def step(self, sums: Value, weights: Value, quads: Value) -> Value:
+        """Adds four products to each lane of `sums`."""
+        weights, quads = weights.view(I16), quads.view(I16)
         even = self.pair_dot(weights & 255, (quads << 8) >> 8)
         return sums + even + self.pair_dot((weights >> 8) & 255, quads >> 8)
-
-    def widen(self, sums: Value) -> Value:
-        """returns: I32 [PANEL]"""
-        return sums
 
     def pair_dot(self, left: Value, right: Value) -> Value:
         """I16 [2 * n] -> I32 [n]"""
@@ -86,16 +93,14 @@ class Avx2(X86):
     def offset(self, by_channel: Value) -> Value:
         return (by_channel[::2] + by_channel[1::2]).to(I16).view(I32)
 
-    def start(self, offset: Value) -> Value:
-        return offset.spread(PANEL).view(I16)
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
+        halves = [sums.view(I16) for sums in super().group_sums(steps, rows)]
+        return [self.pair_dot(sums, sums.code.value([1] * sums.lanes, I16)) for sums in halves]
 
-    def step(self, sums: Value, weights: Value, quad: Value) -> Value:
-        quads = quad.spread(PANEL).view(I8)
-        sums += by_register(self.byte_dot, self.register_bits, sums, weights, quads)
-        return self.settled(sums)
-
-    def widen(self, sums: Value) -> Value:
-        return self.pair_dot(sums, sums.code.value([1] * sums.lanes, I16))
+    def step(self, sums: Value, weights: Value, quads: Value) -> Value:
+        halves = sums.view(I16)
+        halves += by_register(self.byte_dot, self.register_bits, halves, weights, quads)
+        return self.settled(halves).view(I32)
 
 
 class Avx512(Avx2):
@@ -107,8 +112,8 @@ class AvxVnni(X86):
     name, tile_rows = "avx-vnni", 6
     features: tuple[str, ...] = ("avx2", "fma", "avxvnni")
 
-    def step(self, sums: Value, weights: Value, quad: Value) -> Value:
-        bits, quads = self.register_bits, quad.spread(PANEL).view(I8)
+    def step(self, sums: Value, weights: Value, quads: Value) -> Value:
+        bits = self.register_bits
         return by_register(f"llvm.x86.avx512.vpdpbusd.{bits}", bits, sums, sums, weights, quads)
 
 
@@ -125,10 +130,38 @@ class ArmDot(Target):
     def offset(self, by_channel: Value) -> Value:
         return by_channel.code.value(0, I32)
 
-    def step(self, sums: Value, weights: Value, quad: Value) -> Value:
-        operands = sums, weights ^ -128, quad.spread(PANEL).view(I8)
-        return by_register("llvm.aarch64.neon.sdot.v4i32.v16i8", 128, sums, *operands)
+    def step(self, sums: Value, weights: Value, quads: Value) -> Value:
+        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+        return by_register(name, 128, sums, sums, weights ^ -128, quads)
 
 
-TARGETS = (Avx512Vnni(), AvxVnni(), Avx512(), Avx2(), ArmDot(), Target())
+class ArmMatrix(Target):
+    """`usmmla` multiplies two outputs by two rows, over two quads: twice the work of `sdot`."""
+
+    name, features, tile_rows = "arm-i8mm", ("dotprod", "i8mm"), 4
+
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
+        if len(rows) == 1:
+            return super().group_sums(steps, rows)
+        pairs = [(rows[n], rows[min(n + 1, len(rows) - 1)]) for n in range(0, len(rows), 2)]
+        # A pair's sums are [PANEL, 2 rows].
+        sums = [interleaved(*(row.offset.load().spread(PANEL) for row in pair)) for pair in pairs]
+        for octet, (low, high) in enumerate(zip(steps, steps, strict=True)):
+            weights = interleaved(low.view(I32), high.view(I32)).view(I8)
+            for index, pair in enumerate(pairs):
+                octets = (row.quads[2 * octet].view(I64).load().spread(PANEL // 2) for row in pair)
+                operands = sums[index], weights, interleaved(*octets).view(I8)
+                name = "llvm.aarch64.neon.usmmla.v4i32.v16i8"
+                sums[index] = by_register(name, 128, sums[index], *operands)
+        return [sums[n // 2][n % 2 :: 2] for n in range(len(rows))]
+
+    def step(self, sums: Value, weights: Value, quads: Value) -> Value:
+        return by_register("llvm.aarch64.neon.usdot.v4i32.v16i8", 128, sums, sums, weights, quads)
+
+
+def interleaved(even: Value, odd: Value) -> Value:
+    return even.shuffle([n + side for n in range(even.lanes) for side in (0, even.lanes)], odd)
+
+
+TARGETS = (Avx512Vnni(), AvxVnni(), Avx512(), Avx2(), ArmMatrix(), ArmDot(), Target())
 """Fastest first."""

@@ -44,6 +44,7 @@ def entry(module, job):
             "{1to16}",
         ),
         (Processor(ARM, "apple-m1", ""), "arm-dotprod", "sdot"),
+        (Processor("aarch64-pc-windows-msvc", "generic", "+dotprod,+i8mm"), "arm-i8mm", "usmmla"),
         (Processor(X86, "x86-64", "+sse2"), "portable", "pmaddwd"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
