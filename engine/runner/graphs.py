@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -9,6 +10,10 @@ from torch import Tensor
 Launch = Callable[[], Tensor]
 Capture = Callable[[Launch], Launch]
 """Gives a quicker way to launch the same work on the same buffers."""
+
+
+class CaptureError(RuntimeError):
+    """The work runs, but cannot be captured. The attempt has been undone."""
 
 
 def uncaptured(launch: Launch) -> Launch:
@@ -40,8 +45,15 @@ class GraphCapture:
         graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()  # Freeing an unloaded model's graphs now would spoil the capture.
         try:
-            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+            # When a capture fails, `graph` does not restore the current stream. `stream` does.
+            with (
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
+            ):
                 result = launch()
+        except RuntimeError as error:
+            self._abandon_pool()
+            raise CaptureError(str(error.__context__ or error)) from error
         finally:
             if was_collecting:
                 gc.enable()
@@ -51,3 +63,11 @@ class GraphCapture:
             return result
 
         return replay
+
+    def _abandon_pool(self) -> None:
+        """torch 2.11 leaves its allocator in a failed capture, where it can free no memory."""
+        device = torch.cuda.current_device()
+        with suppress(RuntimeError):  # The first call raises if torch has already left the capture.
+            torch._C._cuda_endAllocateToPool(device, self._pool)
+            torch._C._cuda_releasePool(device, self._pool)
+        self._pool = torch.cuda.graph_pool_handle()

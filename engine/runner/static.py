@@ -14,7 +14,7 @@ from torch import Tensor
 
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.runner.batch import QUERY_FIELDS, TOP_K, Batch, Logprobs, Segment
-from midspan.engine.runner.graphs import Capture, Launch, round_up, uncaptured
+from midspan.engine.runner.graphs import Capture, CaptureError, Launch, round_up, uncaptured
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.suite import TORCH, Kernels
 from midspan.kernels.tree import BLOCK_KEYS, Sight
@@ -65,7 +65,12 @@ class StaticBackend:
     def run(self, batch: Batch) -> Logprobs:
         keys = sum(whole_blocks(len(segment.keys)) for segment in batch.segments)
         bucket = self._bucket_for(len(batch.tokens), len(batch.queries), keys)
-        result = self._launch(bucket, pack(batch, bucket, self.slots))
+        parts = pack(batch, bucket, self.slots)
+        try:
+            result = self._launch(bucket, parts)
+        except CaptureError:  # The model has loaded, so only this rare size goes without a graph.
+            self._launches[bucket] = partial(self.step, bucket, self._uploaded)
+            result = self._launch(bucket, parts)
         return Logprobs.of(result[: len(batch.queries)])
 
     def _bucket_for(self, rows: int, queries: int, keys: int) -> Bucket:

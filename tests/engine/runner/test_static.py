@@ -1,4 +1,6 @@
+import gc
 from random import Random
+from unittest import mock
 
 import pytest
 import torch
@@ -7,7 +9,7 @@ from midspan.engine.models.causal_adapter import NO_ADAPTERS
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.runner import static
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks
-from midspan.engine.runner.graphs import GraphCapture
+from midspan.engine.runner.graphs import CaptureError, GraphCapture
 from midspan.engine.runner.static import Bucket, StaticBackend
 from midspan.kernels.suite import TORCH
 from tests.engine.runner.trees import (
@@ -87,6 +89,82 @@ def test_one_client_needs_no_capture_after_loading_and_one_replay_a_pass(checkpo
         predict(runner, tree)
     assert len(captured) == at_load <= 24
     assert len(replays) == 5
+
+
+def test_a_size_that_cannot_be_captured_after_loading_runs_without_a_graph(checkpoint):
+    attempts = []
+
+    def capture(launch):
+        if (bucket := launch.args[0]).queries > 256:
+            attempts.append(bucket)
+            raise CaptureError("out of memory")
+        return launch
+
+    trees = [[wide_tree(9, 60)]]
+    assert_agrees_with_eager(
+        checkpoint, random_adapters(checkpoint), trees, slots=1024, capture=capture
+    )
+    assert len(attempts) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+def test_a_failed_capture_is_undone_on_the_card():
+    capture, ones = GraphCapture(), torch.ones(4, device="cuda")
+    with pytest.raises(CaptureError):
+        capture(lambda: ones * ones.sum().item())
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert capture(lambda: ones * 2)().tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("torch_cleans_up", [False, True], ids=["torch 2.11", "later"])
+def test_a_failed_capture_is_undone(monkeypatch, torch_cleans_up):
+    """torch's own `graph` runs, over stand-ins for the streams, the graph and the allocator."""
+    streams, recording, released, pools = ["default"], set(), [], iter(range(9))
+
+    class Graph:
+        def capture_begin(self, pool, **options):
+            recording.add(pool)
+
+        def capture_end(self):
+            if torch_cleans_up:
+                recording.clear()
+            raise RuntimeError("operation failed due to a previous error during capture")
+
+    def launch():
+        if recording:
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    def end_allocating(device, pool):
+        if pool not in recording:
+            raise RuntimeError("not currently recording")
+        recording.remove(pool)
+
+    class StreamContext:
+        def __init__(self, stream):
+            self.stream = stream
+
+        def __enter__(self):
+            self.before = streams[-1]
+            streams.append(self.stream)
+
+        def __exit__(self, *_):
+            streams.append(self.before)
+
+    for name in ("Stream", "current_stream", "current_device", "synchronize"):
+        monkeypatch.setattr(torch.cuda, name, mock.MagicMock())
+    monkeypatch.setattr(torch.cuda, "stream", StreamContext)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: next(pools))
+    monkeypatch.setattr(torch._C, "_host_emptyCache", lambda: None, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", end_allocating)
+    monkeypatch.setattr(torch._C, "_cuda_releasePool", lambda _, pool: released.append(pool))
+    capture = GraphCapture()
+    for _ in range(2):
+        with pytest.raises(CaptureError, match="not permitted"):
+            capture(launch)
+        assert (streams[-1], recording, gc.isenabled()) == ("default", set(), True)
+    assert released == ([] if torch_cleans_up else [0, 1])
 
 
 def test_a_step_reads_nothing_back_and_no_shape_depends_on_data(checkpoint):
