@@ -20,13 +20,12 @@ BUSY_CORE_SHARE = 0.4
 class Sample(NamedTuple):
     wall_s: float
     others_cpu_s: float
-    """CPU time used so far by every process but this one."""
+    """CPU time used so far by every process but this one, and those that are niced and so yield."""
 
 
 def take_sample() -> Sample:
     times = psutil.cpu_times()
-    busy_s = times.user + times.system + getattr(times, "nice", 0.0)
-    return Sample(time.monotonic(), busy_s - time.process_time())
+    return Sample(time.monotonic(), times.user + times.system - time.process_time())
 
 
 def usable_cores() -> int:
