@@ -1,8 +1,10 @@
 """The ways to run a model on this machine, fastest first. Each later one needs less to work."""
 
 import math
+import os
 import shutil
 import sys
+import sysconfig
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -79,6 +81,7 @@ class Hardware:
     card: Card | None
     has_mps: bool
     has_triton: bool
+    """Whether it can run here. If not, and the card could use it, `problem` says why."""
     problem: str = ""
 
     @classmethod
@@ -86,11 +89,11 @@ class Hardware:
         """Asking about a card takes some of its memory, so it is left alone unless wanted."""
         if device not in ("auto", "cpu", "cuda", "mps"):
             raise MidspanError(f"unknown device {device!r}: give auto, cpu, cuda or mps")
-        if device == "cpu" or (device == "auto" and not may_have_gpu()):
+        if device == "cpu" or (device == "auto" and not (may_have_gpu() and find_spec("torch"))):
             return cls(None, False, False)
         import torch
 
-        card, problem = None, ""
+        card, problem, lack = None, "", what_triton_lacks()
         if device in ("auto", "cuda") and torch.cuda.is_available():
             try:
                 name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
@@ -102,7 +105,9 @@ class Hardware:
             raise MidspanError(
                 f"torch {torch.__version__} finds no {device} device; try --device cpu"
             )
-        return cls(card, has_mps, find_spec("triton") is not None, problem)
+        if lack and card and card.capability >= FIRST_AMPERE:
+            problem = f"torch's slower kernels are used, since {lack}"
+        return cls(card, has_mps, not lack, problem)
 
     def memory_shortage(self, config: BackendConfig, parameters: int) -> str:
         """Why a model does not fit on `config`, or nothing if it does. MPS uses host memory."""
@@ -134,6 +139,18 @@ def may_have_gpu() -> bool:
     return sys.platform == "darwin" or shutil.which("nvidia-smi") is not None
 
 
+def what_triton_lacks() -> str:
+    """Triton builds its launchers from C when they are first used. This looks where it does."""
+    if not find_spec("triton"):
+        return "Triton is not installed"
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "Triton needs a C compiler: install gcc (apt install gcc), or set CC to one"
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        package = f"python{sysconfig.get_python_version()}-dev"
+        return f"Triton needs Python.h: install Python's headers (apt install {package})"
+    return ""
+
+
 def plan_backends(
     hardware: Hardware, parameters: int, cache: bool
 ) -> tuple[list[BackendConfig], list[str]]:
@@ -144,11 +161,9 @@ def plan_backends(
         if shortage := hardware.memory_shortage(BackendConfig("cuda", half), parameters):
             return [BackendConfig("cpu")], [*problems, shortage]
         if cache:
-            if not hardware.has_triton:
-                problems.append("Triton is not installed, so torch's slower kernels are used")
-            elif card.capability < FIRST_AMPERE:
+            if card.capability < FIRST_AMPERE:
                 problems.append(f"the {card.name} is too old for bfloat16 and our Triton kernels")
-            else:
+            elif hardware.has_triton:
                 configs += [
                     BackendConfig("cuda", half, True, True, graphs) for graphs in (True, False)
                 ]

@@ -15,7 +15,7 @@ from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.self_check import Trial
-from midspan.engine.runner import graphs
+from midspan.engine.runner import backend_config, graphs
 from midspan.engine.runner.backend_config import BackendConfig, Card, Hardware, plan_backends
 from midspan.kernels.suite import TORCH
 
@@ -36,7 +36,7 @@ def answering(complete):
     ("hardware", "first", "problem"),
     [
         (H100, "cuda, bfloat16, Triton, CUDA graphs", ""),
-        (replace(H100, has_triton=False), "cuda, bfloat16, CUDA graphs", "Triton is not installed"),
+        (replace(H100, has_triton=False), "cuda, bfloat16, CUDA graphs", ""),
         (
             replace(H100, card=Card("T4", (7, 5), 15 * GIB)),
             "cuda, float16, CUDA graphs",
@@ -51,6 +51,34 @@ def test_the_plan_follows_the_hardware_and_ends_on_the_cpu(hardware, first, prob
     configs, problems = plan_backends(hardware, HALF_BILLION, cache=True)
     assert (str(configs[0]), configs[-1]) == (first, BackendConfig("cpu"))
     assert [problem in line for line in problems] == [True] * bool(problem)
+
+
+@pytest.mark.parametrize(
+    ("programs", "cc", "has_header", "fix"),
+    [
+        (["gcc"], None, True, ""),
+        (["clang"], None, True, ""),
+        (["icx"], "icx", True, ""),
+        ([], None, True, "apt install gcc"),
+        (["gcc"], "missing-cc", True, "set CC"),
+        (["gcc"], None, False, "Python.h: install Python's headers (apt install python3."),
+    ],
+)
+def test_what_triton_lacks_is_named_before_loading(
+    monkeypatch, tmp_path, programs, cc, has_header, fix
+):
+    for name in programs + ["Python.h"] * has_header:
+        (tmp_path / name).touch(0o755)
+    monkeypatch.setattr("os.environ", {"PATH": str(tmp_path)} | ({"CC": cc} if cc else {}))
+    monkeypatch.setattr("sysconfig.get_path", lambda *_: str(tmp_path))
+    monkeypatch.setattr(backend_config, "find_spec", lambda name: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "H100")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (78 * GIB, 80 * GIB))
+    (first, *_), problems = plan_backends(Hardware.probe("cuda"), HALF_BILLION, cache=True)
+    assert (first.device, first.uses_graphs, first.uses_triton) == ("cuda", True, not fix)
+    assert [fix in line for line in problems] == [True] * bool(fix)
 
 
 @pytest.mark.parametrize(
