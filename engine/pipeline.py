@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
@@ -32,10 +32,13 @@ class Pipeline:
     _error_counts: dict[int, int] = field(init=False, default_factory=dict)
 
     def complete(self, request: Request) -> Completion:
-        return run_alone(self.steps(request))
+        """For checks and tools. Users' requests go through `Driver`, which times them itself."""
+        began_s, completion = time.perf_counter(), run_alone(self.steps(request))
+        elapsed_ms = 1000 * (time.perf_counter() - began_s)
+        return replace(completion, cost=replace(completion.cost, elapsed_ms=elapsed_ms))
 
     def steps(self, request: Request) -> Steps[Completion]:
-        began_s, task = time.perf_counter(), self.task(request)
+        task = self.task(request)
         if request.next_edit:
             rewriter = Rewriter(task.gap.count_errors, self.line_checker)
             completion = yield from rewriter(request, task.meter)
@@ -46,8 +49,7 @@ class Pipeline:
             completion = Completion("", "only the context was asked for")
         else:
             completion = yield from self._decoded(task)
-        elapsed_ms = 1000 * (time.perf_counter() - began_s)
-        return replace(completion, cost=Cost(**asdict(task.meter), elapsed_ms=elapsed_ms))
+        return replace(completion, cost=Cost(**vars(task.meter)))
 
     def task(self, request: Request) -> Task:
         gap = gap_for(request, partial(self.counted_errors, request.cache_salt))

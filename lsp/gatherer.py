@@ -52,7 +52,7 @@ class Gatherer:
         self._workspace, self._configuration, self._queue = workspace, configuration, queue
         self._privacy = configuration.privacy
         self._indexes: dict[PurePath | None, LiveIndex] = {}
-        self._revision = 0
+        self._revision, self._is_paused = 0, False
         self._current = ""
         self._context = Context()
         self._gathering: Job[None] | None = None
@@ -106,8 +106,10 @@ class Gatherer:
         return index.problem.message if index and index.problem else ""
 
     def pause_indexing(self, is_paused: bool) -> None:
-        for index in self._indexes.values():
-            index.send({"holds": is_paused})
+        if is_paused != self._is_paused:
+            self._is_paused = is_paused
+            for index in self._indexes.values():
+                index.send({"holds": is_paused})
 
     def check_sources(self, document: str) -> None:
         """Look at the rules for each snippet's source, so that a change is noticed."""

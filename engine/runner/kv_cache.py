@@ -5,6 +5,7 @@ a tree of its own, as in vLLM, so that no client can time its guesses at another
 Nothing is ever copied or moved. The tensors are the back end's.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ Parent = int | str
 NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
 """A prompt outlives the drafts of this many later passes, since most drafts are refused."""
+RECENT_PASSES = 32
+"""What so many of the latest passes used goes last, since the next key may ask about it."""
 EVICTED_SHARE = 1 / 16
 
 
@@ -28,6 +31,8 @@ class KVCache:
         self._kept_until = np.zeros(slots, np.int64)
         self._free = list(range(slots))[::-1]
         self._passes = 0
+        self._last_prompt: tuple[str, Sequence[int], list[int]] = "", (), []
+        """Its salt, its tokens and their slots. The next prompt mostly starts like it."""
 
     @property
     def held_slots(self) -> int:
@@ -35,6 +40,20 @@ class KVCache:
 
     def match(self, tokens: Sequence[int], parent: Parent = "") -> list[int]:
         """The slots of as many leading `tokens` as are held after `parent`."""
+        if not isinstance(parent, str):
+            return self._walk(tokens, parent)
+        salt, last, slots = self._last_prompt
+        lengths = range(1, len(slots) + 1 if salt == parent else 1)
+        shared = len(lengths)
+        if tokens[:shared] != last[:shared]:
+            shared = bisect_left(lengths, True, key=lambda length: tokens[:length] != last[:length])
+        slots = slots[:shared] + self._walk(
+            tokens[shared:], slots[shared - 1] if shared else parent
+        )
+        self._last_prompt = parent, tokens, slots
+        return slots.copy()
+
+    def _walk(self, tokens: Sequence[int], parent: Parent) -> list[int]:
         slots, find = [], self._slots.get
         for token in tokens:
             if (slot := find((parent, token))) is None:
@@ -57,7 +76,8 @@ class KVCache:
         if len(self._free) < count:
             idle = np.flatnonzero((self._used_at != NEVER_USED) & (self._used_at < self._passes))
             # A token is kept at least as long as any that follows it, so leaves go first.
-            order = np.lexsort((-self._depths[idle], self._kept_until[idle]))
+            is_recent = self._used_at[idle] > self._passes - RECENT_PASSES
+            order = np.lexsort((-self._depths[idle], self._kept_until[idle], is_recent))
             wanted = count - len(self._free) + int(EVICTED_SHARE * len(self._edges))
             self.release(idle[order[:wanted]].tolist())
         return len(self._free) >= count
@@ -76,6 +96,7 @@ class KVCache:
         for slot in slots:
             if edge := self._edges[slot]:
                 del self._slots[edge]
+                self._last_prompt = "", (), []
             self._edges[slot], self._used_at[slot] = None, NEVER_USED
         # The lowest come first, so that memory that was never needed is never touched.
         self._free += sorted(slots, reverse=True)

@@ -6,6 +6,7 @@ import torch
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.causal_runner import PassTimes, Query, TreeStep, masks
+from midspan.engine.runner.kv_cache import RECENT_PASSES
 from midspan.engine.runner.steps import Meter
 from tests.engine.runner.trees import (
     assert_close,
@@ -140,3 +141,12 @@ def test_the_cost_of_a_row_is_learnt_despite_stalls(row_cost):
         rows = random.randint(1, 30)
         times.add(rows, 0.005 * (1 + row_cost * rows) + (count % 90 == 50))
     assert times.row_cost == pytest.approx(row_cost, rel=0.3, abs=0.003)
+
+
+def test_a_full_cache_drops_an_old_prompt_before_the_line_that_is_being_typed(checkpoint):
+    runner, line = eager_runner(checkpoint, slots=128), Query((7, 8, 9))
+    rows_computed(runner, range(20, 120))
+    for _ in range(RECENT_PASSES):
+        rows_computed(runner, (5, 6), line)
+    assert rows_computed(runner, (5, 6), Query(tuple(range(40, 70)))) == 30
+    assert rows_computed(runner, (5, 6), line) == 0
