@@ -16,7 +16,7 @@ Parent = int | str
 NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
 """A prompt outlives the drafts of this many later passes, since most drafts are refused."""
-RECENT_PASSES = 32
+RECENT_PASSES = 16
 """What so many of the latest passes used goes last, since the next key may ask about it."""
 EVICTED_SHARE = 1 / 16
 
