@@ -29,9 +29,8 @@ def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes]) -> B
     with suppress(OSError, ValueError):
         return read(path)
     content = make()
-    with suppress(OSError, ValueError):
+    with suppress(OSError):
         write(path, content)
-        return read(path)
     return content
 
 
@@ -39,16 +38,21 @@ def trailer(content: Bytes) -> bytes:
     return MAGIC + zlib.crc32(content.data).to_bytes(CHECKSUM_BYTES, "little")
 
 
+def huge_pages(size_bytes: int) -> Bytes:
+    """Zeros that start at a page, so that the weights' cache lines are aligned."""
+    memory = mmap.mmap(-1, size_bytes, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
 def read(path: Path) -> Bytes:
     """A copy. A mapped file would kill the process if it were cut short while in use."""
-    # Anonymous memory starts at a page, so the weights' cache lines are aligned.
-    whole = mmap.mmap(-1, path.stat().st_size, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # Only Linux has huge pages.
-        whole.madvise(mmap.MADV_HUGEPAGE)
+    whole = huge_pages(path.stat().st_size)
     with path.open("rb") as file:
-        file.readinto(whole)
-    content = np.frombuffer(whole, np.uint8)[: -len(MAGIC) - CHECKSUM_BYTES]
-    if whole[len(content) :] != trailer(content):
+        file.readinto(whole.data)
+    content = whole[: -len(MAGIC) - CHECKSUM_BYTES]
+    if whole[len(content) :].tobytes() != trailer(content):
         raise ValueError(f"{path} is damaged")
     with suppress(OSError):
         os.utime(path)

@@ -13,6 +13,7 @@ from midspan.engine.models.families import FUSED_PROJECTIONS, rope_theta
 from midspan.engine.models.llama_weights import EMBEDDING, HEAD, LlamaWeights
 from midspan.engine.models.stored_tensors import Embedding
 from midspan.engine.runner.batch import Floats
+from midspan.engine.runner.native_cache import huge_pages
 from midspan.engine.runner.native_calibration import (
     SAMPLE,
     CalibrationPass,
@@ -23,7 +24,9 @@ from midspan.kernels.cpu.layout import GROUP, PANEL, Shape, padded
 from midspan.kernels.cpu.quantise import pack_head_vectors, pack_weights
 
 NORM_BEFORE = {"qkv": "input_layernorm", "gate_up": "post_attention_layernorm"}
-HEAD_SLICE_TOKENS = 2048
+SLICE_ROWS = 8 * PANEL
+"""So many rows of a matrix are packed at once. They stay in the processor's cache."""
+HEAD_SAMPLE_TOKENS = 4096
 SIZE_FLOOR, MIN_SIZE = 0.3, 1e-6
 
 Places = NDArray[np.intp]
@@ -58,22 +61,24 @@ def embedding_of(checkpoint: Checkpoint, adapters: Adapters) -> Embedding:
         learnt |= zip(filling.markers, filling.embeddings, strict=True)
     if drafting := adapters.drafting:
         learnt |= {-1 - n: row for n, row in enumerate(drafting.embeddings)}
-    return Embedding(checkpoint.tensors[EMBEDDING].read_stored(), learnt)
+    stored = checkpoint.tensors[EMBEDDING]
+    return Embedding(stored.read_stored(), stored.decode, learnt)
 
 
 def pack_model(
     checkpoint: Checkpoint, adapters: Adapters, shape: Shape, progress: Progress
 ) -> NDArray[np.uint8]:
-    """returns: the bytes of a `shape.model`"""
-    content = np.zeros(shape.model.itemsize, np.uint8)
-    model, weights = content.view(shape.model)[0], LlamaWeights(checkpoint, adapters.filling)
+    """returns: the bytes of a `shape.model` and its layers. One layer at a time is in float32."""
+    content = huge_pages(shape.model.itemsize + shape.layers * shape.layer.itemsize)
+    [model] = content[: shape.model.itemsize].view(shape.model)
+    weights = LlamaWeights(checkpoint, adapters.filling)
     tokens = [*sink_tokens(checkpoint, adapters), *checkpoint.vocabulary.encode(SAMPLE)]
     embedded = embedding_of(checkpoint, adapters)[np.array(tokens, np.int32)]
     calibration = CalibrationPass(
         shape, rope_theta(checkpoint.config), embedded, checkpoint.is_causal
     )
     channels, drafting = head_places(shape, 1), adapters.drafting
-    for index, packed in enumerate(model["layers"]):
+    for index, packed in enumerate(content[shape.model.itemsize :].view(shape.layer)):
         progress(f"Packing {checkpoint.name} for this processor", index / shape.layers)
         prefix, head_gains = f"model.layers.{index}", []
         layer = dict(projections(weights, prefix))
@@ -84,10 +89,10 @@ def pack_model(
             ("key", "value"), calibration.layer(layer, head_gains), strict=True
         ):
             pack_head_vectors(vectors, channels, model["sinks"]["cached"][:, index][part])
-        for name, projection in layer.items():
+        for name in shape.projections:
             factors = drafting.factors(f"layers.{index}.{name}") if drafting else None
             input_sizes = calibration.input_sizes[name]
-            pack_projection(shape, name, projection, input_sizes, factors, packed[name])
+            pack_projection(shape, name, layer.pop(name), input_sizes, factors, packed[name])
     model["sinks"]["stream"][:, : shape.true_width] = calibration.stream[: shape.sinks]
     pack_head(checkpoint, adapters, shape, calibration.head_input_sizes(), model["head"])
     return content
@@ -123,13 +128,16 @@ def places(shape: Shape, name: str, outputs: int, inputs: int) -> tuple[Places, 
     return rows, columns
 
 
-def pack(weight: Floats, rows: Places, columns: Places, matrix: Any) -> None:
-    whole = np.zeros((len(matrix["scales"]), matrix["lines"].shape[2] * GROUP), np.float32)
-    if len(columns) == whole.shape[1]:  # Many times faster.
-        whole[rows] = weight
-    else:
-        whole[np.ix_(rows, columns)] = weight
-    pack_weights(whole, matrix)
+def pack(weight: Floats, scales: Floats, rows: Places, columns: Places, matrix: Any) -> None:
+    """Packs `weight * scales`, in slices of the kernels' rows."""
+    outputs, inputs = len(matrix["scales"]), matrix["lines"].shape[2] * GROUP
+    for first in range(0, outputs, SLICE_ROWS):
+        part = np.zeros((min(SLICE_ROWS, outputs - first), inputs), np.float32)
+        is_here = (rows >= first) & (rows < first + len(part))
+        here = rows[is_here] - first
+        # Whole rows are copied many times faster.
+        part[here if len(columns) == inputs else np.ix_(here, columns)] = weight[is_here] * scales
+        pack_weights(part, matrix, first)
 
 
 def smoothing_for(weight: Floats, gains: Floats, input_sizes: Floats) -> Floats:
@@ -156,29 +164,28 @@ def pack_projection(
     weight, bias, gains = projection
     rows, columns = places(shape, name, *weight.shape)
     packed["smoothing"][columns] = smoothing = smoothing_for(weight, gains, input_sizes)
-    pack(weight * (gains / smoothing), rows, columns, packed["weights"])
+    pack(weight, gains / smoothing, rows, columns, packed["weights"])
     if name in shape.biased:
         packed["bias"][rows] = bias
     if factors:
         down, up = factors
-        pack(down.T * (gains / smoothing), np.arange(len(up)), columns, packed["lower"])
-        pack(up.T, rows, np.arange(len(up)), packed["lift"])
+        pack(down.T, gains / smoothing, np.arange(len(up)), columns, packed["lower"])
+        pack(up.T, np.ones_like(up[:, 0]), rows, np.arange(len(up)), packed["lift"])
 
 
 def pack_head(
     checkpoint: Checkpoint, adapters: Adapters, shape: Shape, input_sizes: Floats, packed: Any
 ) -> None:
-    """In slices, since it is a fifth of a small model. What all tokens share is left out: it moves
-    every logit alike, and would use up the 8 bits."""
+    """What all tokens share is left out: it moves every logit alike, and would use up the bits."""
     tensors, gains = checkpoint.tensors, checkpoint.tensors["model.norm.weight"].read()
     is_tied = checkpoint.config.get("tie_word_embeddings", False) and HEAD not in tensors
     stored, filling = tensors[EMBEDDING if is_tied else HEAD], adapters.filling
-    sample = stored.read(slice(2 * HEAD_SLICE_TOKENS))
+    sample = stored.read(slice(HEAD_SAMPLE_TOKENS))
     shared = sample.mean(0)
     smoothing = smoothing_for(sample - shared, gains, input_sizes)
     packed["smoothing"][: shape.true_width] = smoothing
-    for first in range(0, stored.shape[0], HEAD_SLICE_TOKENS):
-        weight = stored.read(slice(first, first + HEAD_SLICE_TOKENS))
+    for first in range(0, stored.shape[0], SLICE_ROWS):
+        weight = stored.read(slice(first, first + SLICE_ROWS))
         if filling and is_tied:
             for token, row in zip(filling.markers, filling.embeddings, strict=True):
                 if first <= token < first + len(weight):

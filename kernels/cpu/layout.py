@@ -105,7 +105,7 @@ class Shape:
         }
 
     @cached_property
-    def model(self) -> DType:
+    def layer(self) -> DType:
         """`smoothing` multiplies a matrix's inputs, and has been divided out of its weights."""
         projections = {
             name: record(
@@ -117,11 +117,16 @@ class Shape:
             )
             for name, (outputs, inputs) in self.projections.items()
         }
-        layer = record(**projections, head_gains=array(F32, 2, self.head_dim))
+        return record(**projections, head_gains=array(F32, 2, self.head_dim))
+
+    @cached_property
+    def model(self) -> DType:
+        """The layers lie past its end, as in C, since a dtype cannot hold over 2 GiB."""
         head = record(smoothing=array(F32, self.width), weights=matrix(self.vocabulary, self.width))
         cached = array(self.cached, self.layers, self.kv_heads)
         sinks = array(record(cached=cached, stream=array(F32, self.width)), self.sinks)
-        return record(layers=array(layer, self.layers), head=head, sinks=sinks)
+        padding = array(I8, -sinks.itemsize % LINE.itemsize)
+        return record(head=head, sinks=sinks, padding=padding, layers=array(self.layer, 0))
 
     @cached_property
     def head_vector(self) -> DType:

@@ -18,13 +18,16 @@ from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.runner import native, native_cache
+from midspan.engine.runner.backend_config import NATIVE
 from midspan.engine.runner.batch import Batch, Segment
 from midspan.engine.runner.causal_runner import ANY_RANK, CausalRunner, Query, masks
 from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.native import NativeBackend
 from midspan.kernels.cpu.compiler import Processor
+from midspan.kernels.cpu.layout import Shape
+from tests.engine.qwen_like import write_qwen_like
 from tests.engine.runner.trees import eager_runner, predict, random_adapters, random_tree
-from tests.engine.tiny import open_checkpoint
+from tests.engine.tiny import CODE, open_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,31 @@ def test_trees_with_both_adapters_agree_with_torch(tiny, folder, family):
     checkpoint = open_checkpoint(tiny(family))
     expected = numbers(eager_runner(checkpoint, random_adapters(checkpoint)), forests())
     assert_rounded(numbers(native_runner(checkpoint, folder), forests()), expected)
+
+
+@pytest.mark.parametrize(
+    ("preset", "sizes"),
+    [
+        ("code-small", (24, 896, 4864, 14, 2, 64, 151936)),
+        ("code-medium", (28, 1536, 8960, 12, 2, 128, 151936)),
+        ("code-large", (28, 3584, 18944, 28, 4, 128, 152064)),
+    ],
+)
+def test_published_shapes_have_a_layout_within_their_memory_estimate(preset, sizes):
+    shape = Shape(*sizes, 1e-6, False, ("qkv",), sinks=31, rank=32)
+    assert shape.model.itemsize % 64 == shape.layer.itemsize % 64 == 0
+    weights = shape.model.itemsize + shape.layers * shape.layer.itemsize
+    embedding = 2 * shape.vocabulary * shape.width
+    assert weights + embedding < NATIVE.needed_bytes(find_preset(preset).parameters)
+
+
+def test_qwens_widths_and_outliers_agree_with_torch(tiny, tmp_path):
+    sizes = {"hidden_size": 896, "intermediate_size": 4864, "num_attention_heads": 14}
+    checkpoint = open_checkpoint(write_qwen_like(tiny("qwen2"), tmp_path / "model", sizes))
+    batch = text_batch(checkpoint.vocabulary.encode(f"# a.py\n{CODE}"))
+    found = NativeBackend(checkpoint, NO_ADAPTERS, 256, tmp_path, lambda: 1).run(batch)
+    expected = EagerBackend(CausalModel(checkpoint, torch.device("cpu")), 256).run(batch)
+    assert np.abs(found.top - expected.top).mean() < 0.05
 
 
 def test_a_filling_adapters_markers_are_read_and_written(checkpoint, folder):
