@@ -135,8 +135,8 @@ class Settings(BaseModel):
     `midspan serve`, or your own server: `llama.cpp`, `ollama#MODEL`, `vllm+URL`, `openai+URL#MODEL`
     or `mistral+URL#MODEL`. A server is sent the code around the cursor."""
     model: Name = "auto"
-    """A preset's name, a Hugging Face model id, a checkpoint folder or a preset file. `auto` is
-    the best preset that this machine runs quickly."""
+    """A preset's name or file, a Hugging Face model id, a checkpoint folder or a GGUF file. `auto`
+    is the best preset that this machine runs quickly."""
     adapter: Name = "auto"
     """`auto` for the preset's own adapter, `none`, or the path of an adapter."""
     device: Device = "auto"

@@ -28,7 +28,7 @@ ROOMS = (
 KNOW_OF_DIFFUSION = ("engine/diffusion/", "engine/loading/")
 NOT_ON_A_BARE_GPU_HOST = (
     "pygls lsprotocol tree_sitter pydantic platformdirs psutil pathspec rapidfuzz chardet scipy"
-    " apsw kingfisher_sdk"
+    " apsw kingfisher_sdk gguf"
 )
 
 

@@ -4,8 +4,9 @@ import hashlib
 import io
 import json
 import logging
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,16 @@ from midspan.core.errors import MidspanError
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models import files
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.families import OWN_SERVER, refuse_unsupported, standard_config
+from midspan.engine.models.families import model_type_of, refuse_unsupported, standard_config
 from midspan.engine.models.vocabulary import Vocabulary, read_tokenizer
 
 UNASKED_BYTES = 10**9
 HUB_TIMEOUT_S = 10
 ABANDONED_AFTER_S = 3600
+HUB_NAME = re.compile(r"([^/:]*/?[^/:]*)[/:]?(.*)", re.DOTALL)
+"""A repository, and perhaps a GGUF file in it or the name of a quantisation."""
+QUANTISATIONS = ("Q8_0", "BF16", "F16", "FP16", "Q6_K", "Q5_K_M", "Q4_K_M", "")
+"""By preference. A smaller file is no faster here, and a larger one is hardly better."""
 
 Consent = Callable[[str], bool]
 """Puts a question to the user."""
@@ -44,26 +49,51 @@ def fetch_checkpoint(
 def fetch(
     model: str, revision: str, progress: Progress, agrees_to: Consent = lambda question: True
 ) -> Path:
-    """The folder that holds `model`. A whole cached copy is used without any network call.
+    """The folder or GGUF file of `model`. A whole cached copy is used without any network call.
 
-    Only an absolute path is a folder: the working directory may be someone else's repository.
+    Only an absolute path is local: the working directory may be someone else's repository.
     """
     if Path(model).is_absolute():
         return Path(model)
+    model, wanted = HUB_NAME.findall(model)[0]
     try:
-        config = hub.try_to_load_from_cache(model, files.CONFIG, revision=revision)
-        if not isinstance(config, str) or files.missing_files(folder := Path(config).parent):
-            folder = download(model, revision, progress, agrees_to)
+        path = in_cache(model, wanted, revision)
+        path = path or download(model, wanted, revision, progress, agrees_to)
     except MidspanError:
         raise
     except Exception as error:  # The client lets its HTTP library's errors through.
         raise MidspanError(why_not_fetched(model, revision, error)) from error
     # The client never resumes or deletes the partial file of a process that was killed.
-    for partial in folder.parents[1].glob("blobs/*.incomplete"):
+    for partial in cache_of(model).glob("blobs/*.incomplete"):
         with suppress(OSError):  # The cache may be read-only.
             if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
                 partial.unlink()
-    return folder
+    return path
+
+
+def cache_of(model: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
+
+
+def in_cache(model: str, wanted: str, revision: str) -> Path | None:
+    reference = cache_of(model) / "refs" / revision
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    folder = cache_of(model) / "snapshots" / commit
+    if not (wanted or files.missing_files(folder)):
+        return folder
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    parts = choose_gguf(names, wanted)
+    return folder / parts[0] if parts and set(parts) <= set(names) else None
+
+
+def choose_gguf(names: Iterable[str], wanted: str) -> list[str]:
+    """The parts of the model that `wanted` names. An `mmproj` file is a vision encoder."""
+    names = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
+    for tag in [wanted] if wanted else QUANTISATIONS:
+        ending = re.compile(rf"(^|[-._/]){re.escape(tag)}[-.]" if tag else "", re.IGNORECASE)
+        if found := [name for name in names if name == tag or ending.search(name)]:
+            return files.gguf_parts(min(found, key=len))
+    return []
 
 
 def why_not_fetched(model: str, revision: str, error: Exception) -> str:
@@ -89,29 +119,39 @@ def why_not_fetched(model: str, revision: str, error: Exception) -> str:
     )
 
 
-def download(model: str, revision: str, progress: Progress, agrees_to: Consent) -> Path:
+def download(
+    model: str, wanted: str, revision: str, progress: Progress, agrees_to: Consent
+) -> Path:
     """The small files come first, since they may show that the weights are of no use."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     # With Xet, progress is reported from other threads, where an error cannot cancel a download.
     constants.HF_HUB_DISABLE_XET = True
     # Offline, this fails at once. The listing of a pinned revision would retry for half a minute.
-    hub.HfApi().model_info(model, revision=revision, timeout=HUB_TIMEOUT_S)
-    quietly: dict[str, Any] = {"revision": revision, "tqdm_class": hidden_bar(lambda _: None)}
-    listed = hub.snapshot_download(model, dry_run=True, allow_patterns=[*files.WANTED], **quietly)
-    if not (weights := [file for file in listed if file.filename not in files.DESCRIPTIONS]):
+    info = hub.HfApi().model_info(model, revision=revision, timeout=HUB_TIMEOUT_S)
+    names = [file.rfilename for file in info.siblings or ()]
+    is_folder = not wanted and (files.WEIGHTS in names or files.WEIGHT_INDEX in names)
+    if not (patterns := [*files.WANTED] if is_folder else choose_gguf(names, wanted)):
+        offered = ", ".join(name for name in names if name.endswith(".gguf"))
         raise MidspanError(
-            f"{model} has no {files.WEIGHTS}, and pickled weights are never read. "
-            f"For GGUF, {OWN_SERVER}"
+            f"{model} has no {wanted or files.WEIGHTS}, and "
+            + (f"its GGUF files are {offered}" if offered else "pickled weights are never read")
         )
+    quietly: dict[str, Any] = {"revision": revision, "tqdm_class": hidden_bar(lambda _: None)}
+    listed = hub.snapshot_download(model, dry_run=True, allow_patterns=patterns, **quietly)
+    weights = [file for file in listed if file.filename not in files.DESCRIPTIONS]
     small = [*files.DESCRIPTIONS]
     folder = Path(hub.snapshot_download(model, dry_run=False, allow_patterns=small, **quietly))
-    refuse_unusable(model, folder)
+    if is_folder:
+        refuse_unusable(model, folder)
+    elif architecture := (info.gguf or {}).get("architecture"):
+        refuse_unsupported({"model_type": model_type_of(architecture)})
     size_bytes = sum(file.file_size or 0 for file in weights if file.will_download)
     size = f"{size_bytes / 1e9:.1f} GB"
     if size_bytes > UNASKED_BYTES and not agrees_to(f"Download {model}, which is {size}?"):
+        source = model if is_folder else " ".join([model, *patterns])
         raise TooLargeError(
             f"{model} is a {size} download: agree to it by running `midspan doctor` with that "
-            f"model in a terminal, or fetch it with `hf download {model}`"
+            f"model in a terminal, or fetch it with `hf download {source}`"
         )
     message, done_bytes = DownloadMessage(f"Downloading {model}"), 0
 
@@ -130,7 +170,7 @@ def download(model: str, revision: str, progress: Progress, agrees_to: Consent) 
         if checksum and len(checksum) == len(digest) and checksum != digest:
             (folder / name).resolve().unlink()
             raise MidspanError(f"{name} of {model} arrived damaged and was deleted; try again")
-    return folder
+    return folder if is_folder else folder / patterns[0]
 
 
 def refuse_unusable(model: str, folder: Path) -> None:

@@ -3,10 +3,8 @@
 The native back end needs no torch, which takes seconds to import, so nothing here imports it.
 """
 
-from collections.abc import Sequence
 from importlib.metadata import version
 
-import psutil
 from platformdirs import user_cache_path
 
 from midspan.core.completion import Progress
@@ -24,7 +22,12 @@ from midspan.engine.loading import machine_profile
 from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBuilder
 from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.options import Options
-from midspan.engine.loading.presets import Preset, built_in_presets, causal_adapters, find_preset
+from midspan.engine.loading.presets import (
+    built_in_presets,
+    causal_adapters,
+    find_preset,
+    with_defaults,
+)
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
@@ -52,6 +55,7 @@ class Loader:
         self.hardware = Hardware.probe(options.device)
         self.governor = governor or ThreadGovernor(options.threads)
         self.checkpoint = fetch_checkpoint(self.preset, self.progress, options.agrees_to)
+        self.preset = with_defaults(self.preset, self.checkpoint)
         if options.temperature and not self.checkpoint.is_causal:
             raise MidspanError(f"a temperature needs a causal model, and {self.preset.name} is not")
         self.problems: list[str] = []
@@ -74,9 +78,9 @@ class Loader:
 
     def open(self, config: BackendConfig) -> Pipeline:
         """Returns a pipeline that has been checked on `config`."""
-        if config.device == "cpu":
-            weight_bytes = 1 if config == NATIVE else 4
-            check_fits_in_memory(self.preset, self.checkpoint, self.problems, weight_bytes)
+        shortage = self.hardware.memory_shortage(config, self.checkpoint.parameters)
+        if shortage and config.device == "cpu":  # Other devices were checked by the plan.
+            raise TooLargeError("; ".join([*self.problems, shortage]))
         self.progress(f"Loading {self.preset.name}", None)
         if self.checkpoint.is_causal:
             return self._causal_pipeline(config)
@@ -183,16 +187,3 @@ def sampler_for(checkpoint: Checkpoint, has_adapter: bool, device: str, cache: b
     if checkpoint.markers.length == "search":
         return LengthSearch(shares_context=cache)
     return LengthSearch(calibrated, 24 if device == "cuda" else 16, shares_context=cache)
-
-
-def check_fits_in_memory(
-    preset: Preset, checkpoint: Checkpoint, problems: Sequence[str] = (), weight_bytes: int = 4
-) -> None:
-    """Refuses a model that is too large for the CPU. `problems` says why no GPU is used."""
-    needed_bytes, total_bytes = checkpoint.parameters * weight_bytes, psutil.virtual_memory().total
-    if needed_bytes > total_bytes / 2:
-        reason = (
-            f"on the CPU, {preset.name} needs {needed_bytes / 2**30:.1f} GiB, "
-            f"over half of this machine's {total_bytes / 2**30:.0f} GiB"
-        )
-        raise TooLargeError("; ".join([*problems, reason]))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from midspan.core.config_files import read_toml
 from midspan.core.errors import MidspanError
+from midspan.core.fill_templates import template_for
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration
 from midspan.engine.decoding.prompts import Layout
 from midspan.engine.models.causal_adapter import Adapters, CausalAdapter, read_card
@@ -30,7 +31,7 @@ class Preset:
 
     name: str
     checkpoint: str = field(metadata={"min_length": 1})
-    """A Hugging Face id, or a folder's absolute path."""
+    """A Hugging Face id, or the absolute path of a folder or a GGUF file."""
     revision: str = "main"
     adapter: str = ""
     """A causal model drafts with it. A diffusion model ends its own span, whatever its `length`."""
@@ -82,26 +83,41 @@ class Preset:
 
 
 def find_preset(model: str) -> Preset:
-    """The preset that `model` names: a built-in one, a preset file, a folder or a hub id."""
+    """The preset that `model` names: a built-in one, a preset file, a checkpoint or a hub id."""
     built_in = built_in_presets()
     model = DEFAULT_PRESET if model == AUTOMATIC else model  # Loading may choose better.
     path = user_path(model)
     if model in built_in:
         return read_preset(built_in[model])
-    if model and path.is_dir():
-        return Preset(name=model, checkpoint=str(path.absolute()))
     if path.suffix == ".toml" and path.is_file():
         return read_preset(path)
+    if model and (path.is_dir() or path.is_file()):
+        return Preset(name=model, checkpoint=str(path.absolute()))
     if is_hub_id(model):
         return Preset(name=model, checkpoint=model)
     raise MidspanError(
         f"unknown model {model!r}: give a preset ({', '.join(sorted(built_in))}), "
-        "a preset file, a folder or a Hugging Face id"
+        "a preset file, a folder, a GGUF file or a Hugging Face id"
     )
 
 
 def is_hub_id(name: str) -> bool:
-    return name.count("/") == 1 and name[0].isalnum() and not name.endswith(".toml")
+    """`org/repo`, `org/repo:Q8_0` or `org/repo/file.gguf`."""
+    has_repository = name.count("/") >= 2 if name.endswith(".gguf") else name.count("/") == 1
+    return has_repository and name[0].isalnum() and not name.endswith(".toml")
+
+
+def with_defaults(preset: Preset, checkpoint: Checkpoint) -> Preset:
+    """A checkpoint that was named without a preset is set up like the nearest one that we ship."""
+    if preset != Preset(preset.name, preset.checkpoint):
+        return preset
+    if checkpoint.original:
+        like = find_preset(checkpoint.original.preset)
+        return replace(like, name=preset.name, checkpoint=preset.checkpoint, revision="main")
+    if checkpoint.is_causal and template_for(checkpoint.vocabulary.special_ids.__contains__):
+        like = find_preset("code-small")
+        return replace(preset, prefix_tokens=like.prefix_tokens, suffix_tokens=like.suffix_tokens)
+    return preset
 
 
 def built_in_presets() -> dict[str, Path]:
@@ -142,8 +158,8 @@ def read_preset(path: Path) -> Preset:
     paths: dict[str, Any] = {
         key: str(home / user_path(values[key])) for key in FILE_KEYS if values.get(key)
     }
-    if (folder := home / user_path(preset.checkpoint)).is_dir():
-        paths["checkpoint"] = str(folder)
+    if (local := home / user_path(preset.checkpoint)).exists():
+        paths["checkpoint"] = str(local)
     return replace(preset, **paths)
 
 

@@ -1,4 +1,4 @@
-"""Reading a checkpoint folder. It never runs the folder's code or unpickles anything."""
+"""Reading a checkpoint folder or a GGUF file. It never runs their code or unpickles anything."""
 
 import hashlib
 import json
@@ -19,7 +19,8 @@ from midspan.engine.models.families import (
     standard_config,
     standard_tensor_name,
 )
-from midspan.engine.models.files import missing_files, weight_files
+from midspan.engine.models.files import Contents, missing_files, weight_files
+from midspan.engine.models.originals import original_of
 from midspan.engine.models.stored_tensors import stored_tensors
 from midspan.engine.models.vocabulary import (
     BLANK,
@@ -31,27 +32,23 @@ from midspan.engine.models.vocabulary import (
     read_tokenizer,
 )
 
+DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError
+
 
 class Checkpoint:
     """A model's configuration, vocabulary and tensors."""
 
     def __init__(self, name: str, folder: Path, overrides: Mapping[str, Any] | None = None) -> None:
-        """`overrides` replace fields of the `Markers` that the files imply."""
+        """`folder` may be a GGUF file. `overrides` replace fields of the implied `Markers`."""
         self.name, self.folder = name, folder
         with self.reading():
-            if missing := missing_files(folder):
-                raise MidspanError(f"{self.name} is not a usable model: it has no {missing[0]}")
-            self.config = standard_config(self._read_json("config.json"))
-            tokenizer_config = self._read_json("tokenizer_config.json")
-            tokenizer = read_tokenizer(folder, tokenizer_config)
+            contents = self._read_gguf() if folder.is_file() else self._read_folder()
+            self.config, tokenizer_config, tokenizer, tensors = contents
             added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
             markers = replace(markers_of(self.config, tokenizer_config, added), **overrides or {})
             vocabulary = Vocabulary(tokenizer, self.config["vocab_size"])
-            self.tensors = {
-                standard_tensor_name(tensor.name): tensor
-                for path in weight_files(folder)
-                for tensor in stored_tensors(path)
-            }
+            self.tensors = {standard_tensor_name(tensor.name): tensor for tensor in tensors}
+            self.original = original_of(self.tensors) if folder.is_file() else None
         self.vocabulary, self.markers = vocabulary, markers
         self.parameters = sum(math.prod(tensor.shape) for tensor in self.tensors.values())
         if not self.is_causal and not 0 <= markers.mask < len(vocabulary.pieces):
@@ -90,10 +87,29 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the weights wherever they are stored, by a sample of every tensor."""
+        if self.original:
+            return self.original.fingerprint
         digest = hashlib.sha256()
         for _, tensor in sorted(self.tensors.items()):
             digest.update(tensor.read(slice(1)).tobytes())
         return digest.hexdigest()[:16]
+
+    def _read_folder(self) -> Contents:
+        if missing := missing_files(self.folder):
+            raise MidspanError(f"{self.name} is not a usable model: it has no {missing[0]}")
+        config = standard_config(self._read_json("config.json"))
+        tokenizer_config = self._read_json("tokenizer_config.json")
+        tokenizer = read_tokenizer(self.folder, tokenizer_config)
+        tensors = [one for path in weight_files(self.folder) for one in stored_tensors(path)]
+        return Contents(config, tokenizer_config, tokenizer, tensors)
+
+    def _read_gguf(self) -> Contents:
+        from midspan.engine.models.gguf_file import read_gguf  # A bare GPU host lacks its library.
+
+        try:
+            return read_gguf(self.folder)
+        except (MidspanError, OSError) as error:
+            raise MidspanError(f"{self.name} is not a usable model: {error}") from error
 
     def _read_json(self, name: str) -> Any:
         return json.loads((self.folder / name).read_bytes())
@@ -102,12 +118,10 @@ class Checkpoint:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-            # A hub snapshot is a folder of links: the damaged bytes lie two levels up.
-            in_hub_cache = self.folder.parent.name == "snapshots"
-            remedy = (
-                f"; delete {self.folder.parents[1]} to download it again" if in_hub_cache else ""
-            )
+        except DAMAGE as error:
+            # A hub snapshot is a folder of links: the damaged bytes lie beside `snapshots`.
+            caches = [up.parent for up in self.folder.parents[:2] if up.name == "snapshots"]
+            remedy = f"; delete {caches[0]} to download it again" if caches else ""
             raise MidspanError(
                 f"{self.name} is damaged or incomplete ({type(error).__name__}: {error}){remedy}"
             ) from error

@@ -112,6 +112,11 @@ def refuse_unsupported(config: Mapping[str, Any]) -> None:
             raise MidspanError(f"ModernBERT with {key} = {config[key]} is not supported")
 
 
+def model_type_of(architecture: str) -> str:
+    """From GGUF's name. Its ModernBERT has no head that predicts tokens, and is refused."""
+    return "Dream" if architecture == "dream" else architecture
+
+
 def quantisation_of(config: Mapping[str, Any]) -> str:
     """The method's name, or nothing for plain weights."""
     match config.get("quantization_config") or config.get("quantization") or None:
@@ -147,7 +152,7 @@ def rope_theta(config: Mapping[str, Any]) -> float:
     """From a config as transformers 4 or 5 writes it. What we would compute wrongly is refused."""
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if (kind := rope.get("rope_type") or rope.get("type") or "default") != "default":
-        raise MidspanError(f"models with {kind} rotary scaling are not supported")
+        raise MidspanError(f"models with {kind} rotary scaling are not supported: {OWN_SERVER}")
     if config.get("use_sliding_window") or config.get("hidden_act", "silu") != "silu":
         raise MidspanError("Llama-family models with sliding windows or no SiLU are not supported")
     return float(rope.get("rope_theta") or config.get("rope_theta", 10e3))

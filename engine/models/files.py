@@ -1,7 +1,11 @@
-"""The files that make a checkpoint folder."""
+"""The files that make a checkpoint: a folder of safetensors, or GGUF files."""
 
 import json
+import re
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from midspan.engine.models.stored_tensors import StoredTensor
 
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
@@ -10,6 +14,16 @@ TOKENIZER = "tokenizer.json"
 TOKENIZER_PARTS = ("vocab.json", "merges.txt")
 DESCRIPTIONS = (*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHT_INDEX)
 WANTED = (*DESCRIPTIONS, WEIGHTS, "model-*.safetensors")
+GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+
+
+class Contents(NamedTuple):
+    """What the files hold, in the names that transformers uses."""
+
+    config: dict[str, Any]
+    tokenizer_config: dict[str, Any]
+    tokenizer: dict[str, Any]
+    tensors: list[StoredTensor]
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -28,3 +42,17 @@ def missing_descriptions(folder: Path) -> list[str]:
 def missing_files(folder: Path) -> list[str]:
     missing_weights = (path.name for path in weight_files(folder) if not path.is_file())
     return [*missing_descriptions(folder), *missing_weights]
+
+
+def is_gguf(path: Path) -> bool:
+    """By its content, since Ollama's files have no extension."""
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def gguf_parts(name: str) -> list[str]:
+    """The files of a model that may be split, from the name of any of them."""
+    if not (found := GGUF_PART.search(name)):
+        return [name]
+    stem, count = name[: found.start()], found[1]
+    return [f"{stem}-{part + 1:05}-of-{count}.gguf" for part in range(int(count))]

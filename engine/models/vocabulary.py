@@ -32,9 +32,11 @@ class Vocabulary:
         for token in added.values():
             token["special"] = not token["content"].isspace()
         self.special_ids = {token["content"]: i for i, token in added.items() if token["special"]}
-        self._tokenizer = Tokenizer.from_str(
-            json.dumps(spec | {"truncation": None, "padding": None})
-        )
+        text = json.dumps(spec | {"truncation": None, "padding": None})
+        try:
+            self._tokenizer = Tokenizer.from_str(text)
+        except Exception as error:  # The library has no narrower class.
+            raise ValueError(f"in its tokenizer, {error}") from error
         self._tokenizer.encode_special_tokens = True
 
         self.pieces = [b""] * size

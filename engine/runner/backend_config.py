@@ -24,8 +24,6 @@ TORCH_BYTES = 2**30
 """What torch takes for any model: its libraries on the host, or workspaces and graphs on a card."""
 BYTES_PER_ROOT_PARAMETER = 24_000
 """Embeddings, the KV cache and activations grow with the width, so as the parameters' root does."""
-HOST_SHARE = 1 / 8
-"""However busy a system is, it can make room for this share of its memory."""
 FIRST_AMPERE = (8, 0)
 
 
@@ -116,8 +114,9 @@ class Hardware:
         else:
             import psutil  # A bare GPU host lacks it.
 
+            # However busy a system is, it can make room for a small model.
             memory = psutil.virtual_memory()
-            owner, free_bytes = "this machine", max(memory.available, memory.total * HOST_SHARE)
+            owner, free_bytes = "this machine", max(memory.available, memory.total // 8)
         if (needed_bytes := config.needed_bytes(parameters)) <= free_bytes:
             return ""
         return (

@@ -12,7 +12,7 @@ import torch
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.fill_format import FillFormat
-from midspan.engine.loading.download import fetch_checkpoint
+from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.presets import (
     AUTOMATIC,
     Preset,
@@ -23,7 +23,7 @@ from midspan.engine.loading.presets import (
 )
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.runner.backend_config import Hardware
+from midspan.engine.runner.backend_config import BackendConfig, Hardware
 from midspan.engine.training import drafting
 from midspan.engine.training.device_config import choose_config
 from midspan.engine.training.documents import Document, read_documents, split_documents
@@ -54,11 +54,12 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
             "use --model block-small. Adapters that you trained earlier still load"
         )
     adapters = first_adapters(plan, preset, base)
-    config = choose_config(Hardware.probe(plan.device), base)
-    if config.device.type == "cpu":
-        from midspan.engine.loading.loader import check_fits_in_memory  # A GPU host lacks psutil.
-
-        check_fits_in_memory(preset, base)
+    hardware = Hardware.probe(plan.device)
+    config = choose_config(hardware, base)
+    if config.device.type != "cuda" and (
+        shortage := hardware.memory_shortage(BackendConfig(config.device.type), base.parameters)
+    ):
+        raise TooLargeError(shortage)
     progress("Reading source files", None)
     training, held_out = split_documents(read_documents(plan.paths))
     plan.check_weights({file.language for file in training + held_out})

@@ -18,6 +18,8 @@ class FakeHub(ThreadingHTTPServer):
         self.models = {}
         """Each model's files, by name."""
         self.gated = set()
+        self.architecture = None
+        """What the hub has read in a model's GGUF files."""
         self.sent = []
         """The name and the first byte of each file that was asked for."""
         self.stalls_in = self.damages = ""
@@ -42,6 +44,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, body=json.dumps(tree).encode())
         if is_api:
             info = {"id": model, "sha": COMMIT, "siblings": [{"rfilename": one} for one in files]}
+            info["gguf"] = hub.architecture and {"architecture": hub.architecture}
             return self.reply(200, body=json.dumps(info).encode())
         if model in hub.gated:
             return self.reply(401, {"X-Error-Code": "GatedRepo"})

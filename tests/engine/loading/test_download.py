@@ -180,10 +180,37 @@ def test_what_cannot_be_run_is_refused_before_its_weights(hub, name, changes, me
     assert not weights_sent(hub)
 
 
-def test_gguf_is_sent_to_a_server(hub):
-    hub.models[MODEL] = {"q8_0.gguf": b"GGUF"}
-    with pytest.raises(MidspanError, match=r"For GGUF, run it in llama\.cpp"):
+GGUF_FILES = (
+    "mmproj-q8_0.gguf",
+    "m-f16.gguf",
+    "m-iq4_k_m.gguf",
+    "m.Q4_K_M.gguf",
+    "big/m-q8_0-00001-of-00002.gguf",
+    "big/m-q8_0-00002-of-00002.gguf",
+)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "names"),
+    [("", GGUF_FILES[4:]), (":q4_k_m", ["m.Q4_K_M.gguf"]), ("/m-f16.gguf", ["m-f16.gguf"])],
+)
+def test_one_gguf_of_a_repository_is_fetched_once(hub, monkeypatch, wanted, names):
+    hub.models[MODEL] = {name: name.encode() for name in GGUF_FILES}
+    path = fetch(find_preset(MODEL + wanted).checkpoint)
+    assert path.read_text() == names[0]
+    assert [name for name, _ in hub.sent] == list(names)
+    monkeypatch.delattr(download, "download")
+    assert fetch(MODEL + wanted) == path
+
+
+def test_a_gguf_that_is_missing_or_of_no_use_is_not_downloaded(hub):
+    hub.models[MODEL] = {"m-q8_0.gguf": b"GGUF"}
+    with pytest.raises(MidspanError, match=r"no Q4_0, and its GGUF files are m-q8_0\.gguf"):
+        fetch(f"{MODEL}:Q4_0")
+    hub.architecture = "gemma3"
+    with pytest.raises(MidspanError, match=r"gemma3.*`engine`"):
         fetch()
+    assert not hub.sent
 
 
 def test_a_large_download_is_asked_for_first(hub, monkeypatch):

@@ -166,8 +166,8 @@ def test_a_large_model_needs_consent_and_memory(plan, monkeypatch):
     def fetch(checkpoint, revision, progress, agrees_to):
         raise MidspanError(f"agreed: {agrees_to('15 GB?')}")
 
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
-    with pytest.raises(MidspanError, match="over half"):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000, available=0))
+    with pytest.raises(MidspanError, match="GiB free"):
         next(quietly(plan))
     monkeypatch.setattr("midspan.engine.loading.download.fetch", fetch)
     with pytest.raises(MidspanError, match="agreed: False"):
