@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING
 
 import click
 import platformdirs
 
-from midspan.bench import edit_replay
+from midspan.bench import edit_replay, signature_replay
 from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.project_gain import arms_for, gains, run_trial, sample_holes
@@ -161,7 +162,8 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
     tasks = line_tasks(histories.runs(), max(2, count), run.seed)
     if histories.private_runs:
         click.echo(f"Skipped {histories.private_runs:,} runs of edits in private files.", err=True)
-    if not tasks:
+    signatures = [] if model_writes else list(histories.signatures())
+    if not (tasks or signatures):
         raise MidspanError(f"no commit in {folder} has an edit that follows from another")
     # The verdict must be about the model that editors ask, which may be a server's.
     is_served = model_writes and run.settings.engine != "in-process"
@@ -176,6 +178,11 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
 
     outcomes = replay(Author.RULES)
     figures = {"scores": by_language([(one.language, one) for one in outcomes], edit_replay.score)}
+    if chosen := Random(run.seed).sample(signatures, min(count, len(signatures))):
+        walks = (signature_replay.Replay(one) for one in track(chosen, "Changing signatures"))
+        figures["calls"] = signature_replay.score(
+            [one.run(engine, run.settings.eagerness) for one in walks]
+        )
     if model_writes:
         written = replay(Author.MODEL)
         gain = edit_replay.gain(outcomes, written)

@@ -208,10 +208,17 @@ class Scopes:
         return Splice(mark.start[1], mark.end[1], form.format(old=word.text, new=value))
 
     def text_of(self, node: Node) -> str:
-        (first, start), (last, stop) = node.start_point, node.end_point
-        lines = list(self.lines[first : last + 1]) or [""]
-        lines[-1] = lines[-1][:stop]
-        return "\n".join(lines)[start:]
+        return self.between(node.start_point, node.end_point)
+
+    def between(self, start: Point, end: Point) -> str:
+        lines = list(self.lines[start[0] : end[0] + 1]) or [""]
+        lines[-1] = lines[-1][: end[1]]
+        return "\n".join(lines)[start[1] :]
+
+    def node_at(self, line: int, column: int) -> Node | None:
+        """The smallest that holds the character there."""
+        root = self.tree.root_node if self.tree else None
+        return root and root.descendant_for_point_range((line, column), (line, column + 1))
 
     def _query(self, line: int) -> Iterator[Mark]:
         if not self.tree:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from midspan.core.edits.question import Edit
+from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import words_in
-from midspan.lsp.line_changes import LineChange
+from midspan.lsp.line_changes import MAX_LINES_BY_HAND, LineChange
 
 MAX_ENTRIES = 48
 MAX_ENTRY_CHARS = 8000
@@ -102,10 +103,11 @@ def as_edits(change: LineChange) -> Iterator[Edit]:
     if not old:
         # Of a longer stretch of new code, only the last line says what comes next.
         last = max(at for at, line in enumerate(new) if line.strip())
-        first = 0 if last < MAX_NEW_LINES - 1 else last
+        count = len(new) if _is_list(new) else MAX_NEW_LINES - 1
+        first = 0 if last < count else last
         *higher, anchor = (*above, *new[:first])[-len(above) - 1 :] or ("",)
-        yield Edit(anchor, (anchor, *new[first : first + MAX_NEW_LINES - 1]), tuple(higher))
-    elif not new and len(old) <= MAX_NEW_LINES:
+        yield Edit(anchor, (anchor, *new[first : first + count]), tuple(higher))
+    elif not new and (len(old) <= MAX_NEW_LINES or _is_list(old)):
         yield from (Edit(line, (), above) for line in old if line.strip())
     elif len(old) == len(new):
         for at, (before, after) in enumerate(zip(old, new, strict=True)):
@@ -113,3 +115,11 @@ def as_edits(change: LineChange) -> Iterator[Edit]:
                 yield Edit(before, (after,) if after.strip() else (), (*above, *new[:at])[at:])
     elif len(old) == 1 and len(new) <= MAX_NEW_LINES:
         yield Edit(old[0], new, above)
+    elif new and _is_list(old) and _is_list(new):
+        yield Edit(" ".join([old[0], *map(str.strip, old[1:])]), new, above)
+
+
+def _is_list(lines: Lines) -> bool:
+    """Whether they break only between a list's items, so that they mean the same on one line."""
+    breaks = (a.endswith((",", "(")) or b.lstrip().startswith(")") for a, b in pairwise(lines))
+    return len(lines) <= MAX_LINES_BY_HAND and all(breaks)

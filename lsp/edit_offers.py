@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from midspan.arena.events import EditOutcome
+from midspan.core.edits.page import Page
 from midspan.core.edits.question import Lines
 from midspan.core.edits.words import WORD, narrowed, shared_length, word_diff
 from midspan.lsp.line_changes import LineChange
@@ -18,6 +19,8 @@ class Offer:
 
     id: str
     document: str
+    page: Page
+    """The text that it was last found in."""
     line: int
     old: Lines
     new: Lines
@@ -29,6 +32,8 @@ class Offer:
     is_made: bool = False
     column: int = 0
     """Where a jump leads. A jump is an offer that leaves its line as it is."""
+    uri: str = ""
+    """For a file that is not open."""
 
     def __post_init__(self) -> None:
         self.line, self.old, self.new = narrowed(self.line, self.old, self.new)
@@ -52,7 +57,7 @@ class Offers:
             and offer
             and (old.document, old.line, old.new) == (offer.document, offer.line, offer.new)
         ):
-            old.asked_at = offer.asked_at
+            old.asked_at, old.page = offer.asked_at, offer.page
         else:
             self._end("passed")
             self.current = offer
@@ -62,7 +67,7 @@ class Offers:
         self._closed += filter(None, [self._end("dismissed")])
 
     def refused_lines(self, document: str, lines: Sequence[str]) -> set[int]:
-        own = (one for one in self._closed if one.document == document and one.line < len(lines))
+        own = [one for one in [*self._closed] if one.document == document and one.line < len(lines)]
         return {one.line for one in own if lines[one.line] == one.lines[0]}
 
     def follow(self, document: str, whole: LineChange) -> None:

@@ -50,7 +50,8 @@ class EditWatcher:
 
     def opened(self, item: types.TextDocumentItem) -> None:
         key = document_key(item.uri)
-        self.closed(key)
+        if key in self.known:  # Otherwise an offer that led to the file stands.
+            self.closed(key)
         if file := self._workspace.files.get(key):
             self.known[key] = Known(item.uri, item.version, _stamp(file))
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +13,17 @@ from midspan.arena.contest import EditRound, new_id
 from midspan.core.completion import Completion, Trigger
 from midspan.core.credentials import credential_lines
 from midspan.core.edits.asking import Author, EditRequest, edit_requests
-from midspan.core.edits.page import Page
 from midspan.core.edits.proven_writers import proven_writers
-from midspan.core.edits.question import MAX_EDITS, Edit, Lines
-from midspan.core.edits.words import Splice, lines_diff, lines_of
+from midspan.core.edits.question import Edit, Lines
+from midspan.core.edits.words import Splice, lines_diff
 from midspan.core.paths import on_this_system
-from midspan.core.projects import path_in_project
+from midspan.core.project.store import family_of
 from midspan.core.schema import Settings
 from midspan.core.source_files import is_passed_over
 from midspan.lsp.edit_offers import Offer
+from midspan.lsp.edit_pages import Pages
 from midspan.lsp.edit_watcher import Known
+from midspan.lsp.paths import document_key
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.worker import Worker
@@ -41,6 +43,7 @@ class NextEdits:
         self._session, self._worker = session, worker
         self._watcher, self._offers = session.edits, session.edits.offers
         self._requests = 0
+        self._pages, self._holds_credential = Pages(session), lru_cache(256)(_holds_credential)
 
     async def inline_edit(self, params: Json) -> Json:
         match dig(params, "textDocument", "uri"), dig(params, "position", "line"):
@@ -84,8 +87,11 @@ class NextEdits:
         others = [one for one in reversed(session.workspace.files.values()) if one is not file]
         may_send = settings.send_project or not settings.is_remote
         others = [one for one in others if may_send and self._is_related(file, one)]
-        alike = [one for one in others if one.language == file.language][:MAX_OTHER_FILES]
-        files = [file, *(one for one in others if one in alike or one.key in edited)]
+        kin = [one for one in others if family_of(one.language) == family_of(file.language)]
+        files = [
+            file,
+            *(one for one in others if one.key in edited or one in kin[:MAX_OTHER_FILES]),
+        ]
         if edited.isdisjoint(one.key for one in files):
             return offers.show(None)
         state = self._state(files)
@@ -93,19 +99,34 @@ class NextEdits:
         await self._worker.wait_for_gap(trigger)
         if self._state(files) != state:
             return None
-        pages = {one.key: self._page(one) for one in (file, *alike)}
+        pages = {one.key: self._pages.of(one) for one in files if one is file or one in kin}
+        find, revisions = self._pages.finder(file, kin, pages), {o.key: o.revision for o in kin}
         pages[file.key].cursor, pages[file.key].flagged = line, flagged
         edits = self._watcher.history.edits({one.key for one in files}.__contains__)
         known = {one.key: self._watcher.known[one.key] for one in files}
 
+        languages = {one.key: one.language for one in files}
+
         def search() -> Iterator[EditRequest]:
-            ignored = {
-                one.key for one in files if files[1:] and self._is_ignored(one, known[one.key])
-            }
-            history, may_leave = _shareable(edits, files, ignored)
+            @cache
+            def is_ignored(document: str) -> bool:
+                return self._is_ignored(
+                    next(f for f in files if f.key == document), known[document]
+                )
+
+            def stays(document: str, edit: Edit) -> bool:
+                """An edit stays in its file if git ignores that, or if it holds a credential."""
+                return is_ignored(document) or self._holds_credential(edit, languages[document])
+
+            history = [edit for key, edit in edits if key == file.key or not stays(key, edit)]
+            may_leave = cache(lambda: not any(stays(*one) for one in edits if one[0] == file.key))
             open_to = [
-                key for key in pages if key == file.key or (may_leave and key not in ignored)
+                key for key in pages if key == file.key or (may_leave() and not is_ignored(key))
             ]
+            if settings.sends_project and self._worker.can_answer_now:
+                pages[file.key].others_with = lambda name: (
+                    one for one in find(name) if may_leave()
+                )
             may_write = trigger is Trigger.INVOKED or self._worker.model in proven_writers()
             yield from edit_requests(
                 history,
@@ -123,10 +144,14 @@ class NextEdits:
             return offers.show(None)
         (page, at, site, column), new = edit
         target = next(key for key in pages if pages[key] is page)
-        only_adds = "\n".join(new).startswith("\n".join(site.old).rstrip())
+        other = session.workspace.files.get(target)
+        if target in revisions and not (other and other.revision == revisions[target]):
+            return None
+        only_adds = new != site.old and "\n".join(new).startswith("\n".join(site.old).rstrip())
         if only_adds and self._watcher.history.is_being_typed(target, at):
             return offers.show(None)  # That is ghost text's place.
-        offer = Offer(new_id(), target, at, site.old, new, cursor, column=column)
+        key = target if other else document_key(target)
+        offer = Offer(new_id(), key, page, at, site.old, new, cursor, column=column, uri=target)
         if isinstance(answer, EditRound):
             offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
         return offers.show(offer)
@@ -163,20 +188,12 @@ class NextEdits:
             known.git_asked_at_s = time.monotonic()
         return known.is_ignored
 
-    def _page(self, file: OpenFile) -> Page:
-        assert file.text is not None
-        known, lines = self._watcher.known[file.key], lines_of(file.text.slice(0, len(file.text)))
-        path = path_in_project(file.path, self._session.configuration.root_of(file.path))
-        refused = self._offers.refused_lines(file.key, lines)
-        parsed = known.page.parsed if known.page else None
-        known.page = Page(lines, 0, file.language, path, refused, parsed=parsed)
-        return known.page
-
     def _shaped(self, offer: Offer) -> Json:
         """The range is as narrow as whole words allow. `parts` are the word diff, for drawing."""
-        known, units = self._watcher.known[offer.document], self._session.workspace.encoding.units
-        text = self._session.workspace.files[offer.document].text
-        assert text is not None
+        known, units = (
+            self._watcher.known.get(offer.document),
+            self._session.workspace.encoding.units,
+        )
         old, new, line = "\n".join(offer.lines), "\n".join(offer.new), offer.line
 
         def position(at: int) -> Json:
@@ -189,13 +206,14 @@ class NextEdits:
 
         splices = lines_diff(offer.lines, offer.new) or [Splice(offer.column, offer.column, "")]
         start, stop = splices[0].start, splices[-1].stop
-        edit = shaped(Splice(start, stop, new[start : len(new) - len(old) + stop]))
-        if not offer.new and line + len(offer.old) <= text.last_line:
+        text = new[start : len(new) - len(old) + stop].replace("\n", offer.page.line_end)
+        edit = shaped(Splice(start, stop, text))
+        lines = offer.page.lines
+        if not offer.new and line + len(offer.old) < len(lines):
             edit["range"]["end"] = {"line": line + len(offer.old), "character": 0}
         elif not offer.new and line:
-            above = text.slice(text.offset_at(line - 1, 0), text.offset_at(line, 0)).rstrip("\r\n")
-            edit["range"]["start"] = {"line": line - 1, "character": units(above)}
-        document = {"uri": known.uri, "version": known.version}
+            edit["range"]["start"] = {"line": line - 1, "character": units(lines[line - 1])}
+        document = {"uri": known.uri if known else offer.uri, "version": known and known.version}
         return edit | {
             "textDocument": document,
             "id": offer.id,
@@ -203,24 +221,9 @@ class NextEdits:
         }
 
 
-def _shareable(
-    edits: Sequence[tuple[str, Edit]], files: Sequence[OpenFile], ignored: Collection[str]
-) -> tuple[list[Edit], bool]:
-    """The edits that may be used in the first file, and whether they may be used in the others.
-
-    An edit stays in its own file if git ignores that file, or if the edit holds a credential.
-    """
-    languages, own = {one.key: one.language for one in files}, files[0].key
-
-    def stays(document: str, edit: Edit) -> bool:
-        texts = ("\n".join((*edit.above, *lines)) for lines in ((edit.old,), edit.new))
-        return document in ignored or any(credential_lines(t, languages[document]) for t in texts)
-
-    usable = [
-        (document, edit) for document, edit in edits if document == own or not stays(document, edit)
-    ]
-    may_leave = len(files) > 1 and not any(stays(*one) for one in usable[-MAX_EDITS:])
-    return [edit for _, edit in usable], may_leave
+def _holds_credential(edit: Edit, language: str) -> bool:
+    texts = ("\n".join((*edit.above, *lines)) for lines in ((edit.old,), edit.new))
+    return any(credential_lines(text, language) for text in texts)
 
 
 def _flagged_lines(params: Json) -> set[int]:

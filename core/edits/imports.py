@@ -1,18 +1,21 @@
-"""The missing import for a name that was just typed, from another open file or the library."""
+"""The missing import for a name that was just typed, from another file or the library."""
 
+import builtins
 import importlib
 import importlib.util
+import posixpath
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import PurePosixPath
 
 from midspan.core.edits.hunks import added_words
-from midspan.core.edits.page import Page, PlacedEdit
+from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.question import Lines
 
-HEAD_LINES = 200
+HEAD_LINES, MAX_SOURCES = 200, 12
 SCRIPT = ("javascript", "javascriptreact", "typescript", "typescriptreact")
 GO_LIBRARY = """bufio bytes context encoding/base64 encoding/hex encoding/json errors flag fmt io
     log log/slog maps math net net/http net/url os os/exec path/filepath reflect regexp runtime
@@ -39,20 +42,28 @@ FORMS = {
     ),
 }
 """By language: how a file imports NAME, and the line that imports it alone."""
+EXPORTS = {
+    "python": r"^(?:(?:async )?def|class) NAME\b|^NAME(?<=[A-Z]{3})(?:: .*)? = ",
+    "java": r"^public (?:\w+ )*(?:class|interface|enum|record) NAME\b",
+    "rust": r"^pub(?:\(crate\))? (?:async )?(?:fn|struct|enum|trait|type|const|static) NAME\b",
+    **dict.fromkeys(SCRIPT, r"^export (default )?(?:(?:async|abstract) )?\w+\*? NAME\b"),
+}
+"""How a file defines NAME for others."""
 ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
 RELATIVE = re.compile(r"""^from \.|['"]\.""")
 
 
-def missing_import(placed: PlacedEdit, others: Sequence[Page]) -> tuple[int, Lines] | None:
+def missing_import(placed: PlacedEdit, pages_with: Finder) -> tuple[int, Lines] | None:
     """A line of the edit's page, and what it becomes with the import beside it."""
     page, added = placed.page, added_words(placed.edit)
     lines = range(placed.line, placed.line + len(placed.edit.new)) if page.language in FORMS else ()
     for word in (word for line in lines for word in page.scopes.words_on(line)):
         name, (line, column) = word.text, word.at
-        if name in added and word.role == "use" and not word.mark("import", "error"):
+        if name not in added or word.role != "use" or word.mark("import", "error"):
+            continue
+        if not (page.scopes.binding(word) or any(_imports_of(name, page))):
             member = re.match(r"\.(\w+)|", page.lines[line][column + len(name) :])
-            statement = next(_statements(name, member and member[1], page, others), None)
-            if statement and not (page.scopes.binding(word) or any(_imports_of(name, page))):
+            for statement in _statements(name, member and member[1], page, pages_with):
                 return _placed(statement, page)
     return None
 
@@ -66,11 +77,14 @@ def _imports_of(name: str, page: Page) -> Iterator[str]:
                 yield found.expand(template.replace("NAME", name))
 
 
-def _statements(name: str, member: str | None, page: Page, others: Sequence[Page]) -> Iterator[str]:
+def _statements(name: str, member: str | None, page: Page, pages_with: Finder) -> Iterator[str]:
     folder, is_python = PurePosixPath(page.path).parent, page.language == "python"
     if member and is_python and name in sys.stdlib_module_names and name not in ACT_WHEN_IMPORTED:
         yield from _from_python_library(name, member)
         return
+    if (is_python and hasattr(builtins, name)) or (page.language == "go" and not member):
+        return
+    others = [one for one in islice(pages_with(name), MAX_SOURCES) if one is not page]
     for other in others:
         is_beside = PurePosixPath(other.path).parent == folder
         yield from (
@@ -78,12 +92,36 @@ def _statements(name: str, member: str | None, page: Page, others: Sequence[Page
         )
     if member and page.language == "go":
         yield from (f'"{path}"' for path in GO_LIBRARY.split() if path.rpartition("/")[2] == name)
-    starts = (f"def {name}(", f"class {name}(", f"class {name}:")
-    for other in others if is_python else ():
-        module = re.sub(r"^src/|(/?__init__)?\.pyi?$", "", other.path).replace("/", ".")
-        is_importable = all(part.isidentifier() for part in module.split("."))
-        if is_importable and any(line.startswith(starts) for line in other.lines):
-            yield f"from {module} import {name}"
+    for other in others if page.language in EXPORTS else ():
+        pattern = EXPORTS[page.language].replace("NAME", name)
+        if found := re.search(pattern, "\n".join(other.lines), re.MULTILINE):
+            yield from _from_its_file(name, found[0], other, page)
+
+
+def _from_its_file(name: str, definition: str, source: Page, page: Page) -> Iterator[str]:
+    path, folder = posixpath.splitext(source.path)[0], posixpath.dirname(page.path)
+    root, _, inner = re.sub(r"/?\b(__init__|mod|lib|main(?<=src/main))$", "", path).rpartition(
+        "src/"
+    )
+    modules = [] if inner == "src" else inner.split("/")
+    if page.language in SCRIPT:
+        relative = posixpath.relpath(f"/{path.removesuffix('/index')}", f"/{folder}")
+        model = re.search(r"""from (['"])(\..*?(\.js)?|.*?)\1(;?)""", "\n".join(page.lines))
+        quote, _, suffix, end = model.groups("") if model else ('"', "", "", ";")
+        names, lead = (
+            name if "default " in definition else f"{{ {name} }}",
+            "./" * (relative[0] != "."),
+        )
+        yield f"import {names} from {quote}{lead}{relative}{suffix}{quote}{end}"
+    elif page.language == "java":
+        packages = re.findall(r"(?m)^package (.*);", "\n".join((*source.lines, *page.lines)))
+        yield from [f"import {packages[0]}.{name};"] if len({*packages}) > 1 else ()
+    elif not all(map(str.isidentifier, modules)):
+        return
+    elif page.language == "python":
+        yield f"from {'.'.join(modules)} import {name}"
+    elif page.path.startswith(f"{root}src/"):
+        yield f"use {'::'.join(['crate', *modules, name])};"
 
 
 def _from_python_library(name: str, member: str) -> Iterator[str]:

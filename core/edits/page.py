@@ -1,6 +1,6 @@
 """An open file, and the user's edits in their places there. Lines count from 0."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,6 +10,8 @@ from midspan.core.edits.words import shared_length
 
 if TYPE_CHECKING:
     from midspan.core.scopes import Scopes
+
+MAX_FURTHER_FILES = 48
 
 
 @dataclass(eq=False)
@@ -23,6 +25,9 @@ class Page:
     """Lines with one of the editor's diagnostics."""
     parsed: "Scopes | None" = field(default=None, repr=False)
     """The file's latest analysis, perhaps of an earlier text. It saves most of a parse."""
+    line_end: str = "\n"
+    others_with: "Finder" = field(default=lambda name: (), repr=False)
+    """The project's further files that hold a name, open or not, nearest first."""
 
     @cached_property
     def scopes(self) -> "Scopes":
@@ -33,9 +38,20 @@ class Page:
         self.parsed = earlier.with_lines(lines) if earlier else Scopes(lines, self.language)
         return self.parsed
 
+    @cached_property
+    def credential_lines(self) -> set[int]:
+        from midspan.core.credentials import credential_lines  # As above.
+
+        return credential_lines("\n".join(self.lines), self.language)
+
     def distance(self, line: int) -> float:
         """From the cursor. Lines above it count as further, since people work downward."""
         return line - self.cursor if line >= self.cursor else 1.5 * (self.cursor - line)
+
+    def has(self, lines: Sequence[str], rows: range) -> bool:
+        """Whether `lines` stand somewhere that overlaps `rows`."""
+        starts = range(max(0, rows.start - len(lines) + 1), rows.stop) if lines else ()
+        return any([*self.lines[at : at + len(lines)]] == [*lines] for at in starts)
 
     def find(self, lines: Sequence[str], above: Sequence[str]) -> int | None:
         """Where `lines` stand: below as much of `above` as possible, and near the cursor."""
@@ -52,6 +68,10 @@ class Page:
         return max(starts, key=fit, default=None)
 
 
+Finder = Callable[[str], Iterable[Page]]
+"""The pages that hold a name."""
+
+
 @dataclass(eq=False)
 class PlacedEdit:
     edit: Edit
@@ -66,6 +86,11 @@ class PlacedEdit:
             if (line := page.find(edit.new, edit.above)) is not None:
                 return cls(edit, page, line)
         return cls(edit, Page([*edit.above, *edit.new], 0, pages[0].language), len(edit.above))
+
+    @property
+    def rows(self) -> range:
+        """Its new lines. For a deletion, the line that has moved up."""
+        return range(self.line, self.line + max(1, len(self.edit.new)))
 
     @cached_property
     def before(self) -> "Scopes":

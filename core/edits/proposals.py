@@ -6,8 +6,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from midspan.core.edits.calls import ArgumentChange, argument_change, changed_calls
+from midspan.core.edits.calls import ArgumentChange, argument_change
 from midspan.core.edits.hunks import Hunk, added_words, hunks_of
+from midspan.core.edits.lists import lists_on
+from midspan.core.edits.members import Member, new_member
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import (
     MAX_EDITS,
@@ -22,13 +24,13 @@ from midspan.core.edits.question import (
 )
 from midspan.core.edits.referents import MEMBER, Change, is_written, kind_of_text
 from midspan.core.edits.rules import Guess, guesses, replaced_together, similarity
+from midspan.core.edits.signatures import SignatureChange, signature_changes
+from midspan.core.edits.uses import Definition
 from midspan.core.edits.vetoes import is_in_block, is_pointless
 from midspan.core.edits.words import indent_of, is_wordlike, split, words_in
 from midspan.core.scopes import DECLARING, Scopes, Word
 
 HOPELESS_LOG_ODDS, SURE_LOG_ODDS = -2.5, 2.0
-PARAMETER_LOG_ODDS = 1.0
-"""For a call that no longer fits its function. The commits hold too few of them to fit on."""
 
 
 class Evidence(NamedTuple):
@@ -78,9 +80,41 @@ class History:
     """The user's last edits, each read in the file that it was made in."""
 
     def __init__(self, edits: Sequence[Edit], pages: Sequence[Page]) -> None:
-        self.edits = edits[-MAX_EDITS:]
+        self.all_edits, self.edits, self.pages = edits, edits[-MAX_EDITS:], pages
         self.placed = [PlacedEdit.among(pages, edit) for edit in self.edits]
         self.changes = [Change(p, hunk, edits) for p in self.placed for hunk in hunks_of(p.edit)]
+
+    @cached_property
+    def signatures(self) -> list[SignatureChange]:
+        return list(signature_changes(self.all_edits, self.placed, self.pages))
+
+    @cached_property
+    def members(self) -> list[tuple[Page, Member]]:
+        known = (one for one in self.placed[::-1] if one.page in self.pages)
+        return [(one.page, member) for one in known if (member := new_member(one))]
+
+    @cached_property
+    def renamed_definitions(self) -> list[tuple[str, Definition]]:
+        """With their old names. Renaming uses does not push their cause out of the history."""
+        renames = {
+            (one.rename[0], one.rename[1].text)
+            for one in self.changes
+            if one.rename and not one.is_switch
+            if not one.binding or one.binding.home.tags.isdisjoint(("function", "scope"))
+        }
+        found: dict[str, Definition] = {}
+        for edit in self.all_edits if renames else ():
+            for hunk in hunks_of(edit):
+                if (old := "".join(hunk.old)) not in found and (old, hunk.text) in renames:
+                    placed = PlacedEdit.among(self.pages, edit)
+                    rename = Change(placed, hunk, self.all_edits).rename
+                    if (
+                        rename
+                        and rename[1].role in (*DECLARING, "field")
+                        and not rename[1].mark("import")
+                    ):
+                        found[old] = Definition.at(placed.page, rename[1])
+        return list(found.items())[::-1]
 
     @cached_property
     def argument_changes(self) -> dict[PlacedEdit, ArgumentChange]:
@@ -99,16 +133,11 @@ def propose(history: History, page: Page, line: int) -> list[Proposal]:
     odds: dict[Lines, float] = {}
     for guess, evidence in weighed_guesses(history, page, line):
         log_odds = sum(w * x for w, x in zip(weights()[guess.kind], evidence, strict=True))
-        if guess.kind == "argument" and guess.context:
-            log_odds = max(log_odds, PARAMETER_LOG_ODDS)
         odds[guess.lines] = max(log_odds, odds.get(guess.lines, -math.inf))
     hopeful = [lines for lines in odds if odds[lines] > HOPELESS_LOG_ODDS]
     best = sorted(hopeful, key=odds.__getitem__, reverse=True)[:MAX_PROPOSALS]
     is_open = bool(best) and odds[best[0]] < SURE_LOG_ODDS
-    return [
-        Proposal(lines, odds[lines], is_open and odds[lines] != PARAMETER_LOG_ODDS)
-        for lines in best
-    ]
+    return [Proposal(lines, odds[lines], is_open) for lines in best]
 
 
 def weighed_guesses(history: History, page: Page, line: int) -> list[tuple[Guess, Evidence]]:
@@ -139,19 +168,16 @@ def _guesses(history: History, placed: PlacedEdit, page: Page, line: int) -> Ite
     edit, text, scopes = placed.edit, page.lines[line], page.scopes
     if not scopes.tree and not is_in_block(placed, page, line):
         return
-    change = history.argument_changes.get(placed)
-    is_edited = any(text in one.new and text != one.old for one in history.edits)
-    if change and not is_edited:
-        for (row, _), new in changed_calls(change, scopes, line):
-            if row == line:
-                yield Guess(new, "argument", float(bool(change.parameter)))
     # A new parameter concerns its function's calls, and at most other lists of parameters.
-    grown = {
-        one.callee for one in history.argument_changes.values() if one.parameter and one.is_added
-    }
-    is_signature = any("parameters" in mark.tags for mark in scopes.marks_on(line))
-    if change and change.callee in grown and not (change.parameter and is_signature):
-        return
+    if grown := {one.after.name for one in history.signatures if one.added or one.is_move}:
+        is_signature = any(not one.is_call for one in lists_on(scopes, line))
+        own = [one for one in lists_on(placed.page.scopes, placed.rows[-1]) if one.name in grown]
+        if own and (own[0].is_call or not is_signature):
+            return
+    change = history.argument_changes.get(placed)
+    if change and not any(text in one.new and text != one.old for one in history.edits):
+        made = filter(None, map(change.made_in, lists_on(scopes, line)))
+        yield from (Guess(one.new, "argument") for one in made if one[:2] == (line, (text,)))
     changes = {one.hunk: one for one in history.changes if one.placed is placed}
 
     def relation(hunk: Hunk, at: int) -> float | None:

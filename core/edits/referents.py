@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from midspan.core.edits.calls import callee_of
 from midspan.core.edits.hunks import Hunk, hunks_of
+from midspan.core.edits.lists import callee_of
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Edit
 from midspan.core.edits.words import NAME, Words, is_wordlike, split
@@ -238,6 +238,17 @@ def is_written(scopes: Scopes, word: Word) -> bool:
     return word.role in (*DECLARING, "field") or bool(is_assigned)
 
 
+def receiver_of(scopes: Scopes, word: Word) -> str:
+    """The name or bracket before a member's dot, or the dot if it starts its line."""
+    before = scopes.lines[word.at[0]][: word.at[1]]
+    return found[1] if (found := RECEIVER.search(before)) else "." * before.endswith(".")
+
+
+def receivers_binding(scopes: Scopes, word: Word) -> Word | None:
+    found = RECEIVER.search(scopes.lines[word.at[0]], 0, word.at[1])
+    return scopes.binding(scopes.word_at(word.at[0], found.start())) if found else None
+
+
 def _words(scopes: Scopes, line: int, words: Words, at: int, count: int) -> list[Word]:
     """For an insertion, which replaces none, the word before it."""
     spans = words.spans[at : at + count] or [words.spans[at - 1]]
@@ -259,18 +270,14 @@ def _part(word: Word) -> str:
 
 
 def _referent(scopes: Scopes, word: Word, binding: Word | None) -> Referent:
-    line, column = word.at
     if word.role in KEY:
         call = word.mark("arguments")
         return Referent("key", callee_of(scopes, call) if call else "")
     if word.role in MEMBER:
-        before = scopes.lines[line][:column]
-        found = RECEIVER.search(before)
-        receiver = found[1] if found else "." * before.endswith(".")
-        if receiver in OWN_RECEIVERS:
+        if (receiver := receiver_of(scopes, word)) in OWN_RECEIVERS:
             classes = (one for one in word.scopes if "class" in one.tags)
             return Referent("own member", next(classes, FILE))
-        module = found and scopes.binding(scopes.word_at(line, found.start()))
+        module = receivers_binding(scopes, word)
         is_imported = module and module.mark("import")
         return Referent("imported member" if is_imported else "member", receiver)
     if not binding or binding.mark("import"):

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from midspan.core.credentials import credential_lines
-from midspan.core.edits.calls import changed_calls
+from midspan.core.edits.blocks import wrapped
 from midspan.core.edits.hunks import added_words, hunks_of
 from midspan.core.edits.imports import missing_import
-from midspan.core.edits.page import Page
+from midspan.core.edits.lists import lists_named, lists_opened_on
+from midspan.core.edits.members import initialised, missing_parameter, new_arms
+from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.proposals import History, propose, site_at
 from midspan.core.edits.question import (
     MAX_LINE_CHARS,
@@ -25,15 +26,17 @@ from midspan.core.edits.question import (
     Site,
     are_within_limits,
 )
+from midspan.core.edits.referents import kind_of_text
+from midspan.core.edits.signatures import named_alike
 from midspan.core.edits.vetoes import does_harm, is_pointless
-from midspan.core.edits.words import NAME, is_wordlike, narrowed, spliced
+from midspan.core.edits.words import NAME, Rewritten, is_wordlike, narrowed, spliced, words_in
 from midspan.core.scopes import VARIABLE
 
 BLOCK_LINES = 256
 MAX_HOLDERS, MAX_RELATIVES = 24, 12
 MIN_LIKENESS = 0.65
 LIKELY_LOG_ODDS = -1.5
-IMPORT_LOG_ODDS, RENAME_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0, 0.0
+IMPORT_LOG_ODDS, CERTAIN_LOG_ODDS, CALL_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0, 1.0, 0.0
 
 
 class Found(NamedTuple):
@@ -45,26 +48,54 @@ class Found(NamedTuple):
 
 
 def find_sites(history: History, pages: Sequence[Page], limit: int, may_jump: bool) -> list[Found]:
-    """The rest of a rename in the cursor's file, alone. Or else all that may follow, best first."""
-    if rename := next(_rest_of_renames(history, pages[:1]), None):
-        return [rename]
+    """What may follow, best first, up to a certain one. The cursor is in the first page."""
+    sites: list[Found] = []
+    for one in _in_order(history, pages, limit, may_jump):
+        if one.site.proposals and _may_be_sent(one, pages[0]):
+            sites.append(one)
+            if len(sites) == limit or one.site.proposals[0].log_odds >= CERTAIN_LOG_ODDS:
+                break
+    return sites
+
+
+def _in_order(
+    history: History, pages: Sequence[Page], limit: int, may_jump: bool
+) -> Iterator[Found]:
+    """Guesses come after what must follow, and leave room for a rename in another file."""
+    own = pages[0]
+
+    def pages_with(name: str) -> Iterator[Page]:
+        # Most files that hold a name's letters need no parse to be ruled out.
+        holds = re.compile(rf"{re.escape(name)}\b").search
+        return (one for one in chain(pages, own.others_with(name)) if holds("\n".join(one.lines)))
+
+    def first_of(sites: Iterator[Found]) -> Iterator[Found]:
+        return islice((one for one in sites if _may_be_sent(one, own)), 1)
+
+    yield from _rest_of_renames(history, [own])
+    yield from _import_site(history.placed[-1], own, pages_with)
+    yield from first_of(_completions(history, pages_with))
+    yield from first_of(_mended_calls(history, pages_with, may_jump))
     proposed = ((page, at, propose(history, page, at)) for page, at in candidates(history, pages))
 
     def rank(one: tuple[Page, int, list[Proposal]]) -> tuple[float, ...]:
         """The cursor's line, then likely ones by distance, then long shots."""
         page, at, (best, *_) = one
-        if best.log_odds > LIKELY_LOG_ODDS or (page is pages[0] and at == page.cursor):
+        if best.log_odds > LIKELY_LOG_ODDS or (page is own and at == page.cursor):
             return 0, pages.index(page), *_nearness(page, at)
         return 1, at not in page.flagged, -best.log_odds, pages.index(page), page.distance(at)
 
     ranked = sorted((one for one in proposed if one[2]), key=rank)
     likely = sum(not rank(one)[0] for one in ranked)
+    near = sum(rank(one)[:2] == (0, 0) for one in ranked)
     guessed = (_harmless(history, *one) for one in ranked[: likely + limit // 2][: 2 * limit])
-    jumps = _jumps(history, pages) if may_jump else ()
-    last = islice(chain(jumps, _rest_of_renames(history, pages[1:])), 1)
-    found = chain(_import_site(history, pages), guessed, last)
-    usable = (one for one in found if one.site.proposals and _may_be_sent(one, pages[0]))
-    return list(islice(usable, limit))
+    yield from islice(guessed, min(near, limit - 1))
+    far = chain(
+        _rest_of_renames(history, pages[1:]),
+        _renamed_uses(history, pages_with),
+    )
+    yield from first_of(far)
+    yield from guessed
 
 
 def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]]:
@@ -72,7 +103,7 @@ def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]
     own, edits = pages[0], history.edits
     places = chain(
         ((own, at) for at in (own.cursor, *sorted(own.flagged, key=own.distance)[:MAX_RELATIVES])),
-        ((one.page, one.line) for one in _calls(history, pages)),
+        _calls(history, pages),
         islice(_search(pages, partial(_holding, _changed_phrases(edits))), MAX_HOLDERS),
         islice(_search(pages, partial(_related, edits, _related_names(edits))), MAX_RELATIVES),
     )
@@ -81,13 +112,10 @@ def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]
 
 def passes_checks(history: History, page: Page, line: int, count: int, new: Lines) -> bool:
     """Whether `new` may be offered in place of `count` lines, whoever wrote it."""
-    line, old, new = narrowed(line, page.lines[line : line + count], new)
-    rows = range(line, line + len(old))
-    return not (
-        line in page.refused
-        or not (are_within_limits(old) and are_within_limits(new))
-        or is_pointless(history.edits, site_at(page, line, len(old)), new)
-        or does_harm(history.placed, history.changes, page, rows, new)
+    made = narrowed(line, page.lines[line : line + count], new)
+    site = site_at(page, made.line, len(made.old))
+    return not is_pointless(history.edits, site, made.new) and bool(
+        _checked(history, page, made, 0)
     )
 
 
@@ -98,9 +126,8 @@ def _found(page: Page, at: int, *proposals: Proposal) -> Found:
 
 def _may_be_sent(found: Found, own: Page) -> bool:
     """A site carries the lines around it, and another file's credentials must stay there."""
-    page = found.page
-    secret = () if page is own else credential_lines("\n".join(page.lines), page.language)
-    return all(abs(line - found.line) > MAX_LINES for line in secret)
+    first, last = found.line - MAX_LINES, found.line + len(found.site.rest) + MAX_LINES
+    return found.page is own or not any(first <= at <= last for at in found.page.credential_lines)
 
 
 def _harmless(history: History, page: Page, at: int, proposals: list[Proposal]) -> Found:
@@ -124,32 +151,98 @@ def _rest_of_renames(history: History, pages: Sequence[Page]) -> Iterator[Found]
                 for use in scopes.words_on(at, name)
                 if use.role in VARIABLE and scopes.binding(use, new.text) == one.binding
             ]
-            found = _found(page, at, Proposal((spliced(page.lines[at], splices),), RENAME_LOG_ODDS))
+            found = _found(
+                page, at, Proposal((spliced(page.lines[at], splices),), CERTAIN_LOG_ODDS)
+            )
             if splices and found.site.proposals:
                 yield found
 
 
-def _import_site(history: History, pages: Sequence[Page]) -> Iterator[Found]:
-    page, *others = pages
-    missing = history.placed[-1].page is page and missing_import(history.placed[-1], others)
+def _import_site(newest: PlacedEdit, page: Page, pages_with: Finder) -> Iterator[Found]:
+    missing = newest.page is page and missing_import(newest, pages_with)
     if missing and _is_open(page, missing[0]):
         yield _found(page, missing[0], Proposal(missing[1], IMPORT_LOG_ODDS))
 
 
-def _calls(history: History, pages: Sequence[Page]) -> Iterator[Found]:
+def _completions(history: History, pages_with: Finder) -> Iterator[Found]:
+    """What the newest edits have left half done. Their rules use no name that may be missing."""
+    own, newest = history.pages[0], history.placed[-1]
+    places = chain(
+        ((own, one) for one in wrapped(newest, own)),
+        ((own, one) for one in missing_parameter(newest) if newest.page is own),
+        (
+            one
+            for placed in history.placed
+            for one in named_alike(placed, pages_with, history.pages)
+        ),
+        ((page, one) for page, new in history.members for one in initialised(new, page)),
+        (
+            (page, one)
+            for _, new in history.members
+            for page in pages_with(new.siblings[0])
+            for one in new_arms(new, page)
+        ),
+    )
+    for page, made in places:
+        if found := _checked(history, page, narrowed(*made), CALL_LOG_ODDS, words_in(made.new)):
+            yield found
+
+
+def _mended_calls(history: History, pages_with: Finder, may_jump: bool) -> Iterator[Found]:
+    """The calls of functions whose parameters have changed. Some can only be pointed to."""
+    for change in history.signatures:
+        name = change.definition.name
+        for page in [change.definition.page] if change.definition.is_local else pages_with(name):
+            lists = sorted(
+                lists_named(page.scopes, name), key=lambda at: page.distance(at.start[0])
+            )
+            for listed in (one for one in lists if _is_open(page, one.start[0])):
+                (line, column), is_here = listed.start, page is history.pages[0]
+                for made in change.mended(page, listed):
+                    if made and made.line in page.refused:
+                        break
+                    if made and (found := _checked(history, page, made, CALL_LOG_ODDS)):
+                        yield found
+                        break
+                    if not made and may_jump and not (is_here and page.cursor in listed.rows):
+                        stays = Proposal((page.lines[line],), JUMP_LOG_ODDS)
+                        yield _found(page, line, stays)._replace(column=column)
+
+
+def _renamed_uses(history: History, pages_with: Finder) -> Iterator[Found]:
+    """Those of a renamed definition, outside its own file."""
+    for old, definition in history.renamed_definitions:
+        for page in pages_with(old) if not definition.is_local else ():
+            lines = page.scopes.lines_with(old) if page is not definition.page else ()
+            for at in sorted(lines, key=page.distance):
+                splices = [
+                    page.scopes.renamed(use, definition.word.text)
+                    for use in page.scopes.words_on(at, old)
+                    if not kind_of_text(use) and definition.is_meant_by(page, use)
+                ]
+                made = Rewritten(at, (page.lines[at],), (spliced(page.lines[at], splices),))
+                if splices and (found := _checked(history, page, made, CALL_LOG_ODDS)):
+                    yield found
+
+
+def _checked(
+    history: History, page: Page, made: Rewritten, log_odds: float, vouched: Sequence[str] = ()
+) -> Found | None:
+    line, old, new = made
+    if line in page.refused or not (are_within_limits(old) and are_within_limits(new)):
+        return None
+    if does_harm(history.placed, history.changes, page, range(line, line + len(old)), new, vouched):
+        return None
+    site = replace(site_at(page, line, len(old)), proposals=(Proposal(new, log_odds),))
+    return Found(page, line, site)
+
+
+def _calls(history: History, pages: Sequence[Page]) -> Iterator[tuple[Page, int]]:
     """Where other calls would gain or lose an argument. That may be below the callee's line."""
     for change in dict.fromkeys(history.argument_changes.values()):
         for page, at in islice(_search(pages, partial(_holding, [[change.callee]])), MAX_HOLDERS):
-            for (line, column), new in changed_calls(change, page.scopes, at):
-                yield _found(page, line, Proposal(new, JUMP_LOG_ODDS))._replace(column=column)
-
-
-def _jumps(history: History, pages: Sequence[Page]) -> Iterator[Found]:
-    for one in _calls(history, pages):
-        is_here = one.page is pages[0] and one.line == one.page.cursor
-        stays = [new.lines for new in one.site.proposals] == [(one.site.line,)]
-        if stays and _is_open(one.page, one.line) and not is_here:
-            yield one
+            made = map(change.made_in, lists_opened_on(page.scopes, at))
+            yield from ((page, one.line) for one in made if one)
 
 
 def _nearness(page: Page, at: int) -> tuple[bool, float]:

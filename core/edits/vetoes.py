@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from midspan.core.edits.hunks import added_words, removed_words
 from midspan.core.edits.page import Page, PlacedEdit
@@ -29,9 +29,17 @@ def is_pointless(history: Sequence[Edit], site: Site, new: Lines) -> bool:
 
 
 def does_harm(
-    edits: Sequence[PlacedEdit], changes: Sequence[Change], page: Page, old: range, new: Lines
+    edits: Sequence[PlacedEdit],
+    changes: Sequence[Change],
+    page: Page,
+    old: range,
+    new: Lines,
+    vouched: Collection[str] = (),
 ) -> bool:
-    """Whether it adds a syntax error, a clash, an undefined name or dead code."""
+    """Whether it adds a syntax error, a clash, an undefined name or dead code.
+
+    The names in `vouched` are known to exist, though the file does not declare them.
+    """
     before, line = page.scopes, old.start
     after, rows = before.replaced(line, old.stop, new), range(line, line + len(new))
     if not before.tree:
@@ -52,7 +60,9 @@ def does_harm(
     added = [one for one in news if counts[one.text, one.role] > 0]
     if any(_has_twin(after, one) for one in added):
         return True
-    uses = [one for one in added if one.role == "use" and one.text not in renamed]
+    if any(_assigns_itself(after, one) for one in added):
+        return True
+    uses = [one for one in added if one.role == "use" and one.text not in {*renamed, *vouched}]
     if any(not after.is_defined(one) and not _is_global(edits, olds, before, one) for one in uses):
         return True
     gone = (one for one in olds if counts[one.text, one.role] < 0 and is_written(before, one))
@@ -99,6 +109,12 @@ def _has_twin(scopes: Scopes, word: Word) -> bool:
         return False
     others = scopes.occurrences(word.text, word.home)
     return any(one != word and (one.role, one.home) == (word.role, word.home) for one in others)
+
+
+def _assigns_itself(scopes: Scopes, word: Word) -> bool:
+    """As `this.size = size` does where the only `size` is the field."""
+    is_copy = scopes.lines[word.at[0]].strip() == f"this.{word.text} = {word.text};"
+    return is_copy and "class" in (scopes.binding(word) or word).home.tags
 
 
 def _is_global(edits: Sequence[PlacedEdit], olds: list[Word], before: Scopes, word: Word) -> bool:

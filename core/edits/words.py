@@ -35,6 +35,12 @@ class Splice(NamedTuple):
     text: str
 
 
+class Rewritten(NamedTuple):
+    line: int
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+
+
 @lru_cache(maxsize=1024)
 def split(line: str) -> Words:
     matches = list(WORD.finditer(line))
@@ -98,14 +104,12 @@ def lines_diff(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
     return splices
 
 
-def narrowed(
-    line: int, old: Sequence[str], new: Sequence[str]
-) -> tuple[int, tuple[str, ...], tuple[str, ...]]:
+def narrowed(line: int, old: Sequence[str], new: Sequence[str]) -> Rewritten:
     """A rewrite from `line` on, without the lines that stay at its ends. One old line is left."""
     tail = shared_length(old[:0:-1], new[::-1])
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     head = shared_length(old[:-1], new)
-    return line + head, tuple(old[head:]), tuple(new[head:])
+    return Rewritten(line + head, tuple(old[head:]), tuple(new[head:]))
 
 
 def lines_of(text: str) -> list[str]:

@@ -236,7 +236,7 @@ def adds_an_error(site: Site, new: Lines, language: str, count_errors: CountErro
     above = "".join(f"{line}\n" for line in site.above)
     below = "".join(f"\n{line}" for line in site.below)
     old, text = ("\n".join(lines).encode(errors="replace").decode() for lines in (site.old, new))
-    outline = Outline.of(Surroundings.of(above + old, below), language)
+    outline = Outline.of(Surroundings.of(above + site.line, below), language)
     indent = min(map(indent_width, (site.line, *filter(str.strip, (*site.rest, *new)))))
     return Regions(outline, language, count_errors).errors_added((old,), text, indent) > 0
 

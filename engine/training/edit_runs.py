@@ -12,6 +12,7 @@ from midspan.engine.training.git_directory import GitDirectory
 from midspan.engine.training.line_edits import WORD, LineEdit, StayedLine, read_patch
 
 SUFFIXES = "py ts tsx js jsx go rs java c cc cpp h cs php rb lua kt swift"
+PATHSPECS = [f"*.{suffix}" for suffix in SUFFIXES.split()]
 DEFAULT_COMMITS = 1000
 CONTEXT_LINES = 10
 MAX_FILES_PER_COMMIT = 3
@@ -45,8 +46,7 @@ def edit_runs(
     git_directory: Path, newest: str = "HEAD", commits: int = DEFAULT_COMMITS
 ) -> Iterator[EditRun]:
     """The runs in a repository's last commits, newest first. The same on every call."""
-    pathspecs = [f"*.{suffix}" for suffix in SUFFIXES.split()]
-    history = GitDirectory(git_directory).patches(newest, commits, pathspecs, CONTEXT_LINES)
+    history = GitDirectory(git_directory).patches(newest, commits, PATHSPECS, CONTEXT_LINES)
     for commit, patch in history:
         random = Random(commit)
         files = sorted(FILE_HEADER.split(patch)[1:], key=lambda _: random.random())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
 from random import Random
 
@@ -13,8 +14,16 @@ from midspan.core.edits.words import lines_of, shared_length
 from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.privacy import Privacy
-from midspan.engine.training.edit_runs import EditRun, edit_runs
+from midspan.engine.training.cleaning import is_own_source
+from midspan.engine.training.edit_runs import (
+    CONTEXT_LINES,
+    DEFAULT_COMMITS,
+    PATHSPECS,
+    EditRun,
+    edit_runs,
+)
 from midspan.engine.training.git_directory import GitDirectory
+from midspan.engine.training.signature_tasks import SignatureTask, signature_tasks
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,12 @@ class Histories:
                     self._holders[run.commit] = folder
                     yield run
 
+    def signatures(self) -> Iterator[SignatureTask]:
+        for folder in self._folders:
+            git, privacy = GitDirectory(folder), Privacy([folder])
+            for commit, patch in git.patches("HEAD", DEFAULT_COMMITS, PATHSPECS, CONTEXT_LINES):
+                yield from signature_tasks(git, commit, patch, partial(_is_public, privacy, folder))
+
     def scene(self, task: EditTask) -> Scene:
         git = GitDirectory(self._holders[task.commit])
         texts = (git.read(commit, task.path) for commit in (f"{task.commit}^", task.commit))
@@ -99,6 +114,10 @@ def line_tasks(runs: Iterable[EditRun], count: int, seed: int) -> list[EditTask]
     tasks = random.sample(changed, half) + random.sample(stayed, half)
     random.shuffle(tasks)
     return tasks
+
+
+def _is_public(privacy: Privacy, folder: Path, path: str) -> bool:
+    return is_own_source(path) and not privacy.why_private(folder / path)
 
 
 def _is_repository(folder: Path) -> bool:

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,6 +61,12 @@ class GitDirectory:
 
     def read(self, commit: str, path: str) -> bytes:
         return self._git("cat-file", "blob", f"{commit}:{path}")
+
+    def paths_with(self, commit: str, word: str) -> list[str]:
+        with suppress(MidspanError):  # Git fails if it finds nothing.
+            found = self._git("grep", "-zlwFe", word, commit).decode(errors="replace")
+            return [one.partition(":")[2] for one in found.split("\0")[:-1]]
+        return []
 
     def patches(
         self, commit: str, depth: int, pathspecs: Sequence[str], context_lines: int

@@ -19,13 +19,17 @@ SOURCE = "def mean(values):\n    total = 0\n    check(values)\n    total += 1\n 
 def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: Rules())
-    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.com"]
-    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
     for name in ("total", "amount"):
         (tmp_path / "mean.py").write_text(SOURCE.replace("total", name))
-        subprocess.run([*git, "add", "mean.py"], check=True)
-        subprocess.run([*git, "commit", "-qm", name], check=True)
+        commit(tmp_path)
     return tmp_path
+
+
+def commit(folder):
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run([*git, "add", "*.py"], check=True)
+    subprocess.run([*git, "commit", "-qm", "Change"], check=True)
 
 
 def run(*arguments):
@@ -76,3 +80,15 @@ def test_a_model_writes_unasked_once_it_has_beaten_the_rules(
     figures = json.loads(run(repository, "--model-writes", "--json").stdout)["model"]
     assert figures["gain"]["value"] == (0.5 if model is Renamer else -0.5)
     assert figures["writes_unasked"] == (model.description in proven_writers()) == wins
+
+
+def test_a_signatures_calls_are_followed_into_other_files(repository):
+    caller = "from mail import send\ndef f(user):\n    send(\n        1,%s\n    )\n"
+    for parameter, value, other in (("", "", ""), (", user", "\n        user,", ", 7")):
+        (repository / "mail.py").write_text(f"def send(a{parameter}):\n    pass\nsend(1{other})\n")
+        (repository / "caller.py").write_text(caller % value)
+        commit(repository)
+    calls = json.loads(run(repository, "--json").stdout)["calls"]
+    shares = {n: (c["calls"], c["reached"]["value"], c["exact"]["value"]) for n, c in calls.items()}
+    assert shares["all"] == (2, 1, 0.5)
+    assert shares["of several lines"] == shares["in closed files"] == (1, 1, 1)

@@ -4,6 +4,8 @@ from midspan.engine import Edit, next_edit
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
+from midspan.lsp.edit_history import as_edits
+from midspan.lsp.line_changes import LineChange
 
 
 class Rules:
@@ -16,12 +18,17 @@ class Rules:
 
 def take_offers(lines, at, new, language, **options):
     """The lines after line `at` has become `new`, and no offer is left."""
-    lines, history = list(lines), []
+    lines, history, count = list(lines), [], 1
     for _ in range(len(lines) + 5):
-        history.append(Edit(lines[at], tuple(new), tuple(lines[:at][-3:])))
-        lines[at : at + 1] = new
+        above = tuple(lines[:at][-3:])
+        if count == 1:
+            history.append(Edit(lines[at], tuple(new), above))
+        else:
+            whole = LineChange(at, tuple(lines[at : at + count]), tuple(new), above)
+            history += [edit for part in whole.parts() for edit in as_edits(part)]
+        lines[at : at + count] = new
         offer = next_edit(Rules(), "\n".join(lines), history, at, language=language, **options)
         if not offer:
             return lines
-        at, new = offer.line, offer.new
+        at, new, count = offer.line, offer.new, offer.replaced
     raise AssertionError("The offers never end")

@@ -25,7 +25,7 @@ def after(old, new, line, **options):
 @pytest.mark.parametrize(
     ("language", "marked"),
     [
-        ("python", "def f(self, a«|, b»): pass\ndef h(b):\n  x.f(g(1, 2)‹|, b›)"),
+        ("python", "class A:\n  def f(self, a«|, b»): pass\ndef h(b):\n  x.f(g(1, 2)‹|, b›)"),
         ("python", "def f(a, b«|, c=0»): pass\ndef h(c):\n  f(1, b=2‹|, c=c›)"),
         ("python", "def f(a«, retries=3|»): pass\nf('a, b'‹, retries=n|›)"),
         ("python", "def f(«a, |»b): pass\nf(‹x[1, 2], |›y)\nf(\n‹  x,\n|›  y,\n)"),
@@ -121,6 +121,26 @@ def test_a_rewrite_neither_undoes_an_edit_nor_strands_a_bracket(line, new, is_re
             "use a::B;\nuse std::c::HashMap;",
         ),
         (
+            "rust",
+            "use a::B;\n|Cart::new()",
+            "pub struct Cart;",
+            "use a::B;\nuse crate::shop::other::Cart;",
+        ),
+        (
+            "java",
+            "package a;\n|Cart x;",
+            "package b;\npublic class Cart {}",
+            "package a;\n\nimport b.Cart;",
+        ),
+        ("java", "package a;\n|Cart x;", "package a;\npublic class Cart {}", None),
+        ("python", "|open(a)", "from gzip import open", None),
+        (
+            "typescript",
+            "import a from './a.js'\n|total(1)",
+            "export async function total() {}",
+            "import a from './a.js'\nimport { total } from './shop/other.js'\n",
+        ),
+        (
             "typescript",
             "|useMemo(f)",
             "import { a, useMemo } from 'r';",
@@ -131,9 +151,9 @@ def test_a_rewrite_neither_undoes_an_edit_nor_strands_a_bracket(line, new, is_re
 def test_a_name_just_used_gets_its_import_unless_it_is_bound(language, text, other, start):
     lines = text.replace("|", "").split("\n")
     edit = Edit(text.partition("|")[0].rpartition("\n")[2].replace("code", "x"), (lines[-1],))
-    others = [Page(other.split("\n"), 0, language, "src/shop/other.py")]
-    placed = PlacedEdit(edit, Page(lines, 0, language, "main.py"), len(lines) - 1)
-    found = missing_import(placed, others)
+    others = [Page(other.split("\n"), 0, language, "src/shop/other.x")]
+    placed = PlacedEdit(edit, Page(lines, 0, language, "src/main.x"), len(lines) - 1)
+    found = missing_import(placed, lambda name: others)
     assert bool(found) == bool(start)
     if found:
         lines[found[0] : found[0] + 1] = found[1]

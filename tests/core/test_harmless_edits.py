@@ -18,7 +18,7 @@ def check(language, marked, **options):
     old, new = (re.sub(OWN, side, before).split("\n") for side in (r"\1", r"\2"))
     at = before[: before.index("«")].count("\n")
     made = take_offers(old, at, new[at : at + 1 + len(new) - len(old)], language, **options)
-    assert made == re.sub(FOLLOWING, r"\2", re.sub(OWN, r"\2", marked)).split("\n")
+    assert "\n".join(made) == re.sub(FOLLOWING, r"\2", re.sub(OWN, r"\2", marked))
 
 
 def cases(table):

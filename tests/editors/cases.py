@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tests.editors.rig import wait_for
+
 
 @dataclass(frozen=True)
 class Case:
@@ -84,6 +86,22 @@ SCRIPT += [
 
 CALLER = "def take(size|):\n    pass\n\n\ndef run():\n    take(4)\n"
 """For a new parameter, whose value the caller does not have."""
+MAIL = """def deliver(text|):
+    pass
+
+def greet(user):
+    deliver("hello"%s)
+    deliver(
+        "bye",%s
+    )
+"""
+NEWSLETTER = 'from mail import deliver\n\ndef post(user):\n    deliver("news"%s)\n'
+"""With `MAIL`, three calls that need a new parameter. This file is not open."""
+GUARDED = "def load():\n    start()\n    try|\n    text = read()\n    log(text)\n"
+HANDLED = (
+    GUARDED.replace("|", ":").replace("    text", "        text").replace("    log", "        log")
+)
+HANDLED += "    except Exception:\n        raise\n"
 WALK = """def total(head):
     |current = head
     while current is not None:
@@ -92,3 +110,8 @@ WALK = """def total(head):
 %s    return current
 """
 """For a rename. The gap can push the last use off the screen."""
+
+
+def wait_until_indexed(folder, path):
+    tables = "cache/midspan/index/*/index.sqlite"
+    wait_for(lambda: any(bytes(path) in one.read_bytes() for one in folder.glob(tables)))

@@ -1,8 +1,20 @@
 """The plugin under a typist's hands. One Neovim of each version serves all of these tests."""
 
+import subprocess
+
 import pytest
 
-from tests.editors.cases import CALLER, CASES, SCRIPT, WALK
+from tests.editors.cases import (
+    CALLER,
+    CASES,
+    GUARDED,
+    HANDLED,
+    MAIL,
+    NEWSLETTER,
+    SCRIPT,
+    WALK,
+    wait_until_indexed,
+)
 from tests.editors.neovim import VERSIONS, neovim
 from tests.editors.rig import ScriptedServer, wait_for
 
@@ -314,6 +326,36 @@ def test_the_key_leads_to_a_call_that_needs_a_value(editor):
     wait_for(lambda: editor.lua("return require('midspan').edit_visible()"))
     editor.press("<Tab>, 7")
     assert editor.saved() == CALLER.replace("|", ", uid").replace("4", "4, 7")
+
+
+def test_one_key_mends_three_calls_and_opens_the_file_of_the_last(editor, server):
+    (closed := editor.folder / "post/newsletter.py").parent.mkdir()
+    subprocess.run(["git", "init", "-q", closed.parent], check=True)
+    closed.write_text(NEWSLETTER % "")
+    editor.open("post/mail.py", MAIL % ("", ""))
+    wait_until_indexed(editor.folder, closed)
+    editor.press(", user")
+    wait_for(lambda: editor.screen()[4], '    deliver("hello", user) <Tab>')
+    editor.press("<Tab><Tab>")
+    wait_for(lambda: editor.screen()[6:8], ['        "bye", <Tab>', "        user,"])
+    editor.press("<Tab><Tab>")
+    wait_for(lambda: "<Tab> next edit in newsletter.py:4" in editor.screen()[6])
+    assert editor.text() + "\n" == MAIL.replace("|", ", user") % (", user", "\n        user,")
+    editor.press("<Tab>")
+    wait_for(lambda: editor.screen()[3], '    deliver("news", user) <Tab>')
+    editor.press("<Tab>")
+    wait_for(lambda: editor.text() + "\n", NEWSLETTER % ", user")
+    assert closed.read_text() == NEWSLETTER % ""
+
+
+def test_a_block_is_drawn_and_made_as_one_undo_step(editor):
+    editor.open("guarded.py", GUARDED)
+    editor.press(":")
+    wait_for(lambda: [row.removesuffix(" <Tab>") for row in editor.screen()], HANDLED.splitlines())
+    editor.press("<Tab><Tab>")
+    wait_for(lambda: editor.text() + "\n", HANDLED)
+    editor.command("undo")
+    assert editor.saved() == GUARDED.replace("|", ":")
 
 
 def test_escape_refuses_an_edit_and_gives_the_keys_back(editor, server):

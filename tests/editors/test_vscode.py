@@ -8,7 +8,20 @@ import sys
 
 import pytest
 
-from tests.editors.cases import ARM_TEXTS, ARMS, CALLER, CASES, REAL_HOLE, SCRIPT, WALK
+from tests.editors.cases import (
+    ARM_TEXTS,
+    ARMS,
+    CALLER,
+    CASES,
+    GUARDED,
+    HANDLED,
+    MAIL,
+    NEWSLETTER,
+    REAL_HOLE,
+    SCRIPT,
+    WALK,
+    wait_until_indexed,
+)
 from tests.editors.rig import (
     MODEL_PATIENCE_S,
     REAL_SERVER,
@@ -360,6 +373,35 @@ def test_the_key_leads_to_a_call_that_needs_a_value(editor):
     wait_for(editor.stacked_texts, [])
     editor.type(", 7")
     editor.expect_saved(CALLER.replace("|", ", uid").replace("4", "4, 7"))
+
+
+def test_one_key_mends_three_calls_and_opens_the_file_of_the_last(editor):
+    (closed := editor.workspace / "newsletter.py").write_text(NEWSLETTER % "")
+    editor.open("mail.py", MAIL % ("", ""))
+    wait_until_indexed(editor.folder, closed)
+    editor.type(", user")
+    editor.close_popup()
+    for added in (", user", " ⏎         user,"):
+        wait_for(lambda: sorted(editor.stacked_texts()), [added, "Tab"])
+        editor.press("Tab", "Tab")
+    wait_for(editor.stacked_texts, ["Tab: next edit in newsletter.py:4"])
+    assert editor.screen() + "\n" == MAIL.replace("|", ", user") % (", user", "\n        user,")
+    editor.press("Tab")
+    wait_for(lambda: sorted(editor.stacked_texts()), [", user", "Tab"])
+    editor.press("Tab")
+    wait_for(lambda: editor.screen() + "\n", NEWSLETTER % ", user")
+    assert closed.read_text() == NEWSLETTER % ""
+
+
+def test_a_block_is_drawn_and_made_as_one_undo_step(editor):
+    editor.open("guarded.py", GUARDED)
+    editor.type(":")
+    wait_for(lambda: any("except Exception:" in text for text in editor.stacked_texts()))
+    editor.screenshot("block")
+    editor.press("Tab", "Tab")
+    editor.expect_saved(HANDLED)
+    editor.press("Control+z")
+    editor.expect_saved(GUARDED.replace("|", ":"))
 
 
 def test_one_key_finishes_a_rename(editor, server):

@@ -427,3 +427,96 @@ def test_the_arena_logs_each_offer_once_and_no_code(start):
         ("next_edit", "dismissed"),
     ]
     assert "node" not in log.read_text()
+
+
+@pytest.fixture
+def project(start):
+    """Saves files, and opens the first once the index has the others."""
+
+    def project(files, language="python", **settings):
+        editor = start(**settings)
+        subprocess.run(["git", "init", "-q", editor.root], check=True)
+        for name, text in files.items():
+            (editor.root / name).parent.mkdir(exist_ok=True)
+            (editor.root / name).write_bytes(text.encode())
+        file = File(editor, *next(iter(files.items())), language)
+        editor.wait_until("ready")
+        return file
+
+    return project
+
+
+def walk(file, files):
+    """Takes each offer as an editor does. Returns the files that it opened, by name."""
+    editor, opened, offer = file.editor, {file.uri: file}, eventually(file.offer)
+    while offer:
+        uri = offer["textDocument"]["uri"]
+        if uri not in opened:
+            assert offer["textDocument"]["version"] is None
+            name = uri.removeprefix(f"{editor.root.as_uri()}/")
+            opened[uri] = File(editor, name, files[name].lstrip("\ufeff"), "")
+            offer, shown = opened[uri].offer(offer["range"]["start"]["line"]), offer
+            assert (offer["id"], offer["range"]) == (shown["id"], shown["range"])
+        opened[uri].accept(offer)
+        offer = opened[uri].offer()
+    assert all((editor.root / name).read_bytes() == files[name].encode() for name in files)
+    return {uri.rpartition("/")[2]: one.text for uri, one in opened.items() if one is not file}
+
+
+CALLER = "from shop.mail import send\n\ndef greet(user):\n    send(\n        '😀',\n    )\n"
+SHOP = {
+    "shop/mail.py": "def send(text):\n    pass\n",
+    **{f"shop/caller{n}.py": CALLER for n in range(11)},
+    "shop/windows.py": "\ufeff" + CALLER.replace("\n", "\r\n"),
+    "module.py": "from shop import mail\nuser = 1\nmail.send('a')\nsocket.send('send')\n",
+    "foreign.py": CALLER.replace("shop.mail", "smtp"),
+    "own.py": "def send(text):\n    pass\nuser = 1\nsend('a')\n",
+    "secret.py": f'{CALLER}KEY = "{TOKEN}"\n',
+    "ignored.py": CALLER,
+    "private.py": CALLER,
+    ".gitignore": "ignored.py\n",
+    ".midspanignore": "private.py\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        ("text", "text, user", {r"(        )'😀',(\r?\n)": r"\g<0>\1user,\2", r"'a'": "'a', user"}),
+        ("send", "post", {r"(?<!')(?<!socket\.)send": "post"}),
+    ],
+    ids=["parameter", "rename"],
+)
+def test_a_changed_definition_reaches_its_uses_in_closed_files(project, old, new, changes):
+    file = project(SHOP)
+    file.retype(old, new)
+    names = [name for name in SHOP if re.search("caller|windows|module", name)]
+    wanted = {name.removeprefix("shop/"): SHOP[name].lstrip("\ufeff") for name in names}
+    for pattern, replacement in changes.items():
+        wanted = {name: re.sub(pattern, replacement, text) for name, text in wanted.items()}
+    assert walk(file, SHOP) == wanted
+    assert TOKEN not in json.dumps(file.editor.calls())
+
+
+def test_a_refused_offer_in_a_closed_file_gives_way_to_the_next(project):
+    file = project({name: SHOP[name] for name in ("shop/mail.py", "shop/caller0.py", "module.py")})
+    file.retype("text", "text, user")
+    first = eventually(file.offer)
+    file.editor.notify("midspan/editDismissed", {"id": first["id"]})
+    assert first["textDocument"]["uri"].endswith("/shop/caller0.py")
+    assert eventually(file.offer)["textDocument"]["uri"].endswith("/module.py")
+
+
+def test_an_edit_with_a_credential_reaches_no_closed_file(project):
+    file = project({name: SHOP[name] for name in ("shop/mail.py", "module.py")})
+    file.retype("text", "text, user")
+    assert eventually(file.offer)
+    file.retype("pass", f'login("{TOKEN}")')
+    assert file.offer() is None
+
+
+def test_the_import_for_a_name_comes_from_a_closed_file(project):
+    file = project({"main.py": "import os\n\nx = 0\n", "shop/cart.py": "class Cart:\n    pass\n"})
+    file.retype("0", "Cart()")
+    file.accept(eventually(file.offer))
+    assert file.text == "import os\nfrom shop.cart import Cart\n\nx = Cart()\n"

@@ -189,6 +189,7 @@ function M.step()
     elseif not edit.buffer then
       -- The offer was for the text on disk. The one to make is for the buffer's.
       walk.is_waiting = true
+      server.attach(vim.api.nvim_get_current_buf())
       return ask(AUTOMATIC)
     end
     return M.redraw()
