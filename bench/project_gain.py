@@ -75,7 +75,7 @@ def run_trial(
     typing = replace(idle, context=None)
     hints = {
         OFF: None,
-        NO_NAMES: replace(typing, names=(), scope=()),
+        NO_NAMES: replace(typing, names=(), resolutions={}),
         NO_LINES: replace(typing, passages=()),
         ON: typing,
         NO_CONTEXT: replace(idle, context=()),

@@ -13,7 +13,7 @@ from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import Candidate, Chooser
 from midspan.engine.decoding.rewriting import Rewriter, written_rewrite
 from midspan.engine.runner.steps import Meter, run_alone
-from midspan.engine.text.gap import gap_for
+from midspan.engine.text.gap import gap_for, holds_back
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.text.trimming import EmptyBlock
 from midspan.serve.dialects import Chunk, Params, cut_to_window
@@ -64,8 +64,8 @@ class OwnEngine:
         request = replace(request, max_lines=1) if self._line_tokens else request
         began, gap = time.monotonic(), gap_for(request, count_errors)
         chooser = Chooser(request, gap)
-        if chooser.refusal:
-            return Completion("", chooser.refusal)
+        if holds_back(request) and gap.is_in_comment:  # No calibration says when prose is likely.
+            return Completion("", "the cursor is in a comment")
 
         def is_enough(written: Chunk) -> bool:
             candidate = candidate_of(written, gap.scope.is_whole)

@@ -1,7 +1,7 @@
 """What a completer is asked, and what it answers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from threading import Event
 from typing import NamedTuple, Protocol
@@ -32,19 +32,53 @@ class Snippet:
 
 
 @dataclass(frozen=True)
+class Arguments:
+    """What the call around a place has yet to be given, counting the argument at that place."""
+
+    parameter: str = ""
+    """The one that this argument is for."""
+    required: int = 0
+    allowed: int = 0
+    is_start: bool = False
+    """Whether none of the argument is written before the place."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """What the declarations say may come at the start of a name."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    """Members, imports, keywords or literal values, each with what follows it, such as `(`."""
+    is_complete: bool = False
+    """Whether no other exists."""
+    are_keywords: bool = False
+    """If so, any expression may come instead of one."""
+    is_foreign: bool = False
+    """Whether the name belongs to something from outside the project."""
+    arguments: Arguments | None = None
+
+
+@dataclass(frozen=True)
 class Hints:
     """What the project's index knows of a cursor. A keystroke's prompt never grows by them."""
 
     names: tuple[tuple[str, float], ...] = ()
     """Those that may come next, each with a weight in proportion to its chance."""
-    scope: tuple[str, ...] = ()
-    """What the module or type before the cursor has, if that is known."""
+    resolutions: Mapping[str, Resolution] = field(default_factory=dict)
+    """By the text that is written from the cursor to the name. Read them with `resolution`."""
     passages: tuple[str, ...] = ()
     """Code that is like the cursor's, the most alike first."""
     context: tuple[Snippet, ...] | None = None
     """Most useful first. Given only when there is time to read it, and a longer window."""
     revision: int = 0
     """While it is the same, a context that came earlier may still be used."""
+
+    def resolution(self, written: str) -> Resolution:
+        """A local index resolves on demand. A server is sent only the name at the cursor's."""
+        try:
+            return self.resolutions[written]
+        except KeyError:
+            return Resolution()
 
 
 @dataclass(frozen=True)
@@ -128,6 +162,8 @@ class Completion:
     """The answer to a request's `next_edit`. `confidence` is then its own."""
     prompt: str = ""
     """What the model read, with `CURSOR` in it, if that was wanted and the completer knows."""
+    continuations: tuple[tuple[str, float], ...] = field(default=(), compare=False)
+    """The ways that the model saw for the line to start, each with its probability."""
 
 
 class Completer(Protocol):

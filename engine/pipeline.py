@@ -42,8 +42,6 @@ class Pipeline:
         if request.next_edit:
             rewriter = Rewriter(task.gap.count_errors, self.line_checker)
             completion = yield from rewriter(request, task.meter)
-        elif refusal := task.chooser.refusal:
-            completion = Completion("", refusal)
         elif request.trigger is Trigger.PREPARE:
             yield from self.decoder.prefill(task)
             completion = Completion("", "only the context was asked for")

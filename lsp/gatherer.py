@@ -12,7 +12,7 @@ from typing import NamedTuple
 from midspan.core.completion import Hints, Snippet
 from midspan.core.paths import stamp_of
 from midspan.core.project.context import IDLE_CONTEXT_TOKENS, as_snippets, context_for
-from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor
+from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor, Offered
 from midspan.core.project.hints import hints_for
 from midspan.core.project.search import Found, Search
 from midspan.core.project.store import family_of
@@ -26,6 +26,7 @@ from midspan.lsp.workspace import OpenFile, Workspace
 
 MAX_INDEXES = 4
 RECENT_FILES = 3
+OFFERS_PER_LINE = 8
 PATIENCE_S = 0.1
 """A keystroke goes on without the index after this long."""
 SAME_CONTEXT_CHARS = 600
@@ -54,6 +55,8 @@ class Gatherer:
         self._indexes: dict[PurePath | None, LiveIndex] = {}
         self._revision, self._is_paused = 0, False
         self._current = ""
+        self._offered: dict[tuple[str, int], tuple[Offered, ...]] = {}
+        """For one line, by its document and offset. The newest come first."""
         self._context = Context()
         self._gathering: Job[None] | None = None
         self._used_folders: set[str] = set()
@@ -87,10 +90,24 @@ class Gatherer:
         file, revision = self._workspace.files.get(place.document), self._revision
         if file is None or not self._settings(file).sends_project:
             return None
-        cursor = _cursor(place, file)
-        return self._search(
-            file, lambda search: replace(hints_for(search, cursor), revision=revision), PATIENCE_S
-        )
+        settings, cursor = self._settings(file), _cursor(place, file)
+        # The editor's names may come from private files, so they stay on this machine.
+        if not settings.is_remote:
+            line = file.key, place.offset - len(place.line)
+            cursor = replace(cursor, offered=self._offered.get(line, ()))
+
+        def hints(search: Search) -> Hints:
+            found = hints_for(search, cursor)
+            # An arena's arms have threads of their own, which must not share the search.
+            resolutions = found.resolutions if settings.arena == "off" else {**found.resolutions}
+            return replace(found, resolutions=resolutions, revision=revision)
+
+        return self._search(file, hints, PATIENCE_S)
+
+    def take_offered(self, file: OpenFile, line: int, offered: Offered) -> None:
+        if file.text:
+            key = file.key, file.text.offset_at(line, 0)
+            self._offered = {key: (offered, *self._offered.get(key, ()))[:OFFERS_PER_LINE]}
 
     def with_snippets(self, place: Place, file: OpenFile, budget_tokens: int) -> Place:
         """For `context_tokens`. The snippets stay the same along a line, since new ones would
@@ -120,6 +137,8 @@ class Gatherer:
 
     def tick(self) -> None:
         """Remembered answers and the last prompt may hold what a new rule makes private."""
+        for index in self._indexes.values():
+            self._used_folders = self._used_folders | index.search.permission.folders
         self._privacy.look_for_changes(self._used_folders)
 
     def closed(self, document: str) -> None:
@@ -189,6 +208,8 @@ class Gatherer:
                 if not isinstance(error, TimeoutError):
                     log_failure("Searching the project", error)
                 return None
+            finally:
+                search.deadline_s = math.inf  # The engine goes on to resolve what it writes.
             # A new set, since the event loop may be reading the old one.
             self._used_folders = self._used_folders | search.permission.folders
             return found

@@ -38,7 +38,12 @@ def _with_clean_context(request: Request) -> Request:
     if hints := request.hints:
         rows = credential_lines("\n".join(name for name, _ in hints.names))
         names = tuple(one for row, one in enumerate(hints.names) if row not in rows)
-        hints = replace(hints, names=names, context=hints.context and clean(hints.context))
+        literals = (
+            name + end for one in hints.resolutions.values() for name, end in one.names.items()
+        )
+        resolutions = {} if credential_lines("\n".join(literals)) else dict(hints.resolutions)
+        context = hints.context and clean(hints.context)
+        hints = replace(hints, names=names, resolutions=resolutions, context=context)
     return replace(request, snippets=clean(request.snippets), hints=hints)
 
 

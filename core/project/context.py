@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from midspan.core.completion import Snippet
-from midspan.core.project.cursor import Cursor
+from midspan.core.project.cursor import TOKEN, Cursor
+from midspan.core.project.resolver import Resolver
 from midspan.core.project.search import Found, Search
+from midspan.core.project.signatures import Kind
 from midspan.core.project.store import File, Store, family_of
 
 CHARS_PER_TOKEN = 3
@@ -13,7 +15,9 @@ IDLE_CONTEXT_TOKENS = 400
 WINDOW_CHARS = 3000
 """About what the longer window holds on a CPU. The file's own lines are added from above it."""
 MAX_IMPORTS_CHARS = 300
-MAX_SIGNATURES = 6
+MAX_SIGNATURES, MAX_SIGNATURE_CHARS = 6, 240
+MAX_TYPES, MAX_TYPE_CHARS, TYPED_CHARS = 2, 360, 300
+"""So many types are outlined, of the variables within the last `TYPED_CHARS`."""
 SIMILAR_PASSAGES = 2
 
 
@@ -32,6 +36,7 @@ def context_for(
     parts = [
         *_own_outline(cursor),
         *similar[:1],
+        *islice(_type_outlines(search, cursor), MAX_TYPES),
         *islice(_signatures(search, cursor), MAX_SIGNATURES),
         *recent[:1],
         *similar[1:SIMILAR_PASSAGES],
@@ -65,6 +70,23 @@ def _own_outline(cursor: Cursor) -> Iterator[Found]:
         yield Found(File(cursor.path, cursor.language), text)
 
 
+def _type_outlines(search: Search, cursor: Cursor) -> Iterator[Found]:
+    """The members of the nearest variables' types that other files declare, the public first."""
+    symbols = Resolver.at(search, cursor).symbols
+    words = dict.fromkeys(reversed(TOKEN.findall(cursor.above[-TYPED_CHARS:] + cursor.head)))
+    for owner in dict.fromkeys(symbols.type_of(symbols.here(word)) for word in words):
+        if owner and owner.is_sure and owner.declaration.kind is Kind.TYPE and owner.file:
+            rows = [
+                *symbols.defined_as(owner.declaration.name),
+                *symbols.members(owner).by_name.values(),
+            ]
+            own = [one for file, one in rows if file == owner.file]
+            lines = (one.signature for one in sorted(own, key=lambda one: one.name[0] == "_"))
+            text = "\n".join([*dict.fromkeys(lines), ""])[:MAX_TYPE_CHARS].rpartition("\n")[0]
+            if text and (file := search.allowed(owner.file)):
+                yield Found(file, text)
+
+
 def _signatures(search: Search, cursor: Cursor) -> Iterator[Found]:
     """The signatures of the words near the cursor that only one or two files define."""
     family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
@@ -74,4 +96,4 @@ def _signatures(search: Search, cursor: Cursor) -> Iterator[Found]:
         for number, one in definers[:1] if len(definers) <= 2 else ():
             is_news = one.signature not in window and (number != own or cursor.has(one.signature))
             if is_news and (file := search.allowed(number)):
-                yield Found(file, one.signature)
+                yield Found(file, one.signature[:MAX_SIGNATURE_CHARS])

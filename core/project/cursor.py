@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD
 
@@ -16,17 +16,23 @@ NEAR_LINES_ABOVE, NEAR_LINES_BELOW = 8, 3
 HEADER_CHARS = 30_000
 TOP_CHARS = 6000
 TOKEN = re.compile(r"\w+")
-QUALIFIER = re.compile(r"(\w+)(?:\(\))?[?!]?(?:\.|->|::)$|\bfrom\s+[\w.]*?(\w+)\s+import\b.*$")
-PACKAGE = re.compile(r"(\w+)(?:\.\w+\s+import\b.*|::\w+::)$")
-IMPORTED_FROM = re.compile(r"""[^;{()]*?\}\s*from\s*['"][^'"]*?(\w+)(?:\.\w+)?['"]""")
-OPEN_IMPORT = re.compile(r"\bfrom\s+[\w.]*?(\w+)\s+import\s+\([^()]*$")
+IMPORTED_FROM = re.compile(r"""[^;{()]*?\}\s*from\s*['"](.*?)(\.[cm]?[jt]sx?)?['"]""")
 IMPORT = re.compile(
-    r"^(?:(?:from\s+\S+\s+)?import\s*(?:\([^()]*\)|(?:type )?\{[^{}]*\}.*|\s.*)"
+    r"^ *(?:(?:from\s+\S+\s+)?import\s*(?:\([^()]*\)|(?:type )?\{[^{}]*\}.*|\s.*)"
+    r"|(?:pub )?use [^;{]*\{[^;]*;"
     r"|(?:(?:pub )?use|using|package|#\s*include)\b.*|.*\brequire\b[ (].*)",
     re.MULTILINE,
 )
-TYPE_HEADER = re.compile(r"\b(class|impl|struct|trait|interface|module|object)\b|^func \(")
 SELF = ("self", "this", "cls", "Self", "super")
+
+
+class Offered(NamedTuple):
+    """What the editor's own language server said of a place on the cursor's line."""
+
+    before: str
+    """The line up to that place."""
+    names: tuple[str, ...] = ()
+    signature: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Cursor:
     above: str
     head: str
     below: str
+    offered: tuple[Offered, ...] = ()
 
     @classmethod
     def at(cls, path: str, language: str, prefix: str, suffix: str) -> Self:
@@ -94,33 +101,20 @@ class Cursor:
         return IMPORT.findall(self.above[:TOP_CHARS])
 
     @cached_property
-    def qualifier(self) -> str:
-        """The module, type or object that the name at the cursor is taken from."""
-        if found := QUALIFIER.search(self.before_word):
-            return found[1] or found[2]
-        near = self.above[-NEAR_CHARS:] + self.head
-        is_in_braces = re.search(r"\bimport (type )?\{[^{}]*$", near)
-        found = IMPORTED_FROM.match(self.below[:NEAR_CHARS]) if is_in_braces else None
-        found = found or OPEN_IMPORT.search(near)
+    def imported_from(self) -> str:
+        """The module after the cursor, in `import { CURSOR } from "module"`."""
+        found = IMPORTED_FROM.match(self.below[:NEAR_CHARS])
         return found[1] if found else ""
 
     @cached_property
-    def package(self) -> str:
-        """The qualifier's package, if it is written: `django` in `from django.http import`."""
-        found = PACKAGE.search(self.before_word)
-        return found[1] if found and found[1] not in (*SELF, "crate") else ""
-
-    @cached_property
-    def owners(self) -> list[str]:
-        """The types whose members fit here. For `self.`: the enclosing one, and its bases."""
-        if self.qualifier not in SELF:
-            return [self.qualifier] if self.qualifier else []
-        header = next((line for _, line in self.headers() if TYPE_HEADER.search(line)), "")
-        return [word for word in TOKEN.findall(header) if not word.islower()][:4]
+    def indent(self) -> str:
+        """The line's own. An empty line is taken to go on with the block above it."""
+        line = self.head or self.above[-NEAR_CHARS:-1].rpartition("\n")[2]
+        return line[: len(line) - len(line.lstrip())] + " " * (not self.head and line[-1:] == ":")
 
     def headers(self) -> Iterator[tuple[int, str]]:
         """The lines that open the blocks around the cursor, innermost first, and how far up."""
-        depth, distance = len(self.head) - len(self.head.lstrip()), 0
+        depth, distance = len(self.indent), 0
         for line in reversed(self.above[-HEADER_CHARS:].split("\n")):
             if not depth:
                 return

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from midspan.core.grammars import GRAMMARS, parse
+from midspan.core.grammars import GRAMMARS
+from midspan.core.scopes import Scopes
 
 DEFINING_ENDS = ("_definition", "_declaration", "_declarator", "_item", "_spec", "_def", "_elem")
 DEFINING_TYPES = frozenset(
     {"assignment", "class", "class_specifier", "declaration", "enum_specifier", "method"}
     | {"module", "singleton_method", "struct_specifier", "variable_assignment"}
     | {"enum_constant", "enum_variant", "enumerator", "method_signature", "property_signature"}
-    | {"enum_entry"}
+    | {"enum_entry", "enum_assignment", "abstract_method_signature", "type_alias", "type_elem"}
+    | {"function_signature"}
 )
 # Names defined inside these are local, or are not definitions at all.
 CLOSED_TYPE = re.compile(
@@ -28,7 +30,13 @@ NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
 # These have keys and properties, which other files do not use as names.
 DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
 MAX_DEPTH = 8
-MAX_SIGNATURE_BYTES = 240
+MAX_SIGNATURE_CHARS = 800
+NO_OWNERS = ("mod_item", "namespace_declaration", "file_scoped_namespace_declaration")
+GOES_ON = re.compile(r"\s*(\||:|where\b|extends\b|implements\b)")
+FIELD_OF_SELF = re.compile(
+    r"self\.(\w+)(?:, self\.\w+)*(?:: [^=\n]+)? = |self\.(\w+)[,:] (?=.* = )"
+)
+FIELD_MODIFIER = re.compile(rb"(private|public|protected|readonly) ")
 
 
 class Definition(NamedTuple):
@@ -36,34 +44,84 @@ class Definition(NamedTuple):
     owner: str
     """The class or other type that it is a member of, if any."""
     signature: str
-    """Its first line, and any further lines of its parameters."""
+    """Its first line, and any further lines of its parameters. Overloads follow each other."""
+    offset: int = 0
+    """It orders a file's definitions."""
 
 
 def definitions(text: str, language: str) -> list[Definition]:
     """Those of `text` that other files could use."""
     if language not in GRAMMARS or language in DATA_LANGUAGES:
         return []
-    source = text.encode(errors="replace")
+    return definitions_in(Scopes(text.split("\n"), language))
+
+
+def definitions_in(scopes: Scopes) -> list[Definition]:
     found: dict[tuple[str, str], Definition] = {}
-    for name, owner in _defined_names(parse(source, language), "", MAX_DEPTH):
-        key = _text_of(name), owner
-        if key[0].isidentifier() and key not in found:
-            found[key] = Definition(*key, _signature(source, name.start_byte))
-    return list(found.values())
+    tree, text = scopes.tree, "\n".join(scopes.lines)
+    for one in _defined(tree.root_node, text, "", MAX_DEPTH) if tree else ():
+        first = found.setdefault(one[:2], one)
+        is_overload = one is not first and f" {one.name}(" in one.signature
+        if is_overload and "\n\n" not in first.signature:
+            found[one[:2]] = first._replace(signature=f"{first.signature}\n\n{one.signature}")
+    return [one for one in found.values() if one.name.isidentifier()]
 
 
-def _defined_names(parent: Node, owner: str, depth: int) -> Iterator[tuple[Node, str]]:
+def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Definition]:
+    def named(name: Node, owner: str) -> Definition:
+        start, stop = name.byte_range
+        return Definition(text[start:stop], owner, _signature(text, start), start)
+
     for node in parent.named_children:
         kind, inner_owner = node.type, owner
         if kind in DEFINING_TYPES or kind.endswith(DEFINING_ENDS):
-            name, own_type = _name_of(node), _type_named_by(node)
+            name, own_type = _name_of(node), _type_named_by(node, text)
             if name.child_count == 0:
-                yield name, own_type or owner
-            inner_owner = own_type or (_text_of(name) if name.child_count == 0 else owner)
-            if node.child_by_field_name("declarator"):
+                yield (defined := named(name, own_type or owner))
+                inner_owner = defined.name
+            inner_owner = own_type or inner_owner
+            if kind in NO_OWNERS or node.child_by_field_name("declarator"):
                 inner_owner = owner
+            for field in _further_names(node):
+                yield named(field, inner_owner if "record" in kind else owner)
+        elif kind == "property_identifier" and parent.type == "enum_body":
+            yield named(node, owner)
         if depth and node.child_count and not CLOSED_TYPE.search(kind):
-            yield from _defined_names(node, inner_owner, depth - 1)
+            yield from _defined(node, text, inner_owner, depth - 1)
+        if kind == "class_definition":
+            yield from _fields_of_self(text, node, inner_owner)
+
+
+def _further_names(node: Node) -> list[Node]:
+    """Go's `a, b int` and embedded types, and the parameters that also declare a field."""
+    if node.type == "type_elem":
+        return [_name_of(node.named_children[0])]
+    if node.type == "field_declaration" and not node.child_by_field_name("declarator"):
+        names = node.children_by_field_name("name")
+        return names[1:] if names else [*map(_name_of, node.children_by_field_name("type"))]
+    if node.type not in ("record_declaration", "method_definition"):
+        return []
+    lists = (
+        one for one in node.named_children if "parameter" in one.type and "type" not in one.type
+    )
+    fields = [
+        one.child_by_field_name("name") or one.child_by_field_name("pattern")
+        for listed in lists
+        for one in listed.named_children
+        if "record" in node.type or FIELD_MODIFIER.match(one.text or b"")
+    ]
+    return list(filter(None, fields))
+
+
+def _fields_of_self(text: str, node: Node, owner: str) -> Iterator[Definition]:
+    """Those that a Python class's methods assign. One that keeps a parameter gets its type."""
+    for found in FIELD_OF_SELF.finditer(text, *node.byte_range):
+        name, signature = found[1] or found[2], _signature(text, found.start())
+        if kept := re.fullmatch(r"\s*self\.\w+ = (\w+)( or .*)?", signature):
+            header = _signature(text, text.rfind("def ", 0, found.start()))
+            typed = re.search(rf"\b{kept[1]}: ((?:[^,=()\[\n]|\[.*?\]+)+)", header)
+            signature = f"        self.{name}: {typed[1].strip()}" if typed else signature
+        yield Definition(name, owner, signature, found.start())
 
 
 def _name_of(node: Node) -> Node:
@@ -76,23 +134,26 @@ def _name_of(node: Node) -> Node:
     return node
 
 
-def _type_named_by(node: Node) -> str:
+def _type_named_by(node: Node, text: str) -> str:
     """Go's receiver, or what Rust's `impl` is for."""
     named = node.child_by_field_name("type" if node.type == "impl_item" else "receiver")
-    found = named and re.search(r"(\w+)\s*([<\[].*)?\)?$", _text_of(named)[:MAX_SIGNATURE_BYTES])
+    found = named and re.search(
+        r"(\w+)\s*([<\[].*)?\)?$", text[slice(*named.byte_range)][:MAX_SIGNATURE_CHARS]
+    )
     return found[1] if found else ""
 
 
-def _signature(source: bytes, name_byte: int) -> str:
-    start = max(source.rfind(b"\n", 0, name_byte) + 1, name_byte - MAX_SIGNATURE_BYTES // 2)
-    lines = source[start : start + MAX_SIGNATURE_BYTES].decode(errors="ignore").split("\n")
-    signature = lines[0]
-    for line in lines[1:]:
-        if signature.count("(") <= signature.count(")"):
+def _signature(text: str, name_at: int) -> str:
+    start = max(text.rfind("\n", 0, name_at) + 1, name_at - MAX_SIGNATURE_CHARS // 4)
+    signature, _, rest = text[start : start + MAX_SIGNATURE_CHARS].partition("\n")
+    lines = rest.split("\n")
+    for line in lines:
+        is_open = signature.count("(") > signature.count(")") or (
+            "Literal[" in signature and signature.count("[") > signature.count("]")
+        )
+        if not (is_open or GOES_ON.match(line)):
             break
         signature += f"\n{line}"
+    if text.endswith("property\n", 0, start):
+        signature = f"    @property\n{signature}"
     return signature.rstrip()
-
-
-def _text_of(node: Node) -> str:
-    return (node.text or b"").decode(errors="ignore")

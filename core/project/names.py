@@ -1,21 +1,17 @@
 """The names that may come at a cursor, and how likely each is by the index alone."""
 
 import re
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
-from midspan.core.paths import stamp_of
-from midspan.core.project.cursor import SELF, TOKEN, Cursor
-from midspan.core.project.search import MAX_DEFINERS, MAX_HITS, MAX_NEAR_WORDS, Scores, Search, best
+from midspan.core.project.cursor import TOKEN, Cursor
+from midspan.core.project.search import MAX_DEFINERS, MAX_NEAR_WORDS, Scores, Search, best
 from midspan.core.project.store import Role, Store, family_of, file_of, folder_and_stem
 
 MAX_IMPORTED_WORDS = 60
 MAX_USES = 1500
 MAX_DEFINITIONS = 150
-MAX_SCOPE = 400
 OWN_TEXT = 0
 """Stands for a file's id where a name comes from the text at the cursor."""
 RELATED_FILES, SIMILAR_PASSAGES = 6, 40
@@ -42,12 +38,12 @@ def likely_names(
     cursor: Cursor,
     scores: Scores,
     passages: Sequence[str],
-    scope: Mapping[str, int],
+    scope: Iterable[str],
 ) -> list[tuple[str, float]]:
     """The names that the typed word starts, and some for later in the line, likeliest first."""
     related = _related_files(search, cursor, scores)
     ballots = [*_uses(search, cursor, related)]
-    ballots += [(name, file, IMPORTED_VOTES, True) for name, file in scope.items()]
+    ballots += [(name, OWN_TEXT, IMPORTED_VOTES, True) for name in scope]
     for file in best(related, RELATED_FILES):
         defined = search.ask(Store.defined_in, file, MAX_DEFINITIONS)
         ballots += [(one.name, file, related[file] / 2, True) for one in defined]
@@ -73,17 +69,6 @@ def likely_names(
     for name in _far_names(cursor):
         names[name] = names.get(name, 0.0) + SIMILAR_PASSAGE_VOTES * DEFINED_FACTOR
     return sorted(names.items(), key=lambda item: (-item[1], item[0]))
-
-
-def names_in_scope(search: Search, cursor: Cursor) -> dict[str, int]:
-    """The names in scope that the typed word starts, each with a file that has it."""
-    found = (one for one in _in_scope(search, cursor) if one[0].startswith(cursor.word))
-    scope = {name: file for name, file in islice(found, MAX_SCOPE) if search.allowed(file)}
-    if scope and cursor.qualifier in SELF:
-        pattern = rf"{cursor.qualifier}(?:\.|->|::)({cursor.word}\w+)"
-        own = dict.fromkeys(re.findall(pattern, f"{cursor.above}{cursor.below}"), OWN_TEXT)
-        scope |= islice(own.items(), MAX_SCOPE)
-    return scope
 
 
 def _related_files(search: Search, cursor: Cursor, scores: Scores) -> Scores:
@@ -125,38 +110,6 @@ def _uses(
             votes = 1 + related.get(file, 0) + BESIDE_VOTES * (file in beside)
             share = 1.0 if roles & fitting else WRONG_ROLE_SHARE
             yield name, file, votes * share, bool(roles & defined)
-
-
-def _in_scope(search: Search, cursor: Cursor) -> Iterator[tuple[str, int]]:
-    """What the module or the type before the cursor has, and in which file."""
-    family, own = family_of(cursor.language), search.ask(Store.id_of, cursor.path)
-    for owner in cursor.owners:
-        for file, one in search.ask(Store.defined_as, family, owner, MAX_DEFINITIONS, "owner"):
-            if file != own or cursor.has(one.signature or one.name):
-                yield one.name, file
-    if not cursor.qualifier:
-        return
-    modules = search.ask(Store.files_called, family, cursor.qualifier, MAX_DEFINERS)
-    packaged = search.ask(Store.files_called, family, cursor.qualifier, MAX_HITS, "folder")
-    for file in dict.fromkeys(modules or packaged).keys() - {own}:
-        if not ((found := search.allowed(file)) and _may_mean(cursor, found.path, not modules)):
-            continue
-        if modules or cursor.language != "python":
-            defined = search.ask(Store.defined_in, file, MAX_DEFINITIONS)
-            yield from ((one.name, file) for one in defined if not one.owner)
-        elif (stem := Path(found.path).stem) != "__init__":
-            yield stem, file
-        else:  # It defines or imports whatever else its package offers.
-            words = (w for w in search.ask(Store.words_in, file) if w.startswith(cursor.word))
-            yield from ((w, file) for w in islice(words, MAX_SCOPE) if search.definers(family, w))
-
-
-def _may_mean(cursor: Cursor, path: str, is_folder: bool) -> bool:
-    """Whether the qualifier, which is that file's name or its folder's, may refer to it."""
-    if cursor.language == "python" and re.search(rf"\bfrom {cursor.qualifier} ", cursor.head):
-        is_in_package = stamp_of(Path(path).parents[is_folder] / "__init__.py")
-        return not (is_in_package or cursor.qualifier in sys.stdlib_module_names)
-    return cursor.package in path.replace("-", "_")
 
 
 def _fit(

@@ -53,7 +53,9 @@ class Search:
         # Most of a keystroke's questions were asked for the one before.
         self.ask = lru_cache(REMEMBERED_ANSWERS)(self.ask_anew)
         self._stores: list[Store] = []
-        self._revision: object = None
+        self.revision: object = None
+        self.resolver: Any = None
+        """That of the last line that was asked about."""
 
     def begin(self) -> None:
         """Take up what has changed since the last search."""
@@ -61,11 +63,11 @@ class Search:
         buffers, store = self.buffers, self.store
         self._stores = [buffers, store] if store else [buffers]
         with self._noticing_damage():
-            if (revision := [(one, one.revision) for one in self._stores]) != self._revision:
+            if (revision := [(one, one.revision) for one in self._stores]) != self.revision:
                 self.ask.cache_clear()
                 if store:
                     store.hide(buffers.versions())
-                self._revision = revision
+                self.revision = revision
 
     def ask_anew(self, question: Callable[..., Any], *arguments: object) -> Any:
         """Ask both stores. Lists are joined, and any other answer of the buffers' wins."""

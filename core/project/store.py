@@ -48,7 +48,8 @@ CREATE TABLE words (
     family INTEGER, word TEXT, file INTEGER, roles INTEGER, PRIMARY KEY (family, word, file)
 ) WITHOUT ROWID;
 CREATE TABLE definitions (
-    file INTEGER, name TEXT, owner TEXT, signature TEXT, PRIMARY KEY (file, name, owner)
+    file INTEGER, name TEXT, owner TEXT, signature TEXT, at INTEGER,
+    PRIMARY KEY (file, name, owner)
 ) WITHOUT ROWID;
 CREATE INDEX definitions_by_name ON definitions (name);
 CREATE INDEX definitions_by_owner ON definitions (owner);
@@ -162,7 +163,7 @@ class Store:
                 file = family << SERIAL_BITS | serial
                 row = file, path, language, version, *folder_and_stem(path)
                 db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
-                db.executemany(f"INSERT INTO definitions VALUES ({file}, ?, ?, ?)", defined)
+                db.executemany(f"INSERT INTO definitions VALUES ({file}, ?, ?, ?, ?)", defined)
                 rows = enumerate(passages, file << PLACE_BITS)
                 db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)
                 db.executemany(f"INSERT INTO words VALUES ({family}, ?, {file}, ?)", roles)
@@ -195,7 +196,10 @@ class Store:
     def _delete(self, path: str) -> None:
         if not (file := self.id_of(path)):
             return
-        words = {*self.words_in(file), *(one.name for one in self.defined_in(file, -1))}
+        words = {
+            *WORD.findall(self.text_of(file)),
+            *(one.name for one in self.defined_in(file, -1)),
+        }
         own_word = f"family = {file >> SERIAL_BITS} AND word = ? AND file = {file}"
         self._db.executemany(f"DELETE FROM words WHERE {own_word}", zip(sorted(words)))
         self._rows("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", *_passage_ids(file, file))
@@ -233,13 +237,14 @@ class Store:
         sql = "SELECT word, file, roles FROM words WHERE family = ? AND word BETWEEN ? AND ?"
         return self._found(sql, "file", limit, family, start, f"{start}\U0010ffff")
 
-    def words_in(self, file: int) -> list[str]:
-        sql = "SELECT text FROM passages WHERE rowid BETWEEN ? AND ?"
-        texts = self._rows(sql, *_passage_ids(file, file))
-        return list(dict.fromkeys(word for (text,) in texts for word in WORD.findall(text)))
+    def text_of(self, file: int, passages: int = -1) -> str:
+        """As far as its first `passages` go. It has no blank lines."""
+        sql = "SELECT text FROM passages WHERE rowid BETWEEN ? AND ? LIMIT ?"
+        texts = [text for (text,) in self._rows(sql, *_passage_ids(file, file), passages)]
+        return "\n".join([*texts[:1], *(text.partition("\n")[2] for text in texts[1:])])
 
     def defined_in(self, file: int, limit: int) -> list[Definition]:
-        sql = "SELECT name, owner, signature FROM definitions WHERE file = ? LIMIT ?"
+        sql = "SELECT name, owner, signature, at FROM definitions WHERE file = ? LIMIT ?"
         return [Definition(*row) for row in self._rows(sql, file, limit)]
 
     def defined_as(

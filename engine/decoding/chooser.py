@@ -10,7 +10,8 @@ from operator import mul
 from typing import NamedTuple
 
 from midspan.core.completion import Completion, CutPoint, Request
-from midspan.engine.text.gap import IN_COMMENT, UNSURE, CutPoints, Gap, holds_back
+from midspan.engine.text.declared import NO_SUCH_NAME, chars_before_invented_name
+from midspan.engine.text.gap import UNSURE, CutPoints, Gap, holds_back
 from midspan.engine.text.trimming import MAX_LINE_TOKENS, EmptyBlock
 
 WRONG_CHAR_KEYS = 0.28
@@ -143,11 +144,6 @@ class Chooser:
     gap: Gap
     calibration: Calibration = NEUTRAL
 
-    @property
-    def refusal(self) -> str:
-        """Why no answer would be shown whatever the model wrote. Empty if one might be."""
-        return IN_COMMENT if holds_back(self.request) and self.gap.is_in_comment else ""
-
     def choose(self, candidates: Sequence[Candidate]) -> Completion:
         """The first candidate that fits, preferring those that parse. Others are alternatives."""
         first, fitted = candidates[0], list(map(self._fitted, candidates))
@@ -190,7 +186,7 @@ class Chooser:
             return True
         if not holds_back(self.request):
             return False
-        if gap.is_in_comment or gap.boundary.wants_tab:
+        if gap.boundary.wants_tab:
             return True
         tokens, max_tokens = len(candidate.pieces), gap.scope.max_tokens
         if gap.max_lines == 1 or not isinstance(gap.scope, EmptyBlock):
@@ -230,6 +226,10 @@ class Chooser:
         cut_points = self._cut_points(fitted, fitted.stops.ends)
         worthwhile = worth_showing(self._starts(fitted, cut_points), self.request.eagerness)
         ranked = [cut_points[index] for index in worthwhile]
+        if ranked and (hints := self.request.hints) and not self.gap.is_in_comment:
+            chars = chars_before_invented_name(hints, self.gap.around.head, fitted.text)
+            if not (ranked := [one for one in ranked if one.chars <= chars]):
+                return Completion("", NO_SUCH_NAME)
         best = next((one for one in ranked if fitted.stops.is_sound(one.chars)), None)
         if best is None:
             return Completion("", UNSURE if cut_points and not ranked else fitted.stops.reason)

@@ -13,6 +13,7 @@ import math
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nlargest
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -25,6 +26,7 @@ from midspan.engine.decoding.chooser import NEUTRAL, Calibration
 from midspan.engine.decoding.sequence import HealedPrompt, Option, Sequence
 from midspan.engine.runner.batch import TOP_K, Floats
 from midspan.engine.runner.causal_runner import Tokens
+from midspan.engine.text.declared import Declared, OfDeclared
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.lexing import PROSE
 from midspan.engine.text.line_features import LINE_COLUMNS, LineFeatures, scaled
@@ -33,6 +35,7 @@ from midspan.engine.text.matches import WORD, Matches, Origin
 MAX_LISTED = TOP_K + 2
 """Token healing asks at several cuts, and so may bring more options than one query lists."""
 MAX_PROPOSALS, MAX_PROJECT_NAMES, MAX_FILE_NAMES, MAX_WANTED_NAMES = 4, 10, 3, 3
+MAX_DECLARED_NAMES = 5
 LEAST_ODDS = 0.003
 """Against the likeliest token. One that is less likely gets a row only if something proposes it."""
 LEAST_REST = 1e-4
@@ -80,8 +83,6 @@ class OfWord(NamedTuple):
     project_share: float = 0.0
     file_share: float = 0.0
     file_count: float = 0.0
-    stays_in_scope: float = 0.0
-    """The module or type before the cursor has a name that starts like it."""
 
 
 class OfSequence(NamedTuple):
@@ -98,12 +99,19 @@ class OfSequence(NamedTuple):
     project_has_word: float
     file_has_word: float
     has_project_names: float
-    scope_size: float
+    is_in_comment: float
+    follows_comment: float
     is_import: float
     has_line_features: float
 
 
-COLUMNS = (*OfOption._fields, *OfWord._fields, *OfSequence._fields, *LINE_COLUMNS)
+COLUMNS = (
+    *OfOption._fields,
+    *OfWord._fields,
+    *OfDeclared._fields,
+    *OfSequence._fields,
+    *LINE_COLUMNS,
+)
 
 
 class Table(NamedTuple):
@@ -123,6 +131,7 @@ class Proposal:
     matched_chars: int = 0
     match_share: float = 0.0
     name_share: float = 0.0
+    is_declared: bool = False
 
 
 class Features:
@@ -130,6 +139,7 @@ class Features:
 
     def __init__(self, prompt: HealedPrompt, gap: Gap, matches: Matches) -> None:
         self._prompt, self._gap, self._matches = prompt, gap, matches
+        self._declared = Declared(matches.hints)
         self._proposals: dict[Sequence, dict[Tokens, Proposal]] = {}
 
     def proposals(self, sequence: Sequence) -> dict[Tokens, Proposal]:
@@ -145,6 +155,7 @@ class Features:
         lines = None if sequence.has_line else self._line_features
         texts = {one.path: prompt.added(sequence, one.path) for one in ranked}
         wanted = [*proposals][:MAX_PROPOSALS]
+        wanted += [path for path, one in proposals.items() if one.is_declared]
         if lines:
             names = name_texts(lines.wanted_names(line, MAX_WANTED_NAMES), word, [*texts.values()])
             wanted += filter(None, (prompt.next_path(sequence, text) for text in names))
@@ -175,17 +186,23 @@ class Features:
             project_has_word=bool(word and self._matches.project_names.weight(word)),
             file_has_word=bool(word and self._matches.file_names.weight(word)),
             has_project_names=bool(self._matches.project_names),
-            scope_size=is_first_word(sequence) * scaled(self._matches.scope_names.weight(word)),
+            is_in_comment=self._gap.is_in_comment,
+            follows_comment=self._follows_comment,
             is_import=self._matches.is_import,
             has_line_features=bool(lines),
         )
-        rows = []
+        rows, declared = [], self._declared.at(sequence.written, word)
         for index, (probability, path) in enumerate(options):
             proposal = proposals.get(prompt.with_plain_line_end(path)) or Proposal()
             of_token = of_option(probability, texts[path], index >= len(listed), proposal, longest)
-            of_word = self._of_word(sequence, word, texts[path], of_token.logprob)
-            rows.append(of_token + of_word + of_sequence)
-        rows.append(OfOption(scaled_log(rest), rest, is_rest=1) + OfWord() + of_sequence)
+            of_word = self._of_word(word, texts[path], of_token.logprob)
+            rows.append(of_token + of_word + declared(texts[path], of_token.logprob) + of_sequence)
+        rows.append(
+            OfOption(scaled_log(rest), rest, is_rest=1)
+            + OfWord()
+            + declared(None, scaled_log(rest))
+            + of_sequence
+        )
 
         table, paths = np.zeros((len(rows), len(COLUMNS)), np.float32), [p for _, p in options]
         table[:, : -len(LINE_COLUMNS)] = rows
@@ -199,6 +216,15 @@ class Features:
         gap = self._gap
         is_code = not gap.is_in_comment and gap.language not in PROSE
         return LineFeatures(gap.outline, gap.around.tail) if is_code else None
+
+    @cached_property
+    def _follows_comment(self) -> bool:
+        """A comment or docstring just above says what comes, so that copies count for less."""
+        outline = self._gap.outline
+        end = len(outline.above.rstrip())
+        return (
+            end > 0 and not outline.code_above[outline.above.rfind("\n", 0, end) + 1 : end].strip()
+        )
 
     def _word(self, sequence: Sequence) -> str:
         return self._matches.word_after(sequence.written)
@@ -219,7 +245,18 @@ class Features:
             proposal.matches += 1
             proposal.match_share += weight / total
             proposal.matched_chars = max(proposal.matched_chars, matched_chars)
-        if word or (matches.scope_names and is_first_word(sequence)):
+        line = self._gap.around.head + sequence.written
+        texts = self._declared.texts(sequence.written, word, line.endswith(","))
+        weights = {
+            text: matches.file_names.weight(name, True) / 8
+            + matches.project_names.share(word, name, True)
+            for name, text in texts.items()
+        }
+        for text in nlargest(MAX_DECLARED_NAMES, weights, weights.__getitem__):
+            proposal = proposal_for(text)
+            proposal.name_share += 1 / len(texts)
+            proposal.is_declared = True
+        if word:
             sources = (
                 (matches.project_names, MAX_PROJECT_NAMES),
                 (matches.file_names, MAX_FILE_NAMES),
@@ -231,7 +268,7 @@ class Features:
         proposals.pop((), None)
         return dict(sorted(proposals.items(), key=lambda x: -x[1].match_share - x[1].name_share))
 
-    def _of_word(self, sequence: Sequence, word: str, text: str, logprob: float) -> OfWord:
+    def _of_word(self, word: str, text: str, logprob: float) -> OfWord:
         matches, parts = self._matches, NEXT_WORD.match(text)
         assert parts
         space, more, after = parts.groups()
@@ -246,7 +283,6 @@ class Features:
         is_known = bool(project_share or file_share)
         # After `return`, the token ` total` both ends one word and starts the next.
         last_name, is_last_whole = (more, bool(after)) if space and more else (name, is_whole)
-        is_in_scope = is_first_word(sequence) and matches.scope_names.weight(name, is_whole)
         return OfWord(
             ends_word=ends_word,
             starts_word=bool(more and (space or not word)),
@@ -256,7 +292,6 @@ class Features:
             project_share=project_share,
             file_share=file_share,
             file_count=scaled(matches.file_names.weight(last_name, is_last_whole)),
-            stays_in_scope=bool(is_in_scope),
         )
 
 

@@ -54,7 +54,6 @@ BLOCK_HEADER = re.compile(
 )
 """Braces after any other text hold a value, which stays on its line."""
 WITHOUT_BRACED_BLOCKS = (*PROSE, *DATA_LANGUAGES, "lua", "python", "ruby")
-IN_COMMENT = "the cursor is in a comment"
 SYNTAX_ERROR = "the answer would add a syntax error"
 UNSURE = "the model is not sure enough"
 
@@ -380,8 +379,6 @@ class CutPoints:
     @property
     def reason(self) -> str:
         """Why nothing is sound."""
-        if self._gap.is_in_comment:
-            return IN_COMMENT
         return SYNTAX_ERROR if self.ends else next(iter(self._flaws.values()), UNSURE)
 
     def is_sound(self, end: int) -> bool:
@@ -402,15 +399,13 @@ class CutPoints:
     @cached_property
     def _flaws(self) -> dict[int, str]:
         text, line, gap = self._text, self._line, self._gap
-        if gap.is_in_comment:
-            return {}
         starts = (
             end for end in gap.boundary.word_ends(line) if end < len(line) or not self._may_grow
         )
         is_whole = dict.fromkeys(starts, False)
         if self.is_line_ended:
             is_whole[len(line)] = True
-        if text != line and isinstance(scope := gap.scope, EmptyBlock):
+        if text != line and isinstance(scope := gap.scope, EmptyBlock) and not gap.is_in_comment:
             breaks = [match.start() for match in re.finditer(r"(?<=\S)\n", text)][1:]
             later = [*(end for end in breaks if scope.may_end(text[:end])), len(text)]
             is_whole |= dict.fromkeys(later, True)

@@ -98,7 +98,7 @@ class Matches:
         self._before = above[-MAX_MATCH_CHARS:] + around.head[-MAX_MATCH_CHARS:]
         self.project_names = Names.from_hints(hints.names)
         self.file_names = Names(Counter(f"{above} {below}".translate(SIGNS_TO_SPACES).split()))
-        self.scope_names = Names.from_hints((name, 1) for name in hints.scope)
+        self.hints = hints
         self.is_import = bool(IMPORT.match(around.head))
 
     def word_after(self, written: str) -> str:

@@ -12,16 +12,18 @@ from midspan.core.project.search import Search
 from midspan.core.schema import Settings
 from midspan.engine.text.matches import IMPORT
 from midspan.engine.training.documents import Document, Lottery
-from midspan.engine.training.holes import appeal, cut_hole, indent_of, lines_of, suffix_of
+from midspan.engine.training.holes import COMMENT, appeal, cut_hole, indent_of, lines_of, suffix_of
 
 NEIGHBOURING_LINES = 20
 """Their holes share the time that it takes to read the text above them."""
-ALONE_SHARE, HINTED_SHARE = 0.45, 0.42
+ALONE_SHARE, HINTED_SHARE = 0.2, 0.7
 """Of files, some are cut down to one definition, as a new file is, and some have a project."""
 TOP_SHARE = 0.15
 WHOLE_SUFFIX_SHARE = 0.6
 """The other holes may lack further lines, or have text after the cursor."""
 LONG_NAME = re.compile(r"\b[^\W\d]\w{7,}")
+MEMBER_OR_KEYWORD = re.compile(r"(?:(?<=\w\.|\)\.)|(?<=::))[^\W\d]\w{2,}|\b\w{3,}(?==[^=])")
+PROSE_LINE = re.compile(r".*\w \w.{,120}$", re.DOTALL)
 WORD_START = re.compile(r"(?<=[ .(])\w")
 
 
@@ -49,7 +51,7 @@ class TypedHoles:
             kept = definition_around(lines, middle)
             lines, middle = lines[kept.start : kept.stop], middle - kept.start
             path = random.choice([path, ""])
-        places = [index for index in range(1, len(lines)) if appeal(lines[index]) == 1]
+        places = [index for index in range(1, len(lines)) if is_typed(lines[index], random)]
         places.sort(key=lambda index: abs(index - middle))
         for index in sorted(places[:NEIGHBOURING_LINES]):
             line = lines[index]
@@ -74,6 +76,15 @@ class TypedHoles:
         return self._searches[repo]
 
 
+def is_typed(line: str, random: Random) -> bool:
+    """Every ordinary line of code, and some of the comments that hold words."""
+    return random.random() < appeal(line) * 2 if is_prose(line) else appeal(line) == 1
+
+
+def is_prose(line: str) -> bool:
+    return bool(COMMENT.match(line) and PROSE_LINE.match(line))
+
+
 def definition_around(lines: Sequence[str], index: int) -> range:
     starts = [i for i, line in enumerate(lines) if line[:2] == "\n\n" and not indent_of(line)]
     first = max((start for start in starts if start <= index), default=0)
@@ -95,6 +106,8 @@ def name_cursors(line: str, text: str, random: Random) -> list[int]:
     if IMPORT.match(line) and (starts := [found.start() for found in WORD_START.finditer(line)]):
         return [starts[-1] + random.choice((0, 0, 1, 2))]
     names = [found for found in LONG_NAME.finditer(line) if text.count(found[0]) == 1]
+    if not names and (members := [*MEMBER_OR_KEYWORD.finditer(line)]):
+        return [random.choice(members).start() + random.choice((0, 1, 2, 2))]
     return [name.start() + random.randint(2, 4) for name in names[:1]]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from midspan.core.completion import Hints, Request, Snippet
+from midspan.core.completion import Hints, Request, Resolution, Snippet
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.prompts import Windows
 from midspan.engine.runner.steps import run_alone
@@ -68,7 +68,7 @@ def test_a_match_or_a_name_wins_where_the_model_has_no_idea(decoder):
     decoder = replace(decoder, scorer=trusting())
     line = Hints(passages=("\tcharge(account, zebra_42)\n",))
     assert text_of(decoder, Request("    charge(account, ze", hints=line)).startswith("bra_42)\n")
-    name = Hints((("zebra_count", 9), ("zeal", 1)), scope=("zebra_count", "zeal"))
+    name = Hints((("zebra_count", 9), ("zeal", 1)))
     assert text_of(decoder, Request("from zoo import ze", hints=name)).startswith("bra_count")
 
 
@@ -88,7 +88,11 @@ def test_odd_hints_do_no_harm(decoder):
         ("a" * 9999, 1),
         ("ac", -1),
     )
-    hints = Hints(names, ("", "a\ud83d"), ("\0", "x = a\ud83d\r\n", "x = a" * 99_999))
+    hints = Hints(
+        names,
+        {"": Resolution(dict.fromkeys(("", "a\ud83d"), "\ud83d"))},
+        ("\0", "x = a\ud83d\r\n", "x = a" * 99_999),
+    )
     [candidate], _ = decode(decoder, Request("x = a", hints=hints))
     assert 0 < math.prod(candidate.probabilities) <= 1
 

@@ -8,7 +8,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from midspan.core.completion import Hints
+from midspan.core.completion import Hints, Resolution
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.scorer import COLUMNS, Features, Scorer
 from midspan.engine.decoding.sequence import HealedPrompt, Sequence
@@ -97,7 +97,10 @@ def test_a_model_with_no_scorer_is_not_overruled():
 
 
 def test_a_name_from_the_project_finishes_a_word():
-    odds, hints = {"ro": 0.3, "bra": 0.05}, Hints((("zebra_count", 9),), scope=("zebra_count",))
+    odds, hints = (
+        {"ro": 0.3, "bra": 0.05},
+        Hints(resolutions={"": Resolution({"zebra_count": ""}, True)}),
+    )
     assert likeliest("from zoo import ze|", odds) == "ro"
     assert likeliest("from zoo import ze|", odds, hints) == "bra_count"
 

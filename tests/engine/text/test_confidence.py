@@ -15,6 +15,7 @@ from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import count_errors
 from tests.engine.runner.trees import random_adapters
 from tests.engine.scripted import believing, scripted_pipeline
+from tests.engine.text.scripts import decode
 from tests.engine.tiny import encoder_of, open_checkpoint, request_at
 
 LINE = "    return total(values) / len(values) + self.counted"
@@ -80,8 +81,6 @@ def test_a_part_fits_before_a_tail(checkpoint):
 @pytest.mark.parametrize(
     ("source", "line", "why"),
     [
-        ("    # the |", "    # the total", "comment"),
-        ('    """The |', '    """The total"""', "comment"),
         ("    run(\n|", "    )", "Tab"),
         ("    |", "    in values", "syntax error"),
     ],
@@ -89,11 +88,20 @@ def test_a_part_fits_before_a_tail(checkpoint):
 def test_what_is_held_back_comes_when_asked_or_fully_eager(checkpoint, source, line, why):
     held = ask(checkpoint, source, line)
     assert not held.text and why in held.reason
-    assert (held.cost.passes == 0) == (why == "comment")
     for fields in ({"eagerness": 1}, {"trigger": Trigger.INVOKED}):
         assert (
             source.rpartition("\n")[2][:-1] + ask(checkpoint, source, line, **fields).text == line
         )
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [("    # the |", "    # the total (it's"), ('    """The |', '    """The total"""')],
+)
+def test_a_comment_gets_a_suggestion_only_if_that_is_likely(checkpoint, source, line):
+    assert source[:-1] + ask(checkpoint, source, line).text == line
+    doubtful = request_at(source, language="python", trigger=Trigger.AUTOMATIC)
+    assert not decode(doubtful, "¿total of them all")[0].text
 
 
 def test_a_line_is_cut_before_its_syntax_error(checkpoint):

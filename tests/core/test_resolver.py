@@ -1,0 +1,251 @@
+"""Which names the project's declarations allow at a cursor, which `│` marks."""
+
+import pytest
+
+from midspan.core.completion import Arguments
+from midspan.core.languages import language_of
+from midspan.core.project.cursor import Cursor, Offered
+from midspan.core.project.hints import hints_for
+from tests.core.test_project import Project
+
+FILES = {
+    "shop/__init__.py": "",
+    "shop/core.py": """
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+Phase = Literal["prefill", "decode"]
+
+class Mode(Enum):
+    FAST = 1
+
+class SlotTable:
+    def free(self, slot): ...
+    def größe(self): ...
+
+@dataclass
+class Request:
+    uid: int
+    max_device_len: int = 0
+
+class Decoder:
+    def __init__(self, page_size: int, table: SlotTable | None = None, mode: Mode = Mode.FAST):
+        self.table = table
+        self.spare = SlotTable()
+
+    @property
+    def first(self) -> "Request": ...
+    def run(self, *, phase: Phase) -> list[Request]: ...
+""",
+    "shop/scheduler.py": "class Scheduler: ...\n",
+    "web/cart.ts": """
+export interface Item { price: number; label?: string }
+class Base { protected touch(): void {} }
+export enum Size { Small, Large = 2 }
+export class Cart
+  extends Base {
+  constructor(private readonly items: Item[], kind: "gift" | "own") { super() }
+  async top(): Promise<Item> {}
+}
+""",
+    "store/store.go": """package store
+type Base struct{ ID int }
+type Store struct {
+\t*Base
+\tName, Path string
+}
+func Open(path string) (*Store, error) {}
+func (s *Store) Close() {}
+""",
+    "src/pool.rs": """pub struct Pool { pub jobs: Vec<Job> }
+pub struct Job { pub id: u8 }
+pub enum State { Idle, Busy(u8) }
+impl Pool {
+    pub fn new() -> Self {}
+    pub fn take(&mut self, count: u8) -> Option<Job> {}
+}
+""",
+    "org/shop/Order.java": """package org.shop;
+public class Order {
+    private Line line;
+    public Line first(int at) {}
+}
+""",
+    "org/shop/Line.java": "package org.shop;\npublic record Line(int price) {}\n",
+    "Shop/Bill.cs": """namespace Shop {
+    public class Bill : Paper {
+        public int Total { get; set; }
+    }
+    public class Paper { public void Print(int copies) {} }
+}
+""",
+}
+PY = "from shop.core import Decoder, Request, SlotTable\n\n"
+TS = "import { Cart, Item, Size } from './cart'\n\n"
+GO = 'package main\n\nimport "example.org/shop/store"\n\n'
+RUST = "use crate::pool::{Job, Pool, State};\n\n"
+JAVA = "import org.shop.Order;\n\nclass App {\n    Order order;\n    void f() {\n        "
+REQUEST, TABLE, ITEM = "uid max_device_len", "free größe", "price label"
+JAVA_OBJECT = " equals hashCode toString getClass class constructor"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("names"), FILES)
+
+
+def hints_at(project, name, marked, offered=()):
+    path = project.root / name
+    cursor = Cursor.at(str(path), language_of(path), *marked.split("│"))
+    return hints_for(project.search, Cursor(**vars(cursor) | {"offered": offered}))
+
+
+def resolved(project, name, marked):
+    return hints_at(project, name, marked).resolution("")
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "names", "is_complete"),
+    [
+        ("a.py", PY + "def f(req: Request):\n    return req.max_│", REQUEST, True),
+        ("a.py", PY + "def f(t: Optional[SlotTable]):\n\treturn t.│", TABLE, True),
+        ("a.py", PY + "d = Decoder(\n    4,\n)\nx = d.table.│", TABLE, True),
+        ("a.py", PY + "x = Decoder(1).spare.│", TABLE, True),
+        ("a.py", PY + 'def f(d: "Decoder"):\n    print(f"{d.first.│', REQUEST, True),
+        ("a.py", PY + "for r in Decoder(1).run():\n    x = r.│", REQUEST, False),
+        (
+            "a.py",
+            PY + "class T(SlotTable):\n  def f(self):\n    self.n = 1\n    x = self.│",
+            f"{TABLE} f n",
+            True,
+        ),
+        ("a.py", PY + "class T(SlotTable):\n  def f(self):\n    self.│", f"{TABLE} f", False),
+        (
+            "a.py",
+            PY + "class T(SlotTable, Other):\n  def f(self):\n    x = self.│",
+            f"{TABLE} f",
+            False,
+        ),
+        ("a.py", PY + "def f(t: SlotTable):\n  if isinstance(t, Big):\n    x = t.│", TABLE, False),
+        ("a.py", PY + "def f(r: Request): ...\ndef g(r):\n    return r.│", "", False),
+        ("a.py", PY + "def f(r: Request):\n    return map(lambda r: r.│", "", False),
+        ("a.py", "from flask import Request\ndef f(r: Request):\n    return r.│", "", False),
+        ("a.py", "class Meter:\n  def __init__(self, window_s): ...\nMeter(win│", "window_s", True),
+        ("a.py", PY + "Decoder(\n    4,\n    mode=1,\n    │\n)", "table", True),
+        ("a.py", PY + "Request(│)", REQUEST, True),
+        ("a.py", PY + "Decoder(4, mode=│", "Mode", False),
+        ("a.py", PY + 'Decoder(4).run(phase="d│', "prefill decode", True),
+        ("a.py", "from shop.scheduler import │", "Scheduler", True),
+        ("a.py", "from shop.│", "core scheduler", False),
+        (
+            "web/a.ts",
+            TS + "function f(c: Cart | null) {\n  c?.│\n}",
+            "touch items top" + JAVA_OBJECT,
+            True,
+        ),
+        (
+            "web/a.ts",
+            TS
+            + "async function f(c: Cart) {\n  const i = await c.top()\n  if (i.│\n    g()\n  }\n}",
+            ITEM,
+            False,
+        ),
+        ("web/a.ts", TS + "const item: Item = { price: 1, │ }", "label", True),
+        ("web/a.ts", TS + "new Cart([], '│", "gift own", True),
+        ("web/a.ts", TS + "let size = Size.│", "Small Large", False),
+        (
+            "a.go",
+            GO + 'func f() {\n\ts, err := store.Open("")\n\ts.│\n}',
+            "ID Base Name Path Close",
+            True,
+        ),
+        ("a.go", GO + "func f() {\n\tstore.│", "Base Store Open", True),
+        ("a.go", GO + 'var s = &store.Store{\n\tName: "",\n\t│\n}', "ID Base Path", True),
+        (
+            "src/a.rs",
+            RUST + "fn f() {\n    let mut p = Pool::new();\n    p.take(1)?.│\n}",
+            "id",
+            False,
+        ),
+        ("src/a.rs", RUST + "fn f(p: &mut Pool) {\n    p.│\n}", "jobs new take", False),
+        ("src/a.rs", RUST + "const S: State = State::│", "Idle Busy", False),
+        ("src/a.rs", "use crate::pool::{Job, │", "Pool Job State", False),
+        ("App.java", JAVA + "order.first(0).│\n    }\n}", "price" + JAVA_OBJECT, True),
+        ("App.java", "import org.shop.│", "Order Line", False),
+        (
+            "A.cs",
+            "class A {\n  void F() {\n    var b = new Bill();\n    b.│\n  }\n}",
+            "Total Print",
+            False,
+        ),
+        ("A.cs", "class A {\n  Bill b = new Bill { │ };\n}", "Total", False),
+    ],
+)
+def test_names(project, name, marked, names, is_complete):
+    for text in (marked, "\ufeff\r\n" + marked.replace("\n", "\r\n")):
+        found = resolved(project, name, text)
+        assert (set(found.names), found.is_complete) == (set(names.split()), is_complete)
+
+
+def test_pythons_own_library_gives_its_names_and_a_package_is_foreign(project):
+    marked = "from pathlib import Path\ndef f(p: Path):\n    p.read_│"
+    assert resolved(project, "a.py", marked).names["read_text"] == "("
+    assert {"Deque"} == resolved(project, "a.py", "from typing import De│").names.keys() & {
+        "Deque",
+        "Decoder",
+    }
+    assert resolved(project, "a.py", "import pytest\npytest.approx│").is_foreign
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "arguments"),
+    [
+        ("a.py", PY + "Decoder(│", Arguments("page_size", 1, 3, True)),
+        ("a.py", PY + "Decoder(g(1, 2), x.│", Arguments("table", 0, 2, False)),
+        ("src/a.rs", RUST + "fn f(p: Pool) {\n    p.take(│\n}", Arguments("count", 1, 1, True)),
+        ("App.java", JAVA + "order.first(1, │\n    }\n}", Arguments("", 0, 0, True)),
+    ],
+)
+def test_a_call_knows_what_it_lacks(project, name, marked, arguments):
+    assert resolved(project, name, marked).arguments == arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "marked"),
+    [
+        ("a.py", 'def f(self, a, size, c=1):\n  """Do.\n\n  Args:\n    a: One.\n    │\n  """'),
+        ("a.py", 'def f(a, size, c):\n  """\n  :param a: One.\n  :param │\n  """'),
+        ("a.ts", "/**\n * @param a One.\n * @param │\n */\nfunction f(a: A, size: B<C, D>, c) {}"),
+        (
+            "A.cs",
+            '/// <param name="a">One.</param>\n/// <param name="│\nint F(A a, B size, C c) {}',
+        ),
+    ],
+)
+def test_a_docstring_gets_the_parameters_that_it_lacks(project, name, marked):
+    assert list(resolved(project, name, marked).names) == ["size", "c"]
+
+
+def test_later_names_on_the_line_are_resolved_too(project):
+    hints = hints_at(project, "a.py", PY + "def f(d: Decoder):\n    ret│")
+    assert set(hints.resolution("urn d.first.").names) == set(REQUEST.split())
+
+
+def test_the_editors_names_and_signature_fill_in_for_a_package(project):
+    offered = Offered("x = np.", ("linspace",)), Offered("np.ones(", signature="(shape, dtype=1)")
+    assert [*hints_at(project, "a.py", "x = np.li│", offered).resolution("").names] == ["linspace"]
+    assert [*hints_at(project, "a.py", "np.ones(3, │", offered).resolution("").names] == ["dtype"]
+
+
+def test_keys_on_a_line_share_its_work_until_a_source_turns_private(tmp_path):
+    project, marked = Project(tmp_path, FILES), PY + "def f(req: Request):\n    return req.%s│"
+    first = resolved(project, "a.py", marked % "m")
+    assert first.names and resolved(project, "a.py", marked % "ma") is first
+    project.write({".midspanignore": "core.py"})
+    assert not resolved(project, "a.py", marked % "max").names
+
+
+def test_types_that_are_made_of_each_other_end(project):
+    marked = "class A(B):\n  a = b\nclass B(A): ...\nb = c\nc = b\nx = A.a.a.│"
+    assert not resolved(project, "a.py", marked).is_complete
