@@ -92,7 +92,8 @@ def read_gguf(path: Path) -> Contents:
         for part, reader in readers.items()
         for tensor in reader.tensors
     ]
-    tokenizer_config = {"add_bos_token": metadata.get("tokenizer.ggml.add_bos_token")}
+    is_llama_3 = metadata["tokenizer.ggml.pre"] == "llama-bpe"  # Its older files do not say.
+    tokenizer_config = {"add_bos_token": metadata.get("tokenizer.ggml.add_bos_token", is_llama_3)}
     if (start := metadata.get("tokenizer.ggml.bos_token_id")) is not None:
         tokenizer_config["bos_token"] = metadata["tokenizer.ggml.tokens"][start]
     return Contents(config, tokenizer_config, tokenizer, tensors)

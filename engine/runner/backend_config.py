@@ -22,7 +22,7 @@ GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvgpu", "/dev/nvh
 WEIGHT_BYTES = {"int8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
 TORCH_BYTES = 2**30
 """What torch takes for any model: its libraries on the host, or workspaces and graphs on a card."""
-BYTES_PER_ROOT_PARAMETER = 24_000
+BYTES_PER_ROOT_PARAMETER = 32_000
 """Embeddings, the KV cache and activations grow with the width, so as the parameters' root does."""
 FIRST_AMPERE = (8, 0)
 

@@ -95,7 +95,7 @@ def test_seven_billion_weights_go_only_where_they_fit(monkeypatch, hardware, hos
     monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
     configs, problems = plan_backends(hardware, 7_615_616_512, cache=True)
     assert configs[0].device == first
-    assert ["needs 17.1 GiB" in line for line in problems] == [True] * (first == "cpu")
+    assert ["needs 17.8 GiB" in line for line in problems] == [True] * (first == "cpu")
     assert BackendConfig("cuda") not in configs
 
 
