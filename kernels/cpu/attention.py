@@ -98,14 +98,15 @@ class TileAttention:
         code, peak = self._code, self._code.variable(self._peak.get(), F32, LANES)
         with code.range(count, step=KEY_TILE) as first:
             entries = [seen[first + key] for key in range(KEY_TILE)]
-            for entry in entries:
-                later = self._cache[entry[2 * KEY_TILE].slot.load()]
-                for offset in range(0, later.dtype.itemsize, LINE_BYTES):
-                    later.at_byte(offset, I32).prefetch()
             keys = [self._cache[entry.slot.load()].key for entry in entries]
             sums = [code.variable(0, I32, LANES * self._pairs) for _ in keys]
-            with code.range(self._shape.head_dim // 2, step=4 * self._pairs) as pairs:
-                for pair in (pairs + n * self._pairs for n in range(4)):
+            turn_pairs = self._shape.head_dim // 2 // KEY_TILE
+            # Each turn prefetches one later slot. A whole tile's at once would stall the core.
+            with code.range(KEY_TILE) as turn:
+                later = self._cache[seen[first + turn + 2 * KEY_TILE].slot.load()]
+                for offset in range(0, later.dtype.itemsize, LINE_BYTES):
+                    later.at_byte(offset, I32).prefetch()
+                for pair in (turn * turn_pairs + n for n in range(0, turn_pairs, self._pairs)):
                     queries = self._queries[pair].load(LANES * self._pairs).view(I16)
                     for key, total in zip(keys, sums, strict=True):
                         channels = key.levels[2 * pair].view(self._word).load().spread(LANES)

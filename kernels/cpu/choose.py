@@ -17,9 +17,9 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
     first_rank, stop_rank = query.first_rank.load(), query.stop_rank.load()
     banned_kinds = query.banned_kinds.load()
 
-    def allowed(token: Value, values: Value) -> Value:
+    def is_allowed(token: Value) -> Value:
         rank, is_kind = ranks[token].load(STEP), (kinds[token].load(STEP) & banned_kinds).equals(0)
-        return ((rank >= first_rank) & (rank < stop_rank) & is_kind).select(values, -math.inf)
+        return (rank >= first_rank) & (rank < stop_rank) & is_kind
 
     choice.tokens.store([0] * TOP_K)
     choice.logits.store([-math.inf] * TOP_K)
@@ -29,7 +29,7 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
         values = exists.select(logits[token].load(STEP), -math.inf)
         logits[token].store(values)
         peaks.set(peaks.get().max(values))
-        candidates = allowed(token, values)
+        candidates = is_allowed(token).select(values, -math.inf)
         with code.when((candidates > choice.logits[TOP_K - 1].load()).any()):
             spilled = code.local(array(F32, STEP))
             spilled.store(candidates)
@@ -39,9 +39,14 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
     peak, allowed_peak = peaks.get().fold(Value.max), choice.logits.load()
     total, allowed_total = (code.variable(0, F32, STEP) for _ in range(2))
     with code.range(shape.vocabulary, step=STEP) as token:
-        values = logits[token].load(STEP)
-        total.add(exp(values - peak))
-        allowed_total.add(exp(allowed(token, values) - allowed_peak))
+        weights = exp(logits[token].load(STEP) - peak)
+        total.add(weights)
+        allowed_total.add(is_allowed(token).select(weights, 0))
+    with code.when(allowed_peak < peak):  # Beside a far likelier token, their weights may be 0.
+        allowed_total.set(0)
+        with code.range(shape.vocabulary, step=STEP) as token:
+            weights = exp(logits[token].load(STEP) - allowed_peak)
+            allowed_total.add(is_allowed(token).select(weights, 0))
     for index, (highest, sums) in enumerate([(peak, total), (allowed_peak, allowed_total)]):
         choice.peaks[index].store(highest)
         choice.sums[index].store(sums.get().sum())
