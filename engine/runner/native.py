@@ -96,12 +96,14 @@ class NativeBackend:
             for one in batch.segments
         ]
         tiles, seen_count = self._tiles(segments)
-        masks = np.flatnonzero(batch.tokens < 0).tolist()
+        tokens, positions = batch.tokens.tolist(), batch.positions.tolist()
+        sinks = [-1 if at else self._sinks.get(tokens[row], -1) for row, at in enumerate(positions)]
+        masks = [row for row, token in enumerate(tokens) if token < 0]
         phases = most_phases(shape, len(batch.queries))
         arrays: Arrays = {
             "tokens": as_ints(batch.tokens),
             "slots": as_ints(batch.slots),
-            "sinks": self._sink_numbers(batch),
+            "sinks": np.array(sinks, np.int32),
             "queries": as_ints(batch.queries),
             "rotations": rotations(shape, self._theta, batch.positions),
             "tiles": tiles,
@@ -118,7 +120,7 @@ class NativeBackend:
         forward, address = self._forward, job.ctypes.data
         # A worker that wakes after the pass still reads the job and its counters.
         self._team.run(lambda *turn, _=(job, arrays): forward(address, *turn), threads)
-        return logprobs_of(arrays["choices"])
+        return Logprobs(*(arrays["choices"][name] for name in Logprobs._fields))
 
     def _check(self, batch: Batch) -> None:
         """Native code checks no index."""
@@ -127,14 +129,8 @@ class NativeBackend:
             ("slot", np.concatenate(slots), self.slots),
             ("target", batch.queries[:, -1], self._true_vocabulary),
         ):
-            if (indices.astype(np.uint32) >= limit).any():
+            if indices.astype(np.uint32).max(initial=0) >= limit:
                 raise IndexError(f"a {name} is not between 0 and {limit - 1}")
-
-    def _sink_numbers(self, batch: Batch) -> NDArray[np.int32]:
-        numbers = np.full(len(batch.tokens), -1, np.int32)
-        for row in (batch.positions == 0).nonzero()[0]:
-            numbers[row] = self._sinks.get(batch.tokens[row], -1)
-        return numbers
 
     def _make_room(self, rows: int, threads: int) -> None:
         if rows > self._room[0] or threads > self._room[1]:
@@ -153,13 +149,6 @@ class NativeBackend:
                 tiles.append((lane, min(lane + LANES, stop), *segment, seen_count, 0))
                 seen_count += len(keys) + 3 * KEY_TILE
         return np.array(tiles, np.int64), seen_count
-
-
-def logprobs_of(choices: NDArray[Any]) -> Logprobs:
-    # A sum is at least 1, or else nothing was allowed and its peak is -inf.
-    total, allowed = (choices["peaks"] + np.log(np.maximum(choices["sums"], 1))).T
-    top, target = choices["logits"] - total[:, None], choices["target_logit"] - total
-    return Logprobs(choices["tokens"], top, allowed - total, target)
 
 
 def as_ints(array: NDArray[Any]) -> NDArray[np.int32]:

@@ -6,8 +6,6 @@ spin at every operation, so a pass can take a hundred times as long.
 
 import os
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 import psutil
 
@@ -17,15 +15,10 @@ MIN_SAMPLE_S = 0.1
 BUSY_CORE_SHARE = 0.4
 
 
-class Sample(NamedTuple):
-    wall_s: float
-    others_cpu_s: float
-    """CPU time used so far by every process but this one, and those that are niced and so yield."""
-
-
-def take_sample() -> Sample:
+def others_cpu_s() -> float:
+    """CPU time used so far by other processes. Niced ones give way, so they do not count."""
     times = psutil.cpu_times()
-    return Sample(time.monotonic(), times.user + times.system - time.process_time())
+    return times.user + times.system - time.process_time()
 
 
 def usable_cores() -> int:
@@ -38,23 +31,25 @@ def usable_cores() -> int:
 
 
 class ThreadGovernor:
-    def __init__(self, threads: int = 0, sample: Callable[[], Sample] = take_sample) -> None:
+    def __init__(self, threads: int = 0) -> None:
         """A positive `threads` is used as it is. Otherwise the count follows the machine's load."""
-        self._fixed, self._sample = threads, sample
+        self._is_fixed = threads > 0
         limit = os.environ.get("OMP_NUM_THREADS", "")
         allowed = int(limit) if limit.isdecimal() else 0
         self._ceiling = min(MAX_THREADS, usable_cores(), allowed or MAX_THREADS)
         self._cores = psutil.cpu_count() or 1
-        self._last = sample()
+        self._sampled_s, self._others_s = time.monotonic(), others_cpu_s()
         self.threads = threads or self._ceiling
 
     def count(self) -> int:
         """How many threads the next pass should use."""
-        now = self._last if self._fixed else self._sample()
-        if now.wall_s - self._last.wall_s >= MIN_SAMPLE_S:
-            others = (now.others_cpu_s - self._last.others_cpu_s) / (now.wall_s - self._last.wall_s)
-            free_cores = int(self._cores - others + BUSY_CORE_SHARE)
-            self.threads, self._last = max(1, min(self._ceiling, free_cores)), now
+        now_s = time.monotonic()
+        if not self._is_fixed and now_s - self._sampled_s >= MIN_SAMPLE_S:
+            others_s = others_cpu_s()
+            busy_cores = (others_s - self._others_s) / (now_s - self._sampled_s)
+            free_cores = int(self._cores - busy_cores + BUSY_CORE_SHARE)
+            self.threads = max(1, min(self._ceiling, free_cores))
+            self._sampled_s, self._others_s = now_s, others_s
         return self.threads
 
     def adjust(self) -> None:

@@ -4,7 +4,7 @@ import math
 
 from midspan.kernels.cpu.builder import F32, I32, Code, Ref, Value, array
 from midspan.kernels.cpu.layout import TOP_K, Shape
-from midspan.kernels.cpu.maths import exp
+from midspan.kernels.cpu.maths import exp, log
 
 NEVER = 1
 """The bit of a token's kind that takes it out of the distribution."""
@@ -21,8 +21,8 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
         rank, is_kind = ranks[token].load(STEP), (kinds[token].load(STEP) & banned_kinds).equals(0)
         return (rank >= first_rank) & (rank < stop_rank) & is_kind
 
-    choice.tokens.store([0] * TOP_K)
-    choice.logits.store([-math.inf] * TOP_K)
+    choice.top_tokens.store([0] * TOP_K)
+    choice.top.store([-math.inf] * TOP_K)
     peaks = code.variable(-math.inf, F32, STEP)
     with code.range(shape.vocabulary, step=STEP) as token:
         exists = (kinds[token].load(STEP) & NEVER).equals(0)
@@ -30,13 +30,13 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
         logits[token].store(values)
         peaks.set(peaks.get().max(values))
         candidates = is_allowed(token).select(values, -math.inf)
-        with code.when((candidates > choice.logits[TOP_K - 1].load()).any()):
+        with code.when((candidates > choice.top[TOP_K - 1].load()).any()):
             spilled = code.local(array(F32, STEP))
             spilled.store(candidates)
             with code.range(STEP) as lane:
                 insert(choice, (token + lane).to(I32), spilled[lane].load())
 
-    peak, allowed_peak = peaks.get().fold(Value.max), choice.logits.load()
+    peak, allowed_peak = peaks.get().fold(Value.max), choice.top.load()
     total, allowed_total = (code.variable(0, F32, STEP) for _ in range(2))
     with code.range(shape.vocabulary, step=STEP) as token:
         weights = exp(logits[token].load(STEP) - peak)
@@ -47,17 +47,18 @@ def choose(code: Code, shape: Shape, job: Ref, logits: Ref, query: Ref, choice: 
         with code.range(shape.vocabulary, step=STEP) as token:
             weights = exp(logits[token].load(STEP) - allowed_peak)
             allowed_total.add(is_allowed(token).select(weights, 0))
-    for index, (highest, sums) in enumerate([(peak, total), (allowed_peak, allowed_total)]):
-        choice.peaks[index].store(highest)
-        choice.sums[index].store(sums.get().sum())
-    choice.target_logit.store(logits[query.target.load()].load())
+    whole = peak + log(total.get().sum())
+    # The sum is at least 1, or else nothing is allowed and the peak is -inf.
+    choice.allowed.store(allowed_peak + log(allowed_total.get().sum().max(1)) - whole)
+    choice.target.store(logits[query.target.load()].load() - whole)
+    choice.top.store(choice.top.load(TOP_K) - whole)
 
 
 def insert(choice: Ref, token: Value, logit: Value) -> None:
     """Into the sorted top tokens, without a branch: those that it beats move down a place."""
     above = [0, *range(TOP_K - 1)]
-    is_beaten = choice.logits.load(TOP_K) < logit
+    is_beaten = choice.top.load(TOP_K) < logit
     follows_beaten = is_beaten.shuffle(above) & [lane > 0 for lane in range(TOP_K)]
-    for column, new in ((choice.tokens, token), (choice.logits, logit)):
+    for column, new in ((choice.top_tokens, token), (choice.top, logit)):
         old = column.load(TOP_K)
         column.store(is_beaten.select(follows_beaten.select(old.shuffle(above), new), old))

@@ -44,14 +44,8 @@ TILE = record(
 """Lanes are numbered row * sharing + head. `visible` is [rows from first_row, the tail's keys]."""
 SEEN = record(slot=I32, lane_bits=I32)
 QUERY = record(slot=I32, first_rank=I32, stop_rank=I32, banned_kinds=I32, target=I32)
-CHOICE = record(
-    tokens=array(I32, TOP_K),
-    logits=array(F32, TOP_K),
-    target_logit=F32,
-    peaks=array(F32, 2),
-    sums=array(F32, 2),
-)
-"""Of all tokens, then of the allowed: the largest logit, and the sum of exp(logit - that)."""
+CHOICE = record(top_tokens=array(I32, TOP_K), top=array(F32, TOP_K), allowed=F32, target=F32)
+"""One query's share of the runner's `Logprobs`."""
 
 
 def padded(size: int, multiple: int = GROUP) -> int:

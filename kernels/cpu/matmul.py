@@ -17,8 +17,9 @@ def define_tile(module: Any, target: Target, rows: int) -> Code:
 
     In each plane it prefetches from `lead` bytes after the panel's start, `pace` bytes a group.
     """
-    weights, inputs, totals = pointer(PLANE_GROUP), pointer(ACTIVATIONS), pointer(array(F32, PANEL))
-    with Code(module, f"tile_{rows}", weights, I64, I64, inputs, I64, totals, I64, I64) as code:
+    weights, results = pointer(PLANE_GROUP), pointer(array(F32, PANEL))
+    parameters = weights, I64, I64, pointer(ACTIVATIONS), I64, results, I64, I64
+    with Code(module, f"tile_{rows}", *parameters) as code:
         panel, plane_bytes, groups, activations, stride, totals, lead, pace = code.arguments
         for row in range(rows):
             totals[row].store([0] * PANEL)

@@ -9,7 +9,7 @@ from midspan.kernels.cpu.builder import F32, I64, Code, array, pointer, record
 from midspan.kernels.cpu.compiler import Forward, Processor, optimised
 from midspan.kernels.cpu.forward import ENTRY, define_forward
 from midspan.kernels.cpu.layout import ACTIVATIONS, GROUP, Shape, matrix
-from midspan.kernels.cpu.maths import exp
+from midspan.kernels.cpu.maths import exp, log
 from midspan.kernels.cpu.matmul import Multiply
 from midspan.kernels.cpu.quantise import pack_weights, store_activations
 from midspan.kernels.cpu.targets import Target
@@ -100,13 +100,21 @@ def test_products_neither_saturate_nor_overflow(target):
         assert not data["out"][0, count:].any()
 
 
-def test_exp():
-    module, inputs = ir.Module(), np.array([*np.linspace(-59, 60, 62), -61, -np.inf], np.float32)
+@pytest.mark.parametrize(
+    ("function", "reference", "inputs"),
+    [
+        (exp, np.exp, [*np.linspace(-59, 60, 62), -61, -np.inf]),
+        (log, np.log, np.logspace(0, 6, 64)),
+    ],
+    ids=["exp", "log"],
+)
+def test_a_function_agrees_with_numpys(function, reference, inputs):
+    module, inputs = ir.Module(), np.array(inputs, np.float32)
     with entry(module, array(F32, len(inputs))) as code:
-        code.arguments[0].store(exp(code.arguments[0].load(len(inputs))))
+        code.arguments[0].store(function(code.arguments[0].load(len(inputs))))
     outputs = inputs.copy()
     linked(module)(outputs.ctypes.data, 0, 0)
-    np.testing.assert_allclose(outputs, np.exp(inputs), rtol=2e-5, atol=1e-26)
+    np.testing.assert_allclose(outputs, reference(inputs), rtol=2e-5, atol=1e-26)
 
 
 @pytest.fixture
