@@ -11,6 +11,7 @@ A new kind of evidence is a new column. Scorers that were fitted without it give
 import json
 import math
 import re
+from array import array
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import nlargest
@@ -23,7 +24,7 @@ from safetensors.numpy import save_file
 
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration
-from midspan.engine.decoding.sequence import HealedPrompt, Option, Sequence
+from midspan.engine.decoding.sequence import FIRST_WORD, HealedPrompt, Option, Sequence
 from midspan.engine.runner.batch import TOP_K, Floats
 from midspan.engine.runner.causal_runner import Tokens
 from midspan.engine.text.declared import Declared, OfDeclared
@@ -36,6 +37,8 @@ MAX_LISTED = TOP_K + 2
 """Token healing asks at several cuts, and so may bring more options than one query lists."""
 MAX_PROPOSALS, MAX_PROJECT_NAMES, MAX_FILE_NAMES, MAX_WANTED_NAMES = 4, 10, 3, 3
 MAX_DECLARED_NAMES = 5
+SHARE_PER_USE = 1 / 8
+"""Declared names are ranked by their share of the project's, and by their uses in the file."""
 LEAST_ODDS = 0.003
 """Against the likeliest token. One that is less likely gets a row only if something proposes it."""
 LEAST_REST = 1e-4
@@ -134,6 +137,9 @@ class Proposal:
     is_declared: bool = False
 
 
+NO_PROPOSAL, NO_WORD, NO_LINE = Proposal(), OfWord(), bytes(4 * len(LINE_COLUMNS))
+
+
 class Features:
     """Make one for each request."""
 
@@ -191,24 +197,23 @@ class Features:
             is_import=self._matches.is_import,
             has_line_features=bool(lines),
         )
-        rows, declared = [], self._declared.at(sequence.written, word)
-        for index, (probability, path) in enumerate(options):
-            proposal = proposals.get(prompt.with_plain_line_end(path)) or Proposal()
-            of_token = of_option(probability, texts[path], index >= len(listed), proposal, longest)
-            of_word = self._of_word(word, texts[path], of_token.logprob)
-            rows.append(of_token + of_word + declared(texts[path], of_token.logprob) + of_sequence)
-        rows.append(
-            OfOption(scaled_log(rest), rest, is_rest=1)
-            + OfWord()
-            + declared(None, scaled_log(rest))
-            + of_sequence
-        )
+        declared = self._declared.at(sequence.written, word)
+        shared = array("f", of_sequence).tobytes()
 
-        table, paths = np.zeros((len(rows), len(COLUMNS)), np.float32), [p for _, p in options]
-        table[:, : -len(LINE_COLUMNS)] = rows
-        if lines:
-            table[:, -len(LINE_COLUMNS) :] = lines.rows(line, [*map(texts.__getitem__, paths), ""])
-        return Table(paths, table)
+        def row(of_token: OfOption, text: str | None) -> bytes:
+            of_word = self._of_word(word, text, of_token.logprob) if text is not None else NO_WORD
+            own = array("f", of_token + of_word + declared(text, of_token.logprob)).tobytes()
+            return own + shared + (lines.row(line, text or "") if lines else NO_LINE)
+
+        rows = []
+        for index, (probability, path) in enumerate(options):
+            proposal = proposals.get(prompt.with_plain_line_end(path), NO_PROPOSAL)
+            of_token = of_option(probability, texts[path], index >= len(listed), proposal, longest)
+            rows.append(row(of_token, texts[path]))
+        rows.append(row(OfOption(scaled_log(rest), rest, is_rest=1), None))
+        # Joining bytes is several times quicker than numpy's conversion of nested lists.
+        table = np.frombuffer(b"".join(rows), np.float32).reshape(len(rows), len(COLUMNS))
+        return Table([path for _, path in options], table)
 
     @cached_property
     def _line_features(self) -> LineFeatures | None:
@@ -232,9 +237,12 @@ class Features:
     def _search(self, sequence: Sequence) -> dict[Tokens, Proposal]:
         matches, word = self._matches, self._word(sequence)
         proposals: dict[Tokens, Proposal] = {}
+        paths: dict[str, Tokens] = {}
 
         def proposal_for(text: str) -> Proposal:
-            path = self._prompt.next_path(sequence, text)
+            start = found[0] if (found := FIRST_WORD.match(text)) else text
+            if (path := paths.get(start)) is None:
+                path = paths[start] = self._prompt.next_path(sequence, start)
             return proposals.get(path) or proposals.setdefault(path, Proposal(text))
 
         found = matches.after(sequence.written)
@@ -245,16 +253,16 @@ class Features:
             proposal.matches += 1
             proposal.match_share += weight / total
             proposal.matched_chars = max(proposal.matched_chars, matched_chars)
-        line = self._gap.around.head + sequence.written
-        texts = self._declared.texts(sequence.written, word, line.endswith(","))
-        weights = {
-            text: matches.file_names.weight(name, True) / 8
-            + matches.project_names.share(word, name, True)
-            for name, text in texts.items()
-        }
-        for text in nlargest(MAX_DECLARED_NAMES, weights, weights.__getitem__):
-            proposal = proposal_for(text)
-            proposal.name_share += 1 / len(texts)
+        needs_space = (self._gap.around.head + sequence.written).endswith(",")
+        declared = self._declared.texts(sequence.written, word, needs_space)
+
+        def weight_of(name: str) -> float:
+            uses = matches.file_names.weight(name, is_whole=True)
+            return uses * SHARE_PER_USE + matches.project_names.share(word, name, is_whole=True)
+
+        for name in nlargest(MAX_DECLARED_NAMES, declared, weight_of):
+            proposal = proposal_for(declared[name])
+            proposal.name_share += 1 / len(declared)
             proposal.is_declared = True
         if word:
             sources = (
@@ -275,7 +283,7 @@ class Features:
         ends_word = bool(word and (space or not more) and text)
         name, is_whole = (word, True) if ends_word else (word + more, bool(after))
         if not name:
-            return OfWord()
+            return NO_WORD
         project_share, file_share = (
             scaled(SHARE_STEPS * names.share(word, name, is_whole))
             for names in (matches.project_names, matches.file_names)
@@ -348,10 +356,13 @@ class Scorer:
     """Of answers that the model and this scorer wrote together."""
 
     def weigh(self, table: Table) -> list[Option]:
-        logprobs = LOGPROB_SCALE * table.rows[:, COLUMNS.index("logprob")]
-        scores = logprobs + np.maximum(table.rows @ self.hidden + self.bias, 0) @ self.output
-        odds = np.exp(scores - scores.max())
-        return list(map(Option, (odds / odds.sum()).tolist(), table.paths))
+        rows = table.rows
+        added = np.maximum(rows.dot(self.hidden) + self.bias, 0).dot(self.output)
+        scores = (LOGPROB_SCALE * rows[:, COLUMNS.index("logprob")] + added).tolist()
+        best = max(scores)
+        odds = [math.exp(score - best) for score in scores]
+        total = sum(odds)
+        return [Option(one / total, path) for one, path in zip(odds, table.paths, strict=False)]
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -51,6 +51,8 @@ class Declared:
         """For each name that may come, the text that adds it."""
         space = " " * needs_space
         resolution, names = self._scope(before(word, written) + space)
+        if not names:
+            return {}
         fitting = names.longer_than(word, len(names))
         endings = (normalise(resolution.names.get(name, "")[:MAX_ENDING_CHARS]) for name in fitting)
         return {name: space + name[len(word) :] + next(endings) for name in fitting}
@@ -79,12 +81,9 @@ class Declared:
         of_call = call_columns(resolution.arguments, word, text or "")
         name, after = (word, signs) if signs else (word + more, after)
         if signs and more and not (word and names.weight(word, is_whole=True)):
-            (resolution, names), word, name, after = (
-                self._scope(written + signs),
-                "",
-                more,
-                parts[3],
-            )
+            # The token starts another name, as ` size` does after a comma.
+            resolution, names = self._scope(written + signs)
+            word, name, after = "", more, parts[3]
         size, are_keywords = names.weight(word), resolution.are_keywords
         if not (size or resolution.arguments or resolution.is_foreign):
             return NOTHING

@@ -9,8 +9,10 @@ import builtins
 import keyword
 import math
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -32,8 +34,8 @@ KEYWORDS = frozenset([*keyword.kwlist, *OTHER_KEYWORDS.split()])
 KNOWN_WORDS = KEYWORDS | frozenset(dir(builtins))
 
 MAX_LINE_CHARS = 200
-MAX_NAME_CHARS = 40
 NEAR_LINES = 6
+REMEMBERED_ROWS = 1024
 STATEMENT_KINDS = re.compile(
     r"(?P<is_if>if|unless)\b|(?P<is_for>for|foreach)\b|(?P<is_loop>while|loop|do)\b"
     r"|(?P<is_other_block>try|with|switch|match)\b"
@@ -201,7 +203,7 @@ LINE_COLUMNS = (
 
 
 class LineFeatures:
-    """Make one for each request. A `line` is the cursor's, as far as it is written."""
+    """The keys of one line may share one. A `line` is the cursor's, as far as it is written."""
 
     def __init__(self, outline: Outline, tail: str) -> None:
         self._outline, self._tail, self._uses = outline, tail, NameUses.of(outline)
@@ -211,17 +213,16 @@ class LineFeatures:
         self._next_text = outline.below[self._next.offset :].partition("\n")[0].strip()
         self._next_shape = shape_of(self._next_text) + "\n"
         self._near_text = "\n".join(outline.below.split("\n", NEAR_LINES + 1)[:-1]) + "\n"
-        self._name_starts = [starts_of(names) for names in self._uses]
-        self._names = [frozenset(names) for names in self._uses]
-        self._all_names = frozenset().union(*self._names)
+        # One search of such a text tells whether any of its names has a given start.
+        self._listed = ["".join(f" {name}" for name in names) + " " for names in self._uses]
+        self._all_names = frozenset().union(*self._uses)
+        self.row = lru_cache(REMEMBERED_ROWS)(self._row)
+        self._place = lru_cache(REMEMBERED_ROWS)(self._of_place)
 
-    def rows(self, line: str, texts: Iterable[str]) -> list[Row]:
-        """One row of `LINE_COLUMNS` for each text that a token could add to `line`."""
-        code = line[-MAX_LINE_CHARS:].lstrip()
-        word = last_word(code)
-        earlier_words = set(IDENTIFIER.findall(code.removesuffix(word)))
-        of_place = self._of_place(code, word)
-        return [self._of_token(line, text, word, earlier_words) + of_place for text in texts]
+    def _row(self, line: str, text: str) -> bytes:
+        """`LINE_COLUMNS` in float32, for a text that a token could add to `line`."""
+        word, earlier_words, of_place = self._place(line[-MAX_LINE_CHARS:].lstrip())
+        return array("f", self._of_token(line, text, word, earlier_words)).tobytes() + of_place
 
     def wanted_names(self, line: str, count: int) -> list[str]:
         """Names that the code around wants and `line` still lacks, the likeliest first."""
@@ -229,13 +230,15 @@ class LineFeatures:
         names = dict.fromkeys([*uses.unheard_of[:2], *uses.awaited[:2], *uses.unused[::-1]])
         return list(islice((name for name in names if name not in words), count))
 
-    def _of_place(self, code: str, word: str) -> OfPlace:
-        uses, next_code, words = self._uses, self._next.code, set(IDENTIFIER.findall(code))
+    def _of_place(self, code: str) -> tuple[str, set[str], bytes]:
+        """The last word of `code`, the words before that, and the columns that all tokens share."""
+        uses, next_code, word = self._uses, self._next.code, last_word(code)
+        words = set(IDENTIFIER.findall(code))
 
         def lacking(names: Iterable[str]) -> float:
             return math.log1p(sum(name not in words for name in names))
 
-        return OfPlace(
+        of_place = OfPlace(
             is_last_line=not next_code,
             has_blank_below=self._outline.below.count("\n", 0, self._next.offset) > 1,
             next_is_closer=bool(CLOSER.match(next_code)),
@@ -258,6 +261,8 @@ class LineFeatures:
             lacks_unused=lacking(uses.unused),
             lacks_not_yet_used=lacking(uses.not_yet_used),
         )
+        earlier_words = set(IDENTIFIER.findall(code.removesuffix(word)))
+        return word, earlier_words, array("f", of_place).tobytes()
 
     def _of_token(self, line: str, text: str, old_word: str, earlier_words: set[str]) -> Row:
         text, line_break, _ = text.partition("\n")
@@ -270,6 +275,7 @@ class LineFeatures:
         word = old_word if is_word_over else word
         chars = scaled(len(code))
         recent = found[0][::-1] if (found := LAST_LEXEMES_BACKWARDS.match(code[::-1])) else "\0"
+        sought = f" {word}{' ' * is_word_over}" if word else "\0"
         of_token = OfToken(
             next_is_deeper=self._next.indent > indent,
             next_is_much_deeper=self._next.indent > indent + TAB_WIDTH,
@@ -295,7 +301,7 @@ class LineFeatures:
             *of_token,
             *one_hot(STATEMENT_KINDS, code),
             *one_hot(TOKEN_KINDS, text),
-            *[word in names for names in (self._names if is_word_over else self._name_starts)],
+            *[sought in names for names in self._listed],
         )
 
 
@@ -305,11 +311,6 @@ def scaled(count: float) -> float:
 
 def shape_of(code: str) -> str:
     return WORD.sub("w", code)
-
-
-def starts_of(names: Iterable[str]) -> frozenset[str]:
-    cut = {name[:MAX_NAME_CHARS] for name in names}
-    return frozenset(name[:chars] for name in cut for chars in range(1, len(name) + 1))
 
 
 def one_hot(kinds: re.Pattern[str], text: str) -> list[float]:
