@@ -1,4 +1,4 @@
-"""Asking git what it ignores."""
+"""Running git safely, and asking it what it ignores."""
 
 import os
 import shutil
@@ -12,6 +12,8 @@ from midspan.core.errors import MidspanError
 GITIGNORE = ".gitignore"
 PATIENCE_S = 120
 FATAL_EXIT_CODE = 128
+KEPT_VARIABLES = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL_", "GIT_PROXY_")
+"""Git's others may point to the repository of a git that started us, as it starts an editor."""
 
 
 def repository_of(folder: Path) -> Path | None:
@@ -55,26 +57,30 @@ def ignored(top: Path, names: Iterable[str]) -> set[str]:
 
 
 def _check_ignore(top: Path, names: bytes, *options: str) -> subprocess.CompletedProcess[bytes]:
-    """No program that a repository's settings name is run: this command needs no index or hook."""
+    command = *options, "--work-tree=.", "check-ignore", "--no-index", "--stdin", "-z"
+    return run_git("-C", str(top), *command, given=names, timeout_s=PATIENCE_S)
+
+
+def run_git(
+    *arguments: str, given: bytes = b"", timeout_s: float | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """It runs no monitor or pager that a repository's settings name, and asks for no password."""
     # Windows would look in the working directory first, which may be the repository.
     folders = filter(os.path.isabs, os.get_exec_path())
     programs = (Path(folder, "git.exe" if os.name == "nt" else "git") for folder in folders)
     if not (git := next(filter(shutil.which, programs), None)):
         raise FileNotFoundError("git is not installed")
-    # An editor that git started has variables that point to git's own repository.
-    environment = {
+    environment = {"GIT_FLUSH": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"} | {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
+        if not name.startswith("GIT_") or name.startswith(KEPT_VARIABLES)
     }
-    options += ("-c", "core.fsmonitor=", "--no-pager", "--work-tree=.")
     return subprocess.run(
-        [git, *options, "check-ignore", "--no-index", "--stdin", "-z"],
-        input=names,
+        [git, "-c", "core.fsmonitor=", "--no-pager", *arguments],
+        input=given,
         check=False,
         capture_output=True,
-        cwd=top,
-        env=environment | {"LC_ALL": "C", "GIT_FLUSH": "0"},
-        timeout=PATIENCE_S,
+        env=environment | {"LC_ALL": "C"},
+        timeout=timeout_s,
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )

@@ -4,13 +4,13 @@ import io
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from midspan.core.errors import MidspanError
+from midspan.core.git_ignores import run_git
 
 TREE_ENTRY = re.compile(r"100\d{3} blob (?P<blob>\w+) +(?P<size>\d+)\t(?P<path>.+)")
 """Regular files only: no link, no submodule, and no file that a partial mirror lacks."""
@@ -31,16 +31,13 @@ class GitDirectory:
         self._path = (folder / ".git" if (folder / ".git").exists() else folder).absolute()
 
     def has(self, commit: str) -> bool:
-        try:
-            self._git("cat-file", "-e", f"{commit}^{{commit}}")
-        except MidspanError:
-            return False
-        return True
+        found = run_git(f"--git-dir={self._path}", "cat-file", "-e", f"{commit}^{{commit}}")
+        return not found.returncode
 
     def fetch(self, url: str, commit: str) -> None:
         """Bring a commit and its history. Makes the directory if there is none."""
         if not self._path.exists():
-            run_git("init", "--quiet", "--bare", str(self._path))
+            git_output("init", "--quiet", "--bare", str(self._path))
         self._git("fetch", "--quiet", "--no-tags", url, f"{commit}:refs/heads/corpus-{commit}")
 
     def files(self, commit: str) -> list[TreeFile]:
@@ -87,8 +84,8 @@ class GitDirectory:
             return
         partial = target.with_name(f".{target.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
-        run_git("clone", "--quiet", "--no-checkout", str(self._path), str(partial))
-        run_git("-C", str(partial), "checkout", "--quiet", "--detach", commit)
+        git_output("clone", "--quiet", "--no-checkout", str(self._path), str(partial))
+        git_output("-C", str(partial), "checkout", "--quiet", "--detach", commit)
         partial.rename(target)
 
     def _modifications(self, commits: bytes, pathspecs: Sequence[str], *options: str) -> bytes:
@@ -112,18 +109,10 @@ class GitDirectory:
         }
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        return run_git(f"--git-dir={self._path}", *arguments, given=given)
+        return git_output(f"--git-dir={self._path}", *arguments, given=given)
 
 
-def run_git(*arguments: str, given: bytes = b"") -> bytes:
-    # GitHub asks for a password when a repository is gone.
-    environment = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
-    try:
-        done = subprocess.run(
-            ["git", *arguments], input=given, capture_output=True, env=environment, check=False
-        )
-    except FileNotFoundError:
-        raise MidspanError("git is needed and was not found") from None
-    if done.returncode:
+def git_output(*arguments: str, given: bytes = b"") -> bytes:
+    if (done := run_git(*arguments, given=given)).returncode:
         raise MidspanError(f"git failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout

@@ -90,6 +90,17 @@ def test_a_second_build_needs_no_host_and_writes_the_same_bytes(builder, reposit
     assert {path: path.read_bytes() for path in builder.output.glob("*.xz")} == first
 
 
+def test_a_build_that_git_started_leaves_gits_repository_alone(builder, repositories, monkeypatch):
+    own = builder.mirrors.with_name("host") / "bob/tins"
+    before = git(own, "rev-parse", "HEAD"), git(own, "ls-files")
+    with monkeypatch.context() as hook:
+        hook.setenv("GIT_DIR", str(own / ".git"))
+        hook.setenv("GIT_INDEX_FILE", str(own / ".git/index"))
+        builder.build(repositories, megabytes=1)
+    assert (git(own, "rev-parse", "HEAD"), git(own, "ls-files")) == before
+    assert git(builder.output / "heldout/test/bob+tins", "rev-list", "--count", "HEAD") == "2"
+
+
 def test_a_tree_at_another_commit_is_reported_and_left_alone(builder, repositories):
     builder.build(repositories, megabytes=1)
     tree = builder.output / "heldout/test/bob+tins"
