@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from midspan.cli.progress import terminal_progress
+from midspan.core.auditions import read_record
 from midspan.core.completion import Progress, Trigger
 from midspan.core.schema import ENGINE_KEYS, Settings
 from midspan.core.service import Service
@@ -92,8 +93,7 @@ def build_service(
         return BatchingService(build_completer(settings, progress), batches)
     options = replace(options_of(settings, in_editor=False), follows_on=True, has_many_users=True)
     engine = load_engine(options, progress)
-    for problem in engine.problems:
-        click.echo(f"midspan: {problem}", err=True)
+    show_problems(engine, options)
     return BatchingService(engine, batches)
 
 
@@ -104,6 +104,14 @@ def load_with_progress(settings: Settings, serves: Trigger = Trigger.AUTOMATIC) 
 
         options = replace(options_of(settings, in_editor=False), serves=serves)
         engine = load_engine(options, progress)
-    for problem in engine.problems:
-        click.echo(f"midspan: {problem}", err=True)
+    show_problems(engine, options)
     return engine
+
+
+def show_problems(engine: "Engine", options: "Options") -> None:
+    """A better model is mentioned only until the user has taken it or said no."""
+    from midspan.engine.training.preparation import advice
+
+    is_undecided = options.model == "auto" and read_record().agreed_mb is None
+    for line in filter(None, [*engine.problems, is_undecided and advice(options)]):
+        click.echo(f"midspan: {line}", err=True)

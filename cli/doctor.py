@@ -5,7 +5,9 @@ import shutil
 import time
 from contextlib import closing
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import click
@@ -69,29 +71,37 @@ def check_engine(settings: Settings, problems: list[str]) -> None:
 
 
 def check_this_machine(settings: Settings, problems: list[str]) -> None:
-    import torch
-
     from midspan.engine.loading.automatic_model import load_engine
     from midspan.engine.loading.loader import Loader
     from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
     from midspan.engine.runner.backend_config import Hardware
+    from midspan.engine.training.preparation import advice, setbacks
+    from midspan.kernels.cpu.compiler import Processor
 
-    cpu = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
-    show("Machine", f"{platform.system()} {cpu}, torch {torch.__version__}")
+    torch = import_module("torch") if find_spec("torch") else None
+    cpu = f"{platform.system()} {platform.machine()}, {Processor.host().targets[0].name}"
+    show("Machine", f"{cpu}, torch {torch.__version__ if torch else 'is not installed'}")
     hardware = Hardware.probe("cpu" if settings.device == "cpu" else "auto")
     card = hardware.card
     show("GPU", f"{card.name}, {card.free_bytes / 2**30:.1f} GiB free" if card else "no CUDA card")
     if settings.device != "cpu":
         has_driver = shutil.which("nvidia-smi") is not None
-        problems += unused_card(hardware, has_driver, torch.version.cuda is not None)
+        problems += unused_card(hardware, has_driver, bool(torch and torch.version.cuda))
 
     with terminal_progress() as progress:
-        options = options_of(settings, in_editor=False)
+        options = replace(options_of(settings, in_editor=False), serves=None)
         engine = load_engine(options, progress)
         model = engine.description if options.model == "auto" else options.model
         loader = Loader(replace(options, model=model))
         trial = fill_easy_holes(engine.pipeline)
+        if larger := engine.larger_model:
+            larger.prepare(EASY_HOLE)
+            problems += filter(None, [larger.problem])
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
+    show("Invoked", larger.name if larger and larger.pipeline else "the same model")
+    for note in [*setbacks().values(), advice(options)] if options.model == "auto" else ():
+        if note:
+            show("Note", note)
     own = [loader.preset.adapter, loader.preset.filling_adapter]
     adapters = own if options.adapter == "auto" else [options.adapter]
     show("Adapter", ", ".join(filter(None, adapters)) or "none")

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 
+from midspan.core.auditions import read_record
 from midspan.core.completion import Completer, Progress
 from midspan.core.own_server import own_server
 from midspan.core.remote import Remote
@@ -48,6 +49,7 @@ def connect(settings: Settings, progress: Progress) -> Remote:
     flags = engine_flags(settings)
     # The host counts, because several machines may mount one home folder.
     identity = ascii([importlib.metadata.version("midspan"), socket.gethostname(), flags])
+    identity += ascii(read_record().serving)  # An engine keeps the model that it started with.
     name = hashlib.sha256(identity.encode()).hexdigest()[:12]
     return SharedEngine(name).connect([*MIDSPAN, "serve", f"--shared={name}", *flags], progress)
 

@@ -31,7 +31,9 @@ def command(print_schema: bool, **flags: object) -> None:
     from midspan.cli.engines import with_remote_engine
     from midspan.lsp.server import serve
 
-    serve(streams, with_remote_engine(with_arena(build_completer)), flags, release_memory)
+    factory = with_remote_engine(with_arena(build_completer))
+    upgrade_command = sys.executable, "-P", "-m", "midspan.cli.upgrade"
+    serve(streams, factory, flags, release_memory, upgrade_command)
 
 
 def release_memory() -> None:

@@ -12,6 +12,7 @@ SUBCOMMANDS = (
     "demo",
     "lsp",
     "serve",
+    "models",
     "eval",
     "bench",
     "train",
@@ -56,6 +57,8 @@ def main() -> None:
         fail(error.format_message(), error.exit_code)
     except (MidspanError, OSError) as error:
         fail(str(error), 1)
+    except ModuleNotFoundError as error:
+        fail(f"this needs {error.name}, which is not installed", 1)
     except click.Abort:
         sys.exit(130)
 

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
 
 from midspan.cli.completers import ask_in_terminal, settings_from_flags
 from midspan.cli.progress import terminal_progress
 from midspan.core.languages import canonical_language
+from midspan.core.tables import table
 from midspan.engine.training.report import Report
 
 if TYPE_CHECKING:
@@ -137,11 +136,12 @@ def command(
 
 
 def show_scorer(report: "ScorerReport", output: Path) -> None:
-    fits, columns = (report.before, report.after), ("the model alone", "with the scorer")
-    table = Table("Held-out tokens that were in doubt", *columns, box=box.SIMPLE_HEAD)
-    table.add_row("Loss", *(f"{fit.loss:.3f}" for fit in fits))
-    table.add_row("Chosen rightly", *(f"{fit.right_share:.1%}" for fit in fits))
-    Console().print(table)
+    fits = report.before, report.after
+    rows = [
+        ("Loss", *(f"{fit.loss:.3f}" for fit in fits)),
+        ("Chosen rightly", *(f"{fit.right_share:.1%}" for fit in fits)),
+    ]
+    click.echo(table(("Held-out tokens in doubt", "the model alone", "with the scorer"), rows))
     if report.after.loss >= report.before.loss:
         click.echo("This scorer is no better on the held-out files. Try more code or more time.")
     click.echo(
@@ -194,11 +194,10 @@ def follow(report: Report, later: Iterator[Report]) -> Report:
 
 def compare(report: Report, output: Path) -> None:
     scores = report.before, report.latest
-    table = Table("Held-out files", "before", f"after {report.holes:,} holes", box=box.SIMPLE_HEAD)
-    table.add_row("Loss", *(f"{score.loss:.3f}" for score in scores))
+    rows = [("Loss", *(f"{score.loss:.3f}" for score in scores))]
     for number, shares in enumerate(zip(*(score.accepted for score in scores), strict=True), 1):
-        table.add_row(f"Draft {number} accepted", *(f"{share:.1%}" for share in shares))
-    Console().print(table)
+        rows.append((f"Draft {number} accepted", *(f"{share:.1%}" for share in shares)))
+    click.echo(table(("Held-out files", "before", f"after {report.holes:,} holes"), rows))
     if report.latest.loss >= report.before.loss:
         click.echo("This adapter is no better on the held-out files. Try more code or more time.")
     click.echo(f"Wrote {output}. To use it, pass --adapter or set `adapter` to {output.resolve()}")

@@ -12,7 +12,9 @@ logger = logging.getLogger(__name__)
 
 
 def find_sources(
-    paths: Sequence[Path], report: Callable[[str], object] = logger.warning
+    paths: Sequence[Path],
+    report: Callable[[str], object] = logger.warning,
+    privacy: Privacy | None = None,
 ) -> list[Path]:
     """The source files under `paths`: absolute, sorted and each once.
 
@@ -20,7 +22,7 @@ def find_sources(
     `.gitignore` files count from the enclosing repository's root down. A path that is named here
     is entered even if they exclude it, and is the only kind of symbolic link that is followed.
     """
-    privacy = Privacy(path.absolute() for path in paths if path.is_dir())
+    privacy = privacy or Privacy(path.absolute() for path in paths if path.is_dir())
     candidates: set[Path] = set()
     private: dict[Path, str] = {}
     unreadable: dict[Path, str] = {}

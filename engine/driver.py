@@ -42,12 +42,18 @@ class Engine:
         self.config, self.pipeline = self._step_down()
         self.larger_model: LargerModel | None = None
 
+    @property
+    def summary(self) -> str:
+        larger = f", and {self.larger_model.name} when you ask" if self.larger_model else ""
+        return self.description + larger
+
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         return Driver(self).complete(request, cancel)
 
     def steps(self, request: Request, cancel: Event | None = None) -> Steps[Completion]:
         pipeline, problems = self.pipeline, self.problems
-        if self.larger_model and request.trigger is Trigger.INVOKED and not request.next_edit:
+        is_written = not request.next_edit or request.next_edit.original
+        if self.larger_model and request.trigger is Trigger.INVOKED and is_written:
             request = self.larger_model.prepare(request, cancel)
             pipeline = self.larger_model.pipeline or pipeline
             problems = [*problems, *filter(None, [self.larger_model.problem])]

@@ -17,10 +17,12 @@ CANCEL_POLL_S = 0.02
 class LargerModel:
     """It loads in the background. Until `pipeline` is set, the usual model answers."""
 
-    def __init__(self, load: Callable[[Progress], Pipeline], progress: Progress | None) -> None:
+    def __init__(
+        self, name: str, load: Callable[[Progress], Pipeline], progress: Progress | None
+    ) -> None:
         """With a `progress` to report to, requests wait for the load. Otherwise it is silent."""
         self.pipeline: Pipeline | None = None
-        self.problem = ""
+        self.name, self.problem = name, ""
         self._load, self._progress = load, progress
         self._thread, self._starts_at_s = Thread(), -math.inf
 
@@ -47,7 +49,7 @@ class LargerModel:
             self._starts_at_s = time.monotonic() + RETRY_AFTER_S
 
     def _report(self, message: str, fraction: float | None) -> None:
-        if not main_thread().is_alive():  # A download must not keep the program from ending.
+        if not main_thread().is_alive():  # Packing must not keep the program from ending.
             raise MidspanError("the program is ending")
         if self._progress:
             self._progress(message, fraction)

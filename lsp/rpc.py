@@ -134,7 +134,8 @@ class Protocol(LanguageServerProtocol):
         # pygls keeps the editor's requests and ours in one table. Only the editor's are tasks.
         if message_id is not None and not asyncio.isfuture(self._request_futures.get(message_id)):
             refusal = types.ResponseError(code=-32603, message="The editor refused")
-            self._handle_response(message_id, error=refusal if message.get("error") else None)
+            error = refusal if message.get("error") else None
+            self._handle_response(message_id, message.get("result"), error)
 
     def _structure(self, method: str, params: object) -> Any:
         params_type: Any = types.METHOD_TO_TYPES.get(method, (None, None, None))[2]

@@ -6,7 +6,7 @@ import importlib.metadata
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from io import BufferedReader, BufferedWriter
 from pathlib import PurePath
 from typing import Any, NoReturn
@@ -27,6 +27,7 @@ from midspan.lsp.rpc import Handler, Json, Protocol, dig
 from midspan.lsp.session import Session
 from midspan.lsp.status import State, Status
 from midspan.lsp.sync import Sync
+from midspan.lsp.upgrades import Upgrades
 from midspan.lsp.watchdog import Watchdog
 from midspan.lsp.worker import CompleterFactory, Worker
 
@@ -41,11 +42,13 @@ def serve(
     factory: CompleterFactory,
     flags: Mapping[str, Any] | None = None,
     release_memory: Callable[[], Any] = gc.collect,
+    upgrade_command: Sequence[str] = (),
 ) -> NoReturn:
     """Serve one editor, then end the process. `factory` is called on the engine's thread."""
 
     async def run() -> NoReturn:
-        exit_code = await Server(factory, flags or {}, release_memory).run(*streams)
+        server = Server(factory, flags or {}, release_memory, upgrade_command)
+        exit_code = await server.run(*streams)
         # An orderly exit would wait for the threads that are reading, decoding or stuck.
         os._exit(exit_code)
 
@@ -59,7 +62,11 @@ class Server(LanguageServer):
     protocol: Protocol
 
     def __init__(
-        self, factory: CompleterFactory, flags: Mapping[str, Any], release_memory: Callable[[], Any]
+        self,
+        factory: CompleterFactory,
+        flags: Mapping[str, Any],
+        release_memory: Callable[[], Any],
+        upgrade_command: Sequence[str],
     ) -> None:
         super().__init__("midspan", importlib.metadata.version("midspan"), protocol_cls=Protocol)
         self._status = Status(self)
@@ -71,6 +78,7 @@ class Server(LanguageServer):
         self._capabilities: object = None
         self._offers_menu = False
         self._next_edits = NextEdits(self._session, self._worker)
+        self._upgrades = Upgrades(self, self._session, self._status, upgrade_command)
 
         sync, completions = Sync(self._session), Completions(self._session)
         self.protocol.on_lost_text = sync.lost_text
@@ -132,6 +140,7 @@ class Server(LanguageServer):
                 self._session.gatherer.tick()
                 self._refresh()
                 self._worker.tick()
+                self._upgrades.tick()
                 self._session.ledger.tick(self._session.text_around)
                 if self._session.outcomes.writer.has_news:
                     await asyncio.to_thread(self._session.outcomes.save)
@@ -167,6 +176,7 @@ class Server(LanguageServer):
     def _initialized(self, _: Json) -> None:
         self._status.client_wants_status = self._client_has("experimental", "midspanStatus")
         self._status.client_wants_progress = self._client_has("window", "workDoneProgress")
+        self._upgrades.client_can_ask = dig(self._capabilities, "window", "showMessage") is not None
         self._refresh()
 
     def _did_change_configuration(self, params: Json) -> None:

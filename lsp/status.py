@@ -23,6 +23,20 @@ class State(StrEnum):
     ERROR = "error"
 
 
+class Task(NamedTuple):
+    """A slow step."""
+
+    message: str
+    fraction: float | None
+
+    @property
+    def percent(self) -> int | None:
+        return None if self.fraction is None else int(100 * max(0.0, min(1.0, self.fraction)))
+
+    def __str__(self) -> str:
+        return self.message if self.fraction is None else f"{self.message} ({self.percent}%)"
+
+
 class Facts(NamedTuple):
     state: State = State.IDLE
     """The model's state, whatever the file."""
@@ -41,10 +55,18 @@ class Facts(NamedTuple):
     """Where the arena sends code."""
     engine_host: str = ""
     """The server that the `engine` setting names."""
+    task: Task | None = None
+    """What is being done in the background, to get a better model ready."""
+    note: str = ""
+    """Why a better model does not answer."""
 
     @property
     def is_loading(self) -> bool:
         return self.state in (State.DOWNLOADING, State.LOADING)
+
+    @property
+    def slow_step(self) -> Task | None:
+        return Task(self.message, self.fraction) if self.is_loading else self.task
 
 
 class Status:
@@ -64,7 +86,7 @@ class Status:
         if self.client_wants_status and (params := _describe(self.facts)) != self._sent:
             self._sent = params
             self._server.protocol.notify("didChangeStatus", params)
-        if self.client_wants_progress and self.facts.is_loading and self._progress is None:
+        if self.client_wants_progress and self.facts.slow_step and self._progress is None:
             self._progress = asyncio.create_task(self._show_progress())
 
     def show(self, state: State, message: str, fraction: float | None = None, **more: Any) -> None:
@@ -83,7 +105,8 @@ class Status:
 
     async def _show_progress(self) -> None:
         progress, token = self._server.work_done_progress, str(uuid.uuid4())
-        shown = self.facts.message, _percent(self.facts)
+        step = self.facts.slow_step or Task(self.facts.message, None)
+        shown = step.message, step.percent
         try:
             await progress.create_async(token)
         except JsonRpcException:
@@ -92,8 +115,8 @@ class Status:
             token,
             types.WorkDoneProgressBegin(title="midspan", message=shown[0], percentage=shown[1]),
         )
-        while self.facts.is_loading:
-            if (now := (self.facts.message, _percent(self.facts))) != shown:
+        while latest := self.facts.slow_step:
+            if (now := (latest.message, latest.percent)) != shown:
                 shown = now
                 report = types.WorkDoneProgressReport(message=now[0], percentage=now[1])
                 progress.report(token, report)
@@ -108,10 +131,6 @@ def without_links(message: str) -> str:
     return message.replace("](", "] (")
 
 
-def _percent(facts: Facts) -> int | None:
-    return None if facts.fraction is None else int(100 * max(0.0, min(1.0, facts.fraction)))
-
-
 def _describe(facts: Facts) -> dict[str, Any]:
     state, kind, message = facts.state, "Normal", facts.message
     if facts.off_reason:
@@ -119,12 +138,16 @@ def _describe(facts: Facts) -> dict[str, Any]:
     elif state is State.ERROR:
         kind = "Error"
     elif facts.is_loading:
-        message += "" if facts.fraction is None else f" ({_percent(facts)}%)"
+        message = str(facts.slow_step)
     elif warning := facts.engine_warning or facts.problem:
         kind, message = "Warning", warning
+    elif facts.task or facts.note:
+        message += f". {facts.task or facts.note}"
     busy = facts.busy or facts.is_loading
     latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}
     params = {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}
+    if facts.task:
+        params["preparing"] = True
     if not facts.enabled:
         params["enabled"] = False
     if facts.remote_hosts and not facts.off_reason:

@@ -71,6 +71,10 @@ class Worker:
         is_held_up = self._status.facts.is_loading and not isinstance(self._completer, Contest)
         return bool(self.model) and not is_held_up
 
+    @property
+    def idle_s(self) -> float:
+        return 0 if self._watchdog.is_watching else time.monotonic() - self._used_at_s
+
     async def complete(
         self, request: Request, job: Job[Result], search: Callable[[], Hints | None] | None = None
     ) -> Completion:
@@ -105,7 +109,7 @@ class Worker:
             self._used_at_s = time.monotonic()
             # A completer may load a model in mid-request, as after a GPU fault.
             if self.model and self._status.facts.is_loading:
-                self._status.show(State.READY, f"Ready: {self.model}")
+                self._status.show(State.READY, self._ready())
         self._reconnect_delays_s = iter(RECONNECT_DELAYS_S)
         self._take_notice(request, completion)
         if not job.stop.is_set():
@@ -157,8 +161,8 @@ class Worker:
     def tick(self) -> None:
         """Unload an idle model, notice that a remote engine has gone, and connect again."""
         now_s, remote = time.monotonic(), self._completer
-        is_idle = 0 < self._settings.unload_after_s < now_s - self._used_at_s
-        if self.model and is_idle and not self._watchdog.is_watching:
+        is_idle = 0 < self._settings.unload_after_s < self.idle_s
+        if self.model and is_idle:
             self.unload("The model was idle and is unloaded; it loads again when needed")
         elif self.model and isinstance(remote, Remote) and not remote.is_connected:
             self._lose_engine(f"Lost {remote.description}")
@@ -194,7 +198,7 @@ class Worker:
             self.model = getattr(self._completer, "description", "") or wanted.model
             self._used_at_s = time.monotonic()
             self._notice, self._crash_warning = "", "" if chosen is wanted else KEPT_CRASHING
-            self._status.show(State.READY, f"Ready: {self.model}", engine_warning=self._warning())
+            self._status.show(State.READY, self._ready(), engine_warning=self._warning())
 
     def _drop_completer(self) -> None:
         def drop() -> None:
@@ -224,6 +228,9 @@ class Worker:
             self._status.alert(completion.notice)
         elif is_invoked and completion.text and not isinstance(self._completer, Contest):
             self._notice = ""
+
+    def _ready(self) -> str:
+        return f"Ready: {getattr(self._completer, 'summary', self.model)}"
 
     def _warning(self) -> str:
         of_arms = self._completer.warning if isinstance(self._completer, Contest) else ""

@@ -88,10 +88,12 @@ def pytest_xdist_auto_num_workers(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """One worker runs a whole file, one all the editors, and one all that share real weights."""
     loading = {item.path for item in items if {"small", "block_small"} & set(item.fixturenames)}
     for item in items:
+        if item.get_closest_marker("slow") and "slow" not in config.option.markexpr:
+            item.add_marker(pytest.mark.skip("it takes minutes; give `-m slow`"))
         group = "weights" if item.path in loading else item.path.stem
         group = "editors" if item.get_closest_marker("editor") else group
         item.add_marker(pytest.mark.xdist_group(group))

@@ -20,7 +20,7 @@ class BatchingService:
     """
 
     def __init__(self, engine: Engine, batches: bool = True, limits: Limits | None = None) -> None:
-        self.description = engine.description
+        self.description = engine.summary
         self._limits = limits or Limits()
         if not batches:
             self._limits = replace(self._limits, running=1)

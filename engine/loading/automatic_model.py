@@ -1,143 +1,118 @@
-"""`model = "auto"`: the best preset that this machine runs quickly, and that works on it."""
+"""`model = "auto"`: the best model that has passed its audition and suits this machine."""
 
-import time
+from collections.abc import Container
 from dataclasses import replace
 
-import psutil
-
+from midspan.core.auditions import read_record
 from midspan.core.completion import Progress, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.driver import Engine, release_memory
 from midspan.engine.larger_model import LargerModel
-from midspan.engine.loading import machine_profile
+from midspan.engine.loading.choice import TIMED_STARTS, Choice, choose, time_machine, timings
+from midspan.engine.loading.download import is_downloaded
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
     AUTOMATIC,
     DEFAULT_PRESET,
+    find_preset,
     is_adapter_file,
     model_for_adapter,
     only_drafts,
     user_path,
 )
 from midspan.engine.pipeline import Pipeline
-from midspan.engine.runner.backend_config import Hardware
-from midspan.engine.runner.causal_runner import CausalRunner, Query
-from midspan.engine.runner.steps import Meter, run_alone
-
-LARGER_PRESET = "block-medium"
-LARGER_PRESET_BYTES = 3 * 2**30
-"""What it needs free on a card, for its weights in half precision, KV cache and graphs."""
-SPARE_MEMORY_BYTES = 3 * 2**30
-"""The host memory that must be available for invoked requests to get the larger preset."""
-LARGER_PRESET_SLOWDOWN = 2.7
-"""The ratio of the two presets' weights, which bound both memory traffic and arithmetic."""
-TWO_CORE_REQUEST_S = 0.072
-"""What `request_seconds` gives for the default preset on two cores of a 2.6 GHz Ice Lake Xeon."""
-TIMED_PREFILL_ROWS, TIMED_PASSES, TIMED_ROWS, TIMED_REQUESTS = 48, 5, 8, 3
 
 
 def load_engine(options: Options, progress: Progress | None = None) -> Engine:
     """A model that was named is loaded or refused. One that was chosen here may be replaced."""
-    chosen = preset_for(options)
-    has_file = is_adapter_file(options.adapter)
-    is_own_model = has_file and not answers_as_default(chosen, options.adapter)
-    if chosen == options.model or is_own_model:
-        return Loader(replace(options, model=chosen), progress).load()
-    if chosen == DEFAULT_PRESET:
-        loader = Loader(replace(options, model=chosen), progress)
-        engine = loader.load()
-        if has_file or not turns_out_fast(engine, options):
-            if options.serves is None and engine.config.device == "cpu" and can_spend_more(options):
-                engine.larger_model = larger_model_beside(loader)
-            return engine
-        del engine, loader
+    failures: dict[str, str] = {}
+    while True:
+        name = preset_for(options, failures)
+        is_chosen = name != DEFAULT_PRESET and is_automatic(options)
+        try:
+            loader = Loader(replace(options, model=name, must_pass=is_chosen), progress)
+            engine = load_auditioned(loader) if is_chosen else loader.load()
+        except MidspanError as error:
+            if not is_chosen:
+                raise
+            failures[name] = str(error)  # The error itself would keep the model in memory.
+        else:
+            if name == DEFAULT_PRESET and is_automatic(options):
+                time_if_due(options, engine)
+            if name == preset_for(options, failures):
+                break
+            del engine, loader
+        release_memory()
+    engine.problems += [f"`{name}` stands in for {one}: {why}" for one, why in failures.items()]
+    if options.serves is None and (larger := models_for(options, failures).invoked) != name:
+        engine.larger_model = larger_model_beside(loader, engine, larger)
+    return engine
+
+
+def load_auditioned(loader: Loader) -> Engine:
+    if not loader.verdict:
+        remedy = f"run `midspan models use {AUTOMATIC}`"
+        raise MidspanError(f"its weights have changed since its audition: {remedy}")
+    return loader.load()
+
+
+def preset_for(options: Options, failed: Container[str] = ()) -> str:
+    choice = models_for(options, failed)
+    return choice.invoked if options.serves is Trigger.INVOKED else choice.typing
+
+
+def models_for(options: Options, failed: Container[str] = ()) -> Choice:
+    """What answers each kind of request. It runs no model, and never leads to a download."""
+    own = model_for_adapter(options.adapter) if options.model == AUTOMATIC else options.model
+    if options.model != AUTOMATIC or not answers_as_default(own, options.adapter):
+        return Choice(own, own)
+    pinned, passed = read_record().serving
+    ready = {DEFAULT_PRESET, *(one for one in passed if one not in failed and is_here(one))}
+    choice = Choice(pinned, pinned) if pinned in ready else choose(options, ready)
+    if is_adapter_file(options.adapter):  # The user's own drafts keep their model.
+        return Choice(own, choice.invoked if options.serves is None else own)
+    return choice
+
+
+def is_automatic(options: Options) -> bool:
+    return options.model == AUTOMATIC and not is_adapter_file(options.adapter)
+
+
+def is_here(name: str) -> bool:
     try:
-        return Loader(replace(options, model=LARGER_PRESET, must_pass=True), progress).load()
-    except MidspanError as error:
-        reason = str(error)  # The error itself would keep the model in memory.
-    release_memory()
-    return load_stand_in(options, LARGER_PRESET, reason, progress)
-
-
-def preset_for(options: Options) -> str:
-    """The best preset, as far as is known without running anything."""
-    if options.model != AUTOMATIC:
-        return options.model
-    if is_adapter_file(options.adapter):
-        return model_for_adapter(options.adapter)
-    if card := Hardware.probe(options.device).card:
-        return LARGER_PRESET if card.free_bytes >= LARGER_PRESET_BYTES else DEFAULT_PRESET
-    if options.serves is Trigger.INVOKED and can_spend_more(options):
-        return LARGER_PRESET
-    return LARGER_PRESET if is_fast(machine_profile.recall(topic_of(options))) else DEFAULT_PRESET
+        return is_downloaded(find_preset(name))
+    except (MidspanError, OSError, ValueError):  # Its files have gone, or are damaged.
+        return False
 
 
 def answers_as_default(preset: str, adapter: str) -> bool:
-    return preset == DEFAULT_PRESET and only_drafts(user_path(adapter))
+    is_plain = not is_adapter_file(adapter) or only_drafts(user_path(adapter))
+    return preset == DEFAULT_PRESET and is_plain
 
 
-def can_spend_more(options: Options) -> bool:
-    """Whether invoked requests may get the larger preset. In torch, it takes more memory."""
-    is_native = options.cache and not options.temperature
-    has_memory = psutil.virtual_memory().available >= SPARE_MEMORY_BYTES * (1 if is_native else 2)
-    return options.verify in ("auto", "rank") and has_memory
+def time_if_due(options: Options, engine: Engine, insist: bool = False) -> None:
+    """Sampling and the reference path are slower than the machine is, so they are not timed."""
+    decoder, is_due = engine.pipeline.decoder, insist or len(timings(options)) < TIMED_STARTS
+    if is_due and options.cache and not options.temperature and isinstance(decoder, BlockDecoder):
+        time_machine(options, engine.config, decoder.runner)
 
 
-def larger_model_beside(usual: Loader) -> LargerModel:
+def larger_model_beside(usual: Loader, engine: Engine, name: str) -> LargerModel:
     adapter = "auto" if is_adapter_file(usual.options.adapter) else usual.options.adapter
-    options = replace(
-        usual.options, model=LARGER_PRESET, adapter=adapter, device="cpu", must_pass=True
-    )
+    options, config = replace(usual.options, model=name, adapter=adapter), engine.config
 
     def load(progress: Progress) -> Pipeline:
-        engine = Loader(options, progress, usual.governor).load()
-        if engine.problems:  # On a slower back end, it is not worth its time or its memory.
-            raise MidspanError(engine.problems[-1])
-        return engine.pipeline
+        larger = load_auditioned(Loader(replace(options, must_pass=True), progress, usual.governor))
+        if larger.config != config and larger.problems:  # On a slower back end, it does not pay.
+            raise MidspanError(larger.problems[-1])
+        return larger.pipeline
 
-    return LargerModel(load, usual.progress if options.waits_for_larger_model else None)
+    return LargerModel(name, load, usual.progress if options.waits_for_larger_model else None)
 
 
 def load_stand_in(options: Options, wanted: str, reason: str, progress: Progress | None) -> Engine:
     engine = Loader(replace(options, model=DEFAULT_PRESET, adapter="auto"), progress).load()
     engine.problems.append(f"`{DEFAULT_PRESET}` stands in for {wanted}: {reason}")
     return engine
-
-
-def turns_out_fast(engine: Engine, options: Options) -> bool:
-    """Times the default preset, once on each machine."""
-    decoder = engine.pipeline.decoder
-    is_timed = machine_profile.recall(topic_of(options)) is not None
-    if is_timed or engine.config.device == "cuda" or not isinstance(decoder, BlockDecoder):
-        return False
-    if options.temperature or not options.cache:  # These settings rule out the native back end.
-        return False
-    seconds = request_seconds(decoder.runner)
-    machine_profile.remember(topic_of(options), seconds)
-    return is_fast(seconds)
-
-
-def is_fast(default_request_s: object) -> bool:
-    return (
-        isinstance(default_request_s, float)
-        and default_request_s * LARGER_PRESET_SLOWDOWN <= TWO_CORE_REQUEST_S
-    )
-
-
-def request_seconds(runner: CausalRunner) -> float:
-    """The quickest of a few runs of a typical request's passes."""
-    seconds = []
-    for _ in range(TIMED_REQUESTS):
-        began_s, prompt = time.perf_counter(), tuple(range(100, 100 + TIMED_PREFILL_ROWS))
-        for token in range(100, 100 + TIMED_PASSES):
-            queries = [Query((token,) * (length + 1)) for length in range(TIMED_ROWS)]
-            run_alone(runner.predict(Meter(), prompt, queries))
-        seconds.append(time.perf_counter() - began_s)
-        runner.cache.clear()
-    return min(seconds)
-
-
-def topic_of(options: Options) -> str:
-    return f"{DEFAULT_PRESET}'s request seconds on {options.device}, {options.threads} threads"

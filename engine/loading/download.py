@@ -71,6 +71,13 @@ def fetch(
     return path
 
 
+def is_downloaded(preset: Preset) -> bool:
+    if (path := Path(preset.checkpoint)).is_absolute():
+        return path.exists()
+    model, wanted = HUB_NAME.findall(preset.checkpoint)[0]
+    return in_cache(model, wanted, preset.revision) is not None
+
+
 def cache_of(model: str) -> Path:
     return Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
 

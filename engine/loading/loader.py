@@ -3,10 +3,12 @@
 The native back end needs no torch, which takes seconds to import, so nothing here imports it.
 """
 
+from dataclasses import replace
 from importlib.metadata import version
 
 from platformdirs import user_cache_path
 
+from midspan.core.auditions import Verdict, fitted_path, read_record
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL
@@ -23,9 +25,14 @@ from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBui
 from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
+    Preset,
     built_in_presets,
     causal_adapters,
     find_preset,
+    full_name,
+    is_adapter_file,
+    only_drafts,
+    user_path,
     with_defaults,
 )
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
@@ -56,6 +63,12 @@ class Loader:
         self.governor = governor or ThreadGovernor(options.threads)
         self.checkpoint = fetch_checkpoint(self.preset, self.progress, options.agrees_to)
         self.preset = with_defaults(self.preset, self.checkpoint)
+        passed = read_record().passed.get(full_name(options.model))
+        self.verdict = (
+            passed if passed and passed.fingerprint == self.checkpoint.fingerprint else None
+        )
+        if self.verdict:
+            self.preset = self._as_fitted(self.verdict)
         if options.temperature and not self.checkpoint.is_causal:
             raise MidspanError(f"a temperature needs a causal model, and {self.preset.name} is not")
         self.problems: list[str] = []
@@ -65,6 +78,8 @@ class Loader:
         configs, self.problems = plan_backends(
             self.hardware, self.checkpoint.parameters, options.cache
         )
+        if options.must_pass and self.hardware.card and configs[0].device != "cuda":
+            raise TooLargeError(self.problems[-1])
         if options.temperature or self._needs_plain_torch:
             configs = [config for config in configs if not config.is_static]
         elif options.cache:
@@ -89,13 +104,23 @@ class Loader:
         self._check(config, pipeline)
         return pipeline
 
+    def _as_fitted(self, verdict: Verdict) -> Preset:
+        """With what `midspan models use` found and fitted, where the preset has nothing itself."""
+        preset, name, adapter = self.preset, full_name(self.options.model), self.options.adapter
+        if is_adapter_file(adapter) and not only_drafts(user_path(adapter)):
+            return preset  # Such an adapter makes another model of it.
+        paths = (fitted_path(name, verdict, kind) for kind in ("scorer", "drafting"))
+        scorer, drafts = (str(path) if path.is_file() else "" for path in paths)
+        preset = replace(preset, scorer=preset.scorer or scorer, adapter=preset.adapter or drafts)
+        return replace(preset, layout=verdict.layout)
+
     @property
     def _needs_plain_torch(self) -> bool:
         has_adapter = bool(self.preset.adapter_files(self.options.adapter))
         is_modernbert = self.checkpoint.config["model_type"] == "modernbert"
         return not self.checkpoint.is_causal and (has_adapter or is_modernbert)
 
-    def _builder(self) -> CausalBuilder:
+    def builder(self) -> CausalBuilder:
         options = self.options
         return CausalBuilder(
             self.checkpoint,
@@ -115,7 +140,7 @@ class Loader:
         return builder.native_runner(folder, self.governor.count)
 
     def _causal_pipeline(self, config: BackendConfig) -> Pipeline:
-        builder, name = self._builder(), self.preset.name
+        builder, name = self.builder(), self.preset.name
         runner = self._runner(builder, config)
         if not self.options.temperature:
             self._check(config, Pipeline(builder.decoder(runner, "exact"), count_errors))
@@ -140,7 +165,7 @@ class Loader:
             slots = sum(budgets) + SPARE_DIFFUSION_SLOTS
             backend = TorchBackend(checkpoint, adapter, config.device, config.dtype, slots)
         else:
-            backend = self._runner(self._builder(), config).backend
+            backend = self._runner(self.builder(), config).backend
         runner = DiffusionRunner(backend, None if config == NATIVE else self.governor.adjust)
         encoder = WindowEncoder(checkpoint.vocabulary, checkpoint.markers, *budgets)
         sampler = sampler_for(checkpoint, bool(adapter), config.device, cache)

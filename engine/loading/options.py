@@ -29,4 +29,5 @@ class Options:
     has_many_users: bool = False
     """Whether the KV cache on a CPU should hold the files of many clients."""
     must_pass: bool = False
-    """Whether a model that fails the easy holes is refused, and not just reported."""
+    """Whether a model that fails the easy holes is refused, and not just reported. So is
+    one that would have to leave the card."""

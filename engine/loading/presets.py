@@ -101,6 +101,12 @@ def find_preset(model: str) -> Preset:
     )
 
 
+def full_name(model: str) -> str:
+    """A name that means the same model in any folder."""
+    is_path = model not in (AUTOMATIC, *built_in_presets()) and user_path(model).exists()
+    return str(user_path(model).absolute()) if is_path else model
+
+
 def is_hub_id(name: str) -> bool:
     """`org/repo`, `org/repo:Q8_0` or `org/repo/file.gguf`."""
     has_repository = name.count("/") >= 2 if name.endswith(".gguf") else name.count("/") == 1

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
 from midspan.engine.text.surroundings import normalise
+
+if TYPE_CHECKING:
+    from midspan.core.privacy import Privacy
 
 TRAINING_TEXT, TRAINING_EDITS, HELD_OUT_TREES = "train.jsonl.xz", "edits.jsonl.xz", "heldout"
 HELD_OUT_PERCENT, ENOUGH_HELD_OUT_CHARS = 5, 5_000
@@ -30,12 +33,16 @@ class Document(NamedTuple):
     text: str
 
 
-def read_documents(paths: Sequence[Path]) -> list[Document]:
-    """Each file once, sorted by repository and path."""
+def read_documents(
+    paths: Sequence[Path], privacy: "Privacy | None" = None, most_files: int | None = None
+) -> list[Document]:
+    """Each file once, sorted by repository and path. Of a larger folder, `most_files` are drawn."""
     files: set[Document] = set()
     for path in sorted({path.resolve() for path in paths}):
         corpus = corpus_file(path)
-        files.update(corpus_documents(corpus) if corpus else source_documents(path))
+        files.update(
+            corpus_documents(corpus) if corpus else source_documents(path, privacy, most_files)
+        )
     return sorted(files)
 
 
@@ -93,13 +100,16 @@ def corpus_file(path: Path) -> Path | None:
     return path / TRAINING_TEXT if is_corpus and (path / TRAINING_TEXT).is_file() else None
 
 
-def source_documents(root: Path) -> Iterator[Document]:
+def source_documents(
+    root: Path, privacy: "Privacy | None", most_files: int | None
+) -> Iterator[Document]:
     # A bare GPU host lacks what these two need, and can still read corpus files.
     from midspan.core.credentials import without_credentials
     from midspan.core.sources import find_sources
 
     folder = root if root.is_dir() else root.parent
-    for path in find_sources([root]):
+    paths = find_sources([root], privacy=privacy)
+    for path in Random(0).sample(paths, len(paths))[:most_files]:
         name = normalise(path.relative_to(folder).as_posix())
         text = without_credentials(normalise(read_source(path)), language_of(path))
         yield Document(str(folder), name, language_of(path), text)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from itertools import count
+from itertools import count, takewhile
+from operator import eq
 from random import Random
 
 from torch.utils.data import DataLoader, Dataset
 
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.fill_format import FillFormat
+from midspan.engine.decoding.prompts import Format, Window
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import Document, Lottery
@@ -33,14 +34,13 @@ class Examples(Dataset[Packs]):
         files: Sequence[Document],
         language_weights: Mapping[str, float],
         base: Checkpoint,
-        fill: FillFormat | None,
+        prompts: Format,
         config: DeviceConfig,
         seed: str,
     ) -> None:
-        """`fill` is the prompt format of the model's filling adapter, if it has one."""
         self._files, self._lottery = files, Lottery(files, language_weights)
         self._vocabulary, self._start = base.vocabulary, base.markers.start
-        self._fill, self._config, self._seed = fill, config, seed
+        self._prompts, self._config, self._seed = prompts, config, seed
 
     def __getitem__(self, number: int) -> Packs:
         random, packs = Random(f"{self._seed}:{number}"), self._config.packs_per_pass
@@ -61,8 +61,8 @@ class Examples(Dataset[Packs]):
             file = self._files[self._lottery.draw(random)]
             lines = lines_of(file.text)
             excerpt = draw_excerpt(lines, min(random.choice(TRUNK_TOKENS), room // 2), random)
-            if self._fill:
-                tree = filling_tree(self._fill, file.path, lines, excerpt, random)
+            if self._prompts.reads_suffix:
+                tree = filling_tree(self._prompts, file, lines, excerpt, random)
             else:
                 tree = self._plain_tree("".join(lines[excerpt.start : excerpt.stop]), random)
             if (tree := tree.cut_to(room)).branches:
@@ -82,20 +82,20 @@ class Examples(Dataset[Packs]):
 
 
 def filling_tree(
-    fill: FillFormat, path: str, lines: Sequence[str], excerpt: range, random: Random
+    prompts: Format, file: Document, lines: Sequence[str], excerpt: range, random: Random
 ) -> Tree:
-    """Each branch holds a suffix, the last few lines before its hole, and what has been typed."""
-    encode, trunk, branches, done = fill.vocabulary.encode, fill.file(path), [], excerpt.start
+    """The trunk is the last hole's prompt, and each branch leaves it where its own differs."""
+    found = []
     for start in sorted(random.sample(excerpt, -(-len(excerpt) // LINES_PER_HOLE))):
         hole, line = cut_hole(lines, start, random), lines[start]
-        near_start = max(done, start - random.randint(0, 3))
-        trunk += encode("".join(lines[done:near_start]))
-        done = near_start
+        split = max(excerpt.start, start - random.randint(0, 3))
+        above = "".join(lines[excerpt.start : split]), "".join(lines[split:start])
         typed = hole.head or line[: random.randint(len(line) - len(line.lstrip()), len(line))]
-        prompt = fill.suffix(suffix_of(lines, hole, random), random.choice(SUFFIX_TOKENS))
-        prompt += [*encode("".join(lines[near_start:start])), *fill.tail(hole.tail), *encode(typed)]
-        branches.append(Branch(len(trunk), prompt))
-    return Tree(trunk, branches)
+        below = hole.tail, suffix_of(lines, hole, random)
+        window = Window(file.path, file.language, (), *above, typed, *below)
+        found.append(list(prompts.prompt(window, random.choice(SUFFIX_TOKENS))))
+    shared = [sum(takewhile(bool, map(eq, prompt[:-1], found[-1]))) for prompt in found]
+    return Tree(found[-1], [Branch(n, prompt[n:]) for n, prompt in zip(shared, found, strict=True)])
 
 
 def draw_excerpt(lines: Sequence[str], tokens: int, random: Random) -> range:

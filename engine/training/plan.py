@@ -2,13 +2,15 @@
 
 import math
 import tempfile
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from midspan.core.errors import MidspanError
+from midspan.engine.decoding.prompts import Layout
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import is_adapter_file, user_path
+from midspan.engine.training.documents import Document, read_documents, split_documents
 
 DEFAULT_RANK = 16
 
@@ -32,6 +34,20 @@ class Plan:
     threads: int = 0
     agrees_to: Consent = field(default=lambda question: True)
     """Asked before a large download."""
+    layout: Layout | None = None
+    """In place of the preset's."""
+    files: Sequence[Document] = ()
+    """In place of `paths`. A run may then be resumed on other files."""
+
+    def split_files(self) -> tuple[list[Document], list[Document]]:
+        """returns: the files to train on, and those held out"""
+        training, held_out = split_documents(self.files or read_documents(self.paths))
+        found = {file.language for file in training + held_out}
+        if absent := sorted(self.language_weights.keys() - found):
+            raise MidspanError(
+                f"--weight names {absent[0]}, and the files are {', '.join(sorted(found))}"
+            )
+        return training, held_out
 
     def fraction_done(self, holes: int, seconds: float) -> float:
         return min(1.0, max(holes / self.budget_holes, seconds / self.budget_s))
@@ -61,13 +77,6 @@ class Plan:
                     f"{self.state_path} is from a run with {name} = {value}: "
                     "repeat that command, or choose another --output"
                 )
-
-    def check_weights(self, found: Set[str]) -> None:
-        """`found` holds the files' languages."""
-        if absent := sorted(self.language_weights.keys() - found):
-            raise MidspanError(
-                f"--weight names {absent[0]}, and the files are {', '.join(sorted(found))}"
-            )
 
     def check_output(self, start_path: Path | None) -> None:
         """Fails now rather than after an hour. Only the adapter trained further may be replaced."""

@@ -11,7 +11,8 @@ import torch
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.fill_format import FillFormat
+from midspan.engine.decoding.prompts import Format
+from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.presets import (
     AUTOMATIC,
@@ -26,7 +27,7 @@ from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.runner.backend_config import BackendConfig, Hardware
 from midspan.engine.training import drafting
 from midspan.engine.training.device_config import choose_config
-from midspan.engine.training.documents import Document, read_documents, split_documents
+from midspan.engine.training.documents import Document
 from midspan.engine.training.examples import Examples
 from midspan.engine.training.learner import Learner, blank_tensors, trained_tensors
 from midspan.engine.training.network import Network
@@ -61,15 +62,17 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
     ):
         raise TooLargeError(shortage)
     progress("Reading source files", None)
-    training, held_out = split_documents(read_documents(plan.paths))
-    plan.check_weights({file.language for file in training + held_out})
+    training, held_out = plan.split_files()
+    prompts = CausalBuilder(
+        base, replace(preset, layout=plan.layout or preset.layout), adapters
+    ).format
     threads = torch.get_num_threads()
     torch.set_num_threads(plan.threads or threads)
     try:
         progress(f"Loading {preset.name}", None)
         network = Network(base, config, adapters.filling)
         progress(f"Scoring on {len(held_out)} held-out files; {len(training)} to train on", None)
-        yield from Run(plan, network, adapters, training, held_out).steps()
+        yield from Run(plan, network, adapters, prompts, training, held_out).steps()
     except torch.OutOfMemoryError as error:
         raise MidspanError(
             f"the card has too little free memory to train {preset.name}: close other programs"
@@ -113,6 +116,7 @@ class Run:
         plan: Plan,
         network: Network,
         adapters: Adapters,
+        prompts: Format,
         training: list[Document],
         held_out: list[Document],
     ) -> None:
@@ -140,10 +144,9 @@ class Run:
         public = {file.repo for file in training if not Path(file.repo).is_absolute()}
         self._repositories = sorted({*card.get("repositories", []), *public})
 
-        fill = FillFormat(base.vocabulary, adapters.filling.markers) if adapters.filling else None
         weights, seed = plan.language_weights, f"{plan.seed}:{self._earlier_holes}"
-        self._examples = Examples(training, weights, base, fill, config, seed)
-        scored = Examples(held_out, weights, base, fill, config, "held out")
+        self._examples = Examples(training, weights, base, prompts, config, seed)
+        scored = Examples(held_out, weights, base, prompts, config, "held out")
         self._held_out: list[Packs] = []
         while sum(packs.has_hole.sum() for packs in self._held_out) < plan.held_out_holes:
             self._held_out.append(scored[len(self._held_out)])

@@ -26,11 +26,7 @@ from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.steps import run_alone
 from midspan.engine.training.calibration import MIN_ANSWERS, fit_calibration
-from midspan.engine.training.documents import (
-    Document,
-    read_documents,
-    split_documents,
-)
+from midspan.engine.training.documents import Document
 from midspan.engine.training.plan import Plan
 from midspan.engine.training.scorer_network import Choices, Fit
 from midspan.engine.training.typed_holes import TypedHoles
@@ -51,8 +47,7 @@ class ScorerReport(NamedTuple):
 
 
 def train_scorer(plan: Plan, progress: Progress) -> ScorerReport:
-    training, held_out = split_documents(read_documents(plan.paths))
-    plan.check_weights({file.language for file in training + held_out})
+    training, held_out = plan.split_files()
     start_path = user_path(plan.adapter) if is_adapter_file(plan.adapter) else None
     plan.check_output(start_path)
     options = Options(plan.model, "auto", plan.device, plan.threads, agrees_to=plan.agrees_to)
@@ -104,15 +99,18 @@ def collect(
             raise MidspanError(f"{plan.state_path} is from another kind of run")
         state.truncate(state.seek(kept_bytes))
 
-        began_s, first_seed = time.monotonic() - seconds, plan.seed * SEEDS_PER_RUN
+        first_seed = plan.seed * SEEDS_PER_RUN
         for run in holes.runs(files, range(first_seed + len(tables), first_seed + SEEDS_PER_RUN)):
             fraction = plan.fraction_done(count, seconds)
             if fraction >= 1 or (not count and len(tables) >= MAX_EMPTY_RUNS):
                 break
-            progress("Reading true lines", fraction)
-            found = [choices_along(pipeline, request, line) for request, line in run]
+            found = []
+            for request, line in run:
+                progress("Reading true lines", fraction)  # It may wait, which is not charged.
+                began_s = time.monotonic()
+                found.append(choices_along(pipeline, request, line))
+                count, seconds = count + 1, seconds + time.monotonic() - began_s
             tables.append(stacked(found))
-            count, seconds = count + len(found), time.monotonic() - began_s
             np.save(state, json.dumps(identity | {"holes": count, "seconds": seconds}))
             np.save(state, tables[-1])
     if not sum(map(len, tables)):

@@ -177,7 +177,7 @@ def test_a_cached_model_completes_offline(block_small, no_network, tmp_path, mod
     env = no_network | {"HF_HUB_CACHE": str(tmp_path)}
     result = midspan("complete", "-", "--language=python", "--model", model, source=source, env=env)
     assert (result.returncode, result.stdout) == (0, "value in values:\n")
-    if model == "auto" and result.stderr:  # With little memory, no larger model is wanted.
-        assert result.stderr.startswith("midspan: `block-small` stands in for block-medium: ")
+    if model == "auto" and result.stderr:  # On a slow machine, no other model is wanted.
+        assert result.stderr.endswith("here: `midspan models use auto` gets it ready\n")
     else:
         assert result.stderr == ""

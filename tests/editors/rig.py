@@ -17,6 +17,7 @@ from uv import find_uv_bin
 REPOSITORY = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("MIDSPAN_TEST_TOOLS") or Path.home() / ".cache/midspan-test-tools")
 REAL_SERVER = [shutil.which("midspan", path=Path(sys.executable).parent), "lsp"]
+RECORD = "data/midspan/models-v1/record.json"
 
 # Generous, since these only bound how long a failure takes.
 PATIENCE_S = 60
@@ -39,6 +40,10 @@ def private_environment(folder):
     }
     kinds = ("CONFIG", "DATA", "STATE", "CACHE")
     private = {f"XDG_{kind}_HOME": str(folder / kind.lower()) for kind in kinds}
+    # With a model pinned, a real server asks no question and prepares nothing in the background.
+    if not (record := folder / RECORD).parent.exists():
+        record.parent.mkdir(parents=True)
+        record.write_text('{"version": 1, "pinned": "block-small", "verdicts": {}}')
     return inherited | private | {"HF_HOME": HF_HOME, "MIDSPAN_BATTERY_SAVER": "false"}
 
 

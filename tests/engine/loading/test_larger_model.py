@@ -12,10 +12,13 @@ from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.driver import CANCELLED, Engine
 from midspan.engine.larger_model import LargerModel
-from midspan.engine.loading import automatic_model
+from midspan.engine.loading import choice
+from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import NATIVE
+from tests.engine.loading.machines import SLOW_CPU, award
 from tests.engine.tiny import request_at
 
 INVOKED, AUTOMATIC = Request("x"), Request("x", trigger=Trigger.AUTOMATIC)
@@ -48,7 +51,7 @@ class Download:
 
     def engine(self, waits=True):
         engine = Engine([NATIVE], lambda config: Saying("usual"), [])
-        engine.larger_model = LargerModel(self, self.show if waits else None)
+        engine.larger_model = LargerModel("larger", self, self.show if waits else None)
         return engine
 
 
@@ -70,6 +73,13 @@ def test_only_an_invoked_completion_loads_it_and_waits_for_it(download):
     answers = [engine.complete(one).text for one in (INVOKED, AUTOMATIC, INVOKED)]
     assert (answers, download.starts) == (["larger", "usual", "larger"], 1)
     assert download.shown == [("Downloading", 0.1)]
+
+
+def test_it_writes_the_next_edit_that_was_asked_for_and_is_named(download):
+    download.has_ended.set()
+    engine, question = download.engine(), EditQuestion((), (), original=("x = 1",))
+    assert engine.complete(Request("", next_edit=question)).text == "larger"
+    assert engine.summary.endswith(", and larger when you ask")
 
 
 def test_in_an_editor_the_usual_model_answers_while_the_download_goes_on_unseen(download):
@@ -111,10 +121,11 @@ def test_the_wait_can_be_cancelled(download):
     ids=["shipped", "named"],
 )
 def test_the_default_answers_an_invoked_request_as_the_larger_preset_does(
-    monkeypatch, block_small, adapter
+    monkeypatch, tmp_path, block_small, adapter
 ):
-    monkeypatch.setattr(automatic_model, "is_fast", lambda seconds: False)
-    monkeypatch.setattr(automatic_model, "SPARE_MEMORY_BYTES", 0)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(choice, "timed_machine", lambda options: SLOW_CPU)
+    award("block-medium", fingerprint=Loader(Options("block-medium")).checkpoint.fingerprint)
     request = request_at("def is_even(number):\n    return |\n", language="python", deadline_s=600)
     engine = load(device="cpu", adapter=adapter)
     answer, expected = engine.complete(request), load("block-medium").complete(request)
@@ -139,7 +150,7 @@ def endless(progress):
         time.sleep(0.01)
 
 engine = Engine([NATIVE], lambda config: Saying("usual"), [])
-engine.larger_model = LargerModel(endless, None)
+engine.larger_model = LargerModel("larger", endless, None)
 print(engine.complete(Request("x")).text)
 """
     assert subprocess.check_output([sys.executable, "-c", script], timeout=120) == b"usual\n"

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from midspan.engine.decoding.fill_format import FillFormat
+from midspan.engine.loading.causal import CausalBuilder
+from midspan.engine.loading.presets import Preset
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.runner.causal_runner import CausalRunner, Query, TreeStep, masks
@@ -41,8 +42,8 @@ def test_continuations_and_masks_are_the_runners(tiny, family, fills):
     base = open_checkpoint(tiny(family))
     filling = random_adapter(base, "filling") if fills else None
     adapters = Adapters(random_adapter(base, "drafting"), filling)
-    fill = FillFormat(base.vocabulary, filling.markers) if fills else None
-    examples = Examples([Document("repo", "a.py", "python", CODE)], {}, base, fill, CPU, "")
+    prompts = CausalBuilder(base, Preset("tiny", "tiny"), adapters).format
+    examples = Examples([Document("repo", "a.py", "python", CODE)], {}, base, prompts, CPU, "")
     forests = [examples.forest(Random(seed)) for seed in (1, 2)]
     packs, network = Packs.of(forests, ROWS), Network(base, CPU, filling)
     written, predict = continue_holes(network, packs), predictor(base, adapters)

@@ -5,12 +5,15 @@ import pytest
 import torch
 
 from midspan.engine.decoding.fill_format import FillFormat
+from midspan.engine.decoding.prompts import LAYOUTS, Filling, native_format
 from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import Document, split_documents
 from midspan.engine.training.examples import Examples, filling_tree
 from midspan.engine.training.holes import closers, cut_hole, lines_of, suffix_of
 from tests.engine.tiny import CODE, open_checkpoint
 from tests.engine.training.adapters import random_adapter
+
+FILE = Document("repo", "a.py", "python", CODE)
 
 
 @pytest.fixture
@@ -27,7 +30,7 @@ def test_a_filling_prompt_holds_the_file_up_to_the_cursor(fill):
     names = {token: f"<{name}>".encode() for name, token in fill.markers._asdict().items()}
     lines, prompts = lines_of(CODE), []
     for seed in range(30):
-        trunk, branches = filling_tree(fill, "a.py", lines, range(len(lines)), Random(seed))
+        trunk, branches = filling_tree(Filling(fill), FILE, lines, range(len(lines)), Random(seed))
         for split_point, tokens in branches:
             pieces = (names.get(t, fill.vocabulary.pieces[t]) for t in trunk[:split_point] + tokens)
             prompts.append(b"".join(pieces).decode())
@@ -36,6 +39,19 @@ def test_a_filling_prompt_holds_the_file_up_to_the_cursor(fill):
         typed, removed = re.subn("(?s)<suffix>.*<resume>", "", prompt)
         assert removed == 1
         assert f"<file>a.py\n{CODE}".startswith(re.sub("<tail>.*<hole>", "", typed))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_model_with_markers_learns_drafts_in_its_own_prompts(tiny, layout):
+    vocabulary, lines = open_checkpoint(tiny("qwen2")).vocabulary, lines_of(CODE)
+    prompts = native_format(vocabulary, (), layout)
+    trunk, branches = filling_tree(prompts, FILE, lines, range(len(lines)), Random(0))
+    assert len(branches) > 1 and all(branch.split_point for branch in branches)
+    for split_point, tokens in branches:
+        shown = vocabulary.shown(trunk[:split_point] + tokens)
+        _, prefix, _, middle = re.split(r"<\|fim_\w+\|>", shown)
+        assert f"# a.py\n{CODE}".startswith(prefix + middle)
+        assert bool(middle) == (layout == "split")
 
 
 def test_a_hole_and_its_suffix_are_the_file_in_order():
@@ -56,7 +72,8 @@ def test_a_hole_and_its_suffix_are_the_file_in_order():
 )
 def test_odd_files_fill_a_pack_without_overflowing_it(base, fill, text, fills):
     files, config = [Document("repo", "a.py", "python", text)], DeviceConfig(torch.device("cpu"))
-    packs = Examples(files, {}, base, fill if fills else None, config, "0")[0]
+    prompts = Filling(fill) if fills else native_format(base.vocabulary, ())
+    packs = Examples(files, {}, base, prompts, config, "0")[0]
     assert packs.has_hole[:, 0].all()
     assert packs.cursors[packs.has_hole].max() + 32 < config.rows_per_pack - 1
 

@@ -51,8 +51,10 @@ def test_a_killed_run_goes_on_from_its_last_whole_record(plan):
     plan, fractions = replace(plan, budget_holes=999), []
 
     def run(plan, kills_at):
+        earlier = len(fractions)
+
         def progress(message, fraction):
-            if message == "Reading true lines":
+            if message == "Reading true lines" and fraction not in fractions[earlier:]:
                 fractions.append(fraction)
             if len(fractions) == kills_at or message == "Fitting the scorer":
                 raise KeyboardInterrupt

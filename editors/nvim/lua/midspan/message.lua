@@ -79,4 +79,17 @@ function M.show(text, level)
   end
 end
 
+---A question must not take keys that were meant as text. So it waits for a pause in Normal
+---mode. Call this within a coroutine.
+function M.wait_for_pause()
+  if vim.api.nvim_get_mode().mode ~= "n" then
+    local waiting = coroutine.running()
+    local resume = vim.schedule_wrap(function()
+      coroutine.resume(waiting)
+    end)
+    vim.api.nvim_create_autocmd("CursorHold", { once = true, callback = resume })
+    coroutine.yield()
+  end
+end
+
 return M

@@ -110,6 +110,10 @@ local function client_config(command, buffer)
       didChangeStatus = function(_, params)
         status.set(params)
       end,
+      ["window/showMessageRequest"] = function(...)
+        message.wait_for_pause()
+        return vim.lsp.handlers["window/showMessageRequest"](...)
+      end,
       ["window/showMessage"] = function(_, params)
         local levels = vim.log.levels
         message.show(params.message, ({ levels.ERROR, levels.WARN })[params.type])

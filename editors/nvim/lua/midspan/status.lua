@@ -8,6 +8,7 @@ local M = {}
 ---@field latencyMs number?
 ---@field enabled boolean? False while the `enabled` setting is.
 ---@field remote boolean? Code is sent to a server.
+---@field preparing boolean? A better model is being got ready.
 
 ---@type midspan.Status
 M.current = { state = "idle" }
@@ -29,13 +30,13 @@ end
 ---A few words, none of them the server's, so that they are safe in a 'statusline'.
 function M.short()
   local status = M.current
-  local remote = status.remote and " (remote)" or ""
+  local remark = status.remote and " (remote)" or status.preparing and " (preparing a model)" or ""
   if status.kind == "Inactive" then
     return "midspan: off"
   elseif status.state == "ready" and type(status.latencyMs) == "number" then
-    return ("midspan: %.0f ms"):format(status.latencyMs) .. remote
+    return ("midspan: %.0f ms"):format(status.latencyMs) .. remark
   end
-  return "midspan: " .. status.state .. remote
+  return "midspan: " .. status.state .. remark
 end
 
 ---What a request is waiting for.

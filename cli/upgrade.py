@@ -1,0 +1,85 @@
+"""The process that gets a better model ready for an editor. `lsp/upgrades.py` speaks with it."""
+
+import json
+import math
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from midspan.cli.completers import options_of
+from midspan.core.auditions import changed_record, read_record
+from midspan.core.completion import DownloadMessage
+from midspan.core.privacy import Privacy
+from midspan.core.project.background import lower_priority
+from midspan.core.project.indexer import is_project
+from midspan.core.schema import Settings
+from midspan.engine.loading.automatic_model import is_here, models_for
+from midspan.engine.loading.choice import timed_machine
+from midspan.engine.loading.presets import find_preset
+from midspan.engine.training.preparation import Preparation, advice, durations, pending, setbacks
+from midspan.lsp.stdio import claim_standard_streams
+from midspan.lsp.upgrades import send
+
+ASK_AGAIN_S = 24 * 3600
+"""If the editor was closed on the question. Until then, no other window asks."""
+REPORT_EVERY_S = 0.5
+
+
+def main() -> None:
+    lower_priority()
+    from_server, to_server = claim_standard_streams()
+    orders, reported = json.loads(from_server.readline()), ("", 0.0)
+    options = options_of(Settings(**orders["settings"]), in_editor=True)
+    options = replace(options, agrees_to=lambda question: True)  # `agreed_mb` decides.
+    privacy = Privacy(roots := [Path(root) for root in orders["roots"]])
+    privacy.take_editor_settings(orders["editor_settings"])
+    privacy.called_secret = frozenset(map(Path, orders["called_secret"]))
+
+    def progress(message: str, fraction: float | None) -> None:
+        nonlocal reported
+        if message != reported[0] or time.monotonic() > reported[1] + REPORT_EVERY_S:
+            try:
+                send(to_server, {"message": message, "fraction": fraction})
+                reported = message, time.monotonic()
+            except OSError:  # The editor has gone. A file that was cut off would start again.
+                if not isinstance(message, DownloadMessage):
+                    sys.exit()
+
+    def prepare() -> None:
+        if pending(options, agreed_mb := read_record().agreed_mb or 0):
+            folders = [root for root in roots if is_project(root) and root.is_dir()]
+            with Preparation(options, folders, progress, privacy).alone() as preparation:
+                preparation.prepare_best(agreed_mb)
+
+    before = setbacks()
+    prepare()
+    record, machine = read_record(), timed_machine(options)
+    wanted = [find_preset(one) for one in pending(options, math.inf) if not is_here(one)]
+    is_due = record.agreed_mb is None and time.time() > record.asked_at_s + ASK_AGAIN_S
+    if wanted and machine and is_due:
+        with changed_record() as record:
+            record.asked_at_s = time.time()
+        first, sizes = wanted[0], [one.download_mb for one in wanted]
+        question = (
+            f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here than "
+            f"{models_for(options).typing}. Get it, or failing that the next best? It takes about "
+            f"{durations(first.name, machine)}, in the background."
+        )
+        answers = {f"Download {sizes[0] / 1000:.1f} GB": sizes[0]}
+        for larger in wanted[1:]:
+            answers[f"With {larger.name} for invoked requests: {sum(sizes) / 1000:.1f} GB"] = max(
+                sizes
+            )
+        send(to_server, {"question": question, "answers": [*answers, "No"]})
+        answer = json.loads(from_server.readline())  # With no editor left, this ends the process.
+        with changed_record() as record:
+            record.agreed_mb = answers.get(answer, 0)
+        prepare()
+    now = setbacks()
+    note = "; ".join(now.values()) or advice(options)
+    send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,240 @@
+"""Getting a model ready on the user's machine: its download, its audition and its fit.
+
+Each step keeps its result, so a run that was ended goes on where it was.
+"""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Self, cast
+
+from filelock import FileLock
+
+from midspan.core.auditions import (
+    Stage,
+    Verdict,
+    changed_record,
+    fitted_path,
+    read_record,
+    typing_path,
+)
+from midspan.core.completion import DownloadMessage, Progress
+from midspan.core.errors import MidspanError
+from midspan.core.privacy import Privacy
+from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.decoding.writer import Drafting
+from midspan.engine.driver import cause_of, release_memory
+from midspan.engine.loading.automatic_model import is_here, models_for
+from midspan.engine.loading.choice import LADDER, Machine, choose, timed_machine
+from midspan.engine.loading.download import TooLargeError
+from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.options import Options
+from midspan.engine.loading.presets import DEFAULT_PRESET, find_preset
+from midspan.engine.training.audition import audition, project_holes
+from midspan.engine.training.documents import Document, read_documents
+from midspan.engine.training.plan import Plan
+
+SCORER_HOLES, SCORER_S, CALIBRATION_HOLES = 1500, 180, 200
+CARD_DRAFTS_S = 600
+"""On a CPU, masks save no time beyond what drafts from matching text do, so none are trained."""
+DRAFT_TRIAL_HOLES, LEAST_DRAFT_SAVING = 48, 0.03
+MOST_FILES, LEAST_FILES, LEAST_CHARS = 1000, 8, 40_000
+"""With less code, a fit waits for a larger project."""
+AFTER_TYPING_S = 2.5
+DOWNLOAD_MB_PER_S = 12.5
+AUDITION_REQUESTS, FIT_REQUESTS, HOST_S = 300, 1200, 0.05
+"""Each step takes about as long as so many typical requests, with this much host time in each."""
+
+
+def pending(options: Options, agreed_mb: float, tried: Sequence[str] = ()) -> list[str]:
+    """The models that `auto` wants and that are not yet ready, the one for typing first."""
+    record = read_record()
+    pinned, passed = record.serving
+    lost = {*record.at(Stage.TURNED_DOWN), *tried} - passed.keys()
+    # A model that passed and is not here was deleted by the user, and must not come back unasked.
+    agreed = {one for one in LADDER if find_preset(one).download_mb <= agreed_mb} - passed.keys()
+    names = (agreed | set(filter(is_here, LADDER))) - lost
+    wanted = filter(is_here, [pinned]) if pinned else choose(options, names)
+    done = {DEFAULT_PRESET, *record.at(Stage.FITTED)}
+    return [one for one in dict.fromkeys(wanted) if one not in done and one not in tried]
+
+
+def advice(options: Options) -> str:
+    """One line about a better model, if there is one to be had."""
+    if not (names := pending(options, math.inf)):
+        return ""
+    return f"{names[0]} should answer better here: `midspan models use auto` gets it ready"
+
+
+def setbacks() -> dict[tuple[str, str], str]:
+    """Why each model that was tried does not serve, by its name and stage."""
+    failed = read_record().at(Stage.UNAVAILABLE, Stage.TURNED_DOWN, Stage.NEEDS_FIT).items()
+    return {(name, one.stage): f"{name} is {one.stage}: {one.reason}" for name, one in failed}
+
+
+def durations(name: str, machine: Machine) -> str:
+    """Estimates, for the user who is asked."""
+    preset = find_preset(name)
+    request_s = machine.expected_s(preset.parameters) + HOST_S
+    drafts_s = CARD_DRAFTS_S * (machine.device == "cuda")
+    steps = {
+        "to download at 100 Mbit/s": preset.download_mb / DOWNLOAD_MB_PER_S * (not is_here(name)),
+        "to audition": AUDITION_REQUESTS * request_s,
+        "to fit to your code": (FIT_REQUESTS * request_s + drafts_s) * (not preset.adapter),
+    }
+    return ", ".join(
+        f"{math.ceil(seconds / 60)} min {to}" for to, seconds in steps.items() if seconds
+    )
+
+
+@dataclass
+class Preparation:
+    options: Options
+    paths: Sequence[Path]
+    """Of the user's code."""
+    report: Progress
+    privacy: Privacy | None = None
+    drafts_s: float | None = None
+    """By default, drafts are trained only on a card."""
+
+    @contextmanager
+    def alone(self) -> Iterator[Self]:
+        """Several editors, and a terminal, may all want the same model."""
+        self.report("Waiting for any other midspan that prepares a model", None)
+        with changed_record():
+            typing_path().touch()
+        with FileLock(typing_path().with_name("preparing.lock")):
+            yield self
+
+    @cached_property
+    def files(self) -> list[Document]:
+        self.progress("Reading your code", None)
+        return read_documents(self.paths, self.privacy, MOST_FILES)
+
+    def progress(self, message: str, fraction: float | None) -> None:
+        """Every step calls this often, so here is where the work gives way to typing."""
+        self.report(message, fraction)
+        while not isinstance(message, DownloadMessage) and is_typing():
+            time.sleep(AFTER_TYPING_S / 10)
+
+    def prepare_best(self, agreed_mb: float) -> None:
+        """Where a model cannot be had or is turned down, the next best is tried."""
+        tried: list[str] = []
+        while names := pending(self.options, agreed_mb, tried):
+            tried.append(name := names[0])
+            typing, invoked = models_for(self.options)
+            is_for_typing = choose(self.options, [name]).typing == name
+            rival = typing if is_for_typing else invoked
+            self.prepare(name, DEFAULT_PRESET if rival == name else rival, is_for_typing)
+
+    def prepare(self, name: str, rival: str = DEFAULT_PRESET, may_draft: bool = True) -> Verdict:
+        options = replace(self.options, model=name, adapter="auto", verify="off", must_pass=True)
+        options = replace(options, cache=True, temperature=0.0, follows_on=False)
+        try:
+            loader = Loader(options, self.progress)
+            verdict = loader.verdict or self._audition(loader, rival)
+        except (MidspanError, OSError) as error:
+            verdict = Verdict(Stage.UNAVAILABLE, str(error))
+        keep(name, verdict)
+        release_memory()
+        if verdict.stage in (Stage.UNAVAILABLE, Stage.TURNED_DOWN):
+            return verdict
+        return keep(name, self._fit(Loader(options, self.progress), verdict, may_draft))
+
+    def _audition(self, loader: Loader, rival: str) -> Verdict:
+        name = loader.options.model
+        if not loader.checkpoint.is_causal:
+            return Verdict(Stage.TURNED_DOWN, "only causal models are auditioned")
+        try:
+            engine = loader.load()
+        except TooLargeError:
+            raise
+        except MidspanError as error:
+            return Verdict(Stage.TURNED_DOWN, str(error))
+        other = Loader(replace(loader.options, model=rival, must_pass=False), self.progress).load()
+        with tempfile.TemporaryDirectory() as folder:
+            holes = project_holes(self.files, Path(folder).resolve())
+            return audition(
+                engine, loader.builder(), other, holes, self._titled(f"Auditioning {name}")
+            )
+
+    def _fit(self, loader: Loader, verdict: Verdict, may_draft: bool) -> Verdict:
+        """A failure costs only the gain: the model serves if it does well enough without."""
+        options, files, machine = loader.options, self.files, timed_machine(self.options)
+        on_card = may_draft and machine is not None and machine.device == "cuda"
+        drafts_s = CARD_DRAFTS_S * on_card if self.drafts_s is None else self.drafts_s
+        fits = {} if loader.builder().scorer else {"scorer": fit_scorer}
+        fits |= {"drafting": fit_drafts} if drafts_s and not loader.preset.adapter else {}
+        if fits and (len(files) < LEAST_FILES or sum(len(one.text) for one in files) < LEAST_CHARS):
+            return verdict
+        for kind, fit in fits.items():
+            path = fitted_path(options.model, verdict, kind)
+            plan = Plan([], trial := path.with_suffix(".trial"), options.model, files=files)
+            plan = replace(plan, device=options.device, threads=options.threads, budget_s=drafts_s)
+            plan = replace(plan, layout=loader.preset.layout)
+            if not plan.state_path.exists():
+                trial.unlink(missing_ok=True)
+            try:
+                fit(plan, self._titled(f"Fitting {options.model}"))
+                trial.replace(path)
+                verdict = keep(options.model, replace(verdict, stage=Stage.PASSED))
+            except Exception as error:  # torch may be missing, or the card full.
+                for leftover in (trial, plan.state_path):
+                    leftover.unlink(missing_ok=True)
+                reason = f"{verdict.reason}; its {kind} fit was dropped: {cause_of(error)}"
+                verdict = replace(verdict, reason=reason)
+                if verdict.stage == Stage.NEEDS_FIT:
+                    return replace(verdict, stage=Stage.TURNED_DOWN)
+            release_memory()
+        return replace(verdict, stage=Stage.FITTED)
+
+    def _titled(self, title: str) -> Progress:
+        return lambda step, done: self.progress(f"{title}: {step[:1].lower()}{step[1:]}", done)
+
+
+def is_typing() -> bool:
+    return abs(time.time() - typing_path().stat().st_mtime) < AFTER_TYPING_S
+
+
+def keep(name: str, verdict: Verdict) -> Verdict:
+    with changed_record() as record:
+        record.verdicts[name] = verdict
+    return verdict
+
+
+def fit_scorer(plan: Plan, progress: Progress) -> None:
+    from midspan.engine.training.scorer_run import train_scorer  # It imports torch.
+
+    plan = replace(plan, budget_s=SCORER_S, budget_holes=SCORER_HOLES)
+    report = train_scorer(replace(plan, held_out_holes=CALIBRATION_HOLES), progress)
+    if report.after.loss >= report.before.loss:
+        raise MidspanError("it was no better on held-out files")
+
+
+def fit_drafts(plan: Plan, progress: Progress) -> None:
+    """They pay if their rows cost less than the passes that they save."""
+    from midspan.engine.training.run import train
+
+    for report in train(plan, progress):
+        progress("Training drafts", report.fraction_done)
+    release_memory()
+    options = Options(plan.model, str(plan.output), plan.device, plan.threads, follows_on=False)
+    pipeline, passes = Loader(options, progress).load().pipeline, {True: 0.0, False: 0.0}
+    decoder = cast(BlockDecoder, pipeline.decoder)
+    sides = {masks: replace(decoder, drafting=Drafting(uses_masks=masks)) for masks in passes}
+    with tempfile.TemporaryDirectory() as folder:
+        holes = project_holes(plan.split_files()[1], Path(folder).resolve())
+        for index, (request, _) in enumerate(islice(holes, DRAFT_TRIAL_HOLES)):
+            progress("Trying the drafts", index / DRAFT_TRIAL_HOLES)
+            for masks, side in sides.items():
+                decoder.runner.cache.clear()
+                cost = replace(pipeline, decoder=side).complete(request).cost
+                passes[masks] += cost.passes + decoder.runner.row_cost * cost.rows
+    if passes[True] >= (1 - LEAST_DRAFT_SAVING) * passes[False]:
+        raise MidspanError("masks saved no time")
