@@ -5,7 +5,7 @@ lines out, so the suffix is scored in stages, after ever fewer lines.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
@@ -15,10 +15,15 @@ from midspan.engine.decoding.task import Task
 from midspan.engine.decoding.writer import Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.steps import Steps
+from midspan.engine.text.gap import holds_back
 from midspan.engine.text.surroundings import plain
 from midspan.engine.text.trimming import RestOfLine
 
 MAX_CHARS_PER_TOKEN = 16
+START_FACTOR = 2
+"""A rival must start at this multiple of the least probability, as its later tokens cost some."""
+CAUTION_FACTOR = 4
+"""Raises the least probability as eagerness falls, since unlikely lines are then not shown."""
 
 UNKNOWN_END_SHARE = 0.25
 """The prior probability that a code block ends after one line, where the syntax allows that."""
@@ -152,10 +157,12 @@ class Effort(NamedTuple):
     rounds: tuple[int, ...] = ()
     """In each later round, how many of the likeliest branch points are written out."""
     least_odds: float = 1.0
-    """A branch is dropped once its probability is below this fraction of the best line's."""
+    """A line is dropped once its probability is below this fraction of the best whole line's."""
     stages: Stages = Stages()
     continues: bool = False
     """Whether an answer on a blank line may take further lines, to lead to the code below."""
+    least_probability: float = 0.0
+    """A rival is dropped below this too. So unlikely a line may win, but is hardly ever right."""
 
 
 class Search(NamedTuple):
@@ -165,7 +172,7 @@ class Search(NamedTuple):
 
 
 WITHOUT_SUFFIX = Search(
-    Effort(4, 0.15, (), 0.02, Stages((3, 8, 16), 0.35)),
+    Effort(3, 0.2, (), 0.1, Stages((3, 8), 0.35), least_probability=0.02),
     Effort(4, 0.1, (6, 4), 0.002, Stages((3, 8, 16, 32), 0.1), continues=True),
     Weights(suffix=0.6),
 )
@@ -180,68 +187,80 @@ class Branching:
     writer: Writer
     ranker: Ranker
     effort: Effort
+    _sound_texts: dict[Sequence, str | None] = field(init=False, default_factory=dict)
 
     def first_lines(self) -> Steps[tuple[Sequence, list[Sequence]]]:
         """Returns the greedy line, and the usable lines best first (or else just that line)."""
         writer, effort = self.writer, self.effort
-        first, rivals = yield from self._with_close_rivals()
-        if not self._is_done(first):
-            return first, [first]
-        least = effort.least_odds * first.probability
-        rivals = yield from self._written_out(rivals, least)
-        # How far a dropped rival got depends on the drafts, so its last branch points are ignored.
-        started = self._close_points(first)
-        points = [point for point in first.branch_points if point not in started]
-        points += [p for rival in rivals for p in rival.branch_points if p.probability >= least]
-        rivals = finished(rivals, least)
-        if not (rivals or effort.rounds):
+        first, *rivals = yield from self._with_close_rivals()
+        contenders = self._contenders(first, rivals)
+        if first in contenders and not (self._is_done(first) and (contenders[1:] or effort.rounds)):
             return first, [first]
 
-        lines = self._by_text([first, *rivals])
+        lines = self._by_text([one for one in contenders if one.has_line or one is first])
+        started = self._close_points(first)
+        points = [x for one in (first, *rivals) for x in one.branch_points if x not in started]
         for count in effort.rounds:
-            least = effort.least_odds * max((one.probability for one in lines.values()), default=0)
+            least = self._least(lines)
             points.sort(key=lambda point: (-point.probability, point.option.path))
             chosen = [point for point in points[:count] if point.probability >= least]
             more = yield from self._written_out(self._started(chosen), least, first)
             points = points[len(chosen) :] + [point for one in more for point in one.branch_points]
-            lines = self._by_text(finished(more, least)) | lines
+            whole = [one for one in more if one.has_line and one.probability >= least]
+            lines = self._by_text(whole) | lines
         if len(lines) < 2 or writer.task.is_late:
             return first, sorted(lines.values(), key=lambda one: -one.probability) or [first]
         evidence = {text: Evidence(x.probability, self._end_share(x)) for text, x in lines.items()}
         odds = yield from self.ranker.odds(evidence, effort.stages)
         return first, reranked(list(lines.values()), odds)
 
-    def _with_close_rivals(self) -> Steps[tuple[Sequence, list[Sequence]]]:
-        """The greedy line, and its rivals as far as they got in the same passes."""
+    def _with_close_rivals(self) -> Steps[list[Sequence]]:
+        """The greedy line and then its rivals, each to its end or until it cannot win."""
         writer, prompt = self.writer, self.writer.greedy.prompt
         first, rivals = prompt.first_sequence(), list[Sequence]()
-        while not self._is_done(first):
-            growing = [rival for rival in rivals if not self._is_done(rival)]
-            first, *grown = yield from writer.cycle([first, *growing], max_line_breaks=0)
-            rivals = [*filter(self._is_done, rivals), *grown]
+        while growing := [x for x in self._contenders(first, rivals) if not self._is_done(x)]:
+            grown = dict(zip(growing, (yield from writer.cycle(growing, 0)), strict=True))
+            first, *rivals = (grown.get(one, one) for one in (first, *rivals))
             rivals += self._started(self._close_points(first)[len(rivals) :])
             if writer.task.is_late:
-                return first, []
-            if not self._is_done(first):
+                break
+            if first in self._contenders(first, rivals) and not self._is_done(first):
                 # Ranking could at most give one line the probability of them all.
                 [at_best, *_] = reranked([first, *rivals], [1.0] + [0.0] * len(rivals))
                 if writer.task.chooser.has_enough([prompt.candidate(at_best)]):
-                    return first, []
-        return first, rivals
+                    break
+        return [first, *rivals]
+
+    def _contenders(self, first: Sequence, rivals: list[Sequence]) -> list[Sequence]:
+        """Those that may yet win. Probabilities only fall, so the others are out for good."""
+        if not (rivals := [one for one in rivals if one.probability >= self._least_probability]):
+            return [first]
+        least = self._least(self._by_text([one for one in (first, *rivals) if one.has_line]))
+        return [one for one in (first, *rivals) if one.probability >= least]
+
+    def _least(self, lines: dict[str, Sequence]) -> float:
+        return self.effort.least_odds * max((one.probability for one in lines.values()), default=0)
+
+    @property
+    def _least_probability(self) -> float:
+        request = self.writer.task.request
+        caution = (1 - request.eagerness) * holds_back(request)
+        return self.effort.least_probability * (1 + CAUTION_FACTOR * caution)
 
     def _close_points(self, first: Sequence) -> list[BranchPoint]:
-        close = [point for point in first.branch_points if point.odds >= self.effort.rival_odds]
-        return close[: self.effort.rivals]
+        least = START_FACTOR * self._least_probability
+        close = (point for point in first.branch_points if point.odds >= self.effort.rival_odds)
+        return [point for point in close if point.probability >= least][: self.effort.rivals]
 
     def _started(self, points: list[BranchPoint]) -> list[Sequence]:
         return [self.writer.greedy.extended(point.parent, point.option) for point in points]
 
     def _written_out(
-        self, sequences: list[Sequence], least: float, like: Sequence | None = None
+        self, sequences: list[Sequence], least: float, like: Sequence
     ) -> Steps[list[Sequence]]:
         """Each up to its line's end, or to where its probability falls below `least`."""
         writer, stopped = self.writer, list[Sequence]()
-        similar_line = first_line(writer.task.gap.around.head, like) if like else ""
+        similar_line = first_line(writer.task.gap.around.head, like)
         while True:
             growing = [x for x in sequences if x.probability >= least and not self._is_done(x)]
             stopped += [one for one in sequences if one not in growing]
@@ -254,22 +273,18 @@ class Branching:
 
     def _by_text(self, sequences: list[Sequence]) -> dict[str, Sequence]:
         """The likeliest for each sound text. The empty text means that the line needs no more."""
-        gap, by_text = self.writer.task.gap, {}
-        for sequence in sorted(sequences, key=lambda one: one.probability):
+        gap, texts = self.writer.task.gap, self._sound_texts
+        for sequence in set(sequences) - texts.keys():
             text = gap.fit(sequence.written.rstrip()).text
             is_whole = gap.around.head.strip() and not sequence.written.strip()
-            if is_whole or (text and gap.is_sound(text)):
-                by_text[text] = sequence
-        return by_text
+            texts[sequence] = text if is_whole or (text and gap.is_sound(text)) else None
+        ranked = sorted(sequences, key=lambda one: one.probability)
+        return {text: one for one in ranked if (text := texts[one]) is not None}
 
     def _end_share(self, sequence: Sequence) -> float:
         scope = self.writer.task.gap.scope
         is_one_line = isinstance(scope, RestOfLine)
         return 1.0 if is_one_line else UNKNOWN_END_SHARE * scope.may_end(sequence.written)
-
-
-def finished(sequences: list[Sequence], least: float) -> list[Sequence]:
-    return [one for one in sequences if one.has_line and one.probability >= least]
 
 
 def first_line(head: str, sequence: Sequence) -> str:
