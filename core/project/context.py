@@ -11,14 +11,15 @@ from midspan.core.project.signatures import Kind
 from midspan.core.project.store import File, Store, family_of
 
 CHARS_PER_TOKEN = 3
-IDLE_CONTEXT_TOKENS = 400
+IDLE_CONTEXT_TOKENS, FIRST_TOKENS = 2048, 400
+"""A model on a card may read it all. Others read the first part, so that is chosen on its own."""
 WINDOW_CHARS = 3000
 """About what the longer window holds on a CPU. The file's own lines are added from above it."""
 MAX_IMPORTS_CHARS = 300
 MAX_SIGNATURES, MAX_SIGNATURE_CHARS = 6, 240
 MAX_TYPES, MAX_TYPE_CHARS, TYPED_CHARS = 2, 360, 300
 """So many types are outlined, of the variables within the last `TYPED_CHARS`."""
-SIMILAR_PASSAGES = 2
+SIMILAR_PASSAGES, MAX_PASSAGES = 2, 24
 
 
 def context_for(
@@ -27,12 +28,10 @@ def context_for(
     recent: Iterable[Found],
     budget_tokens: int = IDLE_CONTEXT_TOKENS,
 ) -> list[tuple[File, str]]:
-    """A text for each file. `recent` is code that was lately edited or visited, newest first."""
+    """The most useful first. `recent` is code that was lately edited or visited, newest first."""
     search.begin()
     recent = [one for one in recent if search.permission.allows(one.file)]
-    similar = list(
-        islice(search.passages(cursor, search.passage_scores(cursor)), 2 * SIMILAR_PASSAGES)
-    )
+    similar = list(islice(search.passages(cursor, search.passage_scores(cursor)), MAX_PASSAGES))
     parts = [
         *_own_outline(cursor),
         *similar[:1],
@@ -41,8 +40,16 @@ def context_for(
         *recent[:1],
         *similar[1:SIMILAR_PASSAGES],
         *recent[1:],
-        *similar[SIMILAR_PASSAGES:],
+        *similar[SIMILAR_PASSAGES : 2 * SIMILAR_PASSAGES],
     ]
+    first = _by_file(search, parts, min(budget_tokens, FIRST_TOKENS))
+    rest = [(file, text) for file, text in (*parts, *similar) if text not in first.get(file, "")]
+    return [*first.items(), *_by_file(search, rest, budget_tokens - FIRST_TOKENS).items()]
+
+
+def _by_file(
+    search: Search, parts: Iterable[tuple[File, str]], budget_tokens: int
+) -> dict[File, str]:
     by_file: dict[File, str] = {}
     room_chars = budget_tokens * CHARS_PER_TOKEN
     for file, text in parts:
@@ -50,7 +57,7 @@ def context_for(
         chars = len(text) + (0 if held else len(search.permission.name_of(file)))
         if chars <= room_chars and text not in held:
             by_file[file], room_chars = f"{held}{text}\n", room_chars - chars
-    return list(by_file.items())
+    return by_file
 
 
 def as_snippets(search: Search, context: Iterable[tuple[File, str]]) -> tuple[Snippet, ...]:

@@ -57,9 +57,12 @@ def keys_saved(chars: int, confidence: float, eagerness: float) -> float:
 
 
 def worth_showing(parts: Iterable[tuple[int, float]], eagerness: float) -> list[int]:
-    """The indices of the (visible characters, confidence) that save any keys, the most first."""
+    """The indices of the (visible characters, confidence) that save any keys, the most first.
+
+    In a tie the later one wins, since it only adds the space before the tail, as in `{ name }`.
+    """
     saved = [keys_saved(chars, confidence, eagerness) for chars, confidence in parts]
-    return sorted((i for i, keys in enumerate(saved) if keys > 0), key=lambda i: -saved[i])
+    return sorted((i for i, keys in enumerate(saved) if keys > 0), key=lambda i: (-saved[i], -i))
 
 
 def visible_chars(text: str) -> int:

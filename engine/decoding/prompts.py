@@ -44,7 +44,7 @@ MAX_NEAR_CHARS = 800
 LINE_STEP_CHARS = 200
 """A very long line is read from a multiple of this, one or two steps before the cursor."""
 MAX_PATH_CHARS = 200
-MAX_SNIPPET_CHARS = 1500
+MAX_SNIPPET_CHARS, MIN_CONTEXT_TOKENS = 1500, 400
 SPARE_TOKENS = 768
 """For snippets, the cursor's line and the markers."""
 MIN_LANDMARK_CHARS, LANDMARK_CHARS = 64, 240
@@ -119,7 +119,7 @@ class Windows:
     suffix_tokens: int
     long_prefix_tokens: int = 0
     context_tokens: int = 0
-    """Of the project's context, if that is more than `MAX_SNIPPET_CHARS` holds."""
+    """Of the project's context, if more than `MIN_CONTEXT_TOKENS`."""
 
     @property
     def max_prompt_tokens(self) -> int:
@@ -155,8 +155,9 @@ class Windows:
         is_near = len(lines) - split <= MAX_NEAR_CHARS and lines[split:][:1] in "\n"
         if not (is_same_hole and is_near):
             split = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
-        room_chars = max(MAX_SNIPPET_CHARS, int(CHARS_PER_TOKEN * self.context_tokens))
-        snippets = nearest_last(request.snippets + whole_ones(context, room_chars), room_chars)
+        room_chars = int(CHARS_PER_TOKEN * max(self.context_tokens, MIN_CONTEXT_TOKENS))
+        offered = request.snippets + whole_ones(context, room_chars)
+        snippets = nearest_last(offered, max(room_chars, MAX_SNIPPET_CHARS))
         texts = lines[start:split], lines[split:], line, around.tail, suffix
         return Window(
             path, request.language, snippets, *texts, context, reach_chars, revision, salt

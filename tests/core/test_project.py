@@ -275,6 +275,17 @@ def test_the_context_has_far_headers_imports_signatures_and_recent_code(tmp_path
     assert 0 < len("".join(project.context(marked, recent, 40).values())) <= 40 * CHARS_PER_TOKEN
 
 
+def test_a_wide_context_starts_with_the_narrow_one(tmp_path):
+    def module(n):
+        return "".join(f"total_{n}_{i} = charge_account(ledger, amount_{i})\n" for i in range(9))
+
+    project = Project(tmp_path, {f"m{n}.py": module(n) for n in range(20)})
+    cursor = project.cursor("total = charge_account(ledger, |")
+    narrow, wide = (context_for(project.search, cursor, (), tokens) for tokens in (400, 2048))
+    assert wide[: len(narrow)] == narrow and len(set(wide)) == len(wide)
+    assert 1500 < sum(len(text) for _, text in wide) / CHARS_PER_TOKEN <= 2048
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_no_credential_enters_the_index_and_its_name_stays(tmp_path, encoding):
     planted = made_up_credentials()

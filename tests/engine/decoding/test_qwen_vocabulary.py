@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 
 from midspan.core.completion import Hints, Request, Snippet, Trigger
+from midspan.engine.decoding.branching import Effort, Search
 from midspan.engine.decoding.prompts import LAYOUTS
+from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.causal import CPU_CHUNK_ROWS, GPU_CHUNK_ROWS
+from midspan.engine.pipeline import Pipeline
+from midspan.engine.text.syntax import count_errors
 from tests.editors.rig import REPOSITORY
 from tests.engine.decoding.scripted_qwen import (
     TRIGGERS,
@@ -69,6 +73,13 @@ def test_a_blank_line_may_be_one_token_that_also_ends_it(qwen, trigger, text):
 
 
 @pytest.mark.parametrize("trigger", TRIGGERS)
+def test_the_space_before_a_closer_is_kept(qwen, trigger):
+    odds = {"import {": {" Column": 1.0}, " Column": {" ": 1.0}}
+    source = "import { Col|} from 'ui';\n"
+    assert shown(pipeline_with(qwen, odds), source, trigger, "typescript").text == "umn "
+
+
+@pytest.mark.parametrize("trigger", TRIGGERS)
 def test_no_line_of_the_file_overrules_the_model(qwen, trigger):
     odds = {"side =": {" right": 0.95, " left": 0.01}, " right": {"\n": 1}, " left": {"\n": 1}}
     source = "side = left\n" * 5 + ABOVE * 20 + "side = |\n"
@@ -122,3 +133,22 @@ def test_a_card_reads_thousands_of_tokens_of_the_file_and_the_project(
 def test_lines_are_tokenised_as_the_whole_text_is(qwen):
     text = Path(__file__).read_text() + "a {\n\n  \n\tb;\r\n\r\n  é汉 \n  1\n\n\n  "
     assert list(qwen.vocabulary.encode_lines(text)) == qwen.vocabulary.encode(text)
+
+
+@pytest.mark.parametrize(("sure", "most_tokens"), [(0.5, 9), (1.0, 30)])
+def test_a_line_stops_once_a_whole_one_is_far_likelier(qwen, sure, most_tokens):
+    """The greedy line is a long one, each of whose tokens has the probability `sure`."""
+    asked = set()
+
+    def script(prefix, suffix, middle):
+        asked.add(written := middle.partition(b"=")[2])
+        if written.startswith(b" a") and written.count(b" a") < 25:
+            return {b" a": sure}
+        return {b"\n": 1.0} if written else {b" a": 0.5, b" b": 0.4}
+
+    decoder = pipeline_for(ScriptedBackend(qwen, script), qwen).decoder
+    search = Search(invoked=Effort(rivals=1, rival_odds=0.5, least_odds=0.1))
+    decoder = replace(decoder, search=search, drafting=Drafting(uses_lookups=False))
+    found = shown(Pipeline(decoder, count_errors), f"{ABOVE}x =|\n", Trigger.INVOKED, "plaintext")
+    assert found.text.startswith(" a a" if sure == 1 else " b")
+    assert most_tokens - 4 < len(asked) <= most_tokens
