@@ -20,6 +20,7 @@ from safetensors.numpy import save_file
 
 from midspan.bench.real_code import _lines_of_code, read_lines, round_robin
 from midspan.core.completion import Request, Trigger
+from midspan.core.insertion_rules import TAKES_TAB
 from midspan.core.languages import language_of
 from midspan.core.sources import find_sources
 from midspan.engine.decoding.prompts import LAYOUTS
@@ -107,7 +108,7 @@ def pipeline_for(backend, checkpoint, layout="split", chunk_rows=GPU_CHUNK_ROWS)
 def knowing(backend, request, answer):
     """The script of a model that knows the file, and is lost in a prompt that is not part of it.
 
-    Like a real one, it prefers the tokenizer's own tokens, and doubts which one ends a line.
+    Like a real one, it prefers the tokenizer's own tokens, and doubts which one ends the hole.
     """
     vocabulary = backend.vocabulary
     truth = plain(request.prefix + answer + request.suffix).encode()
@@ -126,7 +127,8 @@ def knowing(backend, request, answer):
         usual = vocabulary.pieces[vocabulary.encode(rest.decode(errors="replace"))[0]]
         usual = usual if usual in odds else max(odds, key=len)
         code, line_break, _ = usual.partition(b"\n")
-        alike = [code, code + b"\n", code + b"\n\n"] if line_break and code.strip() else []
+        ends_hole = line_break and code.strip() and start + len(prefix + middle + code) >= cursor
+        alike = [code, code + b"\n", code + b"\n\n"] if ends_hole else []
         alike = [piece for piece in alike if piece in backend.ids]
         odds |= dict.fromkeys(alike, 0.3)
         return odds | {usual: 0.99 - 0.3 * len({*alike} - {usual})}
@@ -204,7 +206,10 @@ if __name__ == "__main__":
     for layout in LAYOUTS:
         missed = Counter()
         for trigger, *where, answer, found in misses(qwen, layout, sample):
-            missed[trigger] += 1
-            print(layout, trigger, *map(repr, [*where, answer, found.text]), found.reason)
+            missed[trigger, found.reason == TAKES_TAB] += 1
+            if found.reason != TAKES_TAB:
+                print(layout, trigger, *map(repr, [*where, answer, found.text]), found.reason)
         for trigger in TRIGGERS:
-            print(f"{layout}, {trigger}: {1 - missed[trigger] / len(sample):.1%} exact")
+            wrong, withheld = missed[trigger, False], missed[trigger, True]
+            exact = len(sample) - wrong - withheld
+            print(f"{layout}, {trigger}: {exact} exact, {withheld} left to Tab, {wrong} others")

@@ -1,18 +1,20 @@
 """Filling in the middle in Qwen's real vocabulary, where line breaks share tokens with code."""
 
+import asyncio
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from midspan.core.completion import Hints, Request, Snippet, Trigger
+from midspan.core.insertion_rules import TAKES_TAB
 from midspan.engine.decoding.branching import Effort, Search
 from midspan.engine.decoding.prompts import LAYOUTS
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.causal import CPU_CHUNK_ROWS, GPU_CHUNK_ROWS
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
-from tests.editors.rig import REPOSITORY
+from tests.editors.rig import TOOLS
 from tests.engine.decoding.scripted_qwen import (
     TRIGGERS,
     ScriptedBackend,
@@ -48,9 +50,14 @@ def shown(pipeline, source, trigger, language="python"):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_model_that_knows_real_files_gives_them_back(qwen, layout):
-    folders = [REPOSITORY / name for name in ("core", "editors/vscode/src", "editors/nvim/lua")]
-    missed = list(misses(qwen, layout, holes(folders, 54)))
-    assert len(missed) <= 6, missed
+    """In Python, Lua and C, from files that do not change with this project."""
+    neovim = TOOLS / "nvim-0.11"
+    folders = [Path(asyncio.__file__).parent, neovim / "share/nvim/runtime/lua/vim/lsp"]
+    folders.append(neovim / "include/uv")
+    missed = [
+        one for one in misses(qwen, layout, holes(folders, 54)) if one[-1].reason != TAKES_TAB
+    ]
+    assert len(missed) <= 4, missed
 
 
 @pytest.mark.parametrize("trigger", TRIGGERS)
@@ -141,6 +148,8 @@ def test_a_line_stops_once_a_whole_one_is_far_likelier(qwen, sure, most_tokens):
     asked = set()
 
     def script(prefix, suffix, middle):
+        if b"=" not in middle:
+            return {b" =": 1.0}
         asked.add(written := middle.partition(b"=")[2])
         if written.startswith(b" a") and written.count(b" a") < 25:
             return {b" a": sure}
