@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import compress
 from statistics import median
 
 from midspan.bench.editor import Editor
@@ -13,10 +14,11 @@ from midspan.bench.estimates import Figures
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.tasks import Task
 from midspan.bench.timing import BASELINE, MIDSPAN, Sample, Timed, collect, latency_of, timed
-from midspan.bench.typing_holes import keys_of
+from midspan.bench.typing_holes import keys_of, shortened
 from midspan.core.completion import Cost, Trigger
 
-SITUATIONS = COLD, WARM, NEXT_LINE, MEMORY = "cold", "warm", "next line", "memory"
+SITUATIONS = "cold", "warm", "unforeseen", "next line", "memory"
+COLD, WARM, UNFORESEEN, NEXT_LINE, MEMORY = SITUATIONS
 UNTIMED = ""
 KEYS_FROM_MEMORY = 5
 
@@ -35,15 +37,20 @@ def measure_latency(
     trigger: Trigger = Trigger.INVOKED,
 ) -> Figures:
     """The first hole warms each side up. The server must not have seen any of the others."""
-    memory_mb = []
+    memory_mb, warm_keys = [], []
 
     def time_midspan(hole: Task) -> Timed:
         yield from _time_midspan(editor, trigger, hole)
+        warm_keys.append(hole.canonical_solution[0])
         editor.wait_until_idle()
         memory_mb.append(editor.server_memory_mb())
 
     other = {BASELINE: partial(_time_baseline, baseline)} if baseline else {}
     samples = collect({MIDSPAN: time_midspan, **other}, holes)
+    shown = zip(samples[MIDSPAN][COLD], warm_keys[1:], strict=True)
+    if any(is_unforeseen := [not cold.text.startswith(key) for cold, key in shown]):
+        for own in samples.values():
+            own[UNFORESEEN] = list(compress(own[WARM], is_unforeseen))
     return {
         "sides": {
             side: {name: latency_of(own[name]) for name in SITUATIONS if name in own}
@@ -123,5 +130,5 @@ def _time_midspan(editor: Editor, trigger: Trigger, hole: Task) -> Timed:
 
 
 def _time_baseline(baseline: LlamaServer, hole: Task) -> Timed:
-    for situation, prefix, typed in _steps_through(hole):
+    for situation, prefix, typed in _steps_through(shortened(hole)):
         yield situation, timed(partial(baseline.continue_line, prefix + typed, situation != COLD))

@@ -50,6 +50,7 @@ def _type_hole(editor: Editor, hole: Task, max_keys: int) -> Iterator[dict[str, 
         is_right = "".join(keys[count:]).startswith(text[:1] + text[1:].partition("\n")[0])
         yield {
             "instant": in_time and elapsed_ms <= INSTANT_MS,
+            "answered_instantly": elapsed_ms <= INSTANT_MS,
             "answered": answered,
             "in_time": in_time,
             "in_time_and_right": in_time and is_right,

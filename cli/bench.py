@@ -127,19 +127,18 @@ def time_requests(
             figures[name][f"p50_ratios_to_{BASELINE}"] = ratios(sides.get(BASELINE, {}))
             if name == "busy" and "idle" in figures:
                 figures[name]["p50_ratios_to_idle"] = ratios(figures["idle"]["sides"][MIDSPAN])
-    if "automatic" in scenario:
+    for name in filter(scenario.__contains__, ("automatic", "typing")):
         run.setup["project"] = settings.sends_project
         with start(folder.resolve(), prefetch=True, project=settings.sends_project) as editor:
             latency.load_model(editor, whole[0])
             if settings.sends_project:
                 click.echo(f"Waiting for the index of {folder.resolve()}", err=True)
                 project_cost.wait_until_indexed(editor)
-            rounds = track(whole, "automatic")
-            figures["automatic"] = latency.measure_latency(editor, None, rounds, Trigger.AUTOMATIC)
-    if "typing" in scenario:
-        with start(prefetch=True) as editor:
-            latency.load_model(editor, short[0])
-            figures["typing"] = replay_typing(editor, track(short[1:], "typing"), keys)
+            if name == "typing":
+                figures[name] = replay_typing(editor, track(whole[1:], name), keys)
+            else:
+                rounds = track(whole, name)
+                figures[name] = latency.measure_latency(editor, baseline, rounds, Trigger.AUTOMATIC)
     if "start" in scenario:
         figures["start"] = latency.time_start(start, track(short[: 1 + TIMED_STARTS], "start"))
     run.report(figures)

@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Chooser
@@ -15,7 +15,8 @@ from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
-CACHED_ERROR_COUNTS = 8192
+CACHED_CALLS = 512
+"""Keys on one line lex and parse much the same texts, so the results are kept, by cache salt."""
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
 """By default a line may take as long as this many of the last request's passes."""
@@ -29,7 +30,9 @@ class Pipeline:
     line_checker: LineChecker | None = None
     """A causal model's second opinion on next edits."""
     _last_pass_s: float = field(init=False, default=math.inf)
-    _error_counts: dict[int, int] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._cached = lru_cache(CACHED_CALLS)(lambda salt, function, *rest: function(*rest))
 
     def complete(self, request: Request) -> Completion:
         """For checks and tools. Users' requests go through `Driver`, which times them itself."""
@@ -50,7 +53,8 @@ class Pipeline:
         return replace(completion, cost=Cost(**vars(task.meter)))
 
     def task(self, request: Request) -> Task:
-        gap = gap_for(request, partial(self.counted_errors, request.cache_salt))
+        cached = partial(self._cached, request.cache_salt)
+        gap = gap_for(request, partial(cached, self.count_errors), cached)
         if request.deadline_s is None:
             passes = DEADLINE_IN_PASSES * gap.scope.max_tokens / MAX_LINE_TOKENS
             deadline = Deadline(decoding_s=max(MIN_DEADLINE_S, passes * self._last_pass_s))
@@ -58,21 +62,12 @@ class Pipeline:
             deadline = Deadline(total_s=request.deadline_s)
         return Task(request, gap, Chooser(request, gap, self.calibration), deadline)
 
-    def counted_errors(self, cache_salt: str, text: str, language: str) -> int:
-        """Keystrokes on one line parse much the same texts, so counts are cached by a hash."""
-        counts, key = self._error_counts, hash((cache_salt, text, language))
-        if key not in counts:
-            if len(counts) == CACHED_ERROR_COUNTS:
-                counts.clear()
-            counts[key] = self.count_errors(text, language)
-        return counts[key]
-
     def _decoded(self, task: Task) -> Steps[Completion]:
-        candidates, prompt, _ = yield from self.decoder.decode(task)
+        candidates, prompt, _, continuations = yield from self.decoder.decode(task)
         is_cut_short = task.is_late and not candidates[0].is_finished
         if (since_s := task.deadline.decoding_since_s) is not None and task.meter.passes > 1:
             self._last_pass_s = (time.perf_counter() - since_s) / (task.meter.passes - 1)
         completion = task.chooser.choose(candidates)
         if is_cut_short and not completion.text:
             completion = Completion("", "the deadline passed before there was an answer")
-        return replace(completion, prompt=prompt)
+        return replace(completion, prompt=prompt, continuations=continuations)

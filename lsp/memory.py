@@ -39,6 +39,7 @@ class Suggestions:
     source: Literal["model", "memory", "none"] = "none"
     cost: Cost = Cost()  # noqa: RUF009 (it is frozen)
     prompt: str = ""
+    continuations: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class FirstLine:
 class _Entry:
     place: Place
     trigger: Trigger
-    items: tuple[Suggestion, ...]
-    reason: str
+    found: Suggestions
     first_keys: str
     """What typing through a suggestion can start with. In a CRLF file, a line break is CR first."""
     extends: str
@@ -83,7 +83,8 @@ class Memory:
         self, place: Place, trigger: Trigger, found: Suggestions, extends: str = ""
     ) -> None:
         keys = "".join(each.text[0] for each in found.items).replace("\n", "\r\n")
-        self._entries.appendleft(_Entry(place, trigger, found.items, found.reason, keys, extends))
+        kept = Suggestions(found.items, found.reason, "memory", continuations=found.continuations)
+        self._entries.appendleft(_Entry(place, trigger, kept, keys, extends))
 
     def extend(self, first: FirstLine, block: Suggestions) -> None:
         """What is already shown never changes, so a block that starts otherwise is dropped."""
@@ -94,8 +95,7 @@ class Memory:
                 self.remember(first.place, Trigger.AUTOMATIC, Suggestions((longer,)), shown.id)
 
     def forget(self, document: str) -> None:
-        kept = (entry for entry in self._entries if entry.place.document != document)
-        self._entries = deque(kept, maxlen=MAX_ANSWERS)
+        self._forget_answers(lambda at: at.document == document)
         accepts = (each for each in self._accepts if each.after.document != document)
         self._accepts = deque(accepts, maxlen=MAX_ACCEPTS)
         if self.first_line and self.first_line.place.document == document:
@@ -103,9 +103,14 @@ class Memory:
 
     def forget_answers_beside(self, documents: set[str]) -> None:
         """Forget the answers in other files, which may have drawn on what `documents` held."""
-        if any(entry.place.document not in documents for entry in self._entries):
-            kept = (entry for entry in self._entries if entry.place.document in documents)
-            self._entries = deque(kept, maxlen=MAX_ANSWERS)
+        self._forget_answers(lambda at: at.document not in documents)
+
+    def forget_answers_after(self, place: Place) -> None:
+        self._forget_answers(lambda at: at.document == place.document and at.offset > place.offset)
+
+    def _forget_answers(self, is_stale: Callable[[Place], bool]) -> None:
+        kept = (entry for entry in self._entries if not is_stale(entry.place))
+        self._entries = deque(kept, maxlen=MAX_ANSWERS)
 
     def recall(self, place: Place, trigger: Trigger) -> Suggestions | None:
         """What is left of the newest answer that still fits. Someone who asks is owed the best
@@ -115,14 +120,15 @@ class Memory:
             if trigger is Trigger.INVOKED and entry.trigger is not Trigger.INVOKED:
                 continue
             if suggestions := _still_fitting(entry, place):
-                return Suggestions(suggestions, source="memory")
-            if not entry.items and place.is_same(entry.place):
-                silence = Suggestions(reason=entry.reason, source="memory")
+                ways = _after(entry.found.continuations, place.typed_since(entry.place) or "")
+                return replace(entry.found, items=suggestions, continuations=ways)
+            if not entry.found.items and place.is_same(entry.place):
+                silence = entry.found
         return None if trigger is Trigger.INVOKED else silence
 
     def accept(self, suggestion_id: str, chars_left: int, text_around: TextAround) -> None:
         """Accepting all of a suggestion also drops the others that were offered for its place."""
-        offers = ((entry, each) for entry in self._entries for each in entry.items)
+        offers = ((entry, each) for entry in self._entries for each in entry.found.items)
         if (offer := next((one for one in offers if one[1].id == suggestion_id), None)) is None:
             return
         start, text = offer[0].place, offer[1].text
@@ -185,7 +191,7 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
     if closers is None or closers.strip(AUTO_CLOSED):
         return ()
     rests = []
-    for each in entry.items:
+    for each in entry.found.items:
         if each.text.startswith(typed) and each.text.endswith(closers):
             rest = each.text[len(typed) : len(each.text) - len(closers)]
             if not rest:  # The editor may ask before it says that this one was accepted.
@@ -193,6 +199,13 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
             if not typed or _may_be_offered(rest, place):
                 rests.append(Suggestion(each.id, rest))
     return tuple(rests)
+
+
+def _after(ways: tuple[tuple[str, float], ...], typed: str) -> tuple[tuple[str, float], ...]:
+    """The rests of the ways that start with `typed`, with their probabilities given that."""
+    rests = [(text[len(typed) :], each) for text, each in ways if text.startswith(typed)]
+    total = typed and sum(each for _, each in rests)
+    return tuple((text, each / (total or 1)) for text, each in rests)
 
 
 def _may_be_offered(rest: str, place: Place) -> bool:

@@ -79,6 +79,12 @@ class Place:
         text = text.replace("\n", line_end[0] if line_end else "\n")
         return replace(self, offset=self.offset + len(text), prefix=self.prefix + text)
 
+    def after_keys(self, keys: str) -> "Place | None":
+        """Like `after_typing`, but a line break at the end is Enter."""
+        if keys.endswith("\n"):
+            return self.after_typing(keys[:-1]).after_enter()
+        return self.after_typing(keys)
+
     def after_enter(self) -> "Place | None":
         """Where Enter would lead, with a guess at the editor's indentation. None in mid-line."""
         line = self.line

@@ -1,4 +1,4 @@
-"""When to ask the model: for the newest request, then for what the next keystroke may need."""
+"""Answering the newest request: from memory, from work under way, or by asking the model."""
 
 import asyncio
 import secrets
@@ -21,31 +21,17 @@ from midspan.lsp.gatherer import Gatherer
 from midspan.lsp.logs import log
 from midspan.lsp.memory import FirstLine, Memory, Suggestion, Suggestions
 from midspan.lsp.place import Place
+from midspan.lsp.prefetcher import Prefetcher, Question
 from midspan.lsp.status import Status
 from midspan.lsp.worker import Worker
 
 BATTERY_DEBOUNCE_MS = 150
-IDLE_AFTER_S = 0.1
-LONG_IDLE_AFTER_S = 0.5
-"""After this much more idle time, the engine prefills a longer window and the project's context."""
 BUSY_AFTER_S = 0.01
 # Editors often cancel a request and at once send the same again, as when their menu opens.
 RESEND_GRACE_S = 0.05
 TOO_LONG = "The answer needs more lines than `max_lines` allows"
 
 Channel = Literal["ghost text", "menu"]
-
-
-@dataclass(frozen=True)
-class _Question:
-    """One call of the completer. It may outlive the request that caused it, or precede it."""
-
-    place: Place
-    trigger: Trigger
-    is_first_line: bool = False
-    """Whether it asks for one line, and leaves the rest of a block to idle time."""
-    extends: FirstLine | None = None
-    reads_context: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,15 +47,15 @@ class Suggester:
     def __init__(self, worker: Worker, status: Status, ledger: Ledger, gatherer: Gatherer) -> None:
         self.on_battery = False
         self.memory = Memory()
+        self._prefetcher = Prefetcher(self._ask_ahead, lambda: self.on_battery)
         self.last_asked: Place | None = None
         """Where the model was last asked on the user's behalf."""
         self.last_prompt = ""
         """What the model read there, if the completer said."""
         self._worker, self._status, self._ledger, self._gatherer = worker, status, ledger, gatherer
         self._loop = asyncio.get_running_loop()
-        self._latest: tuple[_Question, Job[Suggestions]] | None = None
+        self._latest: tuple[Question, Job[Suggestions]] | None = None
         self._waiters: dict[Channel, _Waiter] = {}
-        self._plan: tuple[Place, asyncio.Task[None]] | None = None
         # An id from before a restart must not be taken for a new one.
         run = secrets.token_hex(3)
         self._ids = (f"{run}-{number}" for number in count(1))
@@ -83,10 +69,12 @@ class Suggester:
             is_automatic = trigger is Trigger.AUTOMATIC
             if is_automatic and not self._worker.can_answer_now:
                 return Suggestions(reason=self._status.facts.message)
-            self._stop_plan()
-            is_first_line = is_automatic and self._may_start_block(place, settings)
-            delay_s = self._debounce_s(settings) if is_automatic else 0
-            job = self._job_for(_Question(place, trigger, is_first_line), Priority.CURSOR, delay_s)
+            self._prefetcher.stop()
+            if is_automatic:
+                question = self._prefetcher.question_at(place, settings)
+                job = self._job_for(question, Priority.CURSOR, self._debounce_s(settings))
+            else:
+                job = self._job_for(Question(place, trigger), Priority.CURSOR)
             self.last_asked, self.last_prompt, memory = place, "", self.memory
             found = await self._wait(_Waiter(place.document, job, asyncio.Future()), channel)
             if self.memory is not memory:  # After a reset, this file may be private.
@@ -94,11 +82,11 @@ class Suggester:
             if self.last_asked is place:
                 self.last_prompt = found.prompt
         found = self.memory.unless_deleted(found, place, trigger)
-        self._plan_ahead(place, next(iter(found.items), None), settings)
+        self._work_ahead(place, found, settings)
         return found
 
     def _job_for(
-        self, question: _Question, priority: Priority = Priority.IDLE, delay_s: float = 0
+        self, question: Question, priority: Priority = Priority.IDLE, delay_s: float = 0
     ) -> Job[Suggestions]:
         """The latest job if it asks the very same. Otherwise that is stopped for a new one."""
         if self._latest:
@@ -112,7 +100,7 @@ class Suggester:
         self._latest = question, job
         return self._worker.queue.add(job, delay_s)
 
-    async def _ask(self, question: _Question, memory: Memory, job: Job[Suggestions]) -> Suggestions:
+    async def _ask(self, question: Question, memory: Memory, job: Job[Suggestions]) -> Suggestions:
         """After a reset, `memory` is the old one, so a late answer is dropped with it."""
         place, trigger = question.place, question.trigger
         wants_text = trigger is not Trigger.PREPARE
@@ -121,7 +109,8 @@ class Suggester:
             return recalled
         request = place.request(trigger, 1 if question.is_first_line else place.max_lines)
         request = replace(request, hints=await self._gatherer.hints(place, question.reads_context))
-        search = self._gatherer.hint_search(place) if wants_text else None
+        # An idle prefill searches too, so that the next key finds most of its search remembered.
+        search = None if question.reads_context else self._gatherer.hint_search(place)
         completion = await self._worker.complete(request, job, search)
         log.debug("%s: %d characters, %s", trigger, len(completion.text), completion.cost)
         found = self._with_ids(completion, place.max_lines)
@@ -144,7 +133,8 @@ class Suggester:
         items = tuple(Suggestion(next(self._ids), text) for text in texts)
         reason = TOO_LONG if whole else completion.reason or "The model had nothing to add"
         reason = "" if items else reason
-        return Suggestions(items, reason, "model", completion.cost, completion.prompt)
+        ways = completion.continuations
+        return Suggestions(items, reason, "model", completion.cost, completion.prompt, ways)
 
     async def _wait(self, waiter: _Waiter, channel: Channel) -> Suggestions:
         self._waiters[channel], started_s = waiter, time.perf_counter()
@@ -188,8 +178,8 @@ class Suggester:
     def forget(self, document: str) -> None:
         self._refuse_waiters({document})
         self.memory.forget(document)
-        if self._plan and self._plan[0].document == document:
-            self._stop_plan()
+        if self._prefetcher.place and self._prefetcher.place.document == document:
+            self._prefetcher.stop()
         if self._latest and self._latest[0].place.document == document:
             self._stop_latest()
         if self.last_asked and self.last_asked.document == document:
@@ -199,7 +189,7 @@ class Suggester:
         """Answer what waits with `reason`, stop all work, and forget everything."""
         for waiter in self._waiters.values():
             waiter.job.fail(reason)
-        self._stop_plan()
+        self._prefetcher.stop()
         self._stop_latest()
         self.memory, self.last_asked, self.last_prompt = Memory(), None, ""
 
@@ -217,68 +207,27 @@ class Suggester:
         """If a suggestion shows at `place`, idle time is already planned for it."""
         self._worker.load()
         shown = self.memory.recall(place, Trigger.AUTOMATIC)
-        if self._may_prefetch(settings) and not (shown and shown.items):
-            self._plan_ahead(place, None, settings)
+        if self._prefetcher.is_on(settings) and not (shown and shown.items):
+            self._work_ahead(place, Suggestions(), settings)
 
-    def _plan_ahead(self, place: Place, shown: Suggestion | None, settings: Settings) -> None:
-        """Use idle time to get ready for `shown` to be accepted at `place`."""
-        after = place.after_typing(shown.text) if shown else place
-        if self._waiters or (self._plan and after.is_same(self._plan[0])):
+    def _work_ahead(self, place: Place, shown: Suggestions, settings: Settings) -> None:
+        planned, first = self._prefetcher.place, self.memory.first_line
+        if self._waiters or (planned and planned.is_same(place)):
             return
-        self._stop_plan()
-        first = self.memory.first_line
-        first = first if first and shown and first.suggestion.id == shown.id else None
-        asked = self._latest[0] if self._latest else None
-        if asked and not after.is_same(asked.place) and not (first and asked.extends is first):
-            self._stop_latest()
-        expects_accept = shown is not None or self.memory.is_after_accept(after)
-        plan = self._follow_plan(after, first, expects_accept, settings)
-        self._plan = after, asyncio.create_task(plan)
+        if self._latest:
+            asked = self._latest[0]
+            if asked.place.typed_since(place) is None and not (first and asked.extends is first):
+                self._stop_latest()
+        self._prefetcher.start(place, shown, self.memory, settings)
 
-    async def _follow_plan(
-        self, place: Place, first: FirstLine | None, expects_accept: bool, settings: Settings
-    ) -> None:
-        # The rest of a block is asked for at once. Its first line is in the engine's cache, and
-        # typing through that line needs no model, so this takes nothing from the next key.
-        if first:
-            await self._ask_ahead(_Question(first.place, Trigger.AUTOMATIC, extends=first))
-            if (block := self.memory.recall(place, Trigger.AUTOMATIC)) and block.items:
-                place = place.after_typing(block.items[0].text)
-        await asyncio.sleep(IDLE_AFTER_S)
-        # This line is prefilled even with prefetch off, to keep the engine's cache up to date.
-        next_line = place.after_enter() if self._may_prefetch(settings) else None
-        for each in filter(None, (place, next_line)):
-            await self._ask_ahead(_Question(each, Trigger.PREPARE))
-            if expects_accept and self._may_work_ahead(settings):
-                await self._ask_ahead(_Question(each, Trigger.AUTOMATIC))
-        if self._may_prefetch(settings) and settings.project:
-            await asyncio.sleep(LONG_IDLE_AFTER_S)
-            await self._ask_ahead(_Question(place, Trigger.PREPARE, reads_context=True))
-
-    async def _ask_ahead(self, question: _Question) -> None:
-        """Stopping the plan leaves this job running, since the next request may take it over."""
-        if self._worker.model:
-            await asyncio.wait([self._job_for(question).result])
-
-    def _stop_plan(self) -> None:
-        if self._plan:
-            self._plan[1].cancel()
-            self._plan = None
-
-    def _may_prefetch(self, settings: Settings) -> bool:
-        saves_power = settings.battery_saver and self.on_battery
-        return settings.prefetch and settings.auto_trigger and not saves_power
-
-    def _may_work_ahead(self, settings: Settings) -> bool:
-        """The arena asks an arm only when the user waits: a prefetch would hide its speed."""
-        return self._may_prefetch(settings) and settings.arena == "off"
-
-    def _may_start_block(self, place: Place, settings: Settings) -> bool:
-        is_blank = place.prefix.rstrip(" \t")[-1:] in ("\r", "\n")
-        return is_blank and place.max_lines > 1 and self._may_work_ahead(settings)
+    async def _ask_ahead(self, question: Question) -> Suggestions | None:
+        if not self._worker.model:
+            return None
+        await asyncio.wait([result := self._job_for(question).result])
+        return None if result.exception() else result.result()
 
     def _debounce_s(self, settings: Settings) -> float:
-        least_ms = BATTERY_DEBOUNCE_MS if settings.battery_saver and self.on_battery else 0
+        least_ms = BATTERY_DEBOUNCE_MS * self._prefetcher.saves_power(settings)
         return max(settings.debounce_ms, least_ms) / 1000
 
 

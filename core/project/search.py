@@ -1,13 +1,13 @@
 """From a cursor to what the index knows of it: the passages that are like its code."""
 
-import heapq
 import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
+from operator import call
 from typing import Any, NamedTuple
 
 import apsw
@@ -26,12 +26,13 @@ PHRASE_WEIGHT = 1.5
 """A phrase counts this many times as much as a word on the cursor's line."""
 REMEMBERED_ANSWERS = 2048
 
+Question = Callable[..., Any]
 Scores = defaultdict[int, float]
 """Its keys are the ids of passages, or those of files."""
 
 
 def best(scores: Scores, count: int) -> list[int]:
-    return heapq.nlargest(count, scores, key=scores.__getitem__)
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:count]
 
 
 class Found(NamedTuple):
@@ -50,32 +51,43 @@ class Search:
         self.on_damage: Callable[[], object] = lambda: None
         self.deadline_s = math.inf
         """On `time.monotonic`. After it, a question that is not remembered raises TimeoutError."""
-        # Most of a keystroke's questions were asked for the one before.
-        self.ask = lru_cache(REMEMBERED_ANSWERS)(self.ask_anew)
-        self._stores: list[Store] = []
-        self.revision: object = None
+        # Most of a keystroke's questions were asked for the one before. The buffers change far
+        # more often than the files on disk, whose answers are therefore also kept by themselves.
+        self._ask_disk = lru_cache(REMEMBERED_ANSWERS)(call)
+        self.ask = lru_cache(REMEMBERED_ANSWERS)(partial(self._ask_both, self._ask_disk))
+        self.ask_anew = partial(self._ask_both, call)
+        self._buffers, self._store = self.buffers, store
+        self.revision = self._disk_revision = object()
+        self._allowed: dict[int, File | None] = {}
         self.resolver: Any = None
         """That of the last line that was asked about."""
 
     def begin(self) -> None:
         """Take up what has changed since the last search."""
         self.permission.begin()
-        buffers, store = self.buffers, self.store
-        self._stores = [buffers, store] if store else [buffers]
+        buffers, store = self._buffers, self._store = self.buffers, self.store
+        self._allowed = {}
         with self._noticing_damage():
-            if (revision := [(one, one.revision) for one in self._stores]) != self.revision:
-                self.ask.cache_clear()
+            on_disk = store and (store, store.revision)
+            if (revision := (on_disk, buffers, buffers.revision)) == self.revision:
+                return
+            self.ask.cache_clear()
+            if (disk_revision := (on_disk, hidden := {*buffers.versions()})) != self._disk_revision:
+                self._ask_disk.cache_clear()
                 if store:
-                    store.hide(buffers.versions())
-                self.revision = revision
+                    store.hide(hidden)
+            self.revision, self._disk_revision = revision, disk_revision
 
-    def ask_anew(self, question: Callable[..., Any], *arguments: object) -> Any:
+    def _ask_both(self, ask_disk: Question, question: Question, *arguments: object) -> Any:
         """Ask both stores. Lists are joined, and any other answer of the buffers' wins."""
         if time.monotonic() > self.deadline_s:
             raise TimeoutError
         with self._noticing_damage():
-            first, *others = [question(store, *arguments) for store in self._stores]
-        return sum(others, first) if isinstance(first, list) else first or [first, *others][-1]
+            own = question(self._buffers, *arguments)
+            if not self._store:
+                return own
+            saved = ask_disk(question, self._store, *arguments)
+        return own + saved if isinstance(own, list) else own or saved
 
     @contextmanager
     def _noticing_damage(self) -> Iterator[None]:
@@ -119,8 +131,12 @@ class Search:
         return found
 
     def allowed(self, file: int) -> File | None:
-        found = self.ask(Store.file, file)
-        return found[0][0] if found and self.permission.allows(*found[0]) else None
+        if file not in self._allowed:
+            found = self.ask(Store.file, file)
+            self._allowed[file] = (
+                found[0][0] if found and self.permission.allows(*found[0]) else None
+            )
+        return self._allowed[file]
 
     def score(self, scores: Scores, cursor: Cursor, words: tuple[str, ...], weight: float) -> bool:
         hits = self.ask(Store.passages_with, family_of(cursor.language), words, MAX_HITS)

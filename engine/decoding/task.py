@@ -62,6 +62,7 @@ class Decoded(NamedTuple):
     prompt: str = ""
     """What the model read, if the request wants that. The same goes for `passes`."""
     passes: Sequence[PassView] = ()
+    continuations: tuple[tuple[str, float], ...] = ()
 
 
 class Decoder(Protocol):

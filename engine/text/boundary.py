@@ -1,7 +1,6 @@
 """The boundary check: whether an insertion clashes with the prefix or the suffix."""
 
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
@@ -9,21 +8,19 @@ from typing import NamedTuple
 from midspan.core.insertion_rules import TAKES_TAB, glues, takes_indenting_tab
 from midspan.engine.text.lexing import (
     BRACKET,
-    C_LIKE,
     CLOSER_OF,
     CLOSERS,
     FENCE,
-    JS_LIKE,
     OPENERS,
     PROSE,
     STRING,
     Outline,
     balance,
     bare,
-    rows_for,
     still_open,
     unpaired,
 )
+from midspan.engine.text.repeats import before_repeat
 from midspan.engine.text.surroundings import Surroundings, awaits_indentation, indent_width
 from midspan.engine.text.trimming import BALANCED_CHARS
 
@@ -39,91 +36,6 @@ PROBE = " x\nx"
 """Lexed after a line, this shows whether the line left a string or a comment open."""
 WORD_END = re.compile(r"\w(?!\w)|[^\w\s](?![-+*/<>=!&|:.?])|[)\]}\"'`]")
 QUOTE = re.compile(r"['\"`]")
-
-LINE = re.compile(r"(?m)^.{1,300}+$")
-"""Longer lines are generated, and would make the patterns below slow."""
-START = r"(?:^|(?<=[;&]))[ \t]*"
-MARKUP = "html svelte vue xml"
-# Each row is a closer that is a word, its opener, and the languages that have them. In an opener,
-# `%s` is the name that the closer gave.
-WORD_PAIRS = (
-    (rf"{START}fi\b", r"(?<![\w$-])if\s", "shellscript"),
-    (rf"{START}done\b", r"(?<![\w$-])do\s", "shellscript"),
-    (rf"{START}esac\b", r"(?<![\w$-])case\s", "shellscript"),
-    (r"\bend\b", r"\b(?:function|if|do)\b", "lua"),
-    (r"\buntil\b", r"\brepeat\b", "lua"),
-    (
-        r"(?<![.:@$\[])\bend\b(?![:?\]])",
-        rf"(?:{START}|[=(<] ?)(?:def|class|module|if|unless|while|until|for|case|begin|function|try"
-        r"|struct|let|switch)\b(?!.*\bdo\b)|\b(?:do|fn)\b(?!:)",
-        "crystal elixir fish julia matlab ruby",
-    ),
-    (rf"(?i:{START}end ?(\w+))", rf"(?i:{START}(?:\w+ )?%s)", "cmake fortran makefile vb vim"),
-    (rf"(?i:{START}end(?=;|$| as ))", r"(?i:\b(?:begin|case|package)\b)", "sql"),
-    (r"^ *# *endif\b", r"^ *# *if", "c cpp csharp"),
-    (r"\\end\{([\w*]+)\}", r"\\begin\{%s\}", "latex markdown"),
-    (r"\{%-? *end(\w+)", r"\{%-? *%s\b", f"{MARKUP} django-html htmldjango jinja"),
-    (r"</([\w.:-]+)", r"<%s(?![\w.:-]|[^<>]*/>)", f"{MARKUP} {JS_LIKE} markdown php"),
-)
-
-CODE = f"{C_LIKE} {JS_LIKE} lua php python ruby"
-ITEM = r"(?:^|(?<=[{,]))[ \t]*"
-MODIFIERS = r"^[ \t]*(?:(?:pub\S*|export|private|protected|static|final|async|local) )*"
-TYPE = (
-    r"^[ \t]*(?!(?:return|throw|goto|delete|else|new|case|await|yield|extern|assert|do)\b)"
-    r"(?:[\w.:]++(?:<[^=;()]*>)?[\[\]?*&]* +)+[*&]*"
-)
-# Each row matches a `name` that one scope may hold only once, in the languages that follow it.
-# Where functions can be overloaded, their parameters are part of the name.
-DECLARATIONS = (
-    (rf"{ITEM}(?P<name>_+) *(?::|$)", "json jsonc"),
-    (r"^[ -]*(?P<name>[\w./-]+):(?!\S)", "yaml"),
-    (rf"{ITEM}(?P<name>[\w.-]+(?= *=)|^\[[^\[\]]+\])", "toml"),
-    (r"(?<= )(?P<name>[\w:@.-]+)=\"", MARKUP),
-    (rf"{ITEM}(?P<name>[\w-]+:[^;{{]+);", "css scss"),  # With another value, it is a fallback.
-    (rf"{MODIFIERS}(?!(?:else|try|except|finally|default):)(?P<name>\w+)\??: +\S", CODE),
-    (rf"{ITEM}(?!else|try|except|finally|default)(?P<name>\w+): +\S", f"{JS_LIKE} go python ruby"),
-    (rf"{ITEM}(?P<name>:?\w+) *=>", "perl php ruby"),
-    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>](?:[^()\n]|\([^()]*\))*+(?<=,)$", CODE),
-    (r"[(,] ?(?P<name>\w+)=(?!=)", "python"),
-    (r"^[ \t]*(?P<name>case [\w.:]+):(?![:\w])", CODE),
-    (
-        rf"{TYPE}(?!operator)(?P<name>\w+)(?:\[\w*\])* *(?:=(?!=)|;|\{{ get)",
-        "c cpp csharp dart java",
-    ),
-    (rf"{TYPE}(?P<name>[\w:]+\([^()]*\)[\w ]*[{{;])", "c cpp csharp dart java"),
-    (rf"{MODIFIERS}(?:const|let|val) (?P<name>[\w$]+) *[:=;]", f"{JS_LIKE} kotlin scala swift"),
-    (rf"{MODIFIERS}(?:const|var) (?!fn)(?P<name>\w+)\W", "go kotlin php rust scala swift zig"),
-    (r"^\s*(?!(?:return|goto|break|continue)\b)(?P<name>\w+) +(?::=|[*\[\]\w.]++[ _]*$)", "go"),
-    (r"^[ \t]*(?:public|private|protected) (?:[\w?]+ )*(?P<name>\$\w+) *[=;]", "php"),
-    (
-        rf"{MODIFIERS}(?:class|struct|enum|trait|type) (?P<name>\w+) *(?:[{{:(=]|$|extends|impl)",
-        f"{C_LIKE} {JS_LIKE} php python",
-    ),
-    (r"^type (?P<name>\w+) ", "go"),
-    (
-        rf"{MODIFIERS}(?:def|fn|function) (?P<name>[\w$.:?!=]+)(?: ?[(<]|$)",
-        "javascript lua php python ruby rust",
-    ),
-    (r"^func (?!init\b)(?P<name>(?:\(.*?\) )?\w+)[(\[]", "go"),
-    (rf"{MODIFIERS}(?:fun |func |function )(?P<name>[\w$]+\(.*)\{{$", f"{JS_LIKE} kotlin swift"),
-    (
-        rf"{MODIFIERS}(?!(?:if|for|while|switch|with|function)\b)(?P<name>\w+\([^()]*\)[^=]*)\{{$",
-        f"{JS_LIKE} shellscript",
-    ),
-    (
-        r"^(?P<name>export default(?! (?:async )?function)|module.exports =|package|if __name__)\W",
-        CODE,
-    ),
-)
-IMPORT = re.compile(
-    r"[ \t]*(?:pub )?(?:import|from \S+ import|use|using(?!.*[=(])|require\w*|# *include) "
-)
-IMPORTED = r"(?<![^\s,({:])(?<!from )(?P<name>[\w.*/<>-]+)(?= *(?:[,;)}]|$)| from )"
-LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")
-IS_VARIANT = re.compile(r"(#\[cfg|@[\w.]*(overload|[gs]etter|deleter|register|dispatch))[^;{}:]*$")
-"""A declaration under such an attribute or decorator is one of several with its name."""
-NEW_SCOPE = r"\n\s*(?:# *(?:if|el|endif)|---|\{[{%]|\[\[)"
 
 
 class Lexed(NamedTuple):
@@ -161,7 +73,7 @@ class BoundaryCheck:
     def __init__(self, around: Surroundings, language: str, outline: Outline) -> None:
         self._around, self._language, self._outline = around, language, outline
         self._head, self._tail = around.head[-MAX_LEXED_CHARS:], around.tail[:MAX_LEXED_CHARS]
-        self._nesting = Nesting(outline)
+        self._nesting = around.cached(Nesting, outline)
         self._lexed_texts: dict[str, Lexed] = {}
         self._old = self._lexed("")
         self._old_brackets = unpaired(self._old.line)
@@ -288,19 +200,8 @@ class BoundaryCheck:
         return self._nesting.after(self._old.line, indent), self._nesting.after(new.line, indent)
 
     def before_repeat(self, text: str) -> str:
-        """Cuts `text` before a closing word, a declaration or a key that the file already has."""
-        outline, new = self._outline, self._lexed(text)
-        if outline.cursor_kind == " ":
-            return text
-        before = outline.code_above + new.head
-        code = before + new.text + new.tail + outline.code_below
-        source = outline.above + self._head + text + self._tail + outline.below
-        inserted = range(len(before), len(before) + len(text))
-        ends = [
-            *doubled_words(code, inserted, outline),
-            *redeclaring_lines(code, source, inserted, outline),
-        ]
-        return text[: max(0, min(ends) - len(before))].rstrip() if ends else text
+        new = self._lexed(text)
+        return before_repeat(text, self._head, self._tail, new.line, self._outline)
 
     def _lexed(self, text: str) -> Lexed:
         if text not in self._lexed_texts:
@@ -391,92 +292,3 @@ class Nesting:
                 else:
                     strays.append(Bracket(bracket, line.indent, line.code[0] in CLOSERS))
         return strays
-
-
-def doubled_words(code: str, inserted: range, outline: Outline) -> Iterator[int]:
-    """Where the insertion has a closing word, such as `done` or `</ul>`, that nothing needs."""
-    line_start = code.rfind("\n", 0, inserted.start) + 1
-    for closer, opener in rows_for(WORD_PAIRS, outline.language):
-        for word in re.compile(closer, re.MULTILINE).finditer(code, line_start, inserted.stop):
-            if word.end() <= inserted.start:
-                continue
-            at, name = word.start(), "".join(word.groups())
-            pair = f"{closer}|(?P<opener>{opener.replace('%s', re.escape(name))})"
-            opened: list[int] = []  # The blocks that are open before the word, outermost first.
-            closed: list[int] = []  # The closers after the word that have no opener after it.
-            depth = 0
-            for mark in re.finditer(pair, code, re.MULTILINE):
-                if mark.start() == at or (name and mark[1] not in (name, None)):
-                    continue
-                if mark.start() < at:
-                    opened = [*opened, mark.start()] if mark["opener"] else opened[:-1]
-                elif mark["opener"] or depth:
-                    depth += 1 if mark["opener"] else -1
-                else:
-                    closed.append(mark.start())
-            if not opened:  # A template may close what another file or another branch opened.
-                is_template = outline.language in ("markdown", "php") or "{%" in code
-                ends_other_tag = not closed and re.search(r"<\w[^<]*$", code[line_start:at])
-                if ends_other_tag or not (outline.is_cut_above or is_template):
-                    yield at
-            elif closed and opened[-1] < inserted.start:
-                column = column_of(code, opened[-1])
-                is_all_closed = len(closed) >= len(opened) or (outline.is_cut_below and column)
-                if is_all_closed and column_of(code, closed[0]) >= column:
-                    yield at
-
-
-def redeclaring_lines(code: str, source: str, inserted: range, outline: Outline) -> Iterator[int]:
-    """Where each inserted line starts that declares a name for a second time in its scope."""
-    language, lines = outline.language, LINE.finditer(code, code.rfind("\n", 0, inserted.start) + 1)
-    for line in takewhile(lambda line: line.start() < inserted.stop, lines):
-        is_listed = False
-        if re.fullmatch(r"[\w\s,]+", line[0]):
-            column = column_of(code, line.start())
-            headers = (above.code for above in outline.lines_above[::-1] if above.indent < column)
-            is_listed = bool(LISTS_NAMES.match(next(headers, "")))
-        is_import = language in CODE.split() and (is_listed or IMPORT.match(line[0]))
-        for (row,) in [(IMPORTED,)] if is_import else rows_for(DECLARATIONS, language):
-            pattern = re.compile(row, re.MULTILINE)
-            for new in pattern.finditer(code, *line.span()):
-                start, end = new.span("name")
-                name = source[start:end]
-                is_new = end > inserted.start and start < inserted.stop
-                if not is_new or name in ("_", "*", "self") or source.count(name) == 1:
-                    continue
-                others = (
-                    old.start("name")
-                    for other in LINE.finditer(code)
-                    if source.find(name, *other.span()) >= 0
-                    if not is_import or is_listed or IMPORT.match(other[0])
-                    for old in pattern.finditer(code, *other.span())
-                    if source[slice(*old.span("name"))] == name
-                    if not start <= old.start("name") < inserted.stop
-                )
-                pairs = ((min(start, other), max(start, other)) for other in others)
-                if any(share_scope(code, *pair, language, row == IMPORTED) for pair in pairs):
-                    yield line.start()
-
-
-def share_scope(code: str, first: int, second: int, language: str, are_imports: bool) -> bool:
-    """Whether the names at two offsets stand in one block, going by indentation and brackets."""
-    if are_imports:  # The braces around imported names are no scope.
-        first, second = (code.rfind("\n", 0, at) + 1 for at in (first, second))
-    column, deeper = sorted(column_of(code, at) for at in (first, second))
-    between, has_braces = code[first:second], language in f"{C_LIKE} {JS_LIKE} json php".split()
-    if unpaired(between) or (column != deeper and not has_braces):
-        return False
-    if any(IS_VARIANT.search(code[max(0, at - 200) : at]) for at in (first, second)):
-        return False
-    if language == "toml" and code[first] != "[" and re.search(r"\n *\[", between):
-        return False
-    if language in MARKUP.split() and ">" in between:
-        return False
-    is_dedented = column and re.search(rf"\n[ \t]{{0,{column - 1}}}\S", between)
-    return not (is_dedented or re.search(NEW_SCOPE, between))
-
-
-def column_of(code: str, offset: int) -> int:
-    """Where the line that holds `offset` starts, past the dashes of a YAML list."""
-    line = code[code.rfind("\n", 0, offset) + 1 : offset + 200]
-    return len(line) - len(re.sub(r"^[ \t]*(- +)*", "", line))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import call
 
 from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
 from midspan.engine.text.boundary import BRACKET_FLAWS, OPEN_QUOTE, STRAY_CLOSER, BoundaryCheck
@@ -21,7 +22,13 @@ from midspan.engine.text.lexing import (
     opens_block,
     still_open,
 )
-from midspan.engine.text.surroundings import Style, Surroundings, indent_width, leading_space
+from midspan.engine.text.surroundings import (
+    Cached,
+    Style,
+    Surroundings,
+    indent_width,
+    leading_space,
+)
 from midspan.engine.text.syntax import DATA_LANGUAGES, CountErrors, Regions
 from midspan.engine.text.trimming import (
     EmptyBlock,
@@ -206,7 +213,7 @@ class Gap:
 
     def _is_junk_at_end(self, text: str) -> bool:
         """At the end of a finished file, a model tends to write its last block again, or noise."""
-        if self.outline.code_below.strip() or not (above := list(self.outline.enclosing())):
+        if self.outline.code_below.strip() or not (above := self.outline.enclosing):
             return False
         if above[0].code == "</html>":
             return not (self.around.head + text).lstrip().startswith("<")
@@ -311,9 +318,10 @@ def closing_lines(text: str, code: str) -> str | None:
     return "".join(f"\n{leading_space(line)}}}" for line in lines)
 
 
-def gap_for(request: Request, count_errors: CountErrors) -> Gap:
+def gap_for(request: Request, count_errors: CountErrors, cached: Cached = call) -> Gap:
     """An invoked request between a block's braces gets a hole on a line of its own."""
     around = Surroundings.of(request.prefix, request.suffix, request.snippets, request.indent)
+    around = replace(around, cached=cached)
     gap = Gap(around, request.language, count_errors, request.max_lines)
     may_open = request.trigger is Trigger.INVOKED and request.max_lines > BRACE_LINES
     if may_open and is_between_braces(gap):

@@ -279,7 +279,8 @@ class Outline:
         before = above + around.head
         code = bare(f"{before}x{around.tail}{below}", language, may_be_cut=True)
         sides = code[: len(above)], code[len(code) - len(below) :]
-        return cls(above, below, *sides, language, is_cut_above, is_cut_below, code[len(before)])
+        fields = above, below, *sides, language, is_cut_above, is_cut_below, code[len(before)]
+        return around.cached(cls, *fields)  # An earlier one has already split its lines.
 
     @cached_property
     def lines_above(self) -> list[Line]:
@@ -294,18 +295,20 @@ class Outline:
         """The lines of a string that is still open where the cursor's line starts."""
         return self.above[self.code_above.rfind("\n") + 1 :]
 
-    def enclosing(self) -> Iterator[Line]:
+    @cached_property
+    def enclosing(self) -> list[Line]:
         """The last statement to start above the cursor, and then each one that holds it."""
-        depth = self.lines_above[-1].indent + 1 if self.lines_above else 0
+        lines, depth = [], self.lines_above[-1].indent + 1 if self.lines_above else 0
         for line in reversed(self.lines_above):
             if line.indent < depth and line.starts_statement:
-                yield line
+                lines.append(line)
                 depth = line.indent
             depth = min(depth, line.indent + 1)
+        return lines
 
     def definition(self) -> Line | None:
         """The outermost of `enclosing` that is no class or the like."""
-        lines = [line for line in self.enclosing() if not HOLDS_DEFINITIONS.match(line.code)]
+        lines = [line for line in self.enclosing if not HOLDS_DEFINITIONS.match(line.code)]
         return lines[-1] if lines else None
 
 

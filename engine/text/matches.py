@@ -4,7 +4,7 @@ import re
 import string
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from heapq import nlargest
 from itertools import islice
@@ -91,13 +91,13 @@ class Matches:
         """The prompt holds `prompt_lines` lines above the cursor's."""
         passages = normalise("\n\0\n".join(hints.passages)[:MAX_PASSAGES_CHARS])
         others = f"\n{passages}\n\0\n{around.elsewhere}\n\0\n"
-        project, above, below = map(unindented, (others, around.above, f"{around.below}\n"))
+        project = around.cached(unindented, others)
+        above, below, self.file_names = around.cached(read_file, around.above, around.below)
         self._source = f"{project}{above}\0{below}"
         self._file_start, self._cursor = len(project), len(project) + len(above)
         self._prompt_start = len(project) + len(above.rsplit("\n", prompt_lines + 1)[0])
         self._before = above[-MAX_MATCH_CHARS:] + around.head[-MAX_MATCH_CHARS:]
         self.project_names = Names.from_hints(hints.names)
-        self.file_names = Names(Counter(f"{above} {below}".translate(SIGNS_TO_SPACES).split()))
         self.hints = hints
         self.is_import = bool(IMPORT.match(around.head))
 
@@ -108,7 +108,7 @@ class Matches:
     def after(self, written: str) -> list[Match]:
         """The ways to go on once `written` is added, the heaviest first."""
         source, found = self._source, []
-        anchors = list(self._anchors(unindented(self._before + written)[-MAX_MATCH_CHARS:]))
+        anchors = anchors_of(unindented(self._before + written)[-MAX_MATCH_CHARS:])
         for end in self._occurrences(anchors):
             matched = 0
             for anchor in anchors:
@@ -123,28 +123,17 @@ class Matches:
                 found.append(Match(weight, text, matched, origin))
         return sorted(found, reverse=True)
 
-    def _anchors(self, before: str) -> Iterator[str]:
-        """Ever longer ends of `before`, for as long as they occur somewhere."""
-        lexemes = islice(LEXEME_BACKWARDS.finditer(before[::-1]), MATCH_LEXEMES[-1])
-        for count, lexeme in enumerate(lexemes, 1):
-            if count in MATCH_LEXEMES:
-                if (anchor := before[-lexeme.end() :]) not in self._source:
-                    return
-                yield anchor
-
     def _occurrences(self, anchors: list[str]) -> list[int]:
-        """The end offsets of the shortest rare anchor, or else the longest anchor's nearest."""
-        source = self._source
-        if not (anchors := [anchor for anchor in anchors if anchor.strip()]):
-            return []
-        rare = (anchor for anchor in anchors[:-1] if source.count(anchor) <= MAX_OCCURRENCES)
-        anchor = next(rare, anchors[-1])
+        """The end offsets of the shortest rare anchor, or else the longest one's nearest."""
         ends: list[int] = []
-        start = source.find(anchor)
-        while start >= 0 and len(ends) < 8 * MAX_OCCURRENCES:
-            ends.append(start + len(anchor))
-            start = source.find(anchor, ends[-1])
-        if len(ends) > MAX_OCCURRENCES:
+        common = ""
+        for anchor in filter(str.strip, anchors):
+            ends = ends_of(anchor, self._source, MAX_OCCURRENCES + 1)
+            if len(ends) <= MAX_OCCURRENCES:
+                break
+            common, ends = anchor, []
+        if common and not ends:
+            ends = ends_of(common, self._source, 8 * MAX_OCCURRENCES)
             ends.sort(key=lambda end: self._place(end)[1])
         return ends[:MAX_OCCURRENCES]
 
@@ -153,6 +142,24 @@ class Matches:
             return Origin.PROJECT, end + HALVING_CHARS
         is_read = self._prompt_start <= end <= self._cursor
         return Origin.PROMPT if is_read else Origin.FILE, abs(end - self._cursor)
+
+
+def read_file(above: str, below: str) -> tuple[str, str, Names]:
+    above, below = unindented(above), unindented(f"{below}\n")
+    return above, below, Names(Counter(f"{above} {below}".translate(SIGNS_TO_SPACES).split()))
+
+
+def anchors_of(before: str) -> list[str]:
+    """Ever longer ends of `before`."""
+    lexemes = islice(LEXEME_BACKWARDS.finditer(before[::-1]), MATCH_LEXEMES[-1])
+    return [before[-one.end() :] for count, one in enumerate(lexemes, 1) if count in MATCH_LEXEMES]
+
+
+def ends_of(anchor: str, source: str, most: int) -> list[int]:
+    ends, end = list[int](), 0
+    while len(ends) < most and (start := source.find(anchor, end)) >= 0:
+        ends.append(end := start + len(anchor))
+    return ends
 
 
 def unindented(text: str) -> str:

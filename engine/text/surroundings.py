@@ -1,11 +1,12 @@
 """The text on each side of the cursor, and the way that it is indented."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import call
 from statistics import mode
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from midspan.core.completion import Snippet
 
@@ -24,6 +25,14 @@ STARTS_BODY = re.compile(r"([:{]|\b(do|then|else)|\b(function|def)\b.*\))$")
 BEFORE_RECIPE = re.compile(r"\t|[^\s#=][^#=]*:(?!:?=)")
 INDENT = re.compile(r"(?m)^[ \t]*(?=\S)")
 
+Result = TypeVar("Result")
+
+
+class Cached(Protocol):
+    """Calls a function, unless a recent request has done so with the same arguments."""
+
+    def __call__(self, function: Callable[..., Result], /, *arguments: Hashable) -> Result: ...
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -37,6 +46,8 @@ class Surroundings:
     """Code from other files. The most useful comes last, nearest to the file's own."""
     indent: str = ""
     """The editor's step of indentation, or empty if it is unknown."""
+    cached: Cached = field(default=call, compare=False, repr=False)
+    """For what is read from `above` and `below`, which stay the same while a line is typed."""
 
     @property
     def nearby(self) -> str:
@@ -46,17 +57,20 @@ class Surroundings:
     def of(
         cls, prefix: str, suffix: str, snippets: Sequence[Snippet] = (), indent: str = ""
     ) -> Self:
-        prefix = normalise(prefix[-MAX_SIDE_CHARS:].removeprefix("\ufeff"))
-        above, newline_above, head = prefix.rpartition("\n")
+        prefix = normalise(prefix[-2 * MAX_SIDE_CHARS :].removeprefix("\ufeff"))
+        head = prefix[prefix.rfind("\n") + 1 :][-MAX_SIDE_CHARS:]
+        above = prefix.removesuffix(head)[-MAX_SIDE_CHARS:] if len(head) < MAX_SIDE_CHARS else ""
         tail, newline_below, below = normalise(suffix[:MAX_SIDE_CHARS]).partition("\n")
         elsewhere = "".join(f"{snippet.text.rstrip()}\n\n" for snippet in reversed(snippets))
         elsewhere = normalise(elsewhere[-MAX_ELSEWHERE_CHARS:])
         indent = indent if INDENT_STEP.fullmatch(indent) else ""
-        return cls(above + newline_above, head, tail, newline_below + below, elsewhere, indent)
+        return cls(above, head, tail, newline_below + below, elsewhere, indent)
 
 
 def untabbed(lines: str) -> str:
     """Indents with spaces, since a tab can share a token with the line break before it."""
+    if "\t" not in lines:
+        return lines
     return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(TAB_WIDTH), lines)
 
 
@@ -161,4 +175,5 @@ def follow_first_line(lines: Sequence[str], written: int, fitted: int, style: St
 
 def plain(lines: str) -> str:
     """As the model reads code: indented with spaces, and with none before a line break."""
-    return re.sub(r"(?<![ \t])[ \t]+\n", "\n", untabbed(lines))
+    *ended, last = untabbed(lines).split("\n")
+    return "\n".join([*(line.rstrip(" \t") for line in ended), last])

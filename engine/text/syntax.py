@@ -118,7 +118,7 @@ class Regions:
                 return True
             above = region.above
         elif list_indent is not None or follows_type or continues(last, code):
-            start = next((line for line in outline.enclosing() if line.indent <= indent), None)
+            start = next((line for line in outline.enclosing if line.indent <= indent), None)
             above = outline.above[start.offset :] if start else outline.above
         if len(above + head) > MAX_STATEMENT_CHARS:
             return True
@@ -141,7 +141,7 @@ class Regions:
             return
         top = [] if outline.is_cut_above else [Line(0, 0, "")]
         last: Region | None = None
-        for start in chain(outline.enclosing(), top):
+        for start in chain(outline.enclosing, top):
             if start.indent > indent or (last and not last.indent):
                 continue
             end = next(self._ends(start.indent), None)

@@ -164,10 +164,9 @@ def scope_at(
 ) -> Scope:
     """A block is empty if it holds only comments, a docstring and the cursor's blank line."""
     one_line = RestOfLine(around.tail)
-    header = next(outline.enclosing(), None)
-    if header is None or outline.cursor_kind != "x":
+    if not outline.enclosing or outline.cursor_kind != "x":
         return one_line
-    last = outline.lines_above[-1]
+    header, last = outline.enclosing[0], outline.lines_above[-1]
     # A header of several lines may open its block with its first word, as `def` does in Ruby.
     statement = " ".join(line.code for line in outline.lines_above if line.offset >= header.offset)
     is_wrapped = bool(balance(header.code).awaited) and not balance(statement).faults

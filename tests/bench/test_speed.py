@@ -81,6 +81,15 @@ def test_both_models_get_the_same_prefixes(tmp_path, monkeypatch, holes):
     assert report["loaded_memory_mb"] > 10
 
 
+def test_a_key_that_leaves_the_suggestion_counts_as_unforeseen(tmp_path, monkeypatch, holes):
+    command, _ = scripted_server(tmp_path, monkeypatch, [{"text": "\N{SNOWMAN}"}])
+    with llama_stand_in() as (url, _), start_editor(command, {"prefetch": False}) as editor:
+        report = measure_latency(editor, LlamaServer(url), holes)
+    for side in report["sides"].values():
+        assert side["unforeseen"] == side["warm"]
+    assert "unforeseen" in report["ratios_where_both_answered"]
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [({"load": True, "fails": "no such model"}, "no such model"), ({"raises": "x"}, "failed")],
@@ -121,6 +130,7 @@ def test_replay_does_not_wait_for_a_slow_engine(tmp_path, monkeypatch, holes):
         load_model(editor, warm_up)
         report = replay.replay_typing(editor, holes[1:], max_keys=3)
     assert (report["keys"], report["answered"].value) == (3, 0)
+    assert report["answered_instantly"].value == 0
     assert calls("cancelled")
 
 

@@ -8,7 +8,7 @@ The script is a list of rules. The first that matches answers; with none, the an
     model            the model that this rule is for, as an arm of the arena names it
     max_lines        the limit that the request has
     indent           the step that the request has
-    text, alternatives, may_go_on, reason, notice
+    text, alternatives, may_go_on, reason, notice, continuations
     delay_s          a call that blocks this long and cannot be cancelled
     loads_s          a call that first loads a further model, in silence for this long
     until_cancelled  a call that returns, empty, only when it is cancelled
@@ -98,6 +98,7 @@ class ScriptedCompleter:
             return Completion("", reason="Cancelled")
         alternatives = tuple(rule.get("alternatives", ()))
         said = {name: rule.get(name, "") for name in ("text", "reason", "notice")}
+        said["continuations"] = tuple(map(tuple, rule.get("continuations", ())))
         return Completion(
             **said, alternatives=alternatives, may_go_on="may_go_on" in rule, cost=COST
         )

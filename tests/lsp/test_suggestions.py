@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from midspan.lsp.suggester import IDLE_AFTER_S
+from midspan.lsp.prefetcher import IDLE_AFTER_S
 from tests.lsp.editor import CANCELLED, CONTENT_MODIFIED, INVOKED, Buffer, eventually
 
 SCRIPT = [
