@@ -37,9 +37,9 @@ class Shape(NamedTuple):
 SHAPES = {
     "block-small": Shape(30, 576, 9, 3, 1536, 49152),
     "block-medium": Shape(32, 960, 15, 5, 2560, 49152),
-    "causal": Shape(28, 1536, 12, 2, 8960, 151936),
-    "dcoder": Shape(24, 896, 14, 2, 4864, 151936),
-    "dreamon": Shape(28, 3584, 28, 4, 18944, 152064),
+    **dict.fromkeys(("code-small", "dcoder"), Shape(24, 896, 14, 2, 4864, 151936)),
+    **dict.fromkeys(("code-medium", "causal"), Shape(28, 1536, 12, 2, 8960, 151936)),
+    **dict.fromkeys(("code-large", "dreamon"), Shape(28, 3584, 28, 4, 18944, 152064)),
 }
 
 

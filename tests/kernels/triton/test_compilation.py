@@ -1,59 +1,89 @@
 """Every kernel compiles for every supported card, as launched for the presets' shapes.
 
 The tensors are on the meta device, so a launcher that read a value back would fail here too.
+Each card is tried with one preset. With COMPILE_EVERY_CASE=1, it is tried with all.
 """
 
+import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from midspan.kernels.projection import LowRank, Norm, Projection
+from midspan.bench.gpu_models import SHAPES
+from midspan.engine.models.llama import Llama
+from midspan.kernels.projection import LowRank
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.tree import Sight
 from tests.kernels.triton.compiler import compiled_instead_of_launched, resources
-from tests.kernels.triton.inputs import projections
 
 MAX_SHARED_BYTES = 99 * 1024
-ROW_COUNTS = [1, 16, 40, 512, 2048]
+ROW_COUNTS = [16, 48, 512, 2048]
 SLOTS = 3000
+EVERY_CASE = list(
+    product([80, 86, 89, 90, 120], ["block-small", "code-small", "code-medium", "code-large"])
+)
+USUAL_CASES = [
+    (80, "code-large"),
+    (86, "code-small"),
+    (89, "block-small"),
+    (90, "code-medium"),
+    (120, "code-medium"),
+]
 
 
-def launch_pass(kernels, dtype, count):
-    def empty(*shape, dtype=dtype):
-        return torch.empty(shape, dtype=dtype, device="meta")
+def empty(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="meta")
 
+
+def one_layer_of(preset):
+    config = SHAPES[preset]._replace(num_hidden_layers=1)._asdict()
+    config = AutoConfig.for_model("qwen2" if preset.startswith("code") else "llama", **config)
+    with torch.device("meta"):
+        weights = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).state_dict()
+    return Llama(config.to_dict(), weights)
+
+
+def launch_pass(kernels, model, count, rank):
+    geometry = model.geometry
     sight = Sight(empty(3, count, dtype=torch.long), empty(9999, dtype=torch.long), 2048)
-    for heads, kv_heads, head_dim in [(9, 3, 64), (12, 2, 128)]:
-        cache = empty(2, kv_heads, SLOTS, head_dim)
-        rotation = Rotation.at(sight.spans[0], 1e5, head_dim, torch.float32)
-        projected = projections(heads, kv_heads, head_dim, count, dtype, "meta")
-        queries = kernels.rotate_to_slots(*projected, rotation, cache, sight.spans[0])
-        kernels.tree_attention(queries, cache, sight)
-    for vocab in (49152, 151936):
-        ranks, asked = empty(vocab).int(), empty(count, 5, dtype=torch.long)[:, 1:]
-        kernels.top_logprobs(empty(count, vocab), asked, ranks, ranks, 8)
-    for outputs, inputs, is_gated in [(3072, 576, True), (576, 1536, False)]:
-        low_rank = LowRank(empty(inputs, 64), empty(64, outputs), empty(count).bool())
-        norm, stream = (Norm(empty(576), 1e-5), None) if is_gated else (None, empty(count, 576))
-        projection = Projection(norm, empty(outputs, inputs), None, low_rank, is_gated, stream)
-        kernels.project(empty(count, inputs), projection)
+    rotation = Rotation.at(sight.spans[0], 1e5, geometry.head_dim, torch.float32)
+    cache, is_mask = geometry.empty_cache(SLOTS)[0], empty(count).bool()
+
+    def attend(layer, queries, keys_values):
+        queries = kernels.rotate_to_slots(queries, keys_values, rotation, cache, sight.spans[0])
+        return kernels.tree_attention(queries, cache, sight)
+
+    low_ranks = {
+        name: LowRank(empty(weight.shape[1], rank), empty(rank, len(weight)), is_mask)
+        for name, weight in model.weights.items()
+        if rank
+    }
+    logits = model.logits(model.hidden(model.embed(sight.spans[0]), attend, low_ranks, kernels))
+    ranks, asked = empty(logits.shape[1]).int(), empty(count, 5, dtype=torch.long)[:, 1:]
+    kernels.top_logprobs(logits, asked, ranks, ranks, 8)
 
 
-def compile_kernels(capability, row_counts):
+def compile_kernels(capability, preset, row_counts):
+    """A drafting adapter changes the kernels. The presets with one here stand for the rest."""
+    model, rank = one_layer_of(preset), {"block-small": 64, "code-small": 16}.get(preset, 0)
     with compiled_instead_of_launched(capability) as launches:
         from midspan.kernels.triton.suite import TRITON
 
         for count in row_counts:
-            launch_pass(TRITON, torch.bfloat16, count)
+            launch_pass(TRITON, model, count, rank)
     return set(launches)
 
 
-@pytest.mark.parametrize("capability", [80, 86, 89, 90, 120], ids="sm_{}".format)
-def test_kernels_fit_the_card(capability, tmp_path):
-    compiled = compile_kernels(capability, ROW_COUNTS)
+@pytest.mark.parametrize(
+    ("capability", "preset"), EVERY_CASE if os.environ.get("COMPILE_EVERY_CASE") else USUAL_CASES
+)
+def test_kernels_fit_the_card(capability, preset, tmp_path):
+    compiled = compile_kernels(capability, preset, ROW_COUNTS)
     assert len({kernel.name for kernel in compiled}) == 6
     for kernel in compiled:
         used = resources(kernel, tmp_path)
@@ -66,8 +96,8 @@ def test_kernels_fit_the_card(capability, tmp_path):
 
 
 def test_a_new_number_of_rows_compiles_nothing_new():
-    every_size = compile_kernels(90, [16, 32, 48, 96, 128, 192, 384, 1024, 1536])
-    assert every_size == compile_kernels(90, [16, 96, 1024])
+    every_size = compile_kernels(90, "code-medium", [16, 32, 48, 96, 128, 192, 384, 1024, 1536])
+    assert every_size == compile_kernels(90, "code-medium", [16, 96, 1024])
 
 
 def test_the_folder_does_not_hide_the_real_triton():
