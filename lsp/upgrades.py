@@ -74,7 +74,7 @@ class Upgrades:
                 stdin=pipe,
                 stdout=pipe,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
+                process_group=0,  # In a session of its own, Linux would ignore its priority.
                 creationflags=flags,
             )
             assert child.stdin and child.stdout

@@ -120,8 +120,9 @@ def with_defaults(preset: Preset, checkpoint: Checkpoint) -> Preset:
     if checkpoint.original:
         like = find_preset(checkpoint.original.preset)
         return replace(like, name=preset.name, checkpoint=preset.checkpoint, revision="main")
-    if checkpoint.is_causal and template_for(checkpoint.vocabulary.special_ids.__contains__):
-        like = find_preset("code-small")
+    if checkpoint.is_causal:
+        has_markers = template_for(checkpoint.vocabulary.special_ids.__contains__)
+        like = find_preset("code-small" if has_markers else DEFAULT_PRESET)
         return replace(preset, prefix_tokens=like.prefix_tokens, suffix_tokens=like.suffix_tokens)
     return preset
 

@@ -46,7 +46,9 @@ def read_documents(
     return sorted(files)
 
 
-def split_documents(files: Sequence[Document]) -> tuple[list[Document], list[Document]]:
+def split_documents(
+    files: Sequence[Document], percent: int = HELD_OUT_PERCENT
+) -> tuple[list[Document], list[Document]]:
     """returns: the files to train on, and those held out
 
     A hash of its name decides, so an edit or a move seldom changes a file's side. In a small
@@ -57,7 +59,7 @@ def split_documents(files: Sequence[Document]) -> tuple[list[Document], list[Doc
     total_chars, held_out, held_out_chars = sum(map(weighed_chars, files)), set(), 0
     enough_chars = min(ENOUGH_HELD_OUT_CHARS, total_chars / 10)
     for file in sorted(files, key=name_percentile):
-        is_wanted = name_percentile(file) < HELD_OUT_PERCENT or held_out_chars < enough_chars
+        is_wanted = name_percentile(file) < percent or held_out_chars < enough_chars
         if is_wanted and held_out_chars + weighed_chars(file) <= total_chars / 2:
             held_out.add(file)
             held_out_chars += weighed_chars(file)

@@ -10,7 +10,12 @@ from midspan.core.errors import MidspanError
 from midspan.engine.decoding.prompts import Layout
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import is_adapter_file, user_path
-from midspan.engine.training.documents import Document, read_documents, split_documents
+from midspan.engine.training.documents import (
+    HELD_OUT_PERCENT,
+    Document,
+    read_documents,
+    split_documents,
+)
 
 DEFAULT_RANK = 16
 
@@ -29,6 +34,7 @@ class Plan:
     rank: int | None = None
     language_weights: Mapping[str, float] = field(default_factory=dict)
     held_out_holes: int = 100
+    held_out_percent: int = HELD_OUT_PERCENT
     seed: int = 0
     device: str = "auto"
     threads: int = 0
@@ -41,13 +47,13 @@ class Plan:
 
     def split_files(self) -> tuple[list[Document], list[Document]]:
         """returns: the files to train on, and those held out"""
-        training, held_out = split_documents(self.files or read_documents(self.paths))
-        found = {file.language for file in training + held_out}
+        files = self.files or read_documents(self.paths)
+        found = {file.language for file in files}
         if absent := sorted(self.language_weights.keys() - found):
             raise MidspanError(
                 f"--weight names {absent[0]}, and the files are {', '.join(sorted(found))}"
             )
-        return training, held_out
+        return split_documents(files, self.held_out_percent)
 
     def fraction_done(self, holes: int, seconds: float) -> float:
         return min(1.0, max(holes / self.budget_holes, seconds / self.budget_s))

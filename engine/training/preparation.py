@@ -40,7 +40,9 @@ from midspan.engine.training.audition import audition, project_holes
 from midspan.engine.training.documents import Document, read_documents
 from midspan.engine.training.plan import Plan
 
-SCORER_HOLES, SCORER_S, CALIBRATION_HOLES = 1500, 180, 200
+SCORER_HOLES, SCORER_S, CALIBRATION_HOLES = 1000, 900, 200
+HELD_OUT_PERCENT = 30
+"""A calibration on one or two files would hold only for those."""
 CARD_DRAFTS_S = 600
 """On a CPU, masks save no time beyond what drafts from matching text do, so none are trained."""
 DRAFT_TRIAL_HOLES, LEAST_DRAFT_SAVING = 48, 0.03
@@ -211,8 +213,8 @@ def keep(name: str, verdict: Verdict) -> Verdict:
 def fit_scorer(plan: Plan, progress: Progress) -> None:
     from midspan.engine.training.scorer_run import train_scorer  # It imports torch.
 
-    plan = replace(plan, budget_s=SCORER_S, budget_holes=SCORER_HOLES)
-    report = train_scorer(replace(plan, held_out_holes=CALIBRATION_HOLES), progress)
+    plan = replace(plan, held_out_holes=CALIBRATION_HOLES, held_out_percent=HELD_OUT_PERCENT)
+    report = train_scorer(replace(plan, budget_s=SCORER_S, budget_holes=SCORER_HOLES), progress)
     if report.after.loss >= report.before.loss:
         raise MidspanError("it was no better on held-out files")
 
