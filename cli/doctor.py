@@ -99,7 +99,7 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
             problems += filter(None, [larger.problem])
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
     show("Invoked", larger.name if larger and larger.pipeline else "the same model")
-    for note in [*setbacks().values(), advice(options)] if options.model == "auto" else ():
+    for note in [*setbacks(options).values(), advice(options)] if options.model == "auto" else ():
         if note:
             show("Note", note)
     own = [loader.preset.adapter, loader.preset.filling_adapter]

@@ -15,6 +15,7 @@ from midspan.core.projects import find_root
 from midspan.core.tables import plain, table
 from midspan.engine.loading.automatic_model import is_here, models_for, time_if_due
 from midspan.engine.loading.choice import INVOKED_S, LADDER, TYPING_S, Machine, timed_machine
+from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.inventory import cached_models
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
@@ -92,17 +93,20 @@ def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None
     to audition and fit on: by default, the project around this folder.
     """
     settings, name = settings_from_flags({}), full_name(name)
-    preset, options = find_preset(name), replace(options_of(settings, False), model=AUTOMATIC)
+    options = replace(options_of(settings, in_editor=False), model=AUTOMATIC)
     options = replace(options, agrees_to=lambda question: yes or ask_in_terminal(question))
-    machine, pinned = timed_now(options), "" if name == AUTOMATIC else name
-    with changed_record() as record:  # Whatever failed before gets another try.
-        if pinned in ("", DEFAULT_PRESET):
-            record.pinned = pinned
+    pinned, machine = "" if name == AUTOMATIC else name, timed_now(options)
+    if name in (AUTOMATIC, DEFAULT_PRESET):
+        with changed_record() as record:  # Whatever failed before gets another try.
+            record.pinned, record.agreed_mb = pinned, record.agreed_mb or 0
             record.verdicts = {one: record.verdicts[one] for one in filter(is_here, record.passed)}
-        record.agreed_mb = record.agreed_mb or 0
     for one in [pinned] if pinned else pending(options, math.inf):
-        if machine and one != DEFAULT_PRESET and (pinned == "" or preset.parameters):
-            click.echo(f"{one} takes about {durations(one, machine)}.", err=True)
+        if not (preset := find_preset(one)).parameters:  # Only its files can say how large it is.
+            with terminal_progress() as progress:
+                checkpoint = fetch_checkpoint(preset, progress, options.agrees_to)
+            preset = replace(preset, parameters=checkpoint.parameters)
+        if machine and preset.name != DEFAULT_PRESET:
+            click.echo(f"{preset.name} takes about {durations(preset, machine)}.", err=True)
     paths = paths or tuple(filter(None, [find_root(Path.cwd() / "file")]))
     with terminal_progress() as progress:
         drafts_s = None if draft_minutes is None else 60 * draft_minutes

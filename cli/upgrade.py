@@ -52,7 +52,7 @@ def main() -> None:
             with Preparation(options, folders, progress, privacy).alone() as preparation:
                 preparation.prepare_best(agreed_mb)
 
-    before = setbacks()
+    before = setbacks(options)
     prepare()
     record, machine = read_record(), timed_machine(options)
     wanted = [find_preset(one) for one in pending(options, math.inf) if not is_here(one)]
@@ -64,19 +64,18 @@ def main() -> None:
         question = (
             f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here than "
             f"{models_for(options).typing}. Get it, or failing that the next best? It takes about "
-            f"{durations(first.name, machine)}, in the background."
+            f"{durations(first, machine)}, in the background."
         )
         answers = {f"Download {sizes[0] / 1000:.1f} GB": sizes[0]}
         for larger in wanted[1:]:
-            answers[f"With {larger.name} for invoked requests: {sum(sizes) / 1000:.1f} GB"] = max(
-                sizes
-            )
+            both = f"With {larger.name} for when you ask: {sum(sizes) / 1000:.1f} GB"
+            answers[both] = max(sizes)
         send(to_server, {"question": question, "answers": [*answers, "No"]})
         answer = json.loads(from_server.readline())  # With no editor left, this ends the process.
         with changed_record() as record:
             record.agreed_mb = answers.get(answer, 0)
         prepare()
-    now = setbacks()
+    now = setbacks(options)
     note = "; ".join(now.values()) or advice(options)
     send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})
 

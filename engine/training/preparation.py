@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Self, cast
 
@@ -35,7 +35,7 @@ from midspan.engine.loading.choice import LADDER, Machine, choose, timed_machine
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
-from midspan.engine.loading.presets import DEFAULT_PRESET, find_preset
+from midspan.engine.loading.presets import DEFAULT_PRESET, Preset, find_preset
 from midspan.engine.training.audition import audition, project_holes
 from midspan.engine.training.documents import Document, read_documents
 from midspan.engine.training.plan import Plan
@@ -47,9 +47,9 @@ CARD_DRAFTS_S = 600
 """On a CPU, masks save no time beyond what drafts from matching text do, so none are trained."""
 DRAFT_TRIAL_HOLES, LEAST_DRAFT_SAVING = 48, 0.03
 MOST_FILES, LEAST_FILES, LEAST_CHARS = 1000, 8, 40_000
-"""With less code, a fit waits for a larger project."""
+TOO_LITTLE = f"; its fit waits for a project of {LEAST_FILES} files and {LEAST_CHARS // 1000} kB"
 AFTER_TYPING_S = 2.5
-DOWNLOAD_MB_PER_S = 12.5
+MB_PER_S = 12.5
 AUDITION_REQUESTS, FIT_REQUESTS, HOST_S = 300, 1200, 0.05
 """Each step takes about as long as so many typical requests, with this much host time in each."""
 
@@ -74,25 +74,25 @@ def advice(options: Options) -> str:
     return f"{names[0]} should answer better here: `midspan models use auto` gets it ready"
 
 
-def setbacks() -> dict[tuple[str, str], str]:
-    """Why each model that was tried does not serve, by its name and stage."""
-    failed = read_record().at(Stage.UNAVAILABLE, Stage.TURNED_DOWN, Stage.NEEDS_FIT).items()
-    return {(name, one.stage): f"{name} is {one.stage}: {one.reason}" for name, one in failed}
+def setbacks(options: Options) -> dict[tuple[str, str], str]:
+    """Why the models that `auto` would prefer do not serve, by name and stage."""
+    record, typing = read_record(), models_for(options).typing
+    failed = record.at(Stage.UNAVAILABLE, Stage.TURNED_DOWN, Stage.NEEDS_FIT)
+    preferred = [record.pinned] if record.pinned else takewhile(typing.__ne__, LADDER)
+    found = ((name, failed[name]) for name in preferred if name in failed)
+    return {(name, one.stage): f"{name} is {one.stage}: {one.reason}" for name, one in found}
 
 
-def durations(name: str, machine: Machine) -> str:
-    """Estimates, for the user who is asked."""
-    preset = find_preset(name)
+def durations(preset: Preset, machine: Machine) -> str:
+    """Estimates, for the user who must decide or wait."""
     request_s = machine.expected_s(preset.parameters) + HOST_S
     drafts_s = CARD_DRAFTS_S * (machine.device == "cuda")
     steps = {
-        "to download at 100 Mbit/s": preset.download_mb / DOWNLOAD_MB_PER_S * (not is_here(name)),
-        "to audition": AUDITION_REQUESTS * request_s,
-        "to fit to your code": (FIT_REQUESTS * request_s + drafts_s) * (not preset.adapter),
+        "download at 100 Mbit/s": not is_here(preset.name) and preset.download_mb / MB_PER_S,
+        "audition": AUDITION_REQUESTS * request_s,
+        "fit to your code": not preset.adapter and FIT_REQUESTS * request_s + drafts_s,
     }
-    return ", ".join(
-        f"{math.ceil(seconds / 60)} min {to}" for to, seconds in steps.items() if seconds
-    )
+    return ", ".join(f"{math.ceil(s / 60)} min to {step}" for step, s in steps.items() if s)
 
 
 @dataclass
@@ -150,7 +150,6 @@ class Preparation:
         return keep(name, self._fit(Loader(options, self.progress), verdict, may_draft))
 
     def _audition(self, loader: Loader, rival: str) -> Verdict:
-        name = loader.options.model
         if not loader.checkpoint.is_causal:
             return Verdict(Stage.TURNED_DOWN, "only causal models are auditioned")
         try:
@@ -162,9 +161,8 @@ class Preparation:
         other = Loader(replace(loader.options, model=rival, must_pass=False), self.progress).load()
         with tempfile.TemporaryDirectory() as folder:
             holes = project_holes(self.files, Path(folder).resolve())
-            return audition(
-                engine, loader.builder(), other, holes, self._titled(f"Auditioning {name}")
-            )
+            progress = self._titled(f"Auditioning {loader.options.model}")
+            return audition(engine, loader.builder(), other, holes, progress)
 
     def _fit(self, loader: Loader, verdict: Verdict, may_draft: bool) -> Verdict:
         """A failure costs only the gain: the model serves if it does well enough without."""
@@ -173,8 +171,9 @@ class Preparation:
         drafts_s = CARD_DRAFTS_S * on_card if self.drafts_s is None else self.drafts_s
         fits = {} if loader.builder().scorer else {"scorer": fit_scorer}
         fits |= {"drafting": fit_drafts} if drafts_s and not loader.preset.adapter else {}
+        verdict = replace(verdict, reason=verdict.reason.replace(TOO_LITTLE, ""))
         if fits and (len(files) < LEAST_FILES or sum(len(one.text) for one in files) < LEAST_CHARS):
-            return verdict
+            return replace(verdict, reason=verdict.reason + TOO_LITTLE)
         for kind, fit in fits.items():
             path = fitted_path(options.model, verdict, kind)
             plan = Plan([], trial := path.with_suffix(".trial"), options.model, files=files)

@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from huggingface_hub import constants
+
+from midspan.cli import models
+from midspan.core.auditions import Stage, Verdict, read_record
+from midspan.core.errors import MidspanError
+from midspan.engine.loading.inventory import OLLAMA_WEIGHTS
+from midspan.engine.loading.options import Options
+from midspan.engine.loading.presets import find_preset
+from midspan.engine.training import preparation
+from midspan.engine.training.preparation import Preparation, setbacks
+from tests.engine.gguf_writer import write_gguf
+from tests.engine.loading.machines import SLOW_CPU, award, pretend
+
+DEFAULT_REVISION = find_preset("block-small").revision
+
+
+@pytest.fixture(autouse=True)
+def slow_machine(monkeypatch, tmp_path):
+    for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "OLLAMA_MODELS"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(preparation, "AFTER_TYPING_S", 0)
+    monkeypatch.setattr(models, "timed_now", lambda options: SLOW_CPU)
+    pretend(SLOW_CPU)
+
+
+def run(*arguments):
+    return (
+        CliRunner().invoke(models.command, list(map(str, arguments)), catch_exceptions=False).output
+    )
+
+
+def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
+    for name, revision in (("org--mine", "abc"), ("HuggingFaceTB--SmolLM2-135M", DEFAULT_REVISION)):
+        (snapshots := tmp_path / f"hub/models--{name}/snapshots").mkdir(parents=True)
+        (snapshots / revision).symlink_to(tiny("llama"))
+    for folder in ("llama.cpp", "blobs", "manifests/host/library/coder"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "llama.cpp/broken.gguf").write_bytes(b"GGUF and no more")
+    write_gguf(tiny("qwen2"), tmp_path / "blobs/sha256-12")
+    layers = [{"mediaType": OLLAMA_WEIGHTS, "digest": "sha256:12"}]
+    (tmp_path / "manifests/host/library/coder/1b").write_text(json.dumps({"layers": layers}))
+    (tmp_path / "manifests/host/library/coder/cut").write_text("{")
+    award("block-medium", stage=Stage.TURNED_DOWN)
+    output = " ".join(run().split())
+    for expected in (
+        "block-small 270 MB Apache-2.0 80 ms yes",
+        "code-small 990 MB Apache-2.0 294 ms code-medium",
+        "org/mine 0 MB; licence not stated; 0 ms; from Hugging Face",
+        "broken.gguf 0 MB; licence not stated; midspan cannot run it; from llama.cpp",
+        "sha256-12 0 MB; licence not stated; 0 ms; from Ollama, as coder:1b",
+        "`auto` is block-small for typing, and block-small when you ask.",
+        "code-large: too large code-medium: too slow code-small: too slow for typing",
+        "block-medium: turned down: it was awarded",
+        "code-small should answer better here",
+    ):
+        assert expected in output
+
+
+def test_offline_each_model_is_tried_once_and_the_default_stays():
+    output = run("use", "auto")
+    assert "code-small takes about 2 min to download at 100 Mbit/s, 2 min to audition" in output
+    assert "`auto` is block-small for typing, and block-small when you ask." in output
+    assert [*setbacks(Options())] == [
+        (one, "unavailable") for one in ("code-small", "block-medium")
+    ]
+
+
+def test_a_model_that_passes_becomes_auto_until_that_is_undone(tiny, monkeypatch):
+    def audition(self, loader, rival):
+        return Verdict(Stage.PASSED, "it passed", loader.checkpoint.fingerprint)
+
+    monkeypatch.setattr(Preparation, "_audition", audition)
+    monkeypatch.chdir(tiny("llama").parent)
+    output = run("use", "llama")
+    assert "min to audition" in output and "its fit waits for a project" in output
+    assert f"`auto` is {tiny('llama')} for typing" in output
+    assert "`auto` is block-small for typing" in run("use", "block-small")
+
+
+def test_a_model_that_fails_is_named_with_its_reason_and_changes_nothing(tiny):
+    with pytest.raises(MidspanError, match="is turned down: only causal models"):
+        run("use", tiny("modernbert"))
+    assert (read_record().pinned, read_record().agreed_mb, setbacks(Options())) == ("", None, {})
+
+
+def test_an_editor_is_asked_once_and_a_refusal_downloads_nothing(tmp_path):
+    def session():
+        orders = {"settings": {}, "roots": [], "called_secret": [], "editor_settings": {}}
+        offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+        command, said = [sys.executable, "-P", "-m", "midspan.cli.upgrade"], json.dumps(orders)
+        output = subprocess.check_output(command, input=f'{said}\n"No"\n', text=True, env=offline)
+        return list(map(json.loads, output.splitlines()))
+
+    question, note = session()
+    assert question["answers"] == ["Download 1.0 GB", "No"]
+    assert "midspan models use auto" in note["note"] and not note["is_news"]
+    assert session() == [note] and not read_record().verdicts
