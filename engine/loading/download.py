@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import logging
 import re
 import time
@@ -20,8 +19,7 @@ from midspan.core.errors import MidspanError
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models import files
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.families import model_type_of, refuse_unsupported, standard_config
-from midspan.engine.models.vocabulary import Vocabulary, read_tokenizer
+from midspan.engine.models.families import model_type_of, refuse_unsupported
 
 UNASKED_BYTES = 10**9
 HUB_TIMEOUT_S = 10
@@ -149,7 +147,7 @@ def download(
     small = [*files.DESCRIPTIONS]
     folder = Path(hub.snapshot_download(model, dry_run=False, allow_patterns=small, **quietly))
     if is_folder:
-        refuse_unusable(model, folder)
+        Checkpoint(model, folder, has_weights=False)
     elif architecture := (info.gguf or {}).get("architecture"):
         refuse_unsupported({"model_type": model_type_of(architecture)})
     size_bytes = sum(file.file_size or 0 for file in weights if file.will_download)
@@ -178,22 +176,6 @@ def download(
             (folder / name).resolve().unlink()
             raise MidspanError(f"{name} of {model} arrived damaged and was deleted; try again")
     return folder if is_folder else folder / patterns[0]
-
-
-def refuse_unusable(model: str, folder: Path) -> None:
-    """Judges by every file but the weights."""
-    try:
-        if (folder / files.CONFIG).is_file():
-            refuse_unsupported(config := json.loads((folder / files.CONFIG).read_bytes()))
-        if missing := files.missing_descriptions(folder):
-            raise MidspanError(f"it has no {missing[0]}")
-        tokenizer = read_tokenizer(
-            folder, json.loads((folder / files.TOKENIZER_CONFIG).read_bytes())
-        )
-        Vocabulary(tokenizer, standard_config(config)["vocab_size"])
-    except (MidspanError, ValueError, LookupError, TypeError, AttributeError) as error:
-        reason = error if isinstance(error, MidspanError) else f"{type(error).__name__}: {error}"
-        raise MidspanError(f"{model} is not a usable model: {reason}") from error
 
 
 def hidden_bar(report: Callable[[int], None]) -> Any:

@@ -1,7 +1,6 @@
 """Reading a checkpoint folder or a GGUF file. It never runs their code or unpickles anything."""
 
 import hashlib
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,24 +12,10 @@ from typing import Any
 from safetensors import SafetensorError
 
 from midspan.core.errors import MidspanError
-from midspan.engine.models.families import (
-    FUSED_PROJECTIONS,
-    markers_of,
-    standard_config,
-    standard_tensor_name,
-)
-from midspan.engine.models.files import Contents, missing_files, weight_files
+from midspan.engine.models.families import FUSED_PROJECTIONS, markers_of, standard_tensor_name
+from midspan.engine.models.files import read_folder
 from midspan.engine.models.originals import original_of
-from midspan.engine.models.stored_tensors import stored_tensors
-from midspan.engine.models.vocabulary import (
-    BLANK,
-    EXPAND,
-    LINE_BREAK,
-    NEVER,
-    STOP,
-    Vocabulary,
-    read_tokenizer,
-)
+from midspan.engine.models.vocabulary import BLANK, EXPAND, LINE_BREAK, NEVER, STOP, Vocabulary
 
 DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 
@@ -38,12 +23,22 @@ DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, Ar
 class Checkpoint:
     """A model's configuration, vocabulary and tensors."""
 
-    def __init__(self, name: str, folder: Path, overrides: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        overrides: Mapping[str, Any] | None = None,
+        has_weights: bool = True,
+    ) -> None:
         """`folder` may be a GGUF file. `overrides` replace fields of the implied `Markers`."""
         self.name, self.folder = name, folder
-        with self.reading():
-            contents = self._read_gguf() if folder.is_file() else self._read_folder()
-            self.config, tokenizer_config, tokenizer, tensors = contents
+        with self.reading(), self._naming_refusals():
+            if folder.is_file():
+                from midspan.engine.models.gguf_file import read_gguf  # A GPU host may lack `gguf`.
+
+                self.config, tokenizer_config, tokenizer, tensors = read_gguf(folder)
+            else:
+                self.config, tokenizer_config, tokenizer, tensors = read_folder(folder, has_weights)
             added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
             markers = replace(markers_of(self.config, tokenizer_config, added), **overrides or {})
             vocabulary = Vocabulary(tokenizer, self.config["vocab_size"])
@@ -94,25 +89,12 @@ class Checkpoint:
             digest.update(tensor.read(slice(1)).tobytes())
         return digest.hexdigest()[:16]
 
-    def _read_folder(self) -> Contents:
-        if missing := missing_files(self.folder):
-            raise MidspanError(f"{self.name} is not a usable model: it has no {missing[0]}")
-        config = standard_config(self._read_json("config.json"))
-        tokenizer_config = self._read_json("tokenizer_config.json")
-        tokenizer = read_tokenizer(self.folder, tokenizer_config)
-        tensors = [one for path in weight_files(self.folder) for one in stored_tensors(path)]
-        return Contents(config, tokenizer_config, tokenizer, tensors)
-
-    def _read_gguf(self) -> Contents:
-        from midspan.engine.models.gguf_file import read_gguf  # A bare GPU host lacks its library.
-
+    @contextmanager
+    def _naming_refusals(self) -> Iterator[None]:
         try:
-            return read_gguf(self.folder)
+            yield
         except (MidspanError, OSError) as error:
             raise MidspanError(f"{self.name} is not a usable model: {error}") from error
-
-    def _read_json(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_bytes())
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -5,11 +5,15 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from midspan.engine.models.stored_tensors import StoredTensor
+from midspan.core.errors import MidspanError
+from midspan.engine.models.families import standard_config
+from midspan.engine.models.stored_tensors import StoredTensor, stored_tensors
+from midspan.engine.models.vocabulary import read_tokenizer
 
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
-CONFIG, TOKENIZER_CONFIG = CONFIGS = ("config.json", "tokenizer_config.json")
+CONFIG = "config.json"
+CONFIGS = (CONFIG, "tokenizer_config.json")
 TOKENIZER = "tokenizer.json"
 TOKENIZER_PARTS = ("vocab.json", "merges.txt")
 DESCRIPTIONS = (*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHT_INDEX)
@@ -33,15 +37,19 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / WEIGHTS]
 
 
-def missing_descriptions(folder: Path) -> list[str]:
-    has_parts = all((folder / name).is_file() for name in TOKENIZER_PARTS)
-    names = CONFIGS if has_parts else (*CONFIGS, TOKENIZER)
-    return [name for name in names if not (folder / name).is_file()]
-
-
 def missing_files(folder: Path) -> list[str]:
-    missing_weights = (path.name for path in weight_files(folder) if not path.is_file())
-    return [*missing_descriptions(folder), *missing_weights]
+    has_parts = all((folder / name).is_file() for name in TOKENIZER_PARTS)
+    paths = [folder / name for name in (CONFIGS if has_parts else (*CONFIGS, TOKENIZER))]
+    return [path.name for path in [*paths, *weight_files(folder)] if not path.is_file()]
+
+
+def read_folder(folder: Path, has_weights: bool) -> Contents:
+    if missing := [name for name in missing_files(folder) if has_weights or name in DESCRIPTIONS]:
+        raise MidspanError(f"it has no {missing[0]}")
+    config, tokenizer_config = (json.loads((folder / name).read_bytes()) for name in CONFIGS)
+    tokenizer = read_tokenizer(folder, tokenizer_config)
+    tensors = [one for path in weight_files(folder) if has_weights for one in stored_tensors(path)]
+    return Contents(standard_config(config), tokenizer_config, tokenizer, tensors)
 
 
 def is_gguf(path: Path) -> bool:

@@ -173,12 +173,12 @@ def source_digest() -> str:
 
 
 def weights_identity(checkpoint: Checkpoint, adapters: Adapters) -> str:
-    """The fingerprint samples the weights, so the files' times count too."""
+    """The fingerprint is only a sample, and quantised copies share it, so the files count too."""
     files = sorted({tensor.path for tensor in checkpoint.tensors.values()})
-    times = [path.stat().st_mtime_ns for path in files]
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     digest = hashlib.sha256(
         repr(
-            (checkpoint.fingerprint, times, checkpoint.markers, sink_tokens(checkpoint, adapters))
+            (checkpoint.fingerprint, stamps, checkpoint.markers, sink_tokens(checkpoint, adapters))
         ).encode()
     )
     for adapter in filter(None, adapters):

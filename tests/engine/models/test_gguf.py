@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from random import Random
 
@@ -12,9 +13,9 @@ from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import BUILT_IN, find_preset, with_defaults
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
-from midspan.engine.models.originals import original_of
+from midspan.engine.models.originals import Original, original_of
 from midspan.engine.runner.causal_runner import CausalRunner, Query
-from midspan.engine.runner.native import NativeBackend
+from midspan.engine.runner.native import NativeBackend, weights_identity
 from tests.engine.gguf_writer import write_gguf
 from tests.engine.runner.trees import eager_runner, predict
 from tests.engine.tiny import CODE, ask, open_checkpoint
@@ -60,6 +61,16 @@ def test_a_4_bit_file_runs_on_the_native_pass(tiny, tmp_path):
     assert np.abs(logprobs(runner) - expected).mean() < 0.2
     no_rows = replace(chain(1, 0, 1), segments=[])
     assert np.isfinite(runner.backend.run(no_rows).top).all()
+
+
+def test_two_copies_of_one_model_are_packed_apart(tiny, tmp_path):
+    identities = set()
+    for kind in ("Q8_0", "Q4_0"):
+        os.utime(path := write_gguf(tiny("llama"), tmp_path / "m.gguf", kind), (1, 1))
+        checkpoint = open_checkpoint(path)
+        checkpoint.original = Original("block-small", "0123")
+        identities.add(weights_identity(checkpoint, NO_ADAPTERS))
+    assert len(identities) == 2
 
 
 def test_a_split_file_is_read_from_any_part_and_needs_them_all(tiny, tmp_path):
