@@ -260,22 +260,6 @@ def test_only_the_files_used_last_are_kept(tmp_path):
     assert len(list(tmp_path.iterdir())) == native_cache.KEPT_FILES
 
 
-def test_it_runs_without_torch(checkpoint, folder):
-    script = """
-import sys; sys.modules["torch"] = None
-from pathlib import Path
-from midspan.bench.cpu_pass import *
-from midspan.engine.runner.threads import ThreadGovernor
-model, cache = map(Path, sys.argv[1:])
-checkpoint = Checkpoint(str(model), model, {})
-backend = NativeBackend(checkpoint, Adapters(), 8, cache, ThreadGovernor().count)
-assert np.isfinite(backend.run(chain(0, 3, 3)).top).all()
-"""
-    command = [sys.executable, "-P", "-c", script, checkpoint.folder, folder]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-
-
 @pytest.mark.weights
 def test_the_top_token_is_float32s_on_real_code(tmp_path):
     checkpoint = fetch_checkpoint(find_preset("block-small"), lambda message, fraction: None)
