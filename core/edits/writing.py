@@ -1,6 +1,6 @@
 """Asking a model to write the lines around a place anew, and taking one checked edit from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 from midspan.core.edits.hunks import Hunk, hunks_of
@@ -38,51 +38,59 @@ def written_edit(history: History, page: Page, rewrite: Rewrite) -> tuple[Found,
         if (
             not any(line in page.refused for line in lines)
             and passes_checks(history, page, lines.start, len(lines), new)
-            and not _strays(history, page, lines, new)
+            and not any(_strays(history, page, line, new) for line in lines)
         ):
             return Found(page, lines.start, site_at(page, lines.start, len(lines))), new
     return None
 
 
 def _changes(page: Page, written: Lines) -> Iterator[tuple[range, Lines]]:
-    """Each changed place, and then all of them as one, since one may need another."""
+    """Each changed line, each changed block, and all as one, since one may need another."""
     window = window_of(page)
-    old = page.lines[window.start : window.stop]
-    # Trailing spaces are no change.
-    matcher = SequenceMatcher(None, *([*map(str.rstrip, one)] for one in (old, written)), False)
-    spans = []
-    for tag, i, j, k, m in matcher.get_opcodes():
-        if tag != "equal" and j < len(old):
-            spans.append([i, j, k, m])
-        # At the window's end, a model that stops early or late has neither deleted nor added lines.
-        elif tag == "replace":
-            count = min(j - i, m - k)
-            spans.append([i, i + count, k, k + count])
-    whole = [[spans[0][0], spans[-1][1], spans[0][2], spans[-1][3]]] if spans[1:] else []
-    for i, j, k, m in spans + whole:
-        if j - i == m - k and [i, j, k, m] not in whole:
-            for at, line in enumerate(written[k:m], window.start + i):
-                yield range(at, at + 1), (line,)
-        # An insertion rewrites the line above it, or else the one below.
-        above, below = i == j and i > 0, i == j == 0
-        yield (
-            range(window.start + i - above, window.start + j + below),
-            written[k - above : m + below],
+    blocks = list(_changed_blocks(page.lines[window.start : window.stop], written))
+    for old, new in blocks:
+        if len(old) == len(new):
+            for at, line in zip(old, written[new.start : new.stop], strict=True):
+                yield window[at : at + 1], (line,)
+    if len(blocks) > 1:
+        (first_old, first_new), (last_old, last_new) = blocks[0], blocks[-1]
+        blocks.append(
+            (range(first_old.start, last_old.stop), range(first_new.start, last_new.stop))
         )
+    for old, new in blocks:
+        yield window[old.start : old.stop], written[new.start : new.stop]
 
 
-def _strays(history: History, page: Page, lines: range, new: Lines) -> bool:
+def _changed_blocks(old: Sequence[str], new: Lines) -> Iterator[tuple[range, range]]:
+    """The lines of each on both sides. Trailing spaces are no change."""
+    sides = [line.rstrip() for line in old], [line.rstrip() for line in new]
+    for tag, i, j, k, m in SequenceMatcher(None, *sides, autojunk=False).get_opcodes():
+        if j == len(old):
+            # At the window's end, a model that stops early or late has not deleted or added lines.
+            if tag == "replace":
+                count = min(j - i, m - k)
+                yield range(i, i + count), range(k, k + count)
+        elif tag == "insert":
+            # It counts as a rewrite of the line above it, or else of the one below.
+            yield (range(i - 1, j), range(k - 1, m)) if i else (range(1), range(m + 1))
+        elif tag != "equal":
+            yield range(i, j), range(k, m)
+
+
+def _strays(history: History, page: Page, line: int, new: Lines) -> bool:
     """Whether it takes the user's change where the rules may not, or makes up a change to text."""
-
-    def is_wrong(line: int, hunk: Hunk) -> bool:
+    for hunk in hunks_of(Edit(page.lines[line], new)):
         alike = [one for one in history.changes if one.hunk.text.strip() == hunk.text.strip()]
-        if same := [one for one in alike if hunk.old and one.hunk.old == hunk.old]:
-            return all(
-                one.relation(page, line, hunk.start, history.changes) is None for one in same
-            )
-        spans = hunk.source.spans[hunk.start : max(hunk.stop, hunk.start + 1)]
-        words = (page.scopes.word_at(line, start) for start, _ in spans)
-        return any(kind_of_text(word) for word in words if hunk.old or not alike)
+        same = [one for one in alike if one.hunk.old == hunk.old]
+        if same and hunk.old:
+            if all(one.relation(page, line, hunk.start, history.changes) is None for one in same):
+                return True
+        elif not same and _is_in_text(page, line, hunk):
+            return True
+    return False
 
-    edits = {at: Edit(page.lines[at], new or ("",)) for at in lines}
-    return any(is_wrong(at, hunk) for at, edit in edits.items() for hunk in hunks_of(edit))
+
+def _is_in_text(page: Page, line: int, hunk: Hunk) -> bool:
+    """Whether it changes a string or a comment. An insertion is judged by the word after it."""
+    spans = hunk.source.spans[hunk.start : max(hunk.stop, hunk.start + 1)]
+    return any(kind_of_text(page.scopes.word_at(line, start)) for start, _ in spans)

@@ -366,7 +366,13 @@ def test_an_edit_that_may_be_secret_stays_in_its_file(
     source.retype("changeme", value)
     offer = {"source": source, "target": target}[asker].offer(kind=1)
     assert (offer and offer["text"]) == (value if is_offered else None)
-    assert is_offered or value not in json.dumps(editor.calls())
+    # A model may read the file that the edit was made in, as it does for a completion there.
+    about_others = [one for one in editor.calls() if not is_window_of(name, one)]
+    assert is_offered or value not in json.dumps(about_others)
+
+
+def is_window_of(name, call):
+    return call.get("path") == name and call["next_edit"] and call["next_edit"]["original"]
 
 
 @pytest.mark.parametrize(("name", "more"), [("local.py", ""), ("b.py", f'KEY = "{TOKEN}"\n')])
