@@ -58,9 +58,7 @@ def count_option(
     flag: str, default: int | tuple[int, ...], text: str, least: int = 1, most: int = 10**6
 ) -> Callable[[Command], Command]:
     kind, many = click.IntRange(least, most), isinstance(default, tuple)
-    return click.option(
-        flag, type=kind, default=default, multiple=many, show_default=True, metavar="N", help=text
-    )
+    return click.option(flag, type=kind, default=default, multiple=many, metavar="N", help=text)
 
 
 @contextmanager
@@ -273,7 +271,7 @@ def time_server(keys: int, soak: int, as_json: bool) -> None:
 
 
 @command.command("cpu")
-@click.option("--model", default="HuggingFaceTB/SmolLM2-135M", show_default=True)
+@click.option("--model", default="HuggingFaceTB/SmolLM2-135M")
 @count_option("--threads", 2, "For each pass.")
 @count_option("--cached", 384, "Tokens in the KV cache.", least=0)
 @count_option("--rank", 32, "Of the drafting adapter.")

@@ -34,19 +34,20 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
     "--megabytes",
     type=click.FloatRange(0, min_open=True),
     default=90,
-    show_default=True,
     help="How much text to train on.",
 )
-@click.option(
-    "--manifest", type=EXISTING_FILE, default=MANIFEST, help="Your own list of repositories."
-)
+@click.option("--manifest", type=EXISTING_FILE, help="Your own list of repositories.")
 def command(
-    output: Path, mirrors: Path | None, benchmarks: Sequence[Path], megabytes: float, manifest: Path
+    output: Path,
+    mirrors: Path | None,
+    benchmarks: Sequence[Path],
+    megabytes: float,
+    manifest: Path | None,
 ) -> None:
     """Build the training corpus and its held-out code in OUTPUT."""
     if math.isnan(megabytes):
         raise click.BadParameter("nan is not a number", param_hint="--megabytes")
-    repositories = read_manifest(manifest)
+    repositories = read_manifest(manifest or MANIFEST)
     benchmark_lines = BenchmarkLines(
         task.prompt + task.canonical_solution + task.suffix
         for path in benchmarks

@@ -21,6 +21,7 @@ SUBCOMMANDS = (
     "stats",
     "doctor",
 )
+HELP = {"help_option_names": ["-h", "--help"], "show_default": True}
 
 
 class LazyGroup(click.Group):
@@ -36,7 +37,7 @@ class LazyGroup(click.Group):
         return command
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings=HELP)
 @click.version_option(package_name="midspan", message="midspan %(version)s")
 def midspan() -> None:
     """Local code completion and next edits, for VS Code, Neovim and other editors.

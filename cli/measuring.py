@@ -48,7 +48,7 @@ class Run:
 def measuring(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--seed`, `--json` and the engine's flags, and passes them on as one `Run`."""
 
-    @click.option("--seed", default=0, show_default=True, help="Picks the holes.")
+    @click.option("--seed", default=0, help="Picks the holes.")
     @json_option
     @engine_options
     @wraps(command)

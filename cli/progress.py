@@ -2,40 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
+import click
 from rich.console import Console
 from rich.progress import Progress as Bars
-from rich.progress import TaskProgressColumn, TextColumn
+from rich.progress import TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from midspan.core.completion import Progress
 
 
+def logged_progress(only_long_steps: bool = False) -> Progress:
+    """A lasting line for each step, once. A long step is one that reports its fraction."""
+    say_once = cache(partial(click.echo, err=True))
+
+    def show(message: str, fraction: float | None) -> None:
+        if fraction is not None or not only_long_steps:
+            say_once(message)
+
+    return show
+
+
 @contextmanager
-def terminal_progress() -> Iterator[Progress]:
-    """A line that vanishes when done. Without a terminal, only downloads are mentioned."""
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), TaskProgressColumn()
-    with Bars(
-        *columns,
-        console=console,
-        transient=True,
-        auto_refresh=False,
-        disable=not console.is_terminal,
-    ) as bars:
-        task = bars.add_task("Starting", total=None)
+def terminal_progress(logs_every_step: bool = False) -> Iterator[Progress]:
+    """A line that vanishes when done. Without a terminal, long steps are logged."""
+    if not (console := Console(stderr=True)).is_terminal:
+        yield logged_progress(only_long_steps=not logs_every_step)
+        return
+    text = TextColumn("{task.description}", markup=False)
+    columns = text, TaskProgressColumn(), TimeRemainingColumn()
+    with Bars(*columns, console=console, transient=True, auto_refresh=False) as bars:
+        bars.add_task("Starting", total=None)
 
         def show(message: str, fraction: float | None) -> None:
-            nonlocal task
             if message != bars.tasks[0].description:
-                bars.remove_task(task)
-                task = bars.add_task(message, total=None)
+                bars.remove_task(bars.task_ids[0])
+                bars.add_task(message, total=None)
             if fraction is not None:
-                bars.update(task, total=1.0, completed=fraction)
-                if not console.is_terminal and message not in mentioned:
-                    mentioned.add(message)
-                    console.print(message, markup=False, highlight=False)
-
+                bars.update(bars.task_ids[0], total=1.0, completed=fraction)
             bars.refresh()  # A refresh on a timer would draw over a question to the user.
 
-        mentioned: set[str] = set()
         yield show

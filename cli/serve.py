@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from midspan.cli.completers import build_service, engine_options, settings_from_flags
+from midspan.cli.progress import logged_progress
 from midspan.core.completion import Progress, Request, Trigger
 from midspan.core.schema import Settings
 from midspan.core.service import Service
@@ -25,17 +26,10 @@ PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command("serve")
 @click.option(
-    "--host",
-    default="127.0.0.1",
-    show_default=True,
-    help="Any but a loopback address needs a key in MIDSPAN_API_KEY.",
+    "--host", default="127.0.0.1", help="Any but a loopback address needs a key in MIDSPAN_API_KEY."
 )
 @click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=DEFAULT_PORT,
-    show_default=True,
-    help="0 takes any free one.",
+    "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 takes any free one."
 )
 @click.option("--tls-cert", type=PEM_FILE, help="Serve HTTPS with this PEM certificate chain.")
 @click.option("--tls-key", type=PEM_FILE, help="Its private key, if that is in another file.")
@@ -57,13 +51,11 @@ def command(
     from midspan.serve.shared import SharedEngine
 
     def load(report: Progress) -> Service:
-        said = set()
+        log = logged_progress()
 
         def progress(message: str, fraction: float | None) -> None:
             report(message, fraction)
-            if message not in said:
-                said.add(message)
-                say(message)
+            log(message, fraction)
 
         service = build_service(settings, progress, batching, in_editor=bool(shared))
         say("Ready")

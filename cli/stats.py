@@ -14,11 +14,7 @@ NOTE = "Keys saved: those that would type the accepted text, less one for each t
 
 @click.command()
 @click.option(
-    "--days",
-    type=click.IntRange(1),
-    default=30,
-    show_default=True,
-    help="How many days to show, counting today.",
+    "--days", type=click.IntRange(1), default=30, help="How many days to show, counting today."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a row for each day and language.")
 def command(days: int, as_json: bool) -> None:

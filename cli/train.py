@@ -3,18 +3,15 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from midspan.cli.completers import ask_in_terminal, settings_from_flags
 from midspan.cli.progress import terminal_progress
+from midspan.core.completion import Progress
 from midspan.core.languages import canonical_language
 from midspan.core.tables import table
 from midspan.engine.training.report import Report
@@ -43,14 +40,12 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option(
     "--adapter",
     default="auto",
-    show_default=True,
     help="Start from this file, `auto` (the preset's) or `none` (scratch).",
 )
 @click.option(
     "--objective",
     type=click.Choice(["drafting", "scorer"]),
     default="drafting",
-    show_default=True,
     help="Train an adapter that drafts, or fit the model's scorer and calibration.",
 )
 @click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: by the step's size]")
@@ -65,8 +60,8 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option(
     "--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Draw a language more often."
 )
-@click.option("--held-out-holes", type=click.IntRange(1, 10_000), default=100, show_default=True)
-@click.option("--seed", default=0, show_default=True)
+@click.option("--held-out-holes", type=click.IntRange(1, 10_000), default=100)
+@click.option("--seed", default=0)
 @click.option("--device", help="auto, cpu, cuda or mps.")
 @click.option("--threads", type=int, help="CPU threads.  [default: all cores]")
 def command(
@@ -125,14 +120,13 @@ def command(
     )
     if plan.state_path.exists():
         click.echo(f"Resuming from {plan.state_path}; another --output starts anew.", err=True)
-    with terminal_progress() if sys.stderr.isatty() else nullcontext(log_line()) as progress:
+    with terminal_progress(logs_every_step=True) as progress:
         if is_scorer:
             from midspan.engine.training.scorer_run import train_scorer
 
             return show_scorer(train_scorer(plan, progress), output)
-        reports = train(plan, progress)
-        first = next(reports)
-    return compare(follow(first, reports), output)
+        report = follow(train(plan, progress), progress)
+    return compare(report, output)
 
 
 def show_scorer(report: "ScorerReport", output: Path) -> None:
@@ -150,12 +144,6 @@ def show_scorer(report: "ScorerReport", output: Path) -> None:
     )
 
 
-def log_line() -> Callable[[str, float | None], None]:
-    """Shows each slow step once, for a log."""
-    show = cache(lambda message: click.echo(message, err=True))
-    return lambda message, fraction: show(message)
-
-
 def parse_weight(text: str) -> tuple[str, float]:
     language, _, factor = text.partition("=")
     try:
@@ -166,30 +154,25 @@ def parse_weight(text: str) -> tuple[str, float]:
     raise click.BadParameter(f"{text!r} is not like python=2", param_hint="--weight")
 
 
-def follow(report: Report, later: Iterator[Report]) -> Report:
+def follow(reports: Iterator[Report], progress: Progress) -> Report:
     """Show each report, with a lasting line for each held-out score. Returns the last.
 
     A log gets no bar, so it gets a line for the first step, each tenth, and each half minute.
     """
-    console, score = Console(stderr=True, soft_wrap=True), report.latest
-    tenths_done, logged_at = int(10 * report.fraction_done), -math.inf
-    console.print(f"Held-out loss at the start: {score.loss:.3f}")
-    with Progress(console=console, refresh_per_second=1) as bars:
-        bar = bars.add_task("Training", total=1.0)
-        for report in later:
-            description = f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}"
-            bars.update(bar, completed=report.fraction_done, description=description)
-            is_due = time.monotonic() - logged_at > LOG_EVERY_S
-            if report.latest != score:
-                score = report.latest
-                console.print(description)
-            elif not console.is_terminal and (
-                is_due or int(10 * report.fraction_done) > tenths_done
-            ):
-                console.print(f"{report.holes:,} holes, {report.fraction_done:.0%} done")
-                logged_at = time.monotonic()
-            tenths_done = int(10 * report.fraction_done)
-    return report
+    last, logged_at = next(reports), -math.inf
+    print(f"Held-out loss at the start: {last.latest.loss:.3f}", file=sys.stderr)
+    for report in reports:
+        progress("Training", report.fraction_done)
+        is_tenth = int(10 * report.fraction_done) > int(10 * last.fraction_done)
+        if report.latest != last.latest:
+            print(
+                f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}", file=sys.stderr
+            )
+        elif not sys.stderr.isatty() and (is_tenth or time.monotonic() - logged_at > LOG_EVERY_S):
+            print(f"{report.holes:,} holes, {report.fraction_done:.0%} done", file=sys.stderr)
+            logged_at = time.monotonic()
+        last = report
+    return last
 
 
 def compare(report: Report, output: Path) -> None:

@@ -64,7 +64,7 @@ def test_a_bad_value_is_refused_by_its_flag(run, flag, value):
 
 def test_a_log_gets_a_line_for_each_tenth_of_a_run(capsys):
     score = Score(loss=2.0, accepted=[0.5])
-    first, *later = (Report(holes, holes / 40, score, score) for holes in range(10))
-    train.follow(first, iter(later))
+    reports = (Report(holes, holes / 40, score, score) for holes in range(10))
+    train.follow(reports, lambda message, fraction: None)
     lines = [line for line in capsys.readouterr().err.splitlines() if line.endswith("done")]
     assert lines == ["1 holes, 2% done", "4 holes, 10% done", "8 holes, 20% done"]
