@@ -7,13 +7,13 @@ from functools import cache, partial
 from midspan.bench.estimates import Figures, proportion
 from midspan.core.completion import Completer, Trigger
 from midspan.core.edits.asking import Author, edit_requests
+from midspan.core.edits.edit_history import EditHistory
+from midspan.core.edits.line_changes import LineChange, is_by_hand
 from midspan.core.edits.page import MAX_FURTHER_FILES, Page
 from midspan.core.edits.words import Rewritten, words_in
 from midspan.core.project.indexer import distance
 from midspan.core.project.store import family_of
 from midspan.engine.training.signature_tasks import SignatureTask, calls_of
-from midspan.lsp.edit_history import EditHistory
-from midspan.lsp.line_changes import LineChange, is_by_hand
 
 MAX_REFUSALS = 3
 """In a row. The user then gives up."""

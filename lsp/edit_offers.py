@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from midspan.arena.events import EditOutcome
+from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Lines
 from midspan.core.edits.words import WORD, narrowed, shared_length, word_diff
-from midspan.lsp.line_changes import LineChange
 
 MAX_REMEMBERED = 256
 

@@ -36,7 +36,9 @@ class Pages:
         path = path_in_project(file.path, self._session.configuration.root_of(file.path))
         page = _page(text, file.language, path)
         page.refused = self._watcher.offers.refused_lines(file.key, page.lines)
-        page.parsed, known.page = known.page.parsed if known.page else None, page
+        if known.page:
+            page.parsed, page.undone = known.page.parsed, known.page.undone
+        known.page = page
         return page
 
     def finder(self, file: OpenFile, others: Sequence[OpenFile], pages: dict[str, Page]) -> Finder:
@@ -46,7 +48,7 @@ class Pages:
         opened = {str(one.path): one for one in others}
 
         async def look_up(name: str) -> dict[str, File]:
-            ask = session.gatherer._search(file, partial(_files_with, name, file))
+            ask = session.gatherer.search(file, partial(_files_with, name, file))
             found = {}
             for one in (
                 await queue.add(Job(Priority.NEXT_EDIT, lambda _: queue.on_thread(ask))).result

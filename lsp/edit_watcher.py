@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from lsprotocol import types
 
+from midspan.core.edits.edit_history import EditHistory
+from midspan.core.edits.line_changes import LINES_ABOVE, LineChange, is_by_hand
 from midspan.core.edits.page import Page
 from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
 from midspan.core.paths import Stamp, on_this_system, stamp_of
 from midspan.core.source_text import read_source
 from midspan.lsp.document import Document
-from midspan.lsp.edit_history import EditHistory
 from midspan.lsp.edit_offers import Offers
-from midspan.lsp.line_changes import LINES_ABOVE, LineChange, is_by_hand
 from midspan.lsp.paths import document_key
 from midspan.lsp.workspace import OpenFile, Workspace
 

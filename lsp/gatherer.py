@@ -102,7 +102,7 @@ class Gatherer:
             resolutions = found.resolutions if settings.arena == "off" else {**found.resolutions}
             return replace(found, resolutions=resolutions, revision=revision)
 
-        return self._search(file, hints, PATIENCE_S)
+        return self.search(file, hints, PATIENCE_S)
 
     def take_offered(self, file: OpenFile, line: int, offered: Offered) -> None:
         if file.text:
@@ -181,7 +181,7 @@ class Gatherer:
             context = context_for(search, cursor, recent, budget_tokens)
             return [Path(source.path) for source, _ in context], as_snippets(search, context)
 
-        found = await self._queue.on_thread(self._search(file, gather))
+        found = await self._queue.on_thread(self.search(file, gather))
         paths, snippets = found or ([], ())
         if revision == self._revision:
             self._context = Context(file.key, place.offset - len(place.line), recent, snippets)
@@ -190,7 +190,7 @@ class Gatherer:
                 folders.update(map(str, (*path.parents, *path.resolve().parents)))
             self._prompt_files.update(filter(stamp_of, paths))
 
-    def _search(
+    def search(
         self, file: OpenFile, ask: Callable[[Search], Result], patience_s: float = math.inf
     ) -> Callable[[], Result | None]:
         """A call for the engine's thread. It gives None if the index is missing, slow or broken."""

@@ -18,6 +18,8 @@ class Hunk(NamedTuple):
     """For an insertion or a removal, with the spaces on both sides."""
     moved_to: tuple[int, int] = (0, 0)
     """Which of the edit's new lines holds the first new word, and at what column."""
+    gaps: tuple[str | None, ...] = (None, None)
+    """The spaces before and after a replacement, where the edit changed them."""
 
     @property
     def old(self) -> tuple[str, ...]:
@@ -47,7 +49,9 @@ def hunks_of(edit: Edit) -> tuple[Hunk, ...]:
         if tag != "equal":
             start, stop = new.within(k, m) if tag == "replace" else new.between(k, m)
             moved_to = edit.new.index(new.line), new.spans[k][0]
-            hunks.append(Hunk(old, i, j, new.line[start:stop], moved_to))
+            sides = zip((old.gap(i), old.gap(j)), (new.gap(k), new.gap(m)), strict=True)
+            gaps = tuple(None if bool(was) == bool(now) else now for was, now in sides)
+            hunks.append(Hunk(old, i, j, new.line[start:stop], moved_to, gaps))
     return tuple(hunks)
 
 

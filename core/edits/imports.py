@@ -14,6 +14,8 @@ from pathlib import PurePosixPath
 from midspan.core.edits.hunks import added_words
 from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.question import Lines
+from midspan.core.edits.words import Rewritten, indent_of
+from midspan.core.scopes import DECLARING
 
 HEAD_LINES, MAX_SOURCES = 200, 12
 SCRIPT = ("javascript", "javascriptreact", "typescript", "typescriptreact")
@@ -66,6 +68,24 @@ def missing_import(placed: PlacedEdit, pages_with: Finder) -> tuple[int, Lines] 
             for statement in _statements(name, member and member[1], page, pages_with):
                 return _placed(statement, page)
     return None
+
+
+def superseded_imports(placed: PlacedEdit) -> Iterator[Rewritten]:
+    """The lines that import only a name that the edit has imported anew."""
+    scopes, added = placed.page.scopes, added_words(placed.edit)
+
+    def imported_on(line: int) -> set[str]:
+        words = (
+            scopes.words_on(line) if re.match(r"\s*(import|from|use) ", scopes.lines[line]) else ()
+        )
+        return {one.text for one in words if one.role in DECLARING and one.mark("import")}
+
+    for name in {name for row in placed.rows if added for name in imported_on(row) & added}:
+        for line in scopes.lines_with(name):
+            is_whole = not (indent_of(scopes.lines[line]) or scopes.lines[line].endswith(","))
+            is_whole &= f"import {name}." not in f"{placed.edit.new}{scopes.lines[line]}"
+            if line not in placed.rows and is_whole and imported_on(line) == {name}:
+                yield Rewritten(line, (scopes.lines[line],), ())
 
 
 def _imports_of(name: str, page: Page) -> Iterator[str]:

@@ -119,7 +119,7 @@ def _listed(scopes: Scopes, node: Node) -> Listed | None:
         part
         for one in node.children
         for part in (one.children if one.type == "parameter_declaration" else [one])
-        if "comment" not in part.type
+        if "comment" not in part.type or (part.next_sibling or part).type == ","
     ]
     kinds = [one.type for one in parts]
     if not ("(" in kinds and ")" in kinds):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from midspan.core.edits.hunks import added_words
+from midspan.core.edits.hunks import added_words, removed_words
 from midspan.core.edits.lists import Listed, lists_opened_on
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.signatures import parameters_of
 from midspan.core.edits.uses import Definition, owner_of
-from midspan.core.edits.words import NAME, Rewritten, indent_of, narrowed
+from midspan.core.edits.words import NAME, Rewritten, indent_of
 from midspan.core.scopes import DECLARING, Scopes, Word
 
 BODY = re.compile(r"(class|enum)_body|(variant|declaration|enumerator)_list|const_decl|^block$")
@@ -19,9 +19,11 @@ STATEMENTS = re.compile(r"block|_body|statements|compound_statement|(_list|liter
 ARM = re.compile(r"_(arm|case|entry|rule|section|statement_group)$|^case_(clause|statement)|^when$")
 HEAD = re.compile(r"(case |when )?(.*?)(\s*(?:=>|->)|(?<!:):(?!:)|$)", re.MULTILINE)
 LEAVES = re.compile(r"\b(break|return|throw|continue)\b[^;]*;?[\s}]*$")
-MODIFIERS = (
-    r"\b(public|private|protected|internal|readonly|final|declare|va[lr]|let|pub(\(\w+\))?) "
+NOT_IN_A_PARAMETER = re.compile(
+    r"^(\s*[@\[].*\n)+\s*|\s*(;|`|\{ *get)[^=]*$"
+    r"|\b(public|private|protected|internal|readonly|final|declare|va[lr]|let|pub(\(\w+\))?) "
 )
+MAX_SIBLINGS = 64
 STUBS = {
     "python": "raise NotImplementedError",
     "rust": "todo!(),",
@@ -43,31 +45,29 @@ class Member(NamedTuple):
     owner: str
     siblings: list[str]
     """Nearest first."""
+    is_variant: bool
 
 
 def new_member(placed: PlacedEdit) -> Member | None:
-    scopes, added = placed.page.scopes, added_words(placed.edit)
-    for row in placed.rows if placed.edit.new else ():
-        for found in (one for one in NAME.finditer(scopes.lines[row]) if one[0] in added):
-            item = _child_of(BODY, scopes.node_at(row, found.start()))
-            if not (item and item.parent) or item.has_error or item.start_point[0] < row - 2:
-                continue
-            body, word = item.parent, scopes.word_at(row, found.start())
-            if body.type == "block" and "class" not in word.scopes[0].tags:
-                return None
-            if _name_of(scopes, item) == word:
-                others = sorted(
-                    body.named_children, key=lambda n: abs(n.end_byte - item.start_byte)
-                )
-                names = [name.text for one in others if (name := _name_of(scopes, one))]
-                siblings = [name for name in names if name != word.text]
-                is_renamed = (
-                    len(placed.edit.new) == 1
-                    and not {*siblings} & {*NAME.findall(placed.edit.old)}
-                    and placed.edit.old.strip()
-                )
-                about = word.text, scopes.text_of(item), owner_of(scopes, word), siblings
-                return Member(*about) if siblings and not is_renamed else None
+    scopes, edit = placed.page.scopes, placed.edit
+    names = (
+        (row, one)
+        for row in placed.rows[: len(edit.new)]
+        for one in NAME.finditer(scopes.lines[row])
+    )
+    for row, column in ((row, one.start()) for row, one in names if one[0] in added_words(edit)):
+        item, word = _child_of(BODY, scopes.node_at(row, column)), scopes.word_at(row, column)
+        if not (item and (body := item.parent)) or item.has_error or _name_of(scopes, item) != word:
+            continue
+        if body.type == "block" and "class" not in word.scopes[0].tags:
+            return None
+        near = sorted(body.named_children, key=lambda one: abs(one.end_byte - item.start_byte))
+        named = (_name_of(scopes, one) for one in near[:MAX_SIBLINGS])
+        siblings = [one.text for one in named if one and one != word]
+        if siblings and not removed_words(edit):
+            is_variant = word.text[0].isupper() or "enum" in body.type
+            owner = owner_of(scopes, word)
+            return Member(word.text, scopes.text_of(item), owner, siblings, is_variant)
     return None
 
 
@@ -129,49 +129,44 @@ def _arm(member: Member, language: str, head: re.Match[str], model: re.Match[str
 
 
 def initialised(member: Member, page: Page) -> Iterator[Rewritten]:
-    """A constructor that sets the field's siblings, with a parameter for this one too."""
+    """Each constructor that sets the field's siblings, with a parameter for this one too."""
     scopes, field = page.scopes, member.name
-    declared = re.sub(
-        rf"(?s)^(\s*[@\[].*\n)*\s*|{MODIFIERS}|\s*(;|`|\{{ *get).*", "", member.declaration
-    )
-    if re.search(r"=|\b(static|const)\b.*;|\bstatic\b", declared):
-        return
     name = re.sub(r"^[A-Z]+(?![a-z])|^.", lambda m: m[0].lower(), re.sub(r"^m?_|_$", "", field))
-    value = "$" * (page.language == "php") + name
-    for word in (word for sibling in member.siblings[:4] for word in scopes.occurrences(sibling)):
-        listed, node = (
-            _constructor(page, word, member.owner),
-            _child_of(STATEMENTS, scopes.node_at(*word.at)),
-        )
-        if not (listed and node and node.parent) or not (
-            parameters_of(listed) or page.language == "rust"
+    parameter = re.sub(rf"\b{field}\b", name, NOT_IN_A_PARAMETER.sub("", member.declaration))
+    siblings = () if re.search(r"=|\bstatic\b", parameter) else member.siblings[:4]
+    for word in (word for sibling in siblings for word in scopes.occurrences(sibling)):
+        listed = _constructor(page, word, member.owner)
+        node, function = _child_of(STATEMENTS, scopes.node_at(*word.at)), word.mark("function")
+        if not (listed and node and function) or field in NAME.findall(
+            scopes.text_of(function.node)
         ):
             continue
-        sets = rf"((?:self\.|\$?this(?:\.|->))?){word.text}(\s*[=:]\s*|[({{]|$)"
-        is_listed = bool(re.search("initializer_list|literal_value", node.parent.type))
-        found = re.match(sets, text := scopes.text_of(node))
-        function = word.mark("function")
-        if not found or not function or "(" * (not is_listed) == found[2] != "":
-            continue
-        if re.search(rf"\b{field}\b", scopes.text_of(function.node)):
-            continue
-        closer = {"(": ")", "{": "}"}.get(found[2], ";" * text.endswith(";"))
-        is_short = page.language == "rust" and name == field
-        added = field if is_short else f"{found[1]}{field}{found[2] or ': '}{value}{closer}"
-        (row, column), first = node.end_point, listed.start[0]
-        line, is_alone = (
-            page.lines[row],
-            page.lines[node.start_point[0]].lstrip().startswith(text.partition("\n")[0]),
-        )
-        if is_alone and line[column:].startswith("," * is_listed):
-            grown = [line, indent_of(page.lines[node.start_point[0]]) + added + "," * is_listed]
-        else:
-            grown = [f"{line[:column]}{',' * is_listed} {added}{line[column:]}"]
-        lines = [*page.lines[:row], *grown]
-        listed = listed._replace(scopes=scopes.replaced(row, row + 1, grown))
-        at, old, new = _with_parameter(listed, re.sub(rf"\b{field}\b", name, declared))
-        lines[at : at + len(old)] = new
-        yield narrowed(first, page.lines[first : row + 1], lines[first:])
+        # Only Rust makes a constructor that takes nothing set every field.
+        if (listed.spans or page.language == "rust") and (
+            grown := _set(page, node, word, field, name)
+        ):
+            first, row = listed.start[0], node.end_point[0]
+            listed = listed._replace(scopes=scopes.replaced(row, row + 1, grown))
+            lines, (at, old, new) = [*page.lines[:row], *grown], _with_parameter(listed, parameter)
+            lines[at : at + len(old)] = new
+            yield Rewritten(first, tuple(page.lines[first : row + 1]), tuple(lines[first:]))
+
+
+def _set(page: Page, model: Node, sibling: Word, field: str, name: str) -> list[str]:
+    """The last line of `model`, which may set `sibling`, and then the like for `field`."""
+    text, (row, column) = page.scopes.text_of(model), model.end_point
+    comma = "," * bool(model.parent and re.search("initializer_list|literal_", model.parent.type))
+    found = re.match(rf"((?:self\.|\$?this(?:\.|->))?){sibling.text}(\s*[=:]\s*|[({{]|$)", text)
+    if not found or (found[2] == "(" and not comma):
+        return []
+    value = "$" * (page.language == "php") + name
+    closer = {"(": ")", "{": "}"}.get(found[2], ";" * text.endswith(";"))
+    is_short = page.language == "rust" and name == field
+    added = field if is_short else f"{found[1]}{field}{found[2] or ': '}{value}{closer}"
+    line, indent = page.lines[row], page.lines[model.start_point[0]][: model.start_point[1]]
+    if indent.isspace() and line.startswith(comma, column):
+        return [line, indent + added + comma]
+    return [f"{line[:column]}{comma} {added}{line[column:]}"]
 
 
 def missing_parameter(placed: PlacedEdit) -> Iterator[Rewritten]:
@@ -193,10 +188,8 @@ def _constructor(page: Page, word: Word, owner: str) -> Listed | None:
         return None
     definition = Definition.at(page, scopes.word_at(*listed.name_at))
     makes_it = definition.owner == owner or owner in NAME.findall(scopes.text_of(function.node))
-    is_constructor = definition.name == owner or (
-        makes_it and listed.name.lower().startswith("new")
-    )
-    return listed if is_constructor else None
+    is_factory = makes_it and listed.name.lower().startswith("new")
+    return listed if definition.name == owner or is_factory else None
 
 
 def _with_parameter(listed: Listed, text: str) -> Rewritten:

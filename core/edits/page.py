@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from midspan.core.edits.question import Edit
+from midspan.core.edits.question import MAX_EDITS, MAX_LINE_CHARS, Edit
 from midspan.core.edits.words import shared_length
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class Page:
     """Lines with one of the editor's diagnostics."""
     parsed: "Scopes | None" = field(default=None, repr=False)
     """The file's latest analysis, perhaps of an earlier text. It saves most of a parse."""
+    undone: "dict[tuple[Edit, int], Scopes]" = field(default_factory=dict, repr=False)
+    """The page without each recent edit. Later keys do not change what its old words meant."""
     line_end: str = "\n"
     others_with: "Finder" = field(default=lambda name: (), repr=False)
     """The project's further files that hold a name, open or not, nearest first."""
@@ -47,6 +49,11 @@ class Page:
     def distance(self, line: int) -> float:
         """From the cursor. Lines above it count as further, since people work downward."""
         return line - self.cursor if line >= self.cursor else 1.5 * (self.cursor - line)
+
+    def is_open(self, line: int) -> bool:
+        """To an offer."""
+        text = self.lines[line] if 0 <= line < len(self.lines) else ""
+        return bool(text.strip()) and len(text) <= MAX_LINE_CHARS and line not in self.refused
 
     def has(self, lines: Sequence[str], rows: range) -> bool:
         """Whether `lines` stand somewhere that overlaps `rows`."""
@@ -95,5 +102,8 @@ class PlacedEdit:
     @cached_property
     def before(self) -> "Scopes":
         """The page without this edit."""
-        stop = self.line + len(self.edit.new)
-        return self.page.scopes.replaced(self.line, stop, [self.edit.old])
+        page, key, stop = self.page, (self.edit, self.line), self.line + len(self.edit.new)
+        kept = [(one, scopes) for one, scopes in page.undone.copy().items() if one != key]
+        before = page.undone.get(key) or page.scopes.replaced(self.line, stop, [self.edit.old])
+        page.undone = dict([*kept[-MAX_EDITS:], (key, before)])
+        return before

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from midspan.core.edits.calls import ArgumentChange, argument_change
 from midspan.core.edits.hunks import Hunk, added_words, hunks_of
 from midspan.core.edits.lists import lists_on
-from midspan.core.edits.members import Member, new_member
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import (
     MAX_EDITS,
@@ -23,9 +22,9 @@ from midspan.core.edits.question import (
     shortened,
 )
 from midspan.core.edits.referents import MEMBER, Change, is_written, kind_of_text
-from midspan.core.edits.rules import Guess, guesses, replaced_together, similarity
+from midspan.core.edits.rules import Guess, guesses, similarity
 from midspan.core.edits.signatures import SignatureChange, signature_changes
-from midspan.core.edits.uses import Definition
+from midspan.core.edits.uses import Definition, owner_of
 from midspan.core.edits.vetoes import is_in_block, is_pointless
 from midspan.core.edits.words import indent_of, is_wordlike, split, words_in
 from midspan.core.scopes import DECLARING, Scopes, Word
@@ -89,11 +88,6 @@ class History:
         return list(signature_changes(self.all_edits, self.placed, self.pages))
 
     @cached_property
-    def members(self) -> list[tuple[Page, Member]]:
-        known = (one for one in self.placed[::-1] if one.page in self.pages)
-        return [(one.page, member) for one in known if (member := new_member(one))]
-
-    @cached_property
     def renamed_definitions(self) -> list[tuple[str, Definition]]:
         """With their old names. Renaming uses does not push their cause out of the history."""
         renames = {
@@ -143,15 +137,6 @@ def propose(history: History, page: Page, line: int) -> list[Proposal]:
 def weighed_guesses(history: History, page: Page, line: int) -> list[tuple[Guess, Evidence]]:
     site, newest_first = site_at(page, line), list(enumerate(reversed(history.placed)))
     found = [(age, g) for age, one in newest_first for g in _guesses(history, one, page, line)]
-    if found and page.scopes.tree:
-        by_hunk = {one.hunk: one for one in history.changes}
-        together = replaced_together(
-            history.edits,
-            site.line,
-            lambda h, at: by_hunk[h].relation(page, line, at, history.changes),
-        )
-        if all(guess.lines != (together,) for _, guess in found):
-            found.append((found[0][0], Guess((together,), "together")))
     ages: dict[Lines, set[int]] = {}
     for age, guess in found:
         ages.setdefault(guess.lines, set()).add(age)
@@ -168,12 +153,8 @@ def _guesses(history: History, placed: PlacedEdit, page: Page, line: int) -> Ite
     edit, text, scopes = placed.edit, page.lines[line], page.scopes
     if not scopes.tree and not is_in_block(placed, page, line):
         return
-    # A new parameter concerns its function's calls, and at most other lists of parameters.
-    if grown := {one.after.name for one in history.signatures if one.added or one.is_move}:
-        is_signature = any(not one.is_call for one in lists_on(scopes, line))
-        own = [one for one in lists_on(placed.page.scopes, placed.rows[-1]) if one.name in grown]
-        if own and (own[0].is_call or not is_signature):
-            return
+    if _is_left_to_signatures(history, placed, scopes, line):
+        return
     change = history.argument_changes.get(placed)
     if change and not any(text in one.new and text != one.old for one in history.edits):
         made = filter(None, map(change.made_in, lists_on(scopes, line)))
@@ -191,6 +172,22 @@ def _guesses(history: History, placed: PlacedEdit, page: Page, line: int) -> Ite
             if not edit.new and not _goes_with(placed, scopes, line, guess):
                 continue
         yield guess
+
+
+def _is_left_to_signatures(history: History, placed: PlacedEdit, scopes: Scopes, line: int) -> bool:
+    """A new parameter concerns its function's calls, and at most other lists of parameters."""
+    grown = {
+        name: one.definition
+        for one in history.signatures
+        for name in (one.after.name, one.definition.name)
+        if one.added or one.is_move
+    }
+    for own in lists_on(placed.page.scopes, placed.rows[-1]) if grown else ():
+        if definition := grown.get(own.name):
+            names = {one.name for one in lists_on(scopes, line) if not one.is_call}
+            is_constructor = definition.name == owner_of(definition.page.scopes, definition.word)
+            return own.is_call or (own.name not in names if is_constructor else not names)
+    return False
 
 
 def _first_word(scopes: Scopes, line: int) -> Word:

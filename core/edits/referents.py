@@ -234,7 +234,8 @@ def kind_of_text(word: Word) -> str:
 def is_written(scopes: Scopes, word: Word) -> bool:
     """Whether a name is declared or assigned to here."""
     rest = scopes.lines[word.at[0]][word.at[1] + len(word.text) :]
-    is_assigned = word.role not in KEY and re.match(r"(: [^=]*)?\s*=(?![=>])", rest)
+    is_type = re.search(r"\w: [\w.:]*$", scopes.lines[word.at[0]][: word.at[1]])
+    is_assigned = word.role not in KEY and not is_type and re.match(r"(: [^=]*)?\s*=(?![=>])", rest)
     return word.role in (*DECLARING, "field") or bool(is_assigned)
 
 

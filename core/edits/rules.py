@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -56,16 +57,37 @@ def guesses(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     yield from _patched(hunks, line, relation, _analogy(edit.old, line))
     if len(hunks) > 1 and len(edit.new) == 1:
         yield from _patched([_as_one(hunks, split(edit.new[0]))], line, relation, {})
+    if len(hunks) > 1 or (hunks and len(edit.new) > 1):
+        yield from _imitated(edit, line, relation)
 
 
-def replaced_together(history: Sequence[Edit], line: str, relation: Relation) -> str:
-    """With every word replaced that any edit has replaced."""
-    target = split(line)
-    hunks = (hunk for edit in history for hunk in hunks_of(edit) if hunk.text.strip())
-    places = ((h, at) for h in hunks if any(map(is_wordlike, h.old)) for at in _places(h, target))
-    return spliced(
-        line, (_splice(h, target, at) for h, at in places if relation(h, at) is not None)
+def _imitated(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
+    """The edit's new lines, with this line's words for those in which it differs from the old."""
+    old, target, new = split(edit.old), split(line), "\n".join(edit.new)
+    replacing = (one for one in hunks_of(edit) if one.old)
+    places = ([relation(one, at) for at in _places(one, target)] for one in replacing)
+    if similarity(edit.old, line) < MIN_SIMILARITY or any({*some} == {None} for some in places):
+        return
+    swaps = {}
+    for tag, i, j, k, m in SequenceMatcher(None, old.words, target.words, False).get_opcodes():
+        if tag != "equal":
+            lead = tag != "replace"
+            swaps[old.line[slice(*old.within(i - lead, j))]] = line[
+                slice(*target.within(k - lead, m))
+            ]
+    parts = (
+        r"(?<!\w)" * is_wordlike(one) + re.escape(one) + r"(?!\w)" * is_wordlike(one[-1])
+        for one in sorted(swaps, key=len, reverse=True)
+        if one
     )
+    pattern = re.compile("|".join(parts) or "(?!)")
+    if pattern.sub(lambda found: swaps[found[0]], edit.old).strip() == line.strip():
+        lines = pattern.sub(lambda found: swaps[found[0]], new).split("\n")
+        moved = (
+            indent_of(line) * bool(one) + one.removeprefix(indent_of(edit.old)) for one in lines
+        )
+        coverage = sum(one in new for one in swaps) / len(swaps) if swaps else 1
+        yield Guess(tuple(moved), "imitation", 1 / (1 + len(swaps)), coverage)
 
 
 def _patched(
@@ -75,8 +97,9 @@ def _patched(
     best, everywhere, contexts, relations, kinds = [], [], [], list[float](), set()
     for hunk in hunks:
         stands_alone = any(map(is_wordlike, hunk.old))
-        least = 0 if stands_alone else 0.5 if hunk.old else 1
+        is_at_edge = hunk.start in (1, len(hunk.source.words) - 1) and bool(analogy)
         places = {at: _context(hunk, target, at) for at in _places(hunk, target)}
+        least = 0 if stands_alone else max([0.5 if hunk.old or is_at_edge else 1, *places.values()])
         related = {at: relation(hunk, at) for at, context in places.items() if context >= least}
         allowed = {at: one for at, one in related.items() if one is not None}
         if allowed:
@@ -125,7 +148,11 @@ def _context(hunk: Hunk, target: Words, at: int) -> float:
 def _splice(hunk: Hunk, target: Words, at: int) -> Splice:
     stop = at + len(hunk.old)
     if hunk.old and hunk.text.strip():
-        return Splice(*target.within(at, stop), hunk.text)
+        before, after = (
+            target.gap(side) if gap is None else gap
+            for side, gap in zip((at, stop), hunk.gaps, strict=True)
+        )
+        return Splice(*target.between(at, stop), before + hunk.text + after)
     (start, end), text = target.between(at, stop), hunk.text
     own_gap = hunk.source.line[slice(*hunk.source.between(hunk.start, hunk.stop))]
     # An insertion that left the space on one side as it was leaves this line's there too.

@@ -13,8 +13,8 @@ from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.question import MAX_EDITS, Edit
 from midspan.core.edits.referents import COMPOUND_NAME
 from midspan.core.edits.uses import CONSTRUCTORS, Definition, owner_of
-from midspan.core.edits.words import NAME, Rewritten, words_in
-from midspan.core.scopes import DECLARING
+from midspan.core.edits.words import NAME, Rewritten, shared_length, words_in
+from midspan.core.scopes import DECLARING, Point
 
 NOT_PASSED = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b|(void|/)$")
 VARIADIC = re.compile(r"^\*|\.\.\.|^(params|vararg) ")
@@ -110,10 +110,10 @@ class SignatureChange:
         olds, news = ([one.name for one in side] for side in (self.old, self.new))
         return [one for one in olds if one in news] != [one for one in news if one in olds]
 
-    def mended(self, page: Page, listed: Listed) -> Iterator[Rewritten | None]:
+    def mended(self, page: Page, listed: Listed) -> Iterator[Rewritten | Point]:
         """What a list of the function's name may become, likeliest first.
 
-        None stands for a change that only the user can make.
+        Last comes the place of a change that only the user can make.
         """
         arguments, word = listed.items, page.scopes.word_at(*listed.name_at)
         if not listed.is_call:
@@ -138,7 +138,8 @@ class SignatureChange:
                 return
             if items is not None:
                 yield listed.with_items(items)
-        yield None
+        first = shared_length(*([one.name for one in side] for side in (self.old, self.new)))
+        yield [listed.start, *(end for _, end in listed.spans)][min(first, len(arguments))]
 
     def _arranged(
         self, call: Listed, names: list[str], values: dict[str, str]
@@ -180,7 +181,10 @@ class SignatureChange:
 
         def is_defined(variable: str) -> bool:
             is_own = variable == "this" and any("class" in one.tags for one in place.scopes)
-            return is_own or scopes.is_defined(place._replace(text=variable, role="use"))
+            declared = scopes.binding(use := place._replace(text=variable, role="use")) or use
+            is_result = declared.at[0] == call.start[0] and not declared.mark("parameters")
+            is_result = is_result and "{" not in scopes.between(declared.at, call.start)
+            return is_own or (scopes.is_defined(use) and not is_result)
 
         variable = "$" * (scopes.language == "php") + name
         if is_defined(name) and variable not in arguments:

@@ -1,26 +1,21 @@
-"""Where the next edit may be: cheap searches outward from the cursor, and then in other files."""
+"""Where the next edit may be: what must follow from the last ones, and then the guesses."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
-from rapidfuzz import process
-from rapidfuzz.distance import Indel
-
 from midspan.core.edits.blocks import wrapped
-from midspan.core.edits.hunks import added_words, hunks_of
-from midspan.core.edits.imports import missing_import
-from midspan.core.edits.lists import lists_named, lists_opened_on
-from midspan.core.edits.members import initialised, missing_parameter, new_arms
+from midspan.core.edits.candidates import candidates
+from midspan.core.edits.imports import missing_import, superseded_imports
+from midspan.core.edits.lists import lists_named
+from midspan.core.edits.members import initialised, missing_parameter, new_arms, new_member
 from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.proposals import History, propose, site_at
 from midspan.core.edits.question import (
-    MAX_LINE_CHARS,
     MAX_LINES,
-    Edit,
     Lines,
     Proposal,
     Site,
@@ -29,14 +24,11 @@ from midspan.core.edits.question import (
 from midspan.core.edits.referents import kind_of_text
 from midspan.core.edits.signatures import named_alike
 from midspan.core.edits.vetoes import does_harm, is_pointless
-from midspan.core.edits.words import NAME, Rewritten, is_wordlike, narrowed, spliced, words_in
+from midspan.core.edits.words import Rewritten, narrowed, spliced, words_in
 from midspan.core.scopes import VARIABLE
 
-BLOCK_LINES = 256
-MAX_HOLDERS, MAX_RELATIVES = 24, 12
-MIN_LIKENESS = 0.65
 LIKELY_LOG_ODDS = -1.5
-IMPORT_LOG_ODDS, CERTAIN_LOG_ODDS, CALL_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0, 1.0, 0.0
+IMPORT_LOG_ODDS, CERTAIN_LOG_ODDS, FOLLOWING_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0, 1.0, 0.0
 
 
 class Found(NamedTuple):
@@ -79,10 +71,11 @@ def _in_order(
     proposed = ((page, at, propose(history, page, at)) for page, at in candidates(history, pages))
 
     def rank(one: tuple[Page, int, list[Proposal]]) -> tuple[float, ...]:
-        """The cursor's line, then likely ones by distance, then long shots."""
+        """The cursor's line, then by distance the likely and the fairly likely, then long shots."""
         page, at, (best, *_) = one
         if best.log_odds > LIKELY_LOG_ODDS or (page is own and at == page.cursor):
-            return 0, pages.index(page), *_nearness(page, at)
+            is_plain, distance = _nearness(page, at)
+            return 0, pages.index(page), is_plain, is_plain and best.log_odds < 0, distance
         return 1, at not in page.flagged, -best.log_odds, pages.index(page), page.distance(at)
 
     ranked = sorted((one for one in proposed if one[2]), key=rank)
@@ -90,33 +83,17 @@ def _in_order(
     near = sum(rank(one)[:2] == (0, 0) for one in ranked)
     guessed = (_harmless(history, *one) for one in ranked[: likely + limit // 2][: 2 * limit])
     yield from islice(guessed, min(near, limit - 1))
-    far = chain(
-        _rest_of_renames(history, pages[1:]),
-        _renamed_uses(history, pages_with),
+    yield from first_of(
+        chain(_rest_of_renames(history, pages[1:]), _renamed_uses(history, pages_with))
     )
-    yield from first_of(far)
     yield from guessed
-
-
-def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]]:
-    """The lines that are worth a guess. The cursor is in the first page."""
-    own, edits = pages[0], history.edits
-    places = chain(
-        ((own, at) for at in (own.cursor, *sorted(own.flagged, key=own.distance)[:MAX_RELATIVES])),
-        _calls(history, pages),
-        islice(_search(pages, partial(_holding, _changed_phrases(edits))), MAX_HOLDERS),
-        islice(_search(pages, partial(_related, edits, _related_names(edits))), MAX_RELATIVES),
-    )
-    return [place for place in dict.fromkeys(places) if _is_open(*place)]
 
 
 def passes_checks(history: History, page: Page, line: int, count: int, new: Lines) -> bool:
     """Whether `new` may be offered in place of `count` lines, whoever wrote it."""
     made = narrowed(line, page.lines[line : line + count], new)
-    site = site_at(page, made.line, len(made.old))
-    return not is_pointless(history.edits, site, made.new) and bool(
-        _checked(history, page, made, 0)
-    )
+    found = _checked(history, page, made)
+    return found is not None and not is_pointless(history.edits, found.site, made.new)
 
 
 def _found(page: Page, at: int, *proposals: Proposal) -> Found:
@@ -132,7 +109,9 @@ def _may_be_sent(found: Found, own: Page) -> bool:
 
 def _harmless(history: History, page: Page, at: int, proposals: list[Proposal]) -> Found:
     is_harmful = partial(does_harm, history.placed, history.changes, page, range(at, at + 1))
-    return _found(page, at, *(one for one in proposals if not is_harmful(one.lines)))
+    # Each check costs a parse, which a runner-up must be worth.
+    worthy = (one for one in proposals if one is proposals[0] or one.log_odds > LIKELY_LOG_ODDS)
+    return _found(page, at, *(one for one in worthy if not is_harmful(one.lines)))
 
 
 def _rest_of_renames(history: History, pages: Sequence[Page]) -> Iterator[Found]:
@@ -147,45 +126,40 @@ def _rest_of_renames(history: History, pages: Sequence[Page]) -> Iterator[Found]
             splices = [
                 scopes.renamed(use._replace(marks=()) if new.mark("shorthand") else use, new.text)
                 for one, name, new in renames
-                if one.placed.page is page and _is_open(page, at)
+                if one.placed.page is page and page.is_open(at)
                 for use in scopes.words_on(at, name)
                 if use.role in VARIABLE and scopes.binding(use, new.text) == one.binding
             ]
-            found = _found(
-                page, at, Proposal((spliced(page.lines[at], splices),), CERTAIN_LOG_ODDS)
-            )
+            renamed = Proposal((spliced(page.lines[at], splices),), CERTAIN_LOG_ODDS)
+            found = _found(page, at, renamed)
             if splices and found.site.proposals:
                 yield found
 
 
 def _import_site(newest: PlacedEdit, page: Page, pages_with: Finder) -> Iterator[Found]:
     missing = newest.page is page and missing_import(newest, pages_with)
-    if missing and _is_open(page, missing[0]):
+    if missing and page.is_open(missing[0]):
         yield _found(page, missing[0], Proposal(missing[1], IMPORT_LOG_ODDS))
 
 
 def _completions(history: History, pages_with: Finder) -> Iterator[Found]:
-    """What the newest edits have left half done. Their rules use no name that may be missing."""
-    own, newest = history.pages[0], history.placed[-1]
-    places = chain(
-        ((own, one) for one in wrapped(newest, own)),
-        ((own, one) for one in missing_parameter(newest) if newest.page is own),
-        (
-            one
-            for placed in history.placed
-            for one in named_alike(placed, pages_with, history.pages)
-        ),
-        ((page, one) for page, new in history.members for one in initialised(new, page)),
-        (
-            (page, one)
-            for _, new in history.members
-            for page in pages_with(new.siblings[0])
-            for one in new_arms(new, page)
-        ),
-    )
-    for page, made in places:
-        if found := _checked(history, page, narrowed(*made), CALL_LOG_ODDS, words_in(made.new)):
+    """Their rules use no name that may be missing."""
+    for page, made in _left_half_done(history, pages_with):
+        if found := _checked(history, page, narrowed(*made), words_in(made.new)):
             yield found
+
+
+def _left_half_done(history: History, pages_with: Finder) -> Iterator[tuple[Page, Rewritten]]:
+    own, newest = history.pages[0], history.placed[-1]
+    yield from zip(repeat(own), wrapped(newest, own))
+    for placed in (one for one in history.placed[::-1] if one.page in history.pages):
+        page = placed.page
+        yield from zip(repeat(page), chain(missing_parameter(placed), superseded_imports(placed)))
+        yield from named_alike(placed, pages_with, history.pages)
+        if member := new_member(placed):
+            yield from zip(repeat(page), initialised(member, page))
+            for other in pages_with(member.siblings[0]) if member.is_variant else ():
+                yield from zip(repeat(other), new_arms(member, other))
 
 
 def _mended_calls(history: History, pages_with: Finder, may_jump: bool) -> Iterator[Found]:
@@ -193,20 +167,18 @@ def _mended_calls(history: History, pages_with: Finder, may_jump: bool) -> Itera
     for change in history.signatures:
         name = change.definition.name
         for page in [change.definition.page] if change.definition.is_local else pages_with(name):
-            lists = sorted(
-                lists_named(page.scopes, name), key=lambda at: page.distance(at.start[0])
-            )
-            for listed in (one for one in lists if _is_open(page, one.start[0])):
-                (line, column), is_here = listed.start, page is history.pages[0]
+            lists = lists_named(page.scopes, name)
+            for listed in sorted(lists, key=lambda one: page.distance(one.start[0])):
+                is_here = page is history.pages[0] and page.cursor in listed.rows
                 for made in change.mended(page, listed):
-                    if made and made.line in page.refused:
-                        break
-                    if made and (found := _checked(history, page, made, CALL_LOG_ODDS)):
-                        yield found
-                        break
-                    if not made and may_jump and not (is_here and page.cursor in listed.rows):
-                        stays = Proposal((page.lines[line],), JUMP_LOG_ODDS)
-                        yield _found(page, line, stays)._replace(column=column)
+                    if isinstance(made, Rewritten):
+                        found = _checked(history, page, made)
+                        yield from filter(None, [found])
+                        if found or made.line in page.refused:
+                            break
+                    elif may_jump and not is_here and page.is_open(made[0]):
+                        stays = Proposal((page.lines[made[0]],), JUMP_LOG_ODDS)
+                        yield _found(page, made[0], stays)._replace(column=made[1])
 
 
 def _renamed_uses(history: History, pages_with: Finder) -> Iterator[Found]:
@@ -221,88 +193,22 @@ def _renamed_uses(history: History, pages_with: Finder) -> Iterator[Found]:
                     if not kind_of_text(use) and definition.is_meant_by(page, use)
                 ]
                 made = Rewritten(at, (page.lines[at],), (spliced(page.lines[at], splices),))
-                if splices and (found := _checked(history, page, made, CALL_LOG_ODDS)):
+                if splices and (found := _checked(history, page, made)):
                     yield found
 
 
 def _checked(
-    history: History, page: Page, made: Rewritten, log_odds: float, vouched: Sequence[str] = ()
+    history: History, page: Page, made: Rewritten, vouched: Sequence[str] = ()
 ) -> Found | None:
     line, old, new = made
     if line in page.refused or not (are_within_limits(old) and are_within_limits(new)):
         return None
     if does_harm(history.placed, history.changes, page, range(line, line + len(old)), new, vouched):
         return None
-    site = replace(site_at(page, line, len(old)), proposals=(Proposal(new, log_odds),))
+    site = replace(site_at(page, line, len(old)), proposals=(Proposal(new, FOLLOWING_LOG_ODDS),))
     return Found(page, line, site)
-
-
-def _calls(history: History, pages: Sequence[Page]) -> Iterator[tuple[Page, int]]:
-    """Where other calls would gain or lose an argument. That may be below the callee's line."""
-    for change in dict.fromkeys(history.argument_changes.values()):
-        for page, at in islice(_search(pages, partial(_holding, [[change.callee]])), MAX_HOLDERS):
-            made = map(change.made_in, lists_opened_on(page.scopes, at))
-            yield from ((page, one.line) for one in made if one)
 
 
 def _nearness(page: Page, at: int) -> tuple[bool, float]:
     """A line with an error goes before all but the cursor's."""
     return at not in page.flagged and at != page.cursor, page.distance(at)
-
-
-def _is_open(page: Page, at: int) -> bool:
-    line = page.lines[at] if 0 <= at < len(page.lines) else ""
-    return bool(line.strip()) and len(line) <= MAX_LINE_CHARS and at not in page.refused
-
-
-def _search(
-    pages: Sequence[Page], hits_in: Callable[[Sequence[str]], Iterator[int]]
-) -> Iterator[tuple[Page, int]]:
-    """Nearest first, and only as far as the caller reads."""
-    for page in pages:
-        cursor, lines = min(page.cursor, len(page.lines)), page.lines
-        for reach in range(0, max(cursor, len(lines) - cursor), BLOCK_LINES):
-            below = cursor + reach, cursor + reach + BLOCK_LINES
-            above = max(0, cursor - reach - BLOCK_LINES), max(0, cursor - reach)
-            hits = {a + hit for a, b in (below, above) for hit in hits_in(lines[a:b])}
-            nearest = sorted(hits, key=page.distance)
-            yield from ((page, at) for at in nearest if _is_open(page, at))
-
-
-def _holding(phrases: Sequence[Sequence[str]], lines: Sequence[str]) -> Iterator[int]:
-    """The lines that have all the words of some phrase, whole and in a row."""
-    text = "\n".join(lines)
-    for phrase in phrases:
-        if (longest := max(phrase, key=len)) in text:
-            parts = (rf"\b{word}\b" if is_wordlike(word) else re.escape(word) for word in phrase)
-            search = re.compile(r"\s*".join(parts)).search
-            yield from (at for at, line in enumerate(lines) if longest in line and search(line))
-
-
-def _related(history: Sequence[Edit], names: Sequence[str], lines: Sequence[str]) -> Iterator[int]:
-    yield from _holding([[name] for name in names], lines)
-    bare = list(map(str.strip, lines))
-    for old in {edit.old.strip() for edit in history[-2:]}:
-        alike = process.extract(
-            old, bare, scorer=Indel.normalized_similarity, score_cutoff=MIN_LIKENESS, limit=None
-        )
-        yield from (at for _, _, at in alike)
-
-
-def _changed_phrases(history: Sequence[Edit]) -> list[tuple[str, ...]]:
-    phrases = [hunk.old for edit in history for hunk in hunks_of(edit)]
-    return [phrase for phrase in dict.fromkeys(phrases) if any(map(is_wordlike, phrase))]
-
-
-def _related_names(history: Sequence[Edit]) -> list[str]:
-    """Names to search for: from before an insertion, a deleted line or a line that was copied."""
-    names: list[str] = []
-    for edit in history[-2:]:
-        old = NAME.findall(edit.old)
-        for hunk in hunks_of(edit):
-            names += [*filter(is_wordlike, hunk.source.words[: hunk.start])][-1:] * (not hunk.old)
-        if not edit.new:
-            names += sorted(old, key=len)[-2:]
-        elif len(edit.new) > 1 and added_words(edit):
-            names += [name for name in old if name not in NAME.findall(edit.new[-1])][:2]
-    return [name for name in dict.fromkeys(names) if len(name) > 2]

@@ -12,6 +12,7 @@ from midspan.core.edits.referents import (
     receivers_binding,
 )
 from midspan.core.edits.words import NAME
+from midspan.core.project.imports import imported_path
 from midspan.core.scopes import DECLARING, FILE, VARIABLE, Scopes, Word
 
 TYPE_NODE = re.compile(
@@ -23,7 +24,6 @@ CONSTRUCTORS = ("__init__", "constructor", "__construct", "init")
 IMPLICIT_RECEIVER = ("java", "csharp", "cpp", "kotlin", "swift", "ruby")
 SHARED_NAMESPACE = (*IMPLICIT_RECEIVER, "c", "php", "lua", "rust", "shellscript")
 """These can use another file's name without an import that names it."""
-MODULE = re.compile(r"""from ([\w.]+) import|['"]([^'"]*)['"]|([\w:.\\]+)(?:::|[.\\])""")
 
 
 class Definition(NamedTuple):
@@ -58,7 +58,7 @@ class Definition(NamedTuple):
                 is_path = scopes.lines[word.at[0]][: word.at[1]].endswith("::")
                 return receiver in self._module_names or (is_path and page.language == "cpp")
             is_own_table = page is self.page and receiver == receiver_of(scopes, self.word)
-            return is_own_table or self._is_imported(page, declared)
+            return is_own_table or self._is_imported(page, declared, is_module=True)
         declared = scopes.binding(word, self.name)
         if page is self.page:
             return not declared or declared.home in (self.word.home, FILE) or not self.is_own_word
@@ -104,16 +104,20 @@ class Definition(NamedTuple):
     def _is_beside(self, page: Page) -> bool:
         return PurePosixPath(page.path).parent == PurePosixPath(self.page.path).parent
 
-    def _is_imported(self, page: Page, declared: Word) -> bool:
+    def _is_imported(self, page: Page, declared: Word, is_module: bool = False) -> bool:
         """Whether its statement names the definition's file, or a package around that."""
         mark, line = declared.mark("import"), page.lines[declared.at[0]]
         statement = page.scopes.text_of(mark.node) if mark else line * ("require" in line)
-        statement = statement.replace("-", "_")
-        found = MODULE.search(statement)
-        module = re.sub(r"\.[cm]?[jt]sx?$", "", "".join(found.groups("")) if found else "")
-        last = NAME.findall(module)[-1:] or ["super"] * bool(found)
-        is_named = PurePosixPath(self.page.path.replace("-", "_")).stem in NAME.findall(statement)
-        return is_named or not {*self._module_names, "super", "crate", "index"}.isdisjoint(last)
+        statement = re.sub(rf"\b({declared.text}) as \w+", r"\1", statement)
+        path = imported_path(declared.text, [statement], page.language).replace("-", "_")
+        parts = NAME.findall(path if is_module else path.removesuffix(f"/{declared.text}"))
+        return bool(path) and ["", *parts][-1] in {
+            *self._module_names,
+            "",
+            "super",
+            "crate",
+            "index",
+        }
 
 
 def owner_of(scopes: Scopes, word: Word) -> str:

@@ -25,6 +25,10 @@ class Words(NamedTuple):
         first = self.spans[start - 1][1]
         return first, max(first, self.spans[stop][0])
 
+    def gap(self, at: int) -> str:
+        """The spaces before a word."""
+        return self.line[slice(*self.between(at, at))]
+
     def within(self, start: int, stop: int) -> tuple[int, int]:
         return self.spans[start][0], self.spans[stop - 1][1]
 

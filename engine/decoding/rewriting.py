@@ -16,7 +16,7 @@ from midspan.engine.runner.steps import Meter, Steps
 from midspan.engine.text.syntax import CountErrors, adds_an_error
 
 NO_EDIT = "no edit seems to follow from the last ones"
-EAGERNESS, MIN_CONFIDENCE = (0.0, 0.5, 1.0), (0.8, 0.27, 0.1)
+EAGERNESS, MIN_CONFIDENCE = (0.0, 0.5, 1.0), (0.8, 0.3, 0.1)
 MAX_GAIN_NATS = 10.0
 WEIGHTS = (-0.48, 0.84, 0.18)
 """A logistic regression on `opinions`, which engine/training/edit_weights.py fits."""

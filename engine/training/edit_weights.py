@@ -14,9 +14,9 @@ from scipy.special import expit
 
 from midspan.core.completion import Trigger
 from midspan.core.edits.asking import Author, edit_requests
+from midspan.core.edits.candidates import candidates
 from midspan.core.edits.proposals import Evidence, History, weighed_guesses
 from midspan.core.edits.question import Rewrite
-from midspan.core.edits.sites import candidates
 from midspan.core.edits.vetoes import does_harm
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.loading.automatic_model import load_engine

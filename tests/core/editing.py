@@ -1,11 +1,11 @@
 """Makes an edit in a text and takes each offer, through the Python API, with the rules alone."""
 
+from midspan.core.edits.edit_history import as_edits
+from midspan.core.edits.line_changes import LineChange
 from midspan.engine import Edit, next_edit
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
-from midspan.lsp.edit_history import as_edits
-from midspan.lsp.line_changes import LineChange
 
 
 class Rules:

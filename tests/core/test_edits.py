@@ -197,3 +197,24 @@ def test_a_diff_of_lines_and_a_narrowed_rewrite_both_give_the_new_lines():
         at, gone, added = narrowed(0, old, new)
         assert gone
         assert [*old[:at], *added, *old[at + len(gone) :]] == new
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "result"),
+    [
+        (
+            'assertEqual("a", f(0))',
+            'assert f(0) == "a"',
+            'assertEqual("b", f(1))',
+            'assert f(1) == "b"',
+        ),
+        ("a = [p for p in f(1)]", "a = list(f(1))", "b = [p for p in f(2)]", "b = list(f(2))"),
+    ],
+)
+def test_a_rewritten_line_is_imitated_with_another_lines_words(old, new, line, result):
+    assert after(old, new, line, eagerness=1) == result
+
+
+def test_an_import_gives_way_to_a_new_one_of_its_name():
+    check("python", "from a import b«|, Path»\n‹from old import Path\n|›from c import Path2\n")
+    check("python", "import a«|\nimport os.path»\nimport os.errors\n")

@@ -1,8 +1,13 @@
 """Signatures, keywords, blocks, fields and variants. The marks are those of test_harmless_edits."""
 
+import re
+
 import pytest
 
-from tests.core.test_harmless_edits import cases, check
+from midspan.core.scopes import Scopes
+from midspan.engine import Edit, next_edit
+from tests.core.editing import Rules
+from tests.core.test_harmless_edits import FOLLOWING, OWN, cases, check
 
 SIGNATURES = """
 == python: a call of several lines keeps its comments
@@ -55,6 +60,10 @@ class Shop:
         self._owner = 1
     def open(self):
         return Cart([]‹|, self._owner›)
+== python: the call's own result is no value
+def send(url«|, reply»): pass
+def f():
+    reply = send(home)
 == python: a dataclass's field
 @dataclass
 class Point:
@@ -90,10 +99,10 @@ func f(c context.Context) {
 == rust: within a macro
 fn put(a: u8«, b: u8|») {}
 fn f() { assert_eq!(put(1‹, g(2, 3)|›), 4); }
-== c: a prototype
-int put(int a‹|, int size›);
-int put(int a«|, int size») { return a; }
-int f(int size) { return put(1‹|, size›); }
+== c: a prototype, and a comment before a comma
+int put(int a, int b‹|, int size›);
+int put(int a, int b«|, int size») { return a; }
+int f(int size) { return put(1 /* a */, 2‹|, size›); }
 == typescript: an argument of many lines
 function run(«|signal: Signal, »job: () => void) {}
 function f(signal: Signal) {
@@ -372,3 +381,16 @@ class A {
 @pytest.mark.parametrize(("language", "marked"), cases(SIGNATURES + BLOCKS + MEMBERS))
 def test_the_rest_of_a_change_is_offered(language, marked):
     check(language, marked)
+
+
+@pytest.mark.parametrize(("language", "marked"), cases(SIGNATURES + BLOCKS + MEMBERS)[::3])
+def test_no_offer_adds_a_syntax_error_while_the_change_is_being_typed(language, marked):
+    head, old, new, tail = re.split(OWN, re.sub(FOLLOWING, r"\1", marked))
+    lines, at = (head + old + tail).split("\n"), head.count("\n")
+    for keys in range(len(new)):
+        typed = (head + new[:keys] + tail).split("\n")
+        edit = Edit(lines[at], tuple(typed[at : at + 1 + len(typed) - len(lines)]))
+        if offer := next_edit(Rules(), "\n".join(typed), [edit], at, language=language):
+            before = Scopes(typed, language)
+            after = before.replaced(offer.line, offer.line + offer.replaced, offer.new)
+            assert after.error_count() <= before.error_count()

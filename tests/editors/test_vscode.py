@@ -381,7 +381,7 @@ def test_one_key_mends_three_calls_and_opens_the_file_of_the_last(editor):
     wait_until_indexed(editor.folder, closed)
     editor.type(", user")
     editor.close_popup()
-    for added in (", user", " ⏎         user,"):
+    for added in (", user", " ⏎ user,"):
         wait_for(lambda: sorted(editor.stacked_texts()), [added, "Tab"])
         editor.press("Tab", "Tab")
     wait_for(editor.stacked_texts, ["Tab: next edit in newsletter.py:4"])

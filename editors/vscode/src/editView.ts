@@ -26,8 +26,12 @@ function whereabouts(
   return isInSight ? undefined : `${arrow} line ${start.line + 1}`;
 }
 
+/** A decoration has one line, so further ones follow it without their indentation. */
 function after(range: vscode.Range, text: string): vscode.DecorationOptions {
-  return { range, renderOptions: { after: { contentText: oneLine(text) } } };
+  return {
+    range,
+    renderOptions: { after: { contentText: oneLine(text.replaceAll(/\n[ \t]+/g, "\n")) } },
+  };
 }
 
 /** Draws a next edit in place, as a word diff, and points to one that is out of sight. */

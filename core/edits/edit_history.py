@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from midspan.core.edits.line_changes import MAX_LINES_BY_HAND, LineChange
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import words_in
-from midspan.lsp.line_changes import MAX_LINES_BY_HAND, LineChange
 
 MAX_ENTRIES = 48
 MAX_ENTRY_CHARS = 8000

@@ -1,8 +1,8 @@
 from random import Random
 
+from midspan.core.edits.edit_history import MAX_ENTRIES, EditHistory
+from midspan.core.edits.line_changes import LineChange, is_by_hand
 from midspan.core.edits.question import Edit
-from midspan.lsp.edit_history import MAX_ENTRIES, EditHistory
-from midspan.lsp.line_changes import LineChange, is_by_hand
 
 
 def record(history, before, after):
