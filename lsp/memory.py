@@ -95,7 +95,7 @@ class Memory:
                 self.remember(first.place, Trigger.AUTOMATIC, Suggestions((longer,)), shown.id)
 
     def forget(self, document: str) -> None:
-        self._forget_answers(lambda at: at.document == document)
+        self.forget_answers_from(document, 0)
         accepts = (each for each in self._accepts if each.after.document != document)
         self._accepts = deque(accepts, maxlen=MAX_ACCEPTS)
         if self.first_line and self.first_line.place.document == document:
@@ -105,8 +105,8 @@ class Memory:
         """Forget the answers in other files, which may have drawn on what `documents` held."""
         self._forget_answers(lambda at: at.document not in documents)
 
-    def forget_answers_after(self, place: Place) -> None:
-        self._forget_answers(lambda at: at.document == place.document and at.offset > place.offset)
+    def forget_answers_from(self, document: str, offset: int) -> None:
+        self._forget_answers(lambda at: at.document == document and at.offset >= offset)
 
     def _forget_answers(self, is_stale: Callable[[Place], bool]) -> None:
         kept = (entry for entry in self._entries if not is_stale(entry.place))

@@ -17,7 +17,9 @@ LONG_IDLE_AFTER_S = 0.5
 """After this much more idle time, the engine prefills a longer window and the project's context."""
 TIME_SHARE, BURST_S = 0.5, 2.0
 """Likely keys are answered for at most this share of the time. So much unused time is saved up."""
-LEAST_CHANCE = 0.02
+LEAST_CHANCE = 0.005
+RESTED_CHANCE = 0.2
+"""That anything will be typed where the cursor has only come to rest."""
 LATER_KEY_DISCOUNT = 0.7
 """A place counts for less with each key before it, since each leaves more time to get ready."""
 
@@ -83,8 +85,9 @@ class Prefetcher:
             shown = memory.recall(cursor, Trigger.AUTOMATIC) or shown
         # A server may be shared with others, or be paid for by the request.
         may_guess = self.may_answer(settings) and not settings.is_remote
+        chance = RESTED_CHANCE if shown.source == "none" else 1.0
         if may_guess:
-            await self._answer_likely_keys(cursor, memory, settings)
+            await self._answer_likely_keys({cursor: chance}, memory, settings)
         await asyncio.sleep(IDLE_AFTER_S)
         place = cursor.after_typing(shown.items[0].text) if shown.items else cursor
         # This line is prefilled even with prefetch off, to keep the engine's cache up to date.
@@ -97,13 +100,14 @@ class Prefetcher:
             await asyncio.sleep(LONG_IDLE_AFTER_S)
             read = await self._ask(Question(place, Trigger.PREPARE, reads_context=True))
             if may_guess and read and read.cost.context_rows:
-                memory.forget_answers_after(cursor)  # The model now knows more.
-                await self._ask(self.question_at(cursor, settings))
-                await self._answer_likely_keys(cursor, memory, settings)
+                # The model now knows more, so only an answer that is on screen is kept.
+                memory.forget_answers_from(cursor.document, cursor.offset + bool(shown.items))
+                await self._answer_likely_keys({cursor: chance}, memory, settings)
 
-    async def _answer_likely_keys(self, cursor: Place, memory: Memory, settings: Settings) -> None:
+    async def _answer_likely_keys(
+        self, chances: dict[Place, float], memory: Memory, settings: Settings
+    ) -> None:
         """A best-first search, in which each answer tells what may be typed after it."""
-        chances = places_after(cursor, memory, 1.0)
         while chances:
             place = max(chances, key=chances.__getitem__)
             if memory.recall(place, Trigger.AUTOMATIC) is None:
@@ -114,7 +118,7 @@ class Prefetcher:
                 finally:
                     earned_in_s = (time.monotonic() - began_s) / TIME_SHARE
                     self._resumes_at_s = max(self._resumes_at_s, began_s - BURST_S) + earned_in_s
-            chances |= places_after(place, memory, LATER_KEY_DISCOUNT * chances.pop(place))
+            chances |= places_after(place, memory, chances.pop(place) * LATER_KEY_DISCOUNT)
 
 
 def places_after(place: Place, memory: Memory, chance: float) -> dict[Place, float]:

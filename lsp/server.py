@@ -32,6 +32,8 @@ from midspan.lsp.watchdog import Watchdog
 from midspan.lsp.worker import CompleterFactory, Worker
 
 WATCHDOG_EXIT_CODE = 70
+GC_AFTER_OBJECTS = 20_000
+"""A request holds fewer, so it seldom waits for the garbage collector."""
 TICK_S = 1
 TICKS_PER_BATTERY_CHECK = 30
 MENU_OPTIONS = {"triggerCharacters": [".", "(", "[", ",", " ", "="]}
@@ -54,7 +56,8 @@ def serve(
 
     start_logging()
     # By default a busy engine thread may keep the GIL from an answer for 5 ms at a time.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
+    gc.set_threshold(GC_AFTER_OBJECTS)
     asyncio.run(run())
 
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field, replace
+from uuid import uuid4
 
 from midspan.core.completion import CURSOR, Hints, Request, Trigger
 from midspan.engine.decoding.branching import Branching, Ranker, Search, first_line
@@ -24,6 +25,7 @@ REMEMBERED_CLIENTS, REMEMBERED_WINDOWS, REMEMBERED_LINES = 256, 64, 4
 IDLE_PARTS = 6
 """An idle prefill uses chunks this many times smaller, so that a keystroke waits less."""
 BRANCH = "branch"
+LEAST_CONTINUATION = 0.003
 
 
 @dataclass
@@ -67,9 +69,9 @@ class BlockDecoder:
         self._history(task.request).add(window)
 
     def decode(self, task: Task) -> Steps[Decoded]:
+        if not self.keeps_cache:  # Clearing the cache would undo other requests' prefills.
+            task = replace(task, request=replace(task.request, cache_salt=uuid4().hex))
         request, around, history = task.request, task.gap.around, self._history(task.request)
-        if not self.keeps_cache:
-            self.runner.cache.clear()
         window, prompt = self.read(task)
         greedy = self.greedy(task, window, prompt)
         earlier_lines = [line for above, line in history.lines if above == window.near]
@@ -93,10 +95,11 @@ class BlockDecoder:
         if not self.scorer and request.trigger is Trigger.INVOKED:
             candidates += copied_candidates(greedy)
         task.meter.tokens = len(candidates[0].probabilities)
+        ways = continuations(greedy.prompt, [first, *others, best])
         if not request.wants_prompt:
-            return Decoded(candidates)
+            return Decoded(candidates, continuations=ways)
         shown = self.windows.vocabulary.shown(prompt) + CURSOR
-        return Decoded(candidates, shown, writer.views_along(first))
+        return Decoded(candidates, shown, writer.views_along(first), ways)
 
     def read(self, task: Task) -> tuple[Window, Tokens]:
         """The window for a request, and its prompt. A short window is remembered from now on.
@@ -172,6 +175,19 @@ class BlockDecoder:
             if len(prompt) <= self.windows.max_prompt_tokens or window == window.shorter():
                 return window, prompt
             window = window.shorter()
+
+
+def continuations(prompt: HealedPrompt, lines: list[Sequence]) -> tuple[tuple[str, float], ...]:
+    """The lines, and the options that they passed over. None of them starts another."""
+    ways = {point.option.path: point.probability for one in lines for point in one.branch_points}
+    ways = {
+        path: probability
+        for path, probability in ways.items()
+        if probability >= LEAST_CONTINUATION and all(one.path[: len(path)] != path for one in lines)
+    }
+    ways |= {one.path: one.probability for one in lines}
+    texts = ("".join(prompt.written(path).partition("\n")[:2]) for path in ways)
+    return tuple(zip(texts, ways.values(), strict=True))
 
 
 def copied_candidates(greedy: Greedy) -> list[Candidate]:

@@ -65,7 +65,7 @@ def texts(asked):
 
 
 def test_the_likeliest_key_goes_first_and_each_answer_brings_further_guesses(work_ahead):
-    answers = {"": answer(min=0.2, max=0.4, len=0.1, zip=0.01), "m": answer(ax=0.5, ode=0.1)}
+    answers = {"": answer(min=0.2, max=0.4, len=0.1, zip=0.001), "m": answer(ax=0.5, ode=0.1)}
     assert texts(work_ahead(answers)) == ["m", "ma", "l", "mo"]
 
 
@@ -89,7 +89,9 @@ def test_guessing_keeps_to_its_share_of_the_time(work_ahead):
 
 
 def test_guesses_are_made_again_once_the_model_has_read_more(work_ahead):
-    assert texts(work_ahead({"": answer(a=0.9)}, context_rows=900)) == ["a", "a"]
+    assert texts(work_ahead({"": answer(a=0.9)}, context_rows=900)) == ["a", "", "a"]
+    shown = {"": answer("a", a=0.9)}
+    assert texts(work_ahead(shown, context_rows=900)) == ["a", "a\n", "a"]
 
 
 @pytest.mark.parametrize(

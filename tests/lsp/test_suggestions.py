@@ -211,11 +211,15 @@ def test_prefetching_gives_way_to_a_real_request(start):
     assert editor.calls("cancelled")
 
 
-def test_a_resting_cursor_prepares_its_line_and_the_next(editor):
+def test_a_resting_cursor_is_answered_ahead_and_prepares_its_line_and_the_next(editor):
     editor.configure(prefetch=True)
     editor.notify("midspan/cursorRested", editor.open("a.py", "  x = 1|\n").at_cursor())
-    eventually(lambda: len(editor.calls()) == 2)
-    assert [call["prefix"] for call in editor.calls("prepare")] == ["  x = 1", "  x = 1\n  "]
+    eventually(lambda: len(editor.calls()) >= 3)
+    assert [(call["event"], call["prefix"]) for call in editor.calls()][:3] == [
+        ("automatic", "  x = 1"),
+        ("prepare", "  x = 1"),
+        ("prepare", "  x = 1\n  "),
+    ]
 
 
 def test_on_battery_a_burst_of_keys_asks_once_and_nothing_is_prefetched(start):

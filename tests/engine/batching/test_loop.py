@@ -119,3 +119,17 @@ def test_if_the_cpu_cannot_take_over_only_the_failed_request_is_lost(make, refus
     rig.engine._open_backend = lambda config: make()
     break_model(pipeline, RuntimeError("CUDA error: out of memory"))
     assert "the CPU took over" in rig.answer("one", request_in(0)).notice
+
+
+def test_without_the_cache_each_request_of_a_batch_reads_its_prompt_once(make):
+    def uncached():
+        decoder = replace(make("qwen2").decoder.decoder, keeps_cache=False)
+        return Pipeline(Recorded(decoder), lambda *_: 0)
+
+    requests = [request_in(i, "x = tot|", path=f"{i}.py") for i in range(3)]
+    lone, rig = uncached(), Rig(uncached())
+    expected = [lone.complete(request).cost.context_rows for request in requests * 2]
+    first = rig.add("early", requests[0])
+    rig.loop.turn()
+    later = rig.together((requests * 2)[1:])
+    assert [one.cost.context_rows for one in (rig.outcome(first), *later)] == expected

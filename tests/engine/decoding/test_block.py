@@ -259,3 +259,15 @@ def test_a_path_of_any_length_leaves_the_prompt_within_the_limit(tiny):
     decoder, path = decoder_for(tiny("llama")), "a1" * 10_000 + ".py"
     request = Request("x = ", language="python", path=path, snippets=(Snippet(path, "y"),))
     assert len(decoder.read(task_for(request))[1]) <= decoder.windows.max_prompt_tokens
+
+
+def test_continuations_hold_the_line_and_share_out_no_more_than_all_the_probability(tiny):
+    decoder = decoder_for(tiny("llama"), search=BRANCHING)
+    for request in requests(4):
+        task = task_for(request)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(type(task.gap.scope), "max_tokens", 6)
+            decoded = run_alone(decoder.decode(task))
+        texts, probabilities = zip(*decoded.continuations, strict=True)
+        assert "".join(decoded.candidates[0].text.partition("\n")[:2]) in texts
+        assert len(texts) > 1 and sum(probabilities) < 1.001
