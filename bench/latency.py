@@ -48,7 +48,8 @@ def measure_latency(
     other = {BASELINE: partial(_time_baseline, baseline)} if baseline else {}
     samples = collect({MIDSPAN: time_midspan, **other}, holes)
     shown = zip(samples[MIDSPAN][COLD], warm_keys[1:], strict=True)
-    if any(is_unforeseen := [not cold.text.startswith(key) for cold, key in shown]):
+    is_unforeseen = [not cold.text.startswith(key) for cold, key in shown]
+    if any(is_unforeseen):
         for own in samples.values():
             own[UNFORESEEN] = list(compress(own[WARM], is_unforeseen))
     return {

@@ -203,9 +203,11 @@ def _still_fitting(entry: _Entry, place: Place) -> tuple[Suggestion, ...]:
 
 def _after(ways: tuple[tuple[str, float], ...], typed: str) -> tuple[tuple[str, float], ...]:
     """The rests of the ways that start with `typed`, with their probabilities given that."""
+    if not typed:
+        return ways
     rests = [(text[len(typed) :], each) for text, each in ways if text.startswith(typed)]
-    total = typed and sum(each for _, each in rests)
-    return tuple((text, each / (total or 1)) for text, each in rests)
+    total = sum(each for _, each in rests) or 1.0
+    return tuple((text, each / total) for text, each in rests)
 
 
 def _may_be_offered(rest: str, place: Place) -> bool:

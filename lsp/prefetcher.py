@@ -15,8 +15,10 @@ from midspan.lsp.place import Place
 IDLE_AFTER_S = 0.1
 LONG_IDLE_AFTER_S = 0.5
 """After this much more idle time, the engine prefills a longer window and the project's context."""
-TIME_SHARE, BURST_S = 0.5, 2.0
-"""Likely keys are answered for at most this share of the time. So much unused time is saved up."""
+TIME_SHARE = 0.5
+"""At most this share of the time goes on answering likely keys."""
+BURST_S = 2.0
+"""The share of so many idle seconds may be saved up."""
 LEAST_CHANCE = 0.005
 RESTED_CHANCE = 0.2
 """That anything will be typed where the cursor has only come to rest."""
@@ -101,7 +103,8 @@ class Prefetcher:
             read = await self._ask(Question(place, Trigger.PREPARE, reads_context=True))
             if may_guess and read and read.cost.context_rows:
                 # The model now knows more, so only an answer that is on screen is kept.
-                memory.forget_answers_from(cursor.document, cursor.offset + bool(shown.items))
+                first_stale = cursor.offset + 1 if shown.items else cursor.offset
+                memory.forget_answers_from(cursor.document, first_stale)
                 await self._answer_likely_keys({cursor: chance}, memory, settings)
 
     async def _answer_likely_keys(
@@ -124,11 +127,15 @@ class Prefetcher:
 def places_after(place: Place, memory: Memory, chance: float) -> dict[Place, float]:
     """The likely places where typing on from `place` would first need another answer."""
     found = memory.recall(place, Trigger.AUTOMATIC) or Suggestions()
-    texts, chances = [each.text for each in found.items], defaultdict[str, float](float)
+    shown = [each.text for each in found.items]
+    chances: defaultdict[str, float] = defaultdict(float)
     for way, probability in found.continuations:
-        if accepted := next(filter(way.startswith, texts), ""):
-            chances[accepted] += chance * probability
-        elif (covered := max((shared_length(way, text) for text in texts), default=0)) < len(way):
+        covered = max((shared_length(way, text) for text in shown), default=0)
+        if way[:covered] in shown:  # One key, the accept, leads to the end of a suggestion.
+            chances[way[:covered]] += chance * probability
+        elif covered < len(way):
             chances[way[: covered + 1]] += chance * probability * LATER_KEY_DISCOUNT**covered
-    likely = (pair for pair in chances.items() if pair[1] >= LEAST_CHANCE)
-    return {after: odds for keys, odds in likely if (after := place.after_keys(keys))}
+    places = {
+        place.after_keys(keys): each for keys, each in chances.items() if each >= LEAST_CHANCE
+    }
+    return {after: each for after, each in places.items() if after}

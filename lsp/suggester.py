@@ -227,7 +227,7 @@ class Suggester:
         return None if result.exception() else result.result()
 
     def _debounce_s(self, settings: Settings) -> float:
-        least_ms = BATTERY_DEBOUNCE_MS * self._prefetcher.saves_power(settings)
+        least_ms = BATTERY_DEBOUNCE_MS if self._prefetcher.saves_power(settings) else 0
         return max(settings.debounce_ms, least_ms) / 1000
 
 

@@ -65,18 +65,19 @@ class Search:
     def begin(self) -> None:
         """Take up what has changed since the last search."""
         self.permission.begin()
-        buffers, store = self._buffers, self._store = self.buffers, self.store
-        self._allowed = {}
+        buffers, store = self.buffers, self.store
+        self._buffers, self._store, self._allowed = buffers, store, {}
         with self._noticing_damage():
-            on_disk = store and (store, store.revision)
-            if (revision := (on_disk, buffers, buffers.revision)) == self.revision:
+            on_disk = (store, store.revision) if store else None
+            revision = on_disk, buffers, buffers.revision
+            if revision == self.revision:
                 return
             self.ask.cache_clear()
-            if (disk_revision := (on_disk, hidden := {*buffers.versions()})) != self._disk_revision:
+            open_paths = set(buffers.versions())
+            if store and (on_disk, open_paths) != self._disk_revision:
                 self._ask_disk.cache_clear()
-                if store:
-                    store.hide(hidden)
-            self.revision, self._disk_revision = revision, disk_revision
+                store.hide(open_paths)
+            self.revision, self._disk_revision = revision, (on_disk, open_paths)
 
     def _ask_both(self, ask_disk: Question, question: Question, *arguments: object) -> Any:
         """Ask both stores. Lists are joined, and any other answer of the buffers' wins."""

@@ -42,14 +42,9 @@ class KVCache:
         """The slots of as many leading `tokens` as are held after `parent`."""
         if not isinstance(parent, str):
             return self._walk(tokens, parent)
-        salt, last, slots = self._last_prompt
-        lengths = range(1, len(slots) + 1 if salt == parent else 1)
-        shared = len(lengths)
-        if tokens[:shared] != last[:shared]:
-            shared = bisect_left(lengths, True, key=lambda length: tokens[:length] != last[:length])
-        slots = slots[:shared] + self._walk(
-            tokens[shared:], slots[shared - 1] if shared else parent
-        )
+        salt, last, last_slots = self._last_prompt
+        slots = last_slots[: first_difference(tokens, last)] if salt == parent else []
+        slots += self._walk(tokens[len(slots) :], slots[-1] if slots else parent)
         self._last_prompt = parent, tokens, slots
         return slots.copy()
 
@@ -103,3 +98,11 @@ class KVCache:
 
     def clear(self) -> None:
         self.release(list(self._slots.values()))
+
+
+def first_difference(one: Sequence[int], other: Sequence[int]) -> int:
+    """By bisection, since Python compares long slices far faster than it loops over them."""
+    if one == other:
+        return len(one)
+    indices = range(min(len(one), len(other)))
+    return bisect_left(indices, True, key=lambda at: one[: at + 1] != other[: at + 1])
