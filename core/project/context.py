@@ -5,6 +5,7 @@ from itertools import islice
 
 from midspan.core.completion import Snippet
 from midspan.core.project.cursor import TOKEN, Cursor
+from midspan.core.project.modules import OWN_FILE
 from midspan.core.project.resolver import Resolver
 from midspan.core.project.search import Found, Search
 from midspan.core.project.signatures import Kind
@@ -82,16 +83,16 @@ def _type_outlines(search: Search, cursor: Cursor) -> Iterator[Found]:
     symbols = Resolver.at(search, cursor).symbols
     words = dict.fromkeys(reversed(TOKEN.findall(cursor.above[-TYPED_CHARS:] + cursor.head)))
     for owner in dict.fromkeys(symbols.type_of(symbols.here(word)) for word in words):
-        if owner and owner.is_sure and owner.declaration.kind is Kind.TYPE and owner.file:
-            rows = [
-                *symbols.defined_as(owner.declaration.name),
-                *symbols.members(owner).by_name.values(),
-            ]
-            own = [one for file, one in rows if file == owner.file]
-            lines = (one.signature for one in sorted(own, key=lambda one: one.name[0] == "_"))
-            text = "\n".join([*dict.fromkeys(lines), ""])[:MAX_TYPE_CHARS].rpartition("\n")[0]
-            if text and (file := search.allowed(owner.file)):
-                yield Found(file, text)
+        if not (owner and owner.is_sure and owner.kind is Kind.TYPE and owner.file != OWN_FILE):
+            continue
+        name = owner.declaration.name
+        members, _ = symbols.modules.members_of(name, owner.file)
+        members.sort(key=lambda row: row[1].name.startswith("_"))
+        rows = [*symbols.modules.outermost(name), *members]
+        lines = dict.fromkeys(one.signature for file, one in rows if file == owner.file)
+        text = "\n".join([*lines, ""])[:MAX_TYPE_CHARS].rpartition("\n")[0]
+        if text and (file := search.allowed(owner.file)):
+            yield Found(file, text)
 
 
 def _signatures(search: Search, cursor: Cursor) -> Iterator[Found]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Self
 
+from midspan.core.project.definitions import FIELD_OF_SELF
 from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD
 
 MAX_SIDE_CHARS = 200_000
@@ -23,6 +25,11 @@ IMPORT = re.compile(
     r"|(?:(?:pub )?use|using|package|#\s*include)\b.*|.*\brequire\b[ (].*)",
     re.MULTILINE,
 )
+TYPE_HEADER = re.compile(  # class NAME or impl<T> Trait for NAME
+    r"\b(?:class|struct|interface|trait|enum|record|module|object)\s+(\w+)"
+    r"|^\s*impl\b(?:.* for |<.*?> | )(\w+)"
+)
+FUNCTION_HEADER = re.compile(r"\w(<.*>)?\(|=> \{$")
 SELF = ("self", "this", "cls", "Self", "super")
 
 
@@ -110,7 +117,46 @@ class Cursor:
     def indent(self) -> str:
         """The line's own. An empty line is taken to go on with the block above it."""
         line = self.head or self.above[-NEAR_CHARS:-1].rpartition("\n")[2]
-        return line[: len(line) - len(line.lstrip())] + " " * (not self.head and line[-1:] == ":")
+        indent = line[: len(line) - len(line.lstrip())]
+        return f"{indent} " if not self.head and line.endswith(":") else indent
+
+    @cached_property
+    def later_lines(self) -> str:
+        return self.below.partition("\n")[2]
+
+    @cached_property
+    def enclosing_type(self) -> str:
+        headers = filter(None, (TYPE_HEADER.search(line) for _, line in self.headers()))
+        return next((header[1] or header[2] for header in headers), "")
+
+    @cached_property
+    def outside_function(self) -> tuple[object, ...]:
+        """All that the file's definitions depend on. Typing in a function seldom changes it."""
+        start, end = len(self.above), 0
+        for distance, line in self.headers():
+            if TYPE_HEADER.search(line):
+                break
+            if FUNCTION_HEADER.search(line):
+                depth = len(line) - len(line.lstrip())
+                outside = re.search(rf"(?m)^[ \t]{{0,{depth}}}\S|\Z", self.later_lines)
+                start, end = (
+                    len(self.above) - distance + len(line),
+                    outside.start() if outside else 0,
+                )
+        fields = FIELD_OF_SELF.findall(self.above[start:] + self.later_lines[:end])
+        return (
+            self.path,
+            self.language,
+            self.above[:start],
+            self.later_lines[end:],
+            fields,
+            self.imports,
+        )
+
+    def is_same_line(self, other: "Cursor") -> bool:
+        """Whether they differ only in what is typed on the line."""
+        parts = attrgetter("path", "language", "indent", "above", "later_lines", "imported_from")
+        return bool(parts(self) == parts(other))
 
     def headers(self) -> Iterator[tuple[int, str]]:
         """The lines that open the blocks around the cursor, innermost first, and how far up."""

@@ -30,12 +30,14 @@ NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
 # These have keys and properties, which other files do not use as names.
 DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
 MAX_DEPTH = 8
-MAX_SIGNATURE_CHARS = 800
+MAX_SIGNATURE_CHARS, MAX_DECORATORS_CHARS = 800, 120
 NO_OWNERS = ("mod_item", "namespace_declaration", "file_scoped_namespace_declaration")
-GOES_ON = re.compile(r"\s*(\||:|where\b|extends\b|implements\b)")
-FIELD_OF_SELF = re.compile(
-    r"self\.(\w+)(?:, self\.\w+)*(?:: [^=\n]+)? = |self\.(\w+)[,:] (?=.* = )"
+GOES_ON = re.compile(r"\s*(\||:|where\b|extends\b|implements\b)")  # A header's further line.
+FIELD_OF_SELF = re.compile(  # self.a: int = 1 or self.a, self.b = pair
+    r"self\.(\w+)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )"
 )
+PROPERTY_ABOVE = re.compile(r"property\n(\s*@.*\n)*\Z")  # Its decorator, and any after that.
+SETS_ANY_FIELD = re.compile(r"setattr\(self\b|self\.__dict__")
 FIELD_MODIFIER = re.compile(rb"(private|public|protected|readonly) ")
 
 
@@ -116,12 +118,14 @@ def _further_names(node: Node) -> list[Node]:
 def _fields_of_self(text: str, node: Node, owner: str) -> Iterator[Definition]:
     """Those that a Python class's methods assign. One that keeps a parameter gets its type."""
     for found in FIELD_OF_SELF.finditer(text, *node.byte_range):
-        name, signature = found[1] or found[2], _signature(text, found.start())
+        name, signature = found[1], _signature(text, found.start())
         if kept := re.fullmatch(r"\s*self\.\w+ = (\w+)( or .*)?", signature):
             header = _signature(text, text.rfind("def ", 0, found.start()))
             typed = re.search(rf"\b{kept[1]}: ((?:[^,=()\[\n]|\[.*?\]+)+)", header)
             signature = f"        self.{name}: {typed[1].strip()}" if typed else signature
         yield Definition(name, owner, signature, found.start())
+    if SETS_ANY_FIELD.search(text, *node.byte_range):
+        yield Definition("__dict__", owner, "")
 
 
 def _name_of(node: Node) -> Node:
@@ -137,23 +141,21 @@ def _name_of(node: Node) -> Node:
 def _type_named_by(node: Node, text: str) -> str:
     """Go's receiver, or what Rust's `impl` is for."""
     named = node.child_by_field_name("type" if node.type == "impl_item" else "receiver")
-    found = named and re.search(
-        r"(\w+)\s*([<\[].*)?\)?$", text[slice(*named.byte_range)][:MAX_SIGNATURE_CHARS]
-    )
+    written = text[slice(*named.byte_range)][:MAX_SIGNATURE_CHARS] if named else ""
+    found = re.search(r"(\w+)\s*([<\[].*)?\)?$", written)
     return found[1] if found else ""
 
 
 def _signature(text: str, name_at: int) -> str:
     start = max(text.rfind("\n", 0, name_at) + 1, name_at - MAX_SIGNATURE_CHARS // 4)
     signature, _, rest = text[start : start + MAX_SIGNATURE_CHARS].partition("\n")
-    lines = rest.split("\n")
-    for line in lines:
+    for line in rest.split("\n"):
         is_open = signature.count("(") > signature.count(")") or (
             "Literal[" in signature and signature.count("[") > signature.count("]")
         )
         if not (is_open or GOES_ON.match(line)):
             break
         signature += f"\n{line}"
-    if text.endswith("property\n", 0, start):
+    if PROPERTY_ABOVE.search(text, max(0, start - MAX_DECORATORS_CHARS), start):
         signature = f"    @property\n{signature}"
     return signature.rstrip()

@@ -7,53 +7,55 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, reduce
-from pathlib import Path
 
 from midspan.core.edits.imports import ACT_WHEN_IMPORTED
 from midspan.core.paths import stamp_of
 
 PACKAGE_FILE = re.compile(r"(/src)?(/(__init__|index|mod|lib))?(\.d)?\.\w+$")
 """What a file's path has beyond its module's."""
-HANDS_ON = re.compile(
+HANDS_ON = re.compile(  # from a import (b, c); import d; export * from "e"; pub use f::{g}
     r"(?m)^\s*(?:from \S+ import|import(?= [\w., ]+$)|export(?: type)?|pub use [\w:]+) ?"
     r"([({][^)}]*|\*|(?<=import ).*)"
 )
+GO_IMPORT = r'(?m)\b{0} "(.*)"|^(?:import)?\s*"((?:.*/)?{0})(?:/v\d+)?"'  # NAME "a/b" or "a/NAME"
+QUOTED_MODULE = re.compile(r"""['"](.*?)(\.[cm]?[jt]sx?)?['"]""")  # "./cart.js"
+PACKAGE = re.compile(r"from\s+(\S+)\s+import|(?:pub )?use ([\w:]+)::\{|\w+( static)? ")  # use a::{
+BINDS = r"(?:([\w.:*]+) as |((?:\w+(?:\.|::))*)){0}\b(?! as |::|\.\w+;)"  # b as NAME or b.NAME
 
 
 def imported_path(name: str, statements: Iterable[str], language: str) -> str:
     """The path of what `name` is imported as, such as `shop/core/Scheduler`. It may be empty."""
-    for statement in (one for one in statements if name in one):
-        if language == "go":
-            line = re.search(
-                rf'(?m)\b{name} "(.*)"|^(?:import)?\s*"((?:.*/)?{name})(?:/v\d+)?"', statement
-            )
-            if line:
-                return line[1] or line[2]
-            continue
-        quoted = re.search(r"""['"](.*?)(\.[cm]?[jt]sx?)?['"]""", statement)
-        names = statement[: quoted.start()] if quoted else statement
-        source = re.match(r"from\s+(\S+)\s+import|(?:pub )?use ([\w:]+)::\{|\w+( static)? ", names)
-        bound = re.compile(rf"(?:([\w.:*]+) as |((?:\w+(?:\.|::))*)){name}\b(?! as |::|\.\w+;)")
-        if not (source and (found := bound.search(names, source.end()))):
-            continue
-        if quoted:
-            is_member = "{" in names[: found.start()]
-            return quoted[1] + f"/{found[1] or name}" * is_member
-        package, inner = source[1] or source[2] or "", found[1] or found[2] + name
-        return module_path(package + "." * (package[-1:] not in ".") + inner)
-    return ""
+    paths = (_path_in(statement, name, language) for statement in statements if name in statement)
+    return next(filter(None, paths), "")
+
+
+def _path_in(statement: str, name: str, language: str) -> str:
+    if language == "go":
+        found = re.search(GO_IMPORT.format(name), statement)
+        return "".join(found.groups("")) if found else ""
+    quoted = QUOTED_MODULE.search(statement)
+    names = statement[: quoted.start()] if quoted else statement
+    start = PACKAGE.match(names)
+    found = start and re.compile(BINDS.format(name)).search(names, start.end())
+    if not (start and found):
+        return ""
+    inner, package = found[1] or found[2] + name, start[1] or start[2]
+    if quoted:
+        return f"{quoted[1]}/{inner}" if "{" in names[: found.start()] else quoted[1]
+    return posixpath.join(module_path(package or ""), module_path(inner))
 
 
 def module_path(dotted: str) -> str:
     """Python's leading dots become those of a relative path."""
     dots = len(dotted) - len(dotted.lstrip("."))
-    return "./" * (dots > 0) + "../" * (dots - 1) + re.sub(r"\.|::", "/", dotted[dots:])
+    start = "./" + "../" * (dots - 1) if dots else ""
+    return start + re.sub(r"\.|::", "/", dotted[dots:])
 
 
 def absolute(module: str, importer: str) -> str:
     """A relative path is joined to the importer's folder. Others lose any name for the root."""
     if module.startswith("."):
-        return posixpath.normpath(posixpath.join(Path(importer).parent.as_posix(), module))
+        return posixpath.normpath(posixpath.join(posixpath.dirname(importer), module))
     return re.sub(r"^((crate|self|super|[@~#$])/)+", "", module)
 
 
@@ -79,6 +81,7 @@ def library_names(module: str) -> dict[str, str]:
     if top in sys.stdlib_module_names and top not in ACT_WHEN_IMPORTED:
         with suppress(ImportError, AttributeError):
             owner = reduce(getattr, inner, importlib.import_module(top))
-            members = {name: getattr(owner, name, None) for name in dir(owner) if name[0] != "_"}
-            return {name: "(" * (callable(one) and name.islower()) for name, one in members.items()}
+            names = [name for name in dir(owner) if not name.startswith("_")]
+            functions = {one for one in names if one.islower() and callable(getattr(owner, one))}
+            return {name: "(" if name in functions else "" for name in names}
     return {}

@@ -7,34 +7,45 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from midspan.core.project.brackets import flattened, items_of
 from midspan.core.project.definitions import Definition
 
 ANY_NUMBER = "*"
 """The name of a parameter that takes any number of arguments."""
 TYPE_FIRST_LANGUAGES = ("c", "cpp", "csharp", "java")
-BRACKETS = r"[(\[{}\])]|(?<=[\w:])<(?![ =<])|(?<![-=])>"
-C_TEXT = r"""//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"|`[^`]*`"""
-QUOTED = r"'(?:\\.|[^'\\\n])*'"
-LEXEMES = {
-    "python": rf'''#.*|"""[\s\S]*?"""|"(?:\\.|[^"\\\n])*"|{QUOTED}|["']|[(\[{{}}\])]''',
-    "rust": rf"""{C_TEXT}|'\\?.'|"|{BRACKETS}""",
-    "": rf"""{C_TEXT}|{QUOTED}|["'`]|{BRACKETS}""",
-}
+NO_VALUES = ("None", "null", "undefined")
+WRAPPERS = ("Box", "Rc", "Arc", "Final", "ClassVar", "Type", "type", "Annotated", "Readonly")
+
+# These end just before the declared name.
 TYPE_KEYWORD = re.compile(r"\b(class|struct|interface|trait|enum|record|type|object|module)\s+$")
 NO_TYPE = r"var|new|return|final|static|readonly|const|out|ref|in|public|private|protected|internal"
-TYPE_BEFORE = re.compile(rf"(?<![\w.@])(?!(?:{NO_TYPE})\b)[\w.:]+(< *>)?(\[ *\])*[?*& ]* [*&]*$")
-TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*(?P<type>[^=;,)]+)")
-GO_TYPE_AFTER = re.compile(r"(?:, \w+)*\s+(?P<type>[\w*\[.][^=;,)`{]*)")
-CALLABLE = re.compile(r"\??(?:(?:[^=(]*=|:)\s*(?:async\s*)?(?:function\s*)?)?(?:<\s*>|\[\s*\])?\(")
-RETURNED = re.compile(r"\s*(?:->|:|=>(?=[^{]*$))?\s*(?P<type>(?:(?!\bwhere\b|=>)[^{;])*)")
-VALUE = re.compile(r"[^=]*?(?<![=!<>])=(?![=>])\s*(?P<value>[^;]*)")
-LOOP = re.compile(r"\)?\s*(?:(?:in|of|:)\s|:= range )\s*(?P<value>[^;{]*)")
-IS_PROPERTY = re.compile(r"property\s|\bget $")
-WRAPPER = re.compile(r"\b(Box|A?[Rr]c|Final|ClassVar|[Tt]ype|Annotated|Readonly|Partial)$")
-EMBEDDED = re.compile(r"\s+\*?([\w.]+)\s*(`.*|//.*)?$")
-"""A Go type that stands alone in a struct or an interface."""
-OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")
-NO_BASE = re.compile(r"\bwhere\b.*|\b(extends|implements|struct|interface|permits.*)\b|\w+ ?=\S+")
+TYPE_BEFORE = re.compile(  # List<T>[] NAME
+    rf"(?<![\w.@])(?!(?:{NO_TYPE})\b)[\w.:]+(< *>)?(\[ *\])*[?*& ]* [*&]*$"
+)
+PROPERTY = re.compile(r"property\s|\bget $")  # get NAME()
+UNPACKS = re.compile(r"(,|\{|\[|(?<!Some)(?<!Ok)\()\s*$")  # let (a, NAME)
+
+# These start just after it, in flattened text.
+TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*([^=;,)]+)")  # NAME?: T
+GO_TYPE_AFTER = re.compile(r"(?:, \w+)*\s+([\w*\[.][^=;,)`{]*)")  # NAME, b *T
+GO_BODY = re.compile(r"(\[ *\])? +(struct|interface) ?\{")  # NAME[T any] struct {
+PARAMETERS = re.compile(  # NAME<T>(a) or NAME = async (a) =>
+    r"\??(?:(?:[^=(]*=|:)\s*(?:async\s*)?(?:function\s*|(?=.*=>)))?(?:<\s*>|\[\s*\])?\(( *)\)"
+)
+RESULT = re.compile(r"\s*(?:->|:|=>(?=[^{]*$))?\s*((?:::|(?!\bwhere\b|=>)[^{;:])*)")  # -> T
+VALUE = re.compile(r"[^=]*?(?<![=!<>])=(?![=>])\s*([^;]*)")  # NAME: T = value
+LOOP = re.compile(r"\)?\s*(?:(?:in|of|:)\s|:= range )\s*((?:\(\s*\)|[^;{)])*)")  # NAME in items
+NO_BASE = re.compile(  # All but A and B in NAME<T> extends A implements B where T: C {
+    r"[<(\[] *[>)\]]|[:;+]|(\{|\bwhere\b|\bpermits\b).*|\b(extends|implements|struct|interface)\b"
+)
+
+EMBEDDED = re.compile(r"\s+\*?([\w.]+)\s*(`.*|//.*)?$")  # A type alone on a line of a Go struct.
+OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")  # &mut self
+REST_PARAMETER = re.compile(r"^\*\S|\.\.\.|^params ")  # *args
+AROUND_TYPE = re.compile(  # All but T in &'a mut T?
+    r"^(?:[&*(\s\"']|'\w+ |(?:mut|dyn|impl|const|readonly) )+|[?*&\s\"']+$"
+)
+ARRAY = re.compile(r"(.*)\[\]|(?:map\[.*?|\[\w*|\.\.)[\].](.+)|\[(.*)\]")  # T[], []T, ...T, [T]
 
 
 class Kind(Enum):
@@ -56,129 +67,111 @@ class Declaration(NamedTuple):
     is_optional: bool = False
 
 
-def flattened(text: str, language: str) -> tuple[str, list[int]]:
-    """`text` with spaces for comments and for what closed brackets and quotes hold.
-
-    With it come the offsets of the brackets that are still open, and last of any open quote.
-    """
-    opened: list[int] = []
-    for found in re.finditer(LEXEMES.get(language, LEXEMES[""]), text):
-        lexeme, (start, stop) = found[0], found.span()
-        if lexeme in "([{<":
-            opened.append(start)
-            continue
-        if lexeme in "\"'`":
-            return text, [*(at for at in opened if text[at] != "<"), start]
-        if lexeme in ")]}>":
-            while opened and lexeme != ">" and text[opened[-1]] == "<":
-                opened.pop()
-            if not opened or (lexeme == ">" and text[opened[-1]] != "<"):
-                continue
-            start = opened.pop()
-        if lexeme[0] not in "#/":
-            start, stop = start + 1, stop - 1
-        text = text[:start] + " " * (stop - start) + text[stop:]
-    return text, [at for at in opened if text[at] != "<"]
-
-
-def items_of(text: str, language: str, separator: str = ",") -> list[str]:
-    """The parts between those separators that are outside any bracket."""
-    parts = re.finditer(
-        rf"[^{separator}\s](?:[^{separator}]*[^{separator}\s])?", flattened(text, language)[0]
-    )
-    return [text[part.start() : part.end()] for part in parts]
-
-
 def declaration_in(text: str, name: str, language: str, at: int = -1) -> Declaration:
     """`text` declares `name`, at that offset or else at its first mention outside brackets."""
     if at < 0:
         pattern = re.compile(rf"(?<![\w@$]){re.escape(name)}\b")
         mention = pattern.search(flattened(text, language)[0]) or pattern.search(text)
         at = mention.start() if mention else len(text)
-    before, after = text[:at], text[at + len(name) :]
-    flat = flattened(after, language)[0].replace("\n", " ")
+    declared = _Declared(name, text[:at], text[at + len(name) :], language)
+    if TYPE_KEYWORD.search(declared.before) or (language == "go" and GO_BODY.match(declared.flat)):
+        return declared.as_type()
+    return declared.as_function() if declared.listed else declared.as_variable()
 
-    def part(pattern: re.Pattern[str], start: int = 0) -> str:
-        found = pattern.match(flat, start)
-        return after[slice(*found.span(found.lastgroup or 0))].strip(" :\n") if found else ""
 
-    leading = ""
-    if language in TYPE_FIRST_LANGUAGES:
-        found = TYPE_BEFORE.search(flattened(before, language)[0])
-        leading = before[found.start() :].strip() if found else ""
-    call = CALLABLE.match(flat)
-    stop = flat.find(")", call.end()) if call else -1
-    listed = after[call.end() : stop] if call and stop >= 0 else None
-    is_go_type = language == "go" and re.match(r"(\[ *\])? +(struct|interface) ?\{", flat)
-    if TYPE_KEYWORD.search(before) or is_go_type:
-        if language == "python" and listed is not None:
-            return Declaration(name, Kind.TYPE, listed)
-        made_of = part(VALUE) or NO_BASE.sub(",", re.sub(r"[<(\[] *[>)\]]|\{.*|[:;+]", " ", flat))
-        made_of += ", Enum" * before.endswith("enum ")
-        return Declaration(name, Kind.TYPE, made_of, "", _parameters(listed, language))
-    if call and not (re.search("[=:]", call[0]) and not re.search(r"=>|function", flat)):
-        result = leading or part(RETURNED, stop + 1) * (stop >= 0)
-        if IS_PROPERTY.search(before):
-            return Declaration(name, type=result)
-        is_overloaded = after.count(f" {name}(") > 0
-        parameters = None if is_overloaded else _parameters(listed, language)
-        return Declaration(name, Kind.FUNCTION, result, "", parameters)
-    if re.search(r"\bfor(each)?\b[^=;]*$", before) and (looped := part(LOOP)):
-        return Declaration(
-            name,
-            type=leading,
-            value=f"{re.sub(r'[)]$', '', looped) if '(' in before else looped}[]",
-        )
-    if named := re.search(r"(with|except) (.*) as $", before):
-        return Declaration(name, value=named[2] + "()" * (named[1] == "except"))
-    written = leading or part(GO_TYPE_AFTER if language == "go" else TYPE_AFTER)
-    if language == "go" and (embedded := EMBEDDED.match(text)):
-        written = embedded[1]
-    # Of `a, b = f()` only Go's first name is known, since its second is mostly an error.
-    is_unpacked = re.search(r"(,|\{|\[|(?<!Some)(?<!Ok)\()\s*$", before) or flat[:1] == ","
-    is_first_result = language == "go" and not before.rstrip().endswith(",")
-    value = part(VALUE) if is_first_result or not is_unpacked else ""
-    return Declaration(name, type=written, value=value, is_optional=bool(value) or flat[:1] == "?")
+class _Declared:
+    """The text on each side of a declared name."""
+
+    def __init__(self, name: str, before: str, after: str, language: str) -> None:
+        self.name, self.before, self.after, self.language = name, before, after, language
+        self.flat = flattened(after, language)[0].replace("\n", " ")
+        self.listed = PARAMETERS.match(self.flat)
+
+    def as_type(self) -> Declaration:
+        if self.language == "python" and self.listed:
+            bases = items_of(self._part(PARAMETERS), "python")
+            return Declaration(
+                self.name, Kind.TYPE, ",".join(one for one in bases if "=" not in one)
+            )
+        made_of = self._part(VALUE) or NO_BASE.sub(",", self.flat)
+        if self.before.endswith("enum "):
+            made_of += ", Enum"
+        return Declaration(self.name, Kind.TYPE, made_of, parameters=self._parameters())
+
+    def as_function(self) -> Declaration:
+        assert self.listed
+        result = self._type_before() or self._part(RESULT, self.listed.end())
+        if self.language == "go" and result.startswith("(") and result != "()":
+            result = items_of(result[1:-1] + ",_", "go")[0].rpartition(" ")[2]
+        if PROPERTY.search(self.before):
+            return Declaration(self.name, type=result)
+        is_overloaded = f" {self.name}(" in self.after
+        parameters = None if is_overloaded else self._parameters()
+        return Declaration(self.name, Kind.FUNCTION, result, parameters=parameters)
+
+    def as_variable(self) -> Declaration:
+        name, before, is_go = self.name, self.before, self.language == "go"
+        if re.search(r"\bfor(each)?\b[^=;]*$", before) and (items := self._part(LOOP)):
+            return Declaration(name, type=self._type_before(), value=f"{items}[]")
+        if named := re.search(r"(?:with|except) (.*) as $", before):
+            return Declaration(name, value=named[1])
+        if is_go and (embedded := EMBEDDED.match(before + name + self.after)):
+            return Declaration(name, type=embedded[1])
+        written = self._type_before() or self._part(GO_TYPE_AFTER if is_go else TYPE_AFTER)
+        # Of `a, b = f()` only Go's first name is known, since its second is mostly an error.
+        is_unpacked = UNPACKS.search(before) or (self.flat.startswith(",") and not is_go)
+        value = "" if is_unpacked else self._part(VALUE)
+        is_optional = bool(value) or self.flat.startswith("?")
+        return Declaration(name, type=written, value=value, is_optional=is_optional)
+
+    def _part(self, pattern: re.Pattern[str], start: int = 0) -> str:
+        """The pattern's group, with its brackets filled again."""
+        found = pattern.match(self.flat, start)
+        return self.after[slice(*found.span(1))].strip(" :\n") if found else ""
+
+    def _type_before(self) -> str:
+        if self.language not in TYPE_FIRST_LANGUAGES:
+            return ""
+        found = TYPE_BEFORE.search(flattened(self.before, self.language)[0])
+        return self.before[found.start() :].strip() if found else ""
+
+    def _parameters(self) -> tuple[Declaration, ...] | None:
+        if not self.listed:
+            return None
+        parameters, language = [], self.language
+        for item in items_of(self.after[slice(*self.listed.span(1))], language):
+            flat = flattened(item, language)[0]
+            if REST_PARAMETER.search(flat.lstrip("*") if language == "go" else flat):
+                parameters.append(Declaration(ANY_NUMBER, is_optional=True))
+            elif item not in ("*", "/") and not OWN_PARAMETER.match(item):
+                words = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
+                one = declaration_in(item, words[0 if language == "go" else -1], language)
+                parameters.append(one._replace(kind=Kind.VARIABLE, parameters=None))
+        return tuple(parameters)
+
+
+def is_type(definition: Definition) -> bool:
+    """This and `ending_of` are quicker than reading all of a declaration."""
+    return bool(TYPE_KEYWORD.search(definition.signature.partition(definition.name)[0]))
 
 
 def ending_of(definition: Definition) -> str:
-    """What follows a use of it: `(` for a function. This is quicker than reading all of it."""
-    before, is_called, _ = definition.signature.partition(f"{definition.name}(")
-    return "(" * bool(is_called and not (IS_PROPERTY.search(before) or TYPE_KEYWORD.search(before)))
-
-
-def _parameters(listed: str | None, language: str) -> tuple[Declaration, ...] | None:
-    if listed is None:
-        return None
-    parameters = []
-    for item in items_of(listed, language):
-        flat = flattened(item, language)[0]
-        names = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
-        if re.search(r"^\*\S|\.\.\.|^params ", flat) and not (language == "go" and flat[0] == "*"):
-            parameters.append(Declaration(ANY_NUMBER, is_optional=True))
-        elif item not in ("*", "/") and not OWN_PARAMETER.match(item):
-            one = declaration_in(item, names[0 if language == "go" else -1], language)
-            parameters.append(one._replace(kind=Kind.VARIABLE, parameters=None))
-    return tuple(parameters)
+    """What follows a use of it: `(` for a function."""
+    before, has_list, _ = definition.signature.partition(f"{definition.name}(")
+    return "(" if has_list and not PROPERTY.search(before) and not is_type(definition) else ""
 
 
 def type_name(text: str, language: str) -> tuple[str, list[str]]:
     """A type's name and its arguments, through whatever only makes it optional or a pointer."""
-    text = re.sub(r"^(?:[&*(\s\"']|'\w+ |(?:mut|dyn|impl|const|readonly) )+|[?*&\s\"']+$", "", text)
-    options = [
-        one for one in items_of(text, language, "|") if one not in ("None", "null", "undefined")
-    ]
-    if len(options) != 1:
-        return "", []
-    if options[0] != text:
-        return type_name(options[0], language)
-    if listed := re.fullmatch(r"(.*)\[\]|(?:map\[.*?|\[\w*|\.\.)[\].](.+)|\[(.*)\]", text):
-        return "[]", [listed[listed.lastindex or 0]]
-    found = re.match(r"([\w.:]*)(?:[<\[](.*)[>\]])?", text, re.DOTALL)
-    assert found
-    name, arguments = (
-        found[1],
-        [one for one in items_of(found[2] or "", language) if one[0] != "'" or one[-1] == "'"],
-    )
-    is_wrapper = WRAPPER.search(name) or (language == "python" and name.endswith("Optional"))
-    return type_name(arguments[0], language) if is_wrapper and arguments else (name, arguments)
+    text = AROUND_TYPE.sub("", text)
+    options = [one for one in items_of(text, language, "|") if one not in NO_VALUES]
+    if options != [text]:
+        return type_name(options[0], language) if len(options) == 1 else ("", [])
+    if array := ARRAY.fullmatch(text):
+        return "[]", ["".join(array.groups(""))]
+    name, _, listed = re.sub(r"[<\[]", "<", text, count=1).partition("<")
+    arguments = [one for one in items_of(listed[:-1], language) if not re.fullmatch(r"'\w+", one)]
+    last = name.rpartition(".")[2]
+    if arguments and (last in WRAPPERS or (language == "python" and last == "Optional")):
+        return type_name(arguments[0], language)
+    return name, arguments

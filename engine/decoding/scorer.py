@@ -220,7 +220,7 @@ class Features:
         """They describe code, and only the line that is next to the suffix."""
         gap = self._gap
         is_code = not gap.is_in_comment and gap.language not in PROSE
-        return LineFeatures(gap.outline, gap.around.tail) if is_code else None
+        return gap.around.cached(LineFeatures, gap.outline, gap.around.tail) if is_code else None
 
     @cached_property
     def _follows_comment(self) -> bool:

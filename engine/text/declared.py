@@ -134,6 +134,7 @@ def chars_before_invented_name(hints: Hints, head: str, text: str) -> int:
         resolution = hints.resolution(text[: found.start()])
         name = found[0] if found.start() else last_word(head) + found[0]
         is_judged = not resolution.are_keywords or NAMES_ARGUMENT.match(text, found.end())
-        if resolution.is_complete and is_judged and name not in resolution.names:
+        is_known = name in resolution.names or name.startswith("__")
+        if resolution.is_complete and is_judged and not is_known:
             return found.start()
     return len(text)

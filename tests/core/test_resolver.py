@@ -35,6 +35,7 @@ class Decoder:
         self.spare = SlotTable()
 
     @property
+    @override
     def first(self) -> "Request": ...
     def run(self, *, phase: Phase) -> list[Request]: ...
 """,
@@ -244,6 +245,38 @@ def test_keys_on_a_line_share_its_work_until_a_source_turns_private(tmp_path):
     assert first.names and resolved(project, "a.py", marked % "ma") is first
     project.write({".midspanignore": "core.py"})
     assert not resolved(project, "a.py", marked % "max").names
+
+
+def test_a_later_line_sees_a_field_or_a_method_that_was_just_added(project):
+    above = "class A:\n    def f(self):\n        x = 1\n"
+    steps = {
+        "": "f",
+        "        y = 2\n": "f",
+        "        self.n = 2\n": "f n",
+        "    def g(self):\n": "f n g",
+    }
+    for line, names in steps.items():
+        above += line
+        assert set(resolved(project, "a.py", f"{above}        z = A().│").names) == {*names.split()}
+
+
+def test_a_keyword_needs_its_sign_unless_it_is_also_a_variable(project):
+    found = resolved(project, "a.py", PY + "def f(uid):\n    return Request(│")
+    assert found.names == {"uid": "", "max_device_len": "="}
+
+
+def test_the_idle_context_outlines_the_type_of_a_near_variable(project):
+    context = project.context(PY + "def f(t: SlotTable):\n    |")
+    assert "class SlotTable:\n    def free(self, slot)" in context["core.py"]
+
+
+@pytest.mark.parametrize("above", ["\tif s.ok {\n", "\tif s.ok { if s.ok {\n"])
+def test_an_unclosed_brace_hides_no_method_from_a_complete_list(project, above):
+    marked = (
+        f"type S struct{{ ok bool }}\nfunc (s S) a() {{\n{above}\t\ts.│\n}}\nfunc (s S) b() {{}}\n"
+    )
+    found = resolved(project, "a.go", marked)
+    assert "ok" in found.names and ("b" in found.names or not found.is_complete)
 
 
 def test_types_that_are_made_of_each_other_end(project):

@@ -54,7 +54,8 @@ def ask(tmp_path_factory, block_small):
         ("from pathlib import Path\n\ndef f(p: Path):\n    return p.read_│", r"text\(.*"),
         (METER + "meter = Meter(win│)", r"dow_s=.*"),
         (PY + "def f(page_size):\n    return Decoder(│", r"page_size.*"),
-        ("from typing import De│", "que.*"),
+        ("from typing import De│", "(que|faultDict).*"),
+        ("from typing import De│\n\nwaiting: Deque[int]\n", "que"),
         (PY + 'def f(decoder: Decoder):\n    decoder.run(phase="d│")', "ecode"),
     ],
 )
