@@ -40,7 +40,7 @@ DIFFUSION_MODELS = ("dcoder", "dreamon")
 
 
 def predict(runner: CausalRunner, prompt: Tokens, queries: Sequence[Query]) -> list[Prediction]:
-    return run_alone(runner.predict(Meter(), prompt, queries)) or []
+    return run_alone(runner.predict(Meter(), prompt, queries))
 
 
 def typical_passes(text: Tokens, max_masks: int) -> dict[str, tuple[Tokens, list[Query]]]:

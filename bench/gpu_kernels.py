@@ -1,9 +1,8 @@
 """Each kernel against its torch reference, on the very calls that real passes make."""
 
-import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,11 +11,12 @@ import torch
 from torch import Tensor
 
 from midspan.engine.runner.backend_config import BackendConfig
-from midspan.engine.runner.graphs import GraphCapture, Launch
+from midspan.engine.runner.batch import TOP_K
+from midspan.engine.runner.graphs import GraphCapture
 from midspan.kernels.suite import TORCH
 
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 3e-3, torch.bfloat16: 2e-2}
-REPLAYS = 9
+REPLAYS = 100
 
 
 class KernelResult(NamedTuple):
@@ -37,7 +37,7 @@ class KernelChecker:
 
     def __init__(self, config: BackendConfig) -> None:
         self._checked = checked = config.kernels
-        self._device, self._tolerance = config.device, TOLERANCES[config.dtype]
+        self._uses_graphs, self._tolerance = config.uses_graphs, TOLERANCES[config.dtype]
         self._calls: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._errors: dict[str, list[Tensor]] = defaultdict(list)
         checking: dict[str, Any] = {name: partial(self._call, name) for name in vars(checked)}
@@ -60,46 +60,28 @@ class KernelChecker:
         expected = getattr(TORCH, name)(*copies)
         result = getattr(self._checked, name)(*arguments)
         self._calls[name].append(arguments)
-        pairs = list(zip(figures(name, result), figures(name, expected), strict=True))
+        first = TOP_K if name == "top_logprobs" else 0  # Its tokens may differ, in near ties.
+        pairs = [(result[:, first:], expected[:, first:])]
         for ours, theirs, old in zip(arguments, copies, before, strict=True):
-            if isinstance(old, Tensor) and (is_written := theirs != old).any():
+            if isinstance(old, Tensor) and not torch.equal(theirs, old):
+                is_written = theirs != old
                 pairs.append((ours[is_written], theirs[is_written]))
         self._errors[name] += [distance(*pair) for pair in pairs]
         return result
 
-    def _seconds(self, kernel: Callable[..., Any], calls: list[tuple[Any, ...]]) -> float:
+    def _seconds(self, kernel: Callable[..., Tensor], calls: list[tuple[Any, ...]]) -> float:
         def launch() -> Tensor:
             for arguments in calls:
-                kernel(*arguments)
-            return torch.empty(0)
+                result = kernel(*arguments)
+            return result
 
-        return device_seconds(launch, self._device) / len(calls)
-
-
-def device_seconds(launch: Launch, device: str) -> float:
-    """The median replay of `launch` as a graph. On a CPU, one call, to show that this runs."""
-    if device != "cuda":
+        replay = GraphCapture()(launch) if self._uses_graphs else launch
+        replay().sum().item()  # Reading a number waits for the card.
         began_s = time.perf_counter()
-        launch()
-        return time.perf_counter() - began_s
-    replay, times_ms = GraphCapture()(launch), []
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    for _ in range(REPLAYS):
-        replay()  # It keeps the card busy while the timed one is queued.
-        start.record()
-        replay()
-        stop.record()
-        stop.synchronize()
-        times_ms.append(start.elapsed_time(stop))
-    return float(statistics.median(times_ms)) / 1000
-
-
-def figures(name: str, result: Any) -> Iterator[Tensor]:
-    """In pieces of like scale. Tokens are left out, since near ties may go either way."""
-    if name == "top_logprobs":
-        yield result[:, result.shape[1] // 2 - 1 :]
-    else:
-        yield from [result] if isinstance(result, Tensor) else result
+        for _ in range(REPLAYS):
+            result = replay()
+        result.sum().item()
+        return (time.perf_counter() - began_s) / (REPLAYS * len(calls))
 
 
 def distance(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -20,14 +20,6 @@ def uncaptured(launch: Launch) -> Launch:
     return launch
 
 
-def round_up(count: int) -> int:
-    """To 1, 16, 32, 48, 64, 96, 128, 192 ...: each size is a graph, and padding is wasted work."""
-    if count <= 32:
-        return 1 if count == 1 else 16 if count <= 16 else 32
-    power = 1 << (count - 1).bit_length()
-    return power * 3 // 4 if count <= power * 3 // 4 else power
-
-
 class GraphCapture:
     """All graphs share one memory pool, which is safe as a result is read before the next pass."""
 
@@ -35,6 +27,7 @@ class GraphCapture:
         self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream()
 
+    @torch.inference_mode()  # torch cannot capture outside this mode once it has inside.
     def __call__(self, launch: Launch) -> Launch:
         # Triton compiles and cuBLAS allocates on first use, and neither may happen in a capture.
         self._stream.wait_stream(torch.cuda.current_stream())

@@ -96,9 +96,12 @@ class NativeBackend:
             for one in batch.segments
         ]
         tiles, seen_count = self._tiles(segments)
-        tokens, positions = batch.tokens.tolist(), batch.positions.tolist()
-        sinks = [-1 if at else self._sinks.get(tokens[row], -1) for row, at in enumerate(positions)]
+        tokens = batch.tokens.tolist()
         masks = [row for row, token in enumerate(tokens) if token < 0]
+        sinks = [
+            self._sinks.get(token, -1) if position == 0 else -1
+            for token, position in zip(tokens, batch.positions.tolist(), strict=True)
+        ]
         phases = most_phases(shape, len(batch.queries))
         arrays: Arrays = {
             "tokens": as_ints(batch.tokens),

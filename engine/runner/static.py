@@ -14,7 +14,7 @@ from torch import Tensor
 
 from midspan.engine.models.causal_model import CausalModel
 from midspan.engine.runner.batch import QUERY_FIELDS, TOP_K, Batch, Logprobs, Segment
-from midspan.engine.runner.graphs import Capture, CaptureError, Launch, round_up, uncaptured
+from midspan.engine.runner.graphs import Capture, CaptureError, Launch, uncaptured
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.suite import TORCH, Kernels
 from midspan.kernels.tree import BLOCK_KEYS, Sight
@@ -23,7 +23,6 @@ Longs = NDArray[np.int64]
 
 ROW_FIELDS = 6
 """Token, position, slot, and the three of `Sight.spans`."""
-MIN_SIZE = 16
 WARMED_ROWS = 2048
 """Enough for a prefill chunk and the draft trees that share its pass."""
 PREFILL_QUERIES = 128
@@ -75,7 +74,7 @@ class StaticBackend:
 
     def _bucket_for(self, rows: int, queries: int, keys: int) -> Bucket:
         """In a tree, nearly every row has a query. In a prefill, few have."""
-        size = round_up(max(rows, queries, MIN_SIZE))
+        size = round_up(max(rows, queries))
         # Only torch's attention pays for padded keys, so only it is bucketed by key count.
         pads_keys = self._kernels.tree_attention is TORCH.tree_attention and keys > MIN_KEYS
         return Bucket(
@@ -131,6 +130,14 @@ class StaticBackend:
         queries = queries.view(bucket.queries, -1)
         logits = model.logits(self._hidden.index_select(0, queries[:, 0]))
         return kernels.top_logprobs(logits, queries[:, 1:], model.ranks, model.kinds, TOP_K)
+
+
+def round_up(count: int) -> int:
+    """To 16, 32, 48, 64, 96, 128, 192 ...: each size is a graph, and padding is wasted work."""
+    if count <= 32:
+        return 16 if count <= 16 else 32
+    power = 1 << (count - 1).bit_length()
+    return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
 def whole_blocks(keys: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from midspan.bench import gpu, gpu_decoding
+from midspan.bench import gpu, gpu_decoding, gpu_kernels
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
 from midspan.engine.runner import causal_runner, static
@@ -37,6 +37,7 @@ def made_up():
 def few_keys(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(static, "MIN_KEYS", 512)  # The reference reads them all.
+        monkeypatch.setattr(gpu_kernels, "REPLAYS", 1)
 
 
 @pytest.mark.parametrize("weights", ["random", "stored"])
