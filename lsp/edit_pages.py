@@ -48,34 +48,30 @@ class Pages:
         opened = {str(one.path): one for one in others}
 
         async def look_up(name: str) -> dict[str, File]:
-            ask = session.gatherer.search(file, partial(_files_with, name, file))
+            search = session.gatherer.search(file, partial(_files_with, name, file))
+            job = queue.add(Job(Priority.NEXT_EDIT, lambda _: queue.on_thread(search)))
             found = {}
-            for one in (
-                await queue.add(Job(Priority.NEXT_EDIT, lambda _: queue.on_thread(ask))).result
-                or ()
-            ):
-                if (other := opened.get(one.path)) and self._watcher.is_watched(other.key):
-                    pages[other.key], found[other.key] = pages.get(other.key) or self.of(other), one
-                elif Path(one.path).is_absolute() and not session.workspace.get(
-                    uri := Path(one.path).as_uri()
-                ):
-                    found[uri] = one
+            for one in await job.result or ():
+                other, path = opened.get(one.path), Path(one.path)
+                if other and self._watcher.is_watched(other.key):
+                    found[other.key] = one
+                    pages[other.key] = pages.get(other.key) or self.of(other)
+                elif path.is_absolute() and not session.workspace.get(path.as_uri()):
+                    found[path.as_uri()] = one
             return {key: one for key, one in found.items() if key not in given}
 
         @cache
         def files_with(name: str) -> dict[str, File]:
+            answer = asyncio.run_coroutine_threadsafe(look_up(name), loop)
             with suppress(TimeoutError, MidspanError):
-                return asyncio.run_coroutine_threadsafe(look_up(name), loop).result(
-                    INDEX_PATIENCE_S
-                )
+                return answer.result(INDEX_PATIENCE_S)
             return {}
 
         def pages_with(name: str) -> Iterator[Page]:
             for key, one in files_with(name).items():
                 if key not in pages:
-                    page = self._read(
-                        one, path_in_project(Path(one.path), root), stamp_of(one.path)
-                    )
+                    path = Path(one.path)
+                    page = self._read(one, path_in_project(path, root), stamp_of(path))
                     page.refused = self._watcher.offers.refused_lines(document_key(key), page.lines)
                     pages[key] = page
                 yield pages[key]

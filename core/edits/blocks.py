@@ -9,12 +9,13 @@ from midspan.core.edits.question import MAX_LINES
 from midspan.core.edits.words import Rewritten, indent_of
 from midspan.core.scopes import DECLARING, Scopes
 
-BRACES = r"(try|(?:if|for|foreach|while|loop|using|lock|synchronized)\b.*?) ?\{ ?\}?", "}"
+BRACES = r"(try|(if|for|foreach|while|loop|using|lock|synchronized)\b.*?) ?\{ ?\}?", "}"
+"""`try {`, or `if (ready) {}` from an editor that closes braces."""
 BLOCKS = {
-    "python": (r"(try|(?:if|for|while|with|async) .*):", ""),
-    "lua": (r"((?:if|for|while) .*) (?:then|do)", "end"),
-    "ruby": (r"(begin|(?:if|unless|while) .*)", "end"),
-    "shellscript": (r"(if .*); then", "fi"),
+    "python": (r"(try|(if|for|while|with|async) .*):", ""),
+    "lua": (r"(if|for|while) .* (then|do)", "end"),
+    "ruby": (r"begin|(if|unless|while) .*", "end"),
+    "shellscript": (r"if .*; then", "fi"),
 }
 """By language: a block's first line, and its last."""
 HANDLERS = {
@@ -28,73 +29,96 @@ HANDLERS = {
 }
 """Each passes the error on, so that none is lost before the user has written their own."""
 SCRIPT_HANDLER = "} catch (error) {", "throw error;"
-CONTINUES = re.compile(r"\s*([)\]}.{]|(else|elif|elsif|except|catch|finally)\b|(end|fi|done)$)")
+CONTINUES = re.compile(r"\s*([)\]}.{]|(else|elif|elsif|catch)\b|(end|fi|done)$)")
+"""A line that belongs to the statement above it, such as `)` or `else:`."""
+HANDLES = re.compile(r"\s*(except|finally)\b")
+STYLE_REACH_LINES = 50
 
 
 def wrapped(placed: PlacedEdit, page: Page) -> Iterator[Rewritten]:
     """The next paragraph, or as many as use its variables. Failing that, fewer statements."""
     pattern, closer = BLOCKS.get(page.language, BRACES)
-    edit, opens = placed.edit, re.compile(pattern).fullmatch
-    rows = placed.rows if placed.page is page else range(1)
-    typed = [at for at in rows[: len(page.lines) - rows[0] - 1] if page.lines[at] in edit.new]
-    row = next((at for at in typed[::-1] if opens(page.lines[at].strip())), None)
-    if row is None or page.lines[row] == edit.old or not page.scopes.tree:
+    if (row := _typed_header(placed, page, pattern)) is None:
         return
-    header, first, lines = page.lines[row], page.lines[row + 1], page.lines
-    indent, is_try = indent_of(header), header.strip().startswith(("try", "begin"))
-    # An editor has indented the first line if the user broke it off the header.
-    is_broken_off = first in edit.new and first.strip() == edit.old.strip()
-    if not (first.strip() and (indent_of(first) == indent or is_broken_off)):
+    lines, indent = page.lines, indent_of(page.lines[row])
+    header = re.sub(r" ?\}\s*$", "", lines[row])
+    is_try = header.strip().startswith(("try", "begin"))
+    plain = page.scopes.replaced(row, row + 2, ["", indent + lines[row + 1].lstrip()])
+    if not plain.tree or plain.word_at(row, 0).role in ("string", "comment"):
         return
-    if CONTINUES.match(first) or (len(edit.new) == 1 and opens(edit.old.strip())):
-        return
-    plain = page.scopes.replaced(row, row + 2, ["", indent + first.lstrip()])
-    if plain.word_at(row, 0).role in ("string", "comment"):
-        return
-    step = indent_of(first)[len(indent) :] or _indent_step(page, row)
+    step = _indent_step(page, row)
     handler, action = HANDLERS.get(page.language, SCRIPT_HANDLER)
     for end in _ends(plain, row + 1):
-        is_handled = re.match(rf"{indent}(except|finally)\b", "".join(lines[end : end + 1]))
-        tail = [handler, step + action] * (is_try and not is_handled) + [closer] * bool(closer)
-        body = [step * _is_code(plain, at) + plain.lines[at] for at in range(row + 1, end)]
-        new = (re.sub(r" ?\}\s*$", "", header), *body, *(indent + one for one in tail))
-        if not _strands_a_variable(plain, range(row + 1, end), is_try and not closer):
-            errors = page.scopes.replaced(row, end, new).error_count()
-            if not closer or new[0] != header or errors < page.scopes.error_count():
-                yield Rewritten(row, tuple(lines[row:end]), new)
+        body = range(row + 1, end)
+        # Python's `try` has no scope of its own, and always runs.
+        if (closer or not is_try) and _strands_a_variable(plain, body):
+            continue
+        new = [header, *(_indented(plain, at, step) for at in body)]
+        if is_try and not (end < len(lines) and HANDLES.match(lines[end])):
+            new += [indent + handler, indent + step + action]
+        if closer:
+            new.append(indent + closer)
+        # A block that was left open is a syntax error. Without one, it is closed further down.
+        if closer and header == lines[row]:
+            after = page.scopes.replaced(row, end, new)
+            if after.error_count() >= page.scopes.error_count():
+                continue
+        yield Rewritten(row, tuple(lines[row:end]), tuple(new))
+
+
+def _typed_header(placed: PlacedEdit, page: Page, pattern: str) -> int | None:
+    """The line of a new block's header, if code that is not its own follows at once."""
+    edit = placed.edit
+    if len(edit.new) == 1 and re.fullmatch(pattern, edit.old.strip()):
+        return None
+    # An insertion is placed by the line above it, and a file's first line has none.
+    for row in reversed(placed.rows if placed.page is page else range(1)):
+        header, first, *_ = *page.lines[row : row + 2], "", ""
+        if header in edit.new and header != edit.old and re.fullmatch(pattern, header.strip()):
+            # An editor has indented the first line if the user broke it off the header.
+            is_broken_off = first in edit.new and first.strip() == edit.old.strip()
+            is_level = is_broken_off or indent_of(first) == indent_of(header)
+            is_code = first.strip() and not (CONTINUES.match(first) or HANDLES.match(first))
+            return row if is_level and is_code else None
+    return None
 
 
 def _ends(scopes: Scopes, first: int) -> list[int]:
-    lines, depth = (
-        [*scopes.lines[first : first + MAX_LINES], ""],
-        len(indent_of(scopes.lines[first])),
-    )
-    paragraphs, statements, last = list[int](), list[int](), 0
-    for at, line in enumerate(lines[1:], 1):
-        is_over = first + at >= len(scopes.lines)
-        if not (is_over or line.strip()):
+    """Where the block may end: after each paragraph, and then after each statement, last first."""
+    lines, depth = scopes.lines, len(indent_of(scopes.lines[first]))
+    paragraphs: list[int] = []
+    statements: list[int] = []
+    end = first + 1
+    for row in range(first + 1, min(len(lines), first + MAX_LINES)):
+        if not lines[row].strip():
             continue
-        if is_over or (_is_code(scopes, first + at) and len(indent_of(line)) <= depth):
-            is_over |= len(indent_of(line)) < depth or line.lstrip().startswith(
-                ("except", "finally")
-            )
-            if is_over or not CONTINUES.match(line):
-                (paragraphs if is_over or at > last + 1 else statements).append(first + last + 1)
-            if is_over:
+        own_depth = len(indent_of(lines[row]))
+        if own_depth <= depth and not _is_in_string(scopes, row):
+            if own_depth < depth or HANDLES.match(lines[row]):
                 break
-        last = at
-    return paragraphs + statements[::-1]
+            if not CONTINUES.match(lines[row]):
+                (paragraphs if row > end else statements).append(end)
+        end = row + 1
+    else:
+        if first + MAX_LINES < len(lines):
+            return paragraphs + statements[::-1]
+    return [*paragraphs, end, *statements[::-1]]
 
 
-def _is_code(scopes: Scopes, line: int) -> bool:
-    """Indenting within a string would change it."""
+def _is_in_string(scopes: Scopes, line: int) -> bool:
     string = scopes.word_at(line, 0).mark("string")
-    return bool(scopes.lines[line].strip()) and not (string and string.start[0] < line)
+    return string is not None and string.start[0] < line
 
 
-def _strands_a_variable(scopes: Scopes, rows: range, is_always_run: bool) -> bool:
+def _indented(scopes: Scopes, line: int, step: str) -> str:
+    text = scopes.lines[line]
+    return step + text if text.strip() and not _is_in_string(scopes, line) else text
+
+
+def _strands_a_variable(scopes: Scopes, rows: range) -> bool:
+    """Whether a later line uses one that is declared on these."""
     words = (word for row in rows for word in scopes.words_on(row) if word.role in DECLARING)
-    return not is_always_run and any(
+    return any(
         use.at[0] >= rows.stop and scopes.binding(use) == word
         for word in words
         for use in scopes.occurrences(word.text, word.home)
@@ -102,7 +126,8 @@ def _strands_a_variable(scopes: Scopes, rows: range, is_always_run: bool) -> boo
 
 
 def _indent_step(page: Page, row: int) -> str:
-    near = [indent_of(one) for one in page.lines[max(0, row - 50) : row + 50] if one.strip(" *\t")]
-    steps = [b[len(a) :] for a, b in pairwise(near) if len(b) > len(a)]
+    near = page.lines[max(0, row - STYLE_REACH_LINES) : row + STYLE_REACH_LINES]
+    indents = [indent_of(one) for one in near if one.strip()]
+    steps = [below.removeprefix(above) for above, below in pairwise(indents) if below > above]
     usual = [one for one in steps if one in ("\t", "  ", "   ", "    ")]
     return max(usual, key=usual.count, default="\t" if page.language == "go" else "    ")

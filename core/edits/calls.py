@@ -1,16 +1,18 @@
-"""An argument that was added to one call or removed from it, carried to the function's others."""
+"""An argument that was added to a call, removed or given a keyword, carried to the other calls."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from midspan.core.edits.lists import Listed, lists_on
-from midspan.core.edits.page import PlacedEdit
+from midspan.core.edits.hunks import hunks_of
+from midspan.core.edits.lists import Item, Listed, lists_named, lists_on
+from midspan.core.edits.page import Finder, Page, PlacedEdit
+from midspan.core.edits.parameters import KEYWORD, Parameter, bind, keyword_of, parameters_of
 from midspan.core.edits.question import Edit
 from midspan.core.edits.referents import receiver_of, receivers_binding
+from midspan.core.edits.uses import CONSTRUCTORS, Target
 from midspan.core.edits.words import Rewritten, words_in
-
-KEYWORD_ARGUMENT = re.compile(r"(\w+)\s*[=:](?![=:>])\s*")
+from midspan.core.project.signatures import ANY_NUMBER
 
 
 class ArgumentChange(NamedTuple):
@@ -23,23 +25,26 @@ class ArgumentChange(NamedTuple):
 
     def made_in(self, call: Listed) -> Rewritten | None:
         """None if it is another function's, or needs no change."""
-        arguments, keyword, at = call.items, keyword_of(self.text), self.at
-        keywords, count = list(map(keyword_of, arguments)), len(arguments)
-        items: list[tuple[int | None, str]] = list(enumerate(arguments))
-        is_named = bool(keyword) and keyword in keywords
-        if not (call.is_call and call.name == self.callee) or _is_method(call) > self.is_method:
+        if (
+            not call.is_call
+            or call.name != self.callee
+            or (_is_method(call) and not self.is_method)
+        ):
             return None
-        if self.is_added and count <= self.count_before and not is_named:
-            items.insert(count if at == self.count_before else at, (None, self.text))
-            return None if self.text in arguments else call.with_items(items)
-        if not self.is_added and (is_named or (count == self.count_before and not keywords[at])):
-            del items[keywords.index(keyword) if is_named else at]
-            return call.with_items(items)
-        return None
-
-
-def keyword_of(argument: str) -> str:
-    return found[1] if (found := KEYWORD_ARGUMENT.match(argument)) else ""
+        items, keywords = call.numbered, [keyword_of(one) for one in call.items]
+        keyword = keyword_of(self.text)
+        has_keyword = bool(keyword) and keyword in keywords
+        if self.is_added:
+            if len(items) > self.count_before or has_keyword or self.text in call.items:
+                return None
+            items.insert(self.at, Item(None, self.text))
+        elif has_keyword:
+            del items[keywords.index(keyword)]
+        elif len(items) == self.count_before and not keywords[self.at]:
+            del items[self.at]
+        else:
+            return None
+        return call.with_items(items)
 
 
 def may_reshape_a_list(edit: Edit) -> bool:
@@ -49,15 +54,8 @@ def may_reshape_a_list(edit: Edit) -> bool:
     return len(shapes) > 1 or sorted(words_in([edit.old])) == sorted(words_in(edit.new))
 
 
-def edited_calls(placed: PlacedEdit) -> Iterator[tuple[Listed, Listed]]:
-    """Each as it was, and as it is."""
-    calls = {one.start: one for one in lists_on(placed.page.scopes, placed.line) if one.is_call}
-    olds = lists_on(placed.before, placed.line) if calls else ()
-    return ((old, calls[old.start]) for old in olds if old.start in calls)
-
-
 def argument_change(placed: PlacedEdit) -> ArgumentChange | None:
-    for old, new in edited_calls(placed) if may_reshape_a_list(placed.edit) else ():
+    for old, new in _edited_calls(placed) if may_reshape_a_list(placed.edit) else ():
         short, long = sorted((old.items, new.items), key=len)
         if places := [at for at in range(len(long)) if long[:at] + long[at + 1 :] == short]:
             at, count = places[-1], len(old.spans)
@@ -65,8 +63,56 @@ def argument_change(placed: PlacedEdit) -> ArgumentChange | None:
     return None
 
 
+def further_keywords(
+    placed: PlacedEdit, pages_with: Finder, pages: Sequence[Page]
+) -> Iterator[tuple[Page, Rewritten]]:
+    """After one argument got its keyword: those behind it, and then the same in other calls."""
+    if not any(hunk.text.strip().endswith(("=", ":")) for hunk in hunks_of(placed.edit)):
+        return
+    for old, new in _edited_calls(placed):
+        for at, (was, now) in enumerate(zip(old.items, new.items, strict=False)):
+            keyword = KEYWORD.match(now)
+            if not keyword or keyword_of(was):
+                continue
+            for target, parameters in _functions_called(new.name, pages_with):
+                names = bind(parameters, old.items)
+                if names and names[at] == keyword[1]:
+                    sign = keyword[0].removeprefix(keyword[1])
+                    for page, call in chain([(placed.page, new)], target.calls_in(pages)):
+                        if named := _with_keywords(call, parameters, at, sign):
+                            yield page, named
+                    return
+
+
+def _with_keywords(
+    call: Listed, parameters: Sequence[Parameter], first: int, sign: str
+) -> Rewritten | None:
+    names, items = bind(parameters, call.items), call.numbered
+    if names is None or ANY_NUMBER in names:
+        return None
+    for at, text in enumerate(call.items):
+        if at >= first and not keyword_of(text) and not text.startswith("*"):
+            items[at] = Item(at, f"{names[at]}{sign}{text}")
+    return call.with_items(items)
+
+
+def _functions_called(name: str, pages_with: Finder) -> Iterator[tuple[Target, list[Parameter]]]:
+    for page in pages_with(name):
+        for own_name in (name, *CONSTRUCTORS):
+            for listed in lists_named(page.scopes, own_name):
+                if not listed.is_call and (target := Target.of(page, listed)).name == name:
+                    yield target, parameters_of(listed)
+
+
+def _edited_calls(placed: PlacedEdit) -> Iterator[tuple[Listed, Listed]]:
+    """Each as it was, and as it is."""
+    calls = {one.start: one for one in lists_on(placed.page.scopes, placed.line) if one.is_call}
+    olds = lists_on(placed.before, placed.line) if calls else ()
+    return ((old, calls[old.start]) for old in olds if old.start in calls)
+
+
 def _is_method(call: Listed) -> bool:
     """`cache.get(key)` is no call of a plain function `get`, unless `cache` is a module."""
-    word = call.scopes.word_at(*call.name_at)
-    declared = receivers_binding(call.scopes, word)
-    return bool(receiver_of(call.scopes, word)) and not (declared and declared.mark("import"))
+    declared = receivers_binding(call.scopes, call.word)
+    is_module = declared is not None and declared.mark("import") is not None
+    return bool(receiver_of(call.scopes, call.word)) and not is_module

@@ -8,16 +8,24 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from midspan.core.edits.words import Rewritten, indent_of, narrowed
-from midspan.core.scopes import Mark, Point, Scopes
+from midspan.core.scopes import Mark, Point, Scopes, Word
 
 CALLEE = re.compile(r"\b(\w+)(\s*=\s*(async\s*)?(function\s*)?|(::)?<.*>|\[[^]]*\])?\s*$")
+"""What stands before the bracket: `load`, `load<T>` or `load = async function`."""
 PARAMETERS, ARGUMENTS = re.compile("param|declaration"), re.compile("argument|token_tree")
 """Of the kinds of node. Swift's parameters have none, nor have arguments in Rust's macros."""
 SEPARATOR = re.compile(r"(?s)(\s*,)?(?:([^\n]*)(?=\n))?(.*)")
 """What follows an item: a comma, the rest of its line if that ends, and what leads to the next."""
 DATACLASS = re.compile(r"dataclass(\((?!.*kw_only).*\))?\s+class \w+:|\bNamedTuple\)")
+"""`@dataclass class Point:` or `class Point(NamedTuple)`"""
 
 Span = tuple[Point, Point]
+
+
+class Item(NamedTuple):
+    at: int | None
+    """Its index in the list as it stands, unless it is new."""
+    text: str
 
 
 class Listed(NamedTuple):
@@ -35,6 +43,14 @@ class Listed(NamedTuple):
         return [self.scopes.between(*span) for span in self.spans]
 
     @property
+    def numbered(self) -> list[Item]:
+        return [Item(at, text) for at, text in enumerate(self.items)]
+
+    @property
+    def word(self) -> Word:
+        return self.scopes.word_at(*self.name_at)
+
+    @property
     def text(self) -> str:
         return self.scopes.between(self.start, self.end)
 
@@ -47,31 +63,38 @@ class Listed(NamedTuple):
         new = f"{lines[first][:start]}{text}{lines[last][stop:]}"
         return narrowed(first, lines[first : last + 1], new.split("\n"))
 
-    def with_items(self, items: Sequence[tuple[int | None, str]]) -> Rewritten:
-        """Each is a text, and the index of the item that it was, whose comment goes with it."""
+    def with_items(self, items: Sequence[Item]) -> Rewritten:
+        """Comments go with their items, and line breaks stay where they are."""
         if not (items and self.spans):
-            return self.with_text(", ".join(text for _, text in items))
+            return self.with_text(", ".join(one.text for one in items))
         edges = [self.start, *(edge for span in self.spans for edge in span), self.end]
-        lead, *rest = map(self.scopes.between, edges[::2], edges[1::2])
-        commas, comments, gaps = zip(*(SEPARATOR.findall(one)[0] for one in rest), strict=True)
-        is_upright = all("\n" in gap for gap in gaps[:-1] or [lead])
-        line_break = "\n" + re.sub(r"\S", " ", self._head(self.spans[-1][0]))
-        kept = sorted(at for at, _ in items if at is not None)
-        # Line breaks stay where they are, so an item takes over that of a removed one before it.
-        before, slots = [lead, *gaps], iter(zip([-1, *kept], kept, strict=False))
-        text = comment = ""
-        for count, (at, item) in enumerate(items):
-            previous, slot = (0, 0) if at is None else next(slots)
-            own = [gap for gap in before[max(previous + 1, 1) : slot + 1] if "\n" in gap]
-            usual = line_break if is_upright or comment else before[slot] if slot else " "
-            text += f",{comment}{own[-1] if own else usual}{item}" if count else lead + item
-            comment = "" if at is None else comments[at]
-        closing = gaps[-1] if "\n" in gaps[-1] or not comment else line_break
+        lead, *separators = map(self.scopes.between, edges[::2], edges[1::2])
+        commas, comments, gaps = zip(
+            *(SEPARATOR.findall(one)[0] for one in separators), strict=True
+        )
+        has_one_a_line = all("\n" in gap for gap in gaps[:-1] or [lead])
+        line_break = "\n" + self._margin()
+        places = iter(sorted(one.at for one in items if one.at is not None))
+        text, comment, previous = lead, "", 0
+        for count, item in enumerate(items):
+            place = previous if item.at is None else next(places)
+            # An item takes over the line break of any that were removed before it.
+            passed, previous = gaps[previous:place], place
+            gap = next((one for one in reversed(passed) if "\n" in one), "")
+            if not gap and (has_one_a_line or comment):
+                gap = line_break
+            if count:
+                text += "," + comment + (gap or (passed[-1] if passed else " "))
+            text += item.text
+            comment = "" if item.at is None else comments[item.at]
+        closing = line_break if comment and "\n" not in gaps[-1] else gaps[-1]
         return self.with_text(text + commas[-1] + comment + closing)
 
-    def _head(self, at: Point) -> str:
-        line = self.scopes.lines[at[0]]
-        return line[: at[1]] if at[0] == self.start[0] else indent_of(line)
+    def _margin(self) -> str:
+        """What puts a new line's item below the last one."""
+        (row, column), _ = self.spans[-1]
+        line = self.scopes.lines[row]
+        return re.sub(r"\S", " ", line[:column]) if row == self.start[0] else indent_of(line)
 
 
 def callee_of(scopes: Scopes, listed: Mark) -> str:
@@ -102,10 +125,12 @@ def lists_on(scopes: Scopes, line: int) -> Iterator[Listed]:
         return
     yield from lists_opened_on(scopes, line)
     node = scopes.node_at(line, len(indent_of(scopes.lines[line])))
-    while node and not ((listed := _listed(scopes, node)) and listed.start[0] < line):
+    while node:
+        listed = _listed(scopes, node)
+        if listed and listed.start[0] < line <= listed.end[0]:
+            yield listed
+            return
         node = node.parent
-    if node and listed and line <= listed.end[0]:
-        yield listed
 
 
 def _listed(scopes: Scopes, node: Node) -> Listed | None:

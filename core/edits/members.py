@@ -2,27 +2,35 @@
 
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import NamedTuple
 
 from tree_sitter import Node
 
 from midspan.core.edits.hunks import added_words, removed_words
-from midspan.core.edits.lists import Listed, lists_opened_on
+from midspan.core.edits.lists import Item, Listed, lists_opened_on
 from midspan.core.edits.page import Page, PlacedEdit
-from midspan.core.edits.signatures import parameters_of
-from midspan.core.edits.uses import Definition, owner_of
+from midspan.core.edits.parameters import parameters_of
+from midspan.core.edits.uses import Target, owner_of
 from midspan.core.edits.words import NAME, Rewritten, indent_of
 from midspan.core.scopes import DECLARING, Scopes, Word
 
+# The first three match kinds of node: those that hold members, those that hold statements or a
+# literal's fields, and the arms of a match.
 BODY = re.compile(r"(class|enum)_body|(variant|declaration|enumerator)_list|const_decl|^block$")
 STATEMENTS = re.compile(r"block|_body|statements|compound_statement|(_list|literal_value)$")
 ARM = re.compile(r"_(arm|case|entry|rule|section|statement_group)$|^case_(clause|statement)|^when$")
-HEAD = re.compile(r"(case |when )?(.*?)(\s*(?:=>|->)|(?<!:):(?!:)|$)", re.MULTILINE)
+HEAD = re.compile(
+    r"(?m)(?P<keyword>(case |when )?)(?P<pattern>.*?)(?P<sign>\s*[-=]>|(?<!:):(?!:)|$)"
+)
+"""`case Color.Red:` or `Color::Red =>`"""
 LEAVES = re.compile(r"\b(break|return|throw|continue)\b[^;]*;?[\s}]*$")
+"""An arm's last statement, if it does not fall through."""
 NOT_IN_A_PARAMETER = re.compile(
     r"^(\s*[@\[].*\n)+\s*|\s*(;|`|\{ *get)[^=]*$"
     r"|\b(public|private|protected|internal|readonly|final|declare|va[lr]|let|pub(\(\w+\))?) "
 )
+"""`@Inject`, `private final ` or `{ get; }`"""
 MAX_SIBLINGS = 64
 STUBS = {
     "python": "raise NotImplementedError",
@@ -97,13 +105,14 @@ def new_arms(member: Member, page: Page) -> Iterator[Rewritten]:
         seen.add(arm.parent)
         arms = [one for one in arm.parent.named_children if one.type == arm.type]
         heads = {one: head for one in arms if (head := HEAD.match(scopes.text_of(one).rstrip()))}
+        # `Red`, `Color.Red` or `Self::Red`, but no other type's `Red`.
         path = rf"(?<![\w.:])((?:[\w:.]*\b(?:{member.owner or '[a-z]+'}|Self))?(?:\.|::)|)"
         names = re.compile(rf"{path}({'|'.join([*member.siblings, member.name])})\b")
-        named = {found[2] for head in heads.values() for found in names.finditer(head[2])}
+        named = {found[2] for head in heads.values() for found in names.finditer(head["pattern"])}
         if member.name in named or 2 * len(named) <= len(member.siblings):
             continue
         for one, head in reversed(heads.items()):
-            found = names.search(head[2])
+            found = names.search(head["pattern"])
             if found and (lines := _arm(member, page.language, head, found)):
                 last = one.start_point[0] + head.string.count("\n")
                 new = (indent_of(page.lines[one.start_point[0]]) + lines).split("\n")
@@ -114,23 +123,28 @@ def new_arms(member: Member, page: Page) -> Iterator[Rewritten]:
 def _arm(member: Member, language: str, head: re.Match[str], model: re.Match[str]) -> str:
     """One to follow `head`'s, unless that falls through. It fails until the user has written it."""
     body, stub = head.string[head.end() :], STUBS.get(language, SCRIPT_STUB)
-    if head[3] == ":" and language not in ("python", "go", "swift") and not LEAVES.search(body):
+    (path, sibling), sign = model.groups(), head["sign"]
+    if sign == ":" and language not in ("python", "go", "swift") and not LEAVES.search(body):
         return ""
-    after = member.declaration.partition(member.name)[2].lstrip()[:1] * (language == "rust")
-    label = model[1] + member.name + {"(": "(..)", "{": " { .. }"}.get(after, "")
+    label = path + member.name
+    if language == "rust":
+        bracket = member.declaration.partition(member.name)[2].lstrip()[:1]
+        label += {"(": "(..)", "{": " { .. }"}.get(bracket, "")
     # An arm that only spells its variant shows what the new one does.
-    for form in (str, str.lower, str.upper) if model[0] == head[2] else ():
-        if (spelled := f'"{form(model[2])}"') in body and "\n" not in body.strip():
-            stub = body.strip().replace(spelled, f'"{form(member.name)}"')
-    if body.rstrip().endswith(",") and stub.endswith(";"):
-        stub = stub[:-1] + ","
-    below = re.search(r"\n[ \t]*", body) if head[3].strip() in (":", "") else None
-    return f"{head[1] or ''}{label}{head[3]}{below[0] if below else ' '}{stub}"
+    if model[0] == head["pattern"] and "\n" not in body.strip():
+        for case in (str, str.lower, str.upper):
+            if f'"{case(sibling)}"' in body:
+                stub = body.strip().replace(f'"{case(sibling)}"', f'"{case(member.name)}"')
+    if body.endswith(",") and stub.endswith(";"):
+        stub = stub.removesuffix(";") + ","
+    line_break = re.search(r"\n[ \t]*", body) if sign in (":", "") else None
+    return head["keyword"] + label + sign + (line_break[0] if line_break else " ") + stub
 
 
 def initialised(member: Member, page: Page) -> Iterator[Rewritten]:
     """Each constructor that sets the field's siblings, with a parameter for this one too."""
     scopes, field = page.scopes, member.name
+    # The parameter for `URLPath`, `_urlPath` or `urlPath_` is `urlPath`.
     name = re.sub(r"^[A-Z]+(?![a-z])|^.", lambda m: m[0].lower(), re.sub(r"^m?_|_$", "", field))
     parameter = re.sub(rf"\b{field}\b", name, NOT_IN_A_PARAMETER.sub("", member.declaration))
     siblings = () if re.search(r"=|\bstatic\b", parameter) else member.siblings[:4]
@@ -155,12 +169,14 @@ def initialised(member: Member, page: Page) -> Iterator[Rewritten]:
 def _set(page: Page, model: Node, sibling: Word, field: str, name: str) -> list[str]:
     """The last line of `model`, which may set `sibling`, and then the like for `field`."""
     text, (row, column) = page.scopes.text_of(model), model.end_point
-    comma = "," * bool(model.parent and re.search("initializer_list|literal_", model.parent.type))
+    is_listed = model.parent and re.search("initializer_list|literal_", model.parent.type)
+    comma = "," if is_listed else ""
+    # `this.size = `, `Size: `, C++'s `size_(`, or Rust's bare `size`.
     found = re.match(rf"((?:self\.|\$?this(?:\.|->))?){sibling.text}(\s*[=:]\s*|[({{]|$)", text)
     if not found or (found[2] == "(" and not comma):
         return []
-    value = "$" * (page.language == "php") + name
-    closer = {"(": ")", "{": "}"}.get(found[2], ";" * text.endswith(";"))
+    value = f"${name}" if page.language == "php" else name
+    closer = {"(": ")", "{": "}"}.get(found[2], ";" if text.endswith(";") else "")
     is_short = page.language == "rust" and name == field
     added = field if is_short else f"{found[1]}{field}{found[2] or ': '}{value}{closer}"
     line, indent = page.lines[row], page.lines[model.start_point[0]][: model.start_point[1]]
@@ -186,15 +202,15 @@ def _constructor(page: Page, word: Word, owner: str) -> Listed | None:
     lists = (one for row in rows for one in lists_opened_on(scopes, row) if not one.is_call)
     if not (function and (listed := next(lists, None))):
         return None
-    definition = Definition.at(page, scopes.word_at(*listed.name_at))
-    makes_it = definition.owner == owner or owner in NAME.findall(scopes.text_of(function.node))
+    target = Target.of(page, listed)
+    makes_it = target.owner == owner or owner in NAME.findall(scopes.text_of(function.node))
     is_factory = makes_it and listed.name.lower().startswith("new")
-    return listed if definition.name == owner or is_factory else None
+    return listed if target.is_constructor or is_factory else None
 
 
 def _with_parameter(listed: Listed, text: str) -> Rewritten:
     """It goes before the optional ones."""
-    items: list[tuple[int | None, str]] = list(enumerate(listed.items))
-    optional = [one.is_optional or bool(one.keyword) for one in parameters_of(listed)] + [True]
-    items.insert(len(items) - len(optional) + 1 + optional.index(True), (None, text))
+    optional = dropwhile(lambda one: not (one.is_optional or one.keyword), parameters_of(listed))
+    items = listed.numbered
+    items.insert(len(items) - len([*optional]), Item(None, text))
     return listed.with_items(items)

@@ -23,8 +23,8 @@ from midspan.core.edits.question import (
 )
 from midspan.core.edits.referents import MEMBER, Change, is_written, kind_of_text
 from midspan.core.edits.rules import Guess, guesses, similarity
-from midspan.core.edits.signatures import SignatureChange, signature_changes
-from midspan.core.edits.uses import Definition, owner_of
+from midspan.core.edits.signature_changes import SignatureChange, signature_changes
+from midspan.core.edits.uses import Target
 from midspan.core.edits.vetoes import is_in_block, is_pointless
 from midspan.core.edits.words import indent_of, is_wordlike, split, words_in
 from midspan.core.scopes import DECLARING, Scopes, Word
@@ -88,7 +88,7 @@ class History:
         return list(signature_changes(self.all_edits, self.placed, self.pages))
 
     @cached_property
-    def renamed_definitions(self) -> list[tuple[str, Definition]]:
+    def renamed_definitions(self) -> list[tuple[str, Target]]:
         """With their old names. Renaming uses does not push their cause out of the history."""
         renames = {
             (one.rename[0], one.rename[1].text)
@@ -96,18 +96,16 @@ class History:
             if one.rename and not one.is_switch
             if not one.binding or one.binding.home.tags.isdisjoint(("function", "scope"))
         }
-        found: dict[str, Definition] = {}
+        found: dict[str, Target] = {}
         for edit in self.all_edits if renames else ():
             for hunk in hunks_of(edit):
-                if (old := "".join(hunk.old)) not in found and (old, hunk.text) in renames:
-                    placed = PlacedEdit.among(self.pages, edit)
-                    rename = Change(placed, hunk, self.all_edits).rename
-                    if (
-                        rename
-                        and rename[1].role in (*DECLARING, "field")
-                        and not rename[1].mark("import")
-                    ):
-                        found[old] = Definition.at(placed.page, rename[1])
+                old = "".join(hunk.old)
+                if (old, hunk.text) not in renames or old in found:
+                    continue
+                placed = PlacedEdit.among(self.pages, edit)
+                _, word = Change(placed, hunk, self.all_edits).rename or (old, None)
+                if word and word.role in (*DECLARING, "field") and not word.mark("import"):
+                    found[old] = Target.at(placed.page, word)
         return list(found.items())[::-1]
 
     @cached_property
@@ -176,17 +174,12 @@ def _guesses(history: History, placed: PlacedEdit, page: Page, line: int) -> Ite
 
 def _is_left_to_signatures(history: History, placed: PlacedEdit, scopes: Scopes, line: int) -> bool:
     """A new parameter concerns its function's calls, and at most other lists of parameters."""
-    grown = {
-        name: one.definition
-        for one in history.signatures
-        for name in (one.after.name, one.definition.name)
-        if one.added or one.is_move
-    }
-    for own in lists_on(placed.page.scopes, placed.rows[-1]) if grown else ():
-        if definition := grown.get(own.name):
-            names = {one.name for one in lists_on(scopes, line) if not one.is_call}
-            is_constructor = definition.name == owner_of(definition.page.scopes, definition.word)
-            return own.is_call or (own.name not in names if is_constructor else not names)
+    for change in (one for one in history.signatures if one.added or one.is_move):
+        for own in lists_on(placed.page.scopes, placed.rows[-1]):
+            if own.name in (change.after.name, change.target.name):
+                functions = {one.name for one in lists_on(scopes, line) if not one.is_call}
+                is_alike = own.name in functions if change.target.is_constructor else functions
+                return own.is_call or not is_alike
     return False
 
 

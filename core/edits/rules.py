@@ -23,6 +23,8 @@ from midspan.core.edits.words import (
 
 MAX_CONTEXT = 4.0
 MIN_SIMILARITY = 0.45
+WHOLE = r"(?:(?<!\w)|(?!\w)){}(?:(?<!\w)|(?!\w))"
+"""Finds a text only where it starts and ends outside any word."""
 LIST_ITEM = r",\s*NAME(?=\s*[,)}\]])|(?:(?<=[(\[{])|(?<={ ))NAME,\s*"
 
 
@@ -63,31 +65,33 @@ def guesses(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
 
 def _imitated(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     """The edit's new lines, with this line's words for those in which it differs from the old."""
-    old, target, new = split(edit.old), split(line), "\n".join(edit.new)
-    replacing = (one for one in hunks_of(edit) if one.old)
-    places = ([relation(one, at) for at in _places(one, target)] for one in replacing)
-    if similarity(edit.old, line) < MIN_SIMILARITY or any({*some} == {None} for some in places):
+    if similarity(edit.old, line) < MIN_SIMILARITY:
         return
+    old, target, new = split(edit.old), split(line), "\n".join(edit.new)
+    for hunk in (one for one in hunks_of(edit) if one.old):
+        if {relation(hunk, at) for at in _places(hunk, target)} == {None}:
+            return
     swaps = {}
     for tag, i, j, k, m in SequenceMatcher(None, old.words, target.words, False).get_opcodes():
-        if tag != "equal":
-            lead = tag != "replace"
-            swaps[old.line[slice(*old.within(i - lead, j))]] = line[
-                slice(*target.within(k - lead, m))
-            ]
-    parts = (
-        r"(?<!\w)" * is_wordlike(one) + re.escape(one) + r"(?!\w)" * is_wordlike(one[-1])
-        for one in sorted(swaps, key=len, reverse=True)
-        if one
-    )
-    pattern = re.compile("|".join(parts) or "(?!)")
-    if pattern.sub(lambda found: swaps[found[0]], edit.old).strip() == line.strip():
-        lines = pattern.sub(lambda found: swaps[found[0]], new).split("\n")
-        moved = (
-            indent_of(line) * bool(one) + one.removeprefix(indent_of(edit.old)) for one in lines
-        )
+        if tag == "replace":
+            swaps[old.text(i, j)] = target.text(k, m)
+        elif tag != "equal":  # The word before says where.
+            swaps[old.text(i - 1, j)] = target.text(k - 1, m)
+
+    def swapped(text: str) -> str:
+        longest_first = sorted(filter(None, swaps), key=len, reverse=True)
+        pattern = "|".join(WHOLE.format(re.escape(one)) for one in longest_first)
+        return re.sub(pattern, lambda found: swaps[found[0]], text) if pattern else text
+
+    if swapped(edit.old).strip() == line.strip():
+        lines = [_moved(one, edit, line) for one in swapped(new).split("\n")]
         coverage = sum(one in new for one in swaps) / len(swaps) if swaps else 1
-        yield Guess(tuple(moved), "imitation", 1 / (1 + len(swaps)), coverage)
+        yield Guess(tuple(lines), "imitation", 1 / (1 + len(swaps)), coverage)
+
+
+def _moved(new: str, edit: Edit, line: str) -> str:
+    """One of the edit's new lines, indented for `line`."""
+    return indent_of(line) + new.removeprefix(indent_of(edit.old)) if new.strip() else ""
 
 
 def _patched(
@@ -178,13 +182,10 @@ def _added(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     if not kept:
         return
 
-    def moved(new: str, analogy: dict[str, str]) -> str:
-        body = _substituted(new, analogy).removeprefix(indent_of(edit.old))
-        return indent_of(line) + body if new.strip() else ""
-
     if likeness >= MIN_SIMILARITY:
         for analogy in ({}, _analogy(edit.old, line)):
-            lines = [kept if i == at else moved(new, analogy) for i, new in enumerate(edit.new)]
+            lines = [_moved(_substituted(new, analogy), edit, line) for new in edit.new]
+            lines[at] = kept
             yield Guess(tuple(lines), "add", float(bool(analogy)))
     if len(edit.new) == 2 and edit.new[0] == edit.old:
         names = _analogy(edit.old, edit.new[1])

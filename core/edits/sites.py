@@ -8,10 +8,11 @@ from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from midspan.core.edits.blocks import wrapped
+from midspan.core.edits.calls import further_keywords
 from midspan.core.edits.candidates import candidates
-from midspan.core.edits.imports import missing_import, superseded_imports
 from midspan.core.edits.lists import lists_named
 from midspan.core.edits.members import initialised, missing_parameter, new_arms, new_member
+from midspan.core.edits.missing_imports import missing_import, superseded_imports
 from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.proposals import History, propose, site_at
 from midspan.core.edits.question import (
@@ -22,7 +23,6 @@ from midspan.core.edits.question import (
     are_within_limits,
 )
 from midspan.core.edits.referents import kind_of_text
-from midspan.core.edits.signatures import named_alike
 from midspan.core.edits.vetoes import does_harm, is_pointless
 from midspan.core.edits.words import Rewritten, narrowed, spliced, words_in
 from midspan.core.scopes import VARIABLE
@@ -155,7 +155,7 @@ def _left_half_done(history: History, pages_with: Finder) -> Iterator[tuple[Page
     for placed in (one for one in history.placed[::-1] if one.page in history.pages):
         page = placed.page
         yield from zip(repeat(page), chain(missing_parameter(placed), superseded_imports(placed)))
-        yield from named_alike(placed, pages_with, history.pages)
+        yield from further_keywords(placed, pages_with, history.pages)
         if member := new_member(placed):
             yield from zip(repeat(page), initialised(member, page))
             for other in pages_with(member.siblings[0]) if member.is_variant else ():
@@ -165,32 +165,32 @@ def _left_half_done(history: History, pages_with: Finder) -> Iterator[tuple[Page
 def _mended_calls(history: History, pages_with: Finder, may_jump: bool) -> Iterator[Found]:
     """The calls of functions whose parameters have changed. Some can only be pointed to."""
     for change in history.signatures:
-        name = change.definition.name
-        for page in [change.definition.page] if change.definition.is_local else pages_with(name):
-            lists = lists_named(page.scopes, name)
+        target = change.target
+        for page in [target.page] if target.is_local else pages_with(target.name):
+            lists = [
+                one for one in lists_named(page.scopes, target.name) if change.concerns(page, one)
+            ]
             for listed in sorted(lists, key=lambda one: page.distance(one.start[0])):
+                if made := change.mended(listed):
+                    yield from filter(None, [_checked(history, page, made)])
+                    continue
+                line, column = change.first_difference(listed)
                 is_here = page is history.pages[0] and page.cursor in listed.rows
-                for made in change.mended(page, listed):
-                    if isinstance(made, Rewritten):
-                        found = _checked(history, page, made)
-                        yield from filter(None, [found])
-                        if found or made.line in page.refused:
-                            break
-                    elif may_jump and not is_here and page.is_open(made[0]):
-                        stays = Proposal((page.lines[made[0]],), JUMP_LOG_ODDS)
-                        yield _found(page, made[0], stays)._replace(column=made[1])
+                if may_jump and page.is_open(line) and not is_here:
+                    stays = Proposal((page.lines[line],), JUMP_LOG_ODDS)
+                    yield _found(page, line, stays)._replace(column=column)
 
 
 def _renamed_uses(history: History, pages_with: Finder) -> Iterator[Found]:
     """Those of a renamed definition, outside its own file."""
-    for old, definition in history.renamed_definitions:
-        for page in pages_with(old) if not definition.is_local else ():
-            lines = page.scopes.lines_with(old) if page is not definition.page else ()
+    for old, target in history.renamed_definitions:
+        for page in pages_with(old) if not target.is_local else ():
+            lines = page.scopes.lines_with(old) if page is not target.page else ()
             for at in sorted(lines, key=page.distance):
                 splices = [
-                    page.scopes.renamed(use, definition.word.text)
+                    page.scopes.renamed(use, target.word.text)
                     for use in page.scopes.words_on(at, old)
-                    if not kind_of_text(use) and definition.is_meant_by(page, use)
+                    if not kind_of_text(use) and target.is_meant_by(page, use)
                 ]
                 made = Rewritten(at, (page.lines[at],), (spliced(page.lines[at], splices),))
                 if splices and (found := _checked(history, page, made)):
@@ -201,7 +201,9 @@ def _checked(
     history: History, page: Page, made: Rewritten, vouched: Sequence[str] = ()
 ) -> Found | None:
     line, old, new = made
-    if line in page.refused or not (are_within_limits(old) and are_within_limits(new)):
+    if old == new or line in page.refused:
+        return None
+    if not (are_within_limits(old) and are_within_limits(new)):
         return None
     if does_harm(history.placed, history.changes, page, range(line, line + len(old)), new, vouched):
         return None

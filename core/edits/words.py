@@ -29,6 +29,9 @@ class Words(NamedTuple):
         """The spaces before a word."""
         return self.line[slice(*self.between(at, at))]
 
+    def text(self, start: int, stop: int) -> str:
+        return self.line[slice(*self.within(start, stop))]
+
     def within(self, start: int, stop: int) -> tuple[int, int]:
         return self.spans[start][0], self.spans[stop - 1][1]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, reduce
 
-from midspan.core.edits.imports import ACT_WHEN_IMPORTED
+from midspan.core.edits.missing_imports import ACT_WHEN_IMPORTED
 from midspan.core.paths import stamp_of
 
 PACKAGE_FILE = re.compile(r"(/src)?(/(__init__|index|mod|lib))?(\.d)?\.\w+$")

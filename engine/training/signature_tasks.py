@@ -10,8 +10,8 @@ from pathlib import PurePath
 
 from midspan.core.edits.lists import Listed, lists_named
 from midspan.core.edits.page import Page
-from midspan.core.edits.signatures import SignatureChange
-from midspan.core.edits.uses import CONSTRUCTORS, Definition
+from midspan.core.edits.parameters import names_of, parameters_of, with_new_names
+from midspan.core.edits.uses import CONSTRUCTORS, Target
 from midspan.core.edits.words import Rewritten, lines_of, words_in
 from midspan.core.languages import language_of
 from midspan.engine.training.edit_runs import FILE_HEADER, NEW_PATH
@@ -19,6 +19,7 @@ from midspan.engine.training.git_directory import GitDirectory
 
 MAX_PATCH_CHARACTERS = 200_000
 LISTS = re.compile(r"(?=(\.?)\b(\w+)(?:<[^()]*>)?\(((?:[^()]|\([^()]*\))*+)\))")
+"""The dot, the name and the items of `.send(a, f(b))`, and of each list within it."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,10 @@ class SignatureTask:
 
     def has_made(self, path: str, edit: Rewritten) -> bool:
         """Whether the commit's version of the file has the new lines, and lacks the old."""
-        final = {*_page(self.git, self.commit, path).lines} if path in self.paths else set()
-        return (
-            edit.old != edit.new
-            and final >= {*edit.new}
-            and final.isdisjoint({*edit.old} - {*edit.new})
-        )
+        if path not in self.paths or edit.old == edit.new:
+            return False
+        final, new = set(_page(self.git, self.commit, path).lines), set(edit.new)
+        return final >= new and final.isdisjoint(set(edit.old) - new)
 
     def page(self, path: str) -> Page:
         return _page(self.git, f"{self.commit}^", path)
@@ -71,35 +70,30 @@ def signature_tasks(
         return [_page(git, one, path) for one in (f"{commit}^", commit)]
 
     for path, lists in changed.items():
-        names = {
-            name for dot, name, _ in lists if (counts[name] > 1 or name in CONSTRUCTORS) > bool(dot)
-        }
-        pages = versions(path) if names else []
-        for name in sorted(names):
-            sides = ([d for d in lists_named(p.scopes, name) if not d.is_call] for p in pages)
-            for old, new in (pair[1:] for pair in _paired(*sides)):
-                definition = Definition.at(pages[0], pages[0].scopes.word_at(*old.name_at))
-                called = definition.name
-                if not (counts[called] and SignatureChange(definition, old, new, (), ()).is_real):
-                    continue
+        names = {name for dot, name, _ in lists if not dot}
+        for name in sorted(one for one in names if counts[one] > 1 or one in CONSTRUCTORS):
+            for old, new in _changed_signatures(name, versions(path)):
+                called = Target.of(versions(path)[0], old).name
                 mended = {
                     (other, at): call.text
                     for other in patches
-                    if called in patches[other]
-                    for at, _, call in _paired(*(calls_of(called, p) for p in versions(other)))
+                    if counts[called] and called in patches[other]
+                    for at, _, call in _paired(*(calls_of(called, one) for one in versions(other)))
                 }
                 if mended:
+                    edit = old.with_text(new.text)
                     yield SignatureTask(
-                        git,
-                        is_usable,
-                        commit,
-                        [*patches],
-                        path,
-                        called,
-                        old.with_text(new.text),
-                        mended,
+                        git, is_usable, commit, [*patches], path, called, edit, mended
                     )
                     counts[called] = 0  # A prototype or an override would repeat the task.
+
+
+def _changed_signatures(name: str, versions: list[Page]) -> Iterator[tuple[Listed, Listed]]:
+    lists = (lists_named(page.scopes, name) for page in versions)
+    for _, old, new in _paired(*([one for one in side if not one.is_call] for side in lists)):
+        parameters = parameters_of(new)
+        if names_of(with_new_names(parameters_of(old), parameters)) != names_of(parameters):
+            yield old, new
 
 
 def _changed_lists(patch: str) -> set[tuple[str, str, str]]:

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from midspan.core.edits.imports import missing_import
+from midspan.core.edits.missing_imports import missing_import
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Site
 from midspan.core.edits.vetoes import is_pointless

@@ -52,6 +52,8 @@ EXPORTS = {
 }
 """How a file defines NAME for others."""
 ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
+SCRIPT_STYLE = re.compile(r"""from (['"])(?:\..*(\.js)|.*?)\1(;?)""")
+"""The quotes, the suffix and the semicolon of `from './cart.js';`"""
 RELATIVE = re.compile(r"""^from \.|['"]\.""")
 
 
@@ -75,17 +77,19 @@ def superseded_imports(placed: PlacedEdit) -> Iterator[Rewritten]:
     scopes, added = placed.page.scopes, added_words(placed.edit)
 
     def imported_on(line: int) -> set[str]:
-        words = (
-            scopes.words_on(line) if re.match(r"\s*(import|from|use) ", scopes.lines[line]) else ()
-        )
+        is_import = scopes.lines[line].lstrip().startswith(("import ", "from ", "use "))
+        words = scopes.words_on(line) if is_import else ()
         return {one.text for one in words if one.role in DECLARING and one.mark("import")}
 
-    for name in {name for row in placed.rows if added for name in imported_on(row) & added}:
-        for line in scopes.lines_with(name):
-            is_whole = not (indent_of(scopes.lines[line]) or scopes.lines[line].endswith(","))
-            is_whole &= f"import {name}." not in f"{placed.edit.new}{scopes.lines[line]}"
-            if line not in placed.rows and is_whole and imported_on(line) == {name}:
-                yield Rewritten(line, (scopes.lines[line],), ())
+    for name in {
+        name for row in placed.rows[: len(placed.edit.new)] for name in imported_on(row)
+    } & added:
+        for line in (one for one in scopes.lines_with(name) if one not in placed.rows):
+            text = scopes.lines[line]
+            # An indented import may be a fallback, and `import os.path` leaves `import os` needed.
+            is_package = any(f"import {name}." in one for one in (text, *placed.edit.new))
+            if imported_on(line) == {name} and not (indent_of(text) or is_package):
+                yield Rewritten(line, (text,), ())
 
 
 def _imports_of(name: str, page: Page) -> Iterator[str]:
@@ -119,29 +123,24 @@ def _statements(name: str, member: str | None, page: Page, pages_with: Finder) -
 
 
 def _from_its_file(name: str, definition: str, source: Page, page: Page) -> Iterator[str]:
-    path, folder = posixpath.splitext(source.path)[0], posixpath.dirname(page.path)
-    root, _, inner = re.sub(r"/?\b(__init__|mod|lib|main(?<=src/main))$", "", path).rpartition(
-        "src/"
-    )
-    modules = [] if inner == "src" else inner.split("/")
+    module = re.sub(r"/?\b(__init__|index|mod|lib)?\.\w+$", "", source.path)
+    crate, _, inner = f"{module}/".rpartition("src/")
+    parts = inner.split("/")[:-1]
     if page.language in SCRIPT:
-        relative = posixpath.relpath(f"/{path.removesuffix('/index')}", f"/{folder}")
-        model = re.search(r"""from (['"])(\..*?(\.js)?|.*?)\1(;?)""", "\n".join(page.lines))
-        quote, _, suffix, end = model.groups("") if model else ('"', "", "", ";")
-        names, lead = (
-            name if "default " in definition else f"{{ {name} }}",
-            "./" * (relative[0] != "."),
-        )
-        yield f"import {names} from {quote}{lead}{relative}{suffix}{quote}{end}"
+        relative = posixpath.relpath(f"/{module}", posixpath.dirname(f"/{page.path}"))
+        relative = relative if relative.startswith(".") else f"./{relative}"
+        names = name if "default " in definition else f"{{ {name} }}"
+        style = SCRIPT_STYLE.search("\n".join(page.lines[:HEAD_LINES]))
+        quote, suffix, end = style.groups("") if style else ('"', "", ";")
+        yield f"import {names} from {quote}{relative}{suffix}{quote}{end}"
     elif page.language == "java":
         packages = re.findall(r"(?m)^package (.*);", "\n".join((*source.lines, *page.lines)))
-        yield from [f"import {packages[0]}.{name};"] if len({*packages}) > 1 else ()
-    elif not all(map(str.isidentifier, modules)):
-        return
-    elif page.language == "python":
-        yield f"from {'.'.join(modules)} import {name}"
-    elif page.path.startswith(f"{root}src/"):
-        yield f"use {'::'.join(['crate', *modules, name])};"
+        if len(set(packages)) > 1:
+            yield f"import {packages[0]}.{name};"
+    elif page.language == "python" and parts and all(map(str.isidentifier, parts)):
+        yield f"from {'.'.join(parts)} import {name}"
+    elif page.language == "rust" and page.path.startswith(f"{crate}src/") and parts != ["main"]:
+        yield f"use {'::'.join(['crate', *parts, name])};"
 
 
 def _from_python_library(name: str, member: str) -> Iterator[str]:
@@ -171,5 +170,5 @@ def _placed(statement: str, page: Page) -> tuple[int, Lines] | None:
     end = last.end_point[0]
     if is_go and page.lines[end].startswith(")"):
         return end - 1, (page.lines[end - 1], f"\t{statement}")
-    gap = [""] * page.lines[end].startswith("package ")
+    gap = [""] if page.lines[end].startswith("package ") else []
     return end, (page.lines[end], *gap, f"import {statement}" if is_go else statement)
