@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import PurePath
 
 from midspan.bench.estimates import Figures, proportion
 from midspan.core.completion import Completer, Trigger
@@ -11,6 +12,7 @@ from midspan.core.edits.edit_history import EditHistory
 from midspan.core.edits.line_changes import LineChange, is_by_hand
 from midspan.core.edits.page import MAX_FURTHER_FILES, Page
 from midspan.core.edits.words import Rewritten, words_in
+from midspan.core.languages import language_of
 from midspan.core.project.indexer import distance
 from midspan.core.project.store import family_of
 from midspan.engine.training.signature_tasks import SignatureTask, calls_of
@@ -89,9 +91,9 @@ class Replay:
     def _others_with(self, name: str) -> Iterator[Page]:
         """Git's search stands in for the index, which would have to be built for each commit."""
         own = [*self._open.values()][-1]
-        paths = sorted(self._paths_with(name) - {*self._open}, key=partial(distance, own.path))
-        pages = map(self._saved, paths[:MAX_FURTHER_FILES])
-        return (one for one in pages if family_of(one.language) == family_of(own.language))
+        closed, family = self._paths_with(name) - {*self._open}, family_of(own.language)
+        paths = [one for one in closed if family_of(language_of(PurePath(one))) == family]
+        return map(self._saved, sorted(paths, key=partial(distance, own.path))[:MAX_FURTHER_FILES])
 
 
 def score(signatures: Sequence[Sequence[CallOutcome]]) -> dict[str, Figures]:
