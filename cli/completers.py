@@ -113,5 +113,6 @@ def show_problems(engine: "Engine", options: "Options") -> None:
     from midspan.engine.training.preparation import advice
 
     is_undecided = options.model == "auto" and read_record().agreed_mb is None
-    for line in filter(None, [*engine.problems, is_undecided and advice(options)]):
+    better = advice(options) if is_undecided else ""
+    for line in filter(None, [*engine.problems, better]):
         click.echo(f"midspan: {line}", err=True)

@@ -42,10 +42,10 @@ def command(context: click.Context) -> None:
         return f"{1000 * machine.expected_s(parameters):,.0f} ms" if machine else "not timed"
 
     presets = list(map(find_preset, dict.fromkeys([*reversed(LADDER), *built_in_presets()])))
-    rows = [
-        (p.name, f"{p.download_mb:,} MB", p.licence, speed(p.parameters), "yes" * is_here(p.name))
-        for p in presets
-    ]
+    rows = []
+    for one in presets:
+        here = "yes" if is_here(one.name) else ""
+        rows.append((one.name, f"{one.download_mb:,} MB", one.licence, speed(one.parameters), here))
     click.echo(table(("Preset", "Size", "Licence", "Expected time", "Here"), rows) + "\n")
     for model, place, size_mb, licence, parameters in cached_models():
         if model not in {preset.checkpoint for preset in presets}:
@@ -71,12 +71,17 @@ def reasons(options: Options, machine: Machine | None) -> Iterator[str]:
     if record.pinned:
         yield f"You chose {record.pinned}; `midspan models use auto` undoes that."
     for name in dict.fromkeys([*LADDER[:-1], *record.verdicts]):
-        facts = [f"{one.stage}: {one.reason}" for one in [record.verdicts.get(name)] if one]
+        facts = []
+        if verdict := record.verdicts.get(name):
+            facts.append(f"{verdict.stage}: {verdict.reason}")
         if machine and name in LADDER and name != typing:
-            slow = machine.objection(name, TYPING_S)
-            facts += [machine.objection(name, INVOKED_S, typing) or (slow and f"{slow} for typing")]
-        yield f"  {name}: {'; '.join(filter(None, facts)) or 'not auditioned'}"
-    yield from filter(None, [advice(automatic)])
+            if objection := machine.objection(name, INVOKED_S, typing):
+                facts.append(objection)
+            elif objection := machine.objection(name, TYPING_S):
+                facts.append(f"{objection} for typing")
+        yield f"  {name}: {'; '.join(facts) or 'not auditioned'}"
+    if better := advice(automatic):
+        yield better
 
 
 @command.command()
@@ -95,7 +100,8 @@ def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None
     settings, name = settings_from_flags({}), full_name(name)
     options = replace(options_of(settings, in_editor=False), model=AUTOMATIC)
     options = replace(options, agrees_to=lambda question: yes or ask_in_terminal(question))
-    pinned, machine = "" if name == AUTOMATIC else name, timed_now(options)
+    pinned = "" if name == AUTOMATIC else name
+    machine = timed_now(options)
     if name in (AUTOMATIC, DEFAULT_PRESET):
         with changed_record() as record:  # Whatever failed before gets another try.
             record.pinned, record.agreed_mb = pinned, record.agreed_mb or 0
@@ -107,7 +113,8 @@ def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None
             preset = replace(preset, parameters=checkpoint.parameters)
         if machine and preset.name != DEFAULT_PRESET:
             click.echo(f"{preset.name} takes about {durations(preset, machine)}.", err=True)
-    paths = paths or tuple(filter(None, [find_root(Path.cwd() / "file")]))
+    if not paths and (root := find_root(Path.cwd() / "any file")):
+        paths = (root,)
     with terminal_progress() as progress:
         drafts_s = None if draft_minutes is None else 60 * draft_minutes
         with Preparation(options, paths, progress, drafts_s=drafts_s).alone() as preparation:

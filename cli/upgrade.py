@@ -29,25 +29,28 @@ REPORT_EVERY_S = 0.5
 def main() -> None:
     lower_priority()
     from_server, to_server = claim_standard_streams()
-    orders, reported = json.loads(from_server.readline()), ("", 0.0)
+    orders = json.loads(from_server.readline())
     options = options_of(Settings(**orders["settings"]), in_editor=True)
     options = replace(options, agrees_to=lambda question: True)  # `agreed_mb` decides.
-    privacy = Privacy(roots := [Path(root) for root in orders["roots"]])
+    roots = [Path(root) for root in orders["roots"]]
+    privacy = Privacy(roots)
     privacy.take_editor_settings(orders["editor_settings"])
     privacy.called_secret = frozenset(map(Path, orders["called_secret"]))
+    reported, reported_at_s = "", 0.0
 
     def progress(message: str, fraction: float | None) -> None:
-        nonlocal reported
-        if message != reported[0] or time.monotonic() > reported[1] + REPORT_EVERY_S:
+        nonlocal reported, reported_at_s
+        if message != reported or time.monotonic() > reported_at_s + REPORT_EVERY_S:
             try:
                 send(to_server, {"message": message, "fraction": fraction})
-                reported = message, time.monotonic()
+                reported, reported_at_s = message, time.monotonic()
             except OSError:  # The editor has gone. A file that was cut off would start again.
                 if not isinstance(message, DownloadMessage):
                     sys.exit()
 
     def prepare() -> None:
-        if pending(options, agreed_mb := read_record().agreed_mb or 0):
+        agreed_mb = read_record().agreed_mb or 0
+        if pending(options, agreed_mb):
             folders = [root for root in roots if is_project(root) and root.is_dir()]
             with Preparation(options, folders, progress, privacy).alone() as preparation:
                 preparation.prepare_best(agreed_mb)

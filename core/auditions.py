@@ -82,10 +82,11 @@ def read_record() -> Record:
 @contextmanager
 def changed_record() -> Iterator[Record]:
     """The folder is private, since fitted drafts can reproduce the user's code."""
-    (folder := models_folder()).mkdir(0o700, parents=True, exist_ok=True)
+    folder = models_folder()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(folder / "record.lock"):
-        yield (record := read_record())
-        (draft := folder / "record.partial").write_text(
-            json.dumps({"version": VERSION} | asdict(record), indent=2)
-        )
+        record = read_record()
+        yield record
+        draft = folder / "record.partial"
+        draft.write_text(json.dumps({"version": VERSION} | asdict(record), indent=2))
         draft.replace(folder / "record.json")

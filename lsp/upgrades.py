@@ -87,8 +87,9 @@ class Upgrades:
                             send(child.stdin, await self._ask(question, answers))
                         case {"message": message, "fraction": fraction}:
                             self._status.update(task=Task(message, fraction))
-                        case {"note": note, "is_news": True}:
-                            self._status.alert(note, types.MessageType.Info)
+                        case {"note": note, "is_news": is_news}:
+                            if is_news:
+                                self._status.alert(note, types.MessageType.Info)
         self._status.update(task=None, note=note if self._is_wanted else "")
 
     async def _ask(self, question: str, answers: list[str]) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from importlib.metadata import distributions
 from typing import NamedTuple
 
@@ -59,14 +59,14 @@ def choose(options: Options, names: Container[str]) -> Choice:
     """The best of `names` for each kind of request. The default preset suits every machine."""
     if not (machine := timed_machine(options)):
         return Choice()
-    suited = (one for one in LADDER[1:] if one in names and not machine.objection(one, TYPING_S))
-    typing = next(suited, DEFAULT_PRESET)
+
+    def best(ladder: Sequence[str], limit_s: float, beside: str = "") -> str:
+        offered = (one for one in ladder if one in names)
+        return next((one for one in offered if not machine.objection(one, limit_s, beside)), "")
+
+    typing = best(LADDER[1:], TYPING_S) or DEFAULT_PRESET
     better = LADDER[: LADDER.index(typing)] if options.verify in ("auto", "rank") else ()
-    suited = (one for one in better if one in names)
-    return Choice(
-        typing,
-        next((one for one in suited if not machine.objection(one, INVOKED_S, typing)), typing),
-    )
+    return Choice(typing, invoked=best(better, INVOKED_S, beside=typing) or typing)
 
 
 def timed_machine(options: Options) -> Machine | None:

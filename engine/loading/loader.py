@@ -64,9 +64,8 @@ class Loader:
         self.checkpoint = fetch_checkpoint(self.preset, self.progress, options.agrees_to)
         self.preset = with_defaults(self.preset, self.checkpoint)
         passed = read_record().passed.get(full_name(options.model))
-        self.verdict = (
-            passed if passed and passed.fingerprint == self.checkpoint.fingerprint else None
-        )
+        is_current = passed and passed.fingerprint == self.checkpoint.fingerprint
+        self.verdict = passed if is_current else None
         if self.verdict:
             self.preset = self._as_fitted(self.verdict)
         if options.temperature and not self.checkpoint.is_causal:
@@ -156,7 +155,8 @@ class Loader:
 
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
         checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache
-        *_, adapter = None, *preset.adapter_files(self.options.adapter)
+        adapters = preset.adapter_files(self.options.adapter)
+        adapter = adapters[-1] if adapters else None
         budgets = preset.prefix_tokens, preset.suffix_tokens
         backend: Backend
         if self._needs_plain_torch:

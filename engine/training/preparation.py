@@ -78,7 +78,8 @@ def setbacks(options: Options) -> dict[tuple[str, str], str]:
     """Why the models that `auto` would prefer do not serve, by name and stage."""
     record, typing = read_record(), models_for(options).typing
     failed = record.at(Stage.UNAVAILABLE, Stage.TURNED_DOWN, Stage.NEEDS_FIT)
-    preferred = [record.pinned] if record.pinned else takewhile(typing.__ne__, LADDER)
+    better = takewhile(lambda name: name != typing, LADDER)
+    preferred = [record.pinned] if record.pinned else better
     found = ((name, failed[name]) for name in preferred if name in failed)
     return {(name, one.stage): f"{name} is {one.stage}: {one.reason}" for name, one in found}
 
@@ -86,11 +87,11 @@ def setbacks(options: Options) -> dict[tuple[str, str], str]:
 def durations(preset: Preset, machine: Machine) -> str:
     """Estimates, for the user who must decide or wait."""
     request_s = machine.expected_s(preset.parameters) + HOST_S
-    drafts_s = CARD_DRAFTS_S * (machine.device == "cuda")
+    drafts_s = CARD_DRAFTS_S if machine.device == "cuda" else 0
     steps = {
-        "download at 100 Mbit/s": not is_here(preset.name) and preset.download_mb / MB_PER_S,
+        "download at 100 Mbit/s": 0 if is_here(preset.name) else preset.download_mb / MB_PER_S,
         "audition": AUDITION_REQUESTS * request_s,
-        "fit to your code": not preset.adapter and FIT_REQUESTS * request_s + drafts_s,
+        "fit to your code": 0 if preset.adapter else FIT_REQUESTS * request_s + drafts_s,
     }
     return ", ".join(f"{math.ceil(s / 60)} min to {step}" for step, s in steps.items() if s)
 
@@ -129,7 +130,8 @@ class Preparation:
         """Where a model cannot be had or is turned down, the next best is tried."""
         tried: list[str] = []
         while names := pending(self.options, agreed_mb, tried):
-            tried.append(name := names[0])
+            name = names[0]
+            tried.append(name)
             typing, invoked = models_for(self.options)
             is_for_typing = choose(self.options, [name]).typing == name
             rival = typing if is_for_typing else invoked
@@ -168,17 +170,20 @@ class Preparation:
         """A failure costs only the gain: the model serves if it does well enough without."""
         options, files, machine = loader.options, self.files, timed_machine(self.options)
         on_card = may_draft and machine is not None and machine.device == "cuda"
-        drafts_s = CARD_DRAFTS_S * on_card if self.drafts_s is None else self.drafts_s
+        drafts_s = self.drafts_s
+        if drafts_s is None:
+            drafts_s = CARD_DRAFTS_S if on_card else 0
         fits = {} if loader.builder().scorer else {"scorer": fit_scorer}
-        fits |= {"drafting": fit_drafts} if drafts_s and not loader.preset.adapter else {}
+        if drafts_s and not loader.preset.adapter:
+            fits["drafting"] = fit_drafts
         verdict = replace(verdict, reason=verdict.reason.replace(TOO_LITTLE, ""))
         if fits and (len(files) < LEAST_FILES or sum(len(one.text) for one in files) < LEAST_CHARS):
             return replace(verdict, reason=verdict.reason + TOO_LITTLE)
         for kind, fit in fits.items():
             path = fitted_path(options.model, verdict, kind)
-            plan = Plan([], trial := path.with_suffix(".trial"), options.model, files=files)
+            trial = path.with_suffix(".trial")
+            plan = Plan([], trial, options.model, files=files, layout=loader.preset.layout)
             plan = replace(plan, device=options.device, threads=options.threads, budget_s=drafts_s)
-            plan = replace(plan, layout=loader.preset.layout)
             if not plan.state_path.exists():
                 trial.unlink(missing_ok=True)
             try:

@@ -17,6 +17,7 @@ The script is a list of rules. The first that matches answers; with none, the an
     load             true makes this the rule for loading instead: delay_s, raises, fails
 
 Every load and call is appended to the file that $SCRIPTED_CALLS names, as a line of JSON.
+Any further arguments are the command that gets a better model ready.
 """
 
 import ctypes
@@ -131,7 +132,7 @@ def main():
     # Tests must not depend on whether the laptop that runs them is plugged in.
     host.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
     ledger.KEPT_AFTER_S = float(os.environ.get("SCRIPTED_KEPT_AFTER_S", ledger.KEPT_AFTER_S))
-    serve(streams, with_arena(build))
+    serve(streams, with_arena(build), upgrade_command=sys.argv[2:])
 
 
 if __name__ == "__main__":
