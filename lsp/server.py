@@ -33,7 +33,7 @@ from midspan.lsp.worker import CompleterFactory, Worker
 
 WATCHDOG_EXIT_CODE = 70
 GC_AFTER_OBJECTS = 20_000
-"""A request holds fewer, so it seldom waits for the garbage collector."""
+"""A request makes fewer, so young objects are collected at each tick, and seldom during a key."""
 TICK_S = 1
 TICKS_PER_BATTERY_CHECK = 30
 MENU_OPTIONS = {"triggerCharacters": [".", "(", "[", ",", " ", "="]}
@@ -137,6 +137,7 @@ class Server(LanguageServer):
             if tick % TICKS_PER_BATTERY_CHECK == 0:
                 self._session.suggester.on_battery = await asyncio.to_thread(host.is_on_battery)
             await asyncio.sleep(TICK_S)
+            gc.collect(0)
             if self._editor is not None and host.has_ended(self._editor):
                 return
             if self.protocol.initialized and not self.protocol.is_shut_down:

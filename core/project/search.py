@@ -69,11 +69,12 @@ class Search:
         self._buffers, self._store, self._allowed = buffers, store, {}
         with self._noticing_damage():
             on_disk = (store, store.revision) if store else None
-            revision = on_disk, buffers, buffers.revision
+            open_paths = set(self.permission.open_paths)
+            revision = on_disk, open_paths, buffers, buffers.revision
             if revision == self.revision:
                 return
             self.ask.cache_clear()
-            open_paths = set(buffers.versions())
+            open_paths = open_paths | buffers.versions().keys()
             if store and (on_disk, open_paths) != self._disk_revision:
                 self._ask_disk.cache_clear()
                 store.hide(open_paths)
