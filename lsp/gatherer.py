@@ -54,7 +54,7 @@ class Gatherer:
         self._privacy = configuration.privacy
         self._indexes: dict[PurePath | None, LiveIndex] = {}
         self._revision, self._is_paused = 0, False
-        self._current = ""
+        self._current = self._searched = ""
         self._offered: dict[tuple[str, int], tuple[Offered, ...]] = {}
         """For one line, by its document and offset. The newest come first."""
         self._context = Context()
@@ -85,8 +85,11 @@ class Gatherer:
             await self._gather(place, file, IDLE_CONTEXT_TOKENS)
         return Hints(context=self._snippets(file), revision=revision)
 
-    def hint_search(self, place: Place) -> Callable[[], Hints | None] | None:
-        """A search for the names and passages that fit `place`, to run on the engine's thread."""
+    def hint_search(self, place: Place, is_key: bool) -> Callable[[], Hints | None] | None:
+        """A search for the names and passages that fit `place`, to run on the engine's thread.
+
+        A key in the file that was searched last leaves the index's changes to idle time.
+        """
         file, revision = self._workspace.files.get(place.document), self._revision
         if file is None or not self._settings(file).sends_project:
             return None
@@ -96,7 +99,10 @@ class Gatherer:
             line = file.key, place.offset - len(place.line)
             cursor = replace(cursor, offered=self._offered.get(line, ()))
 
+        may_lag, self._searched = is_key and file.key == self._searched, file.key
+
         def hints(search: Search) -> Hints:
+            search.may_lag = may_lag
             found = hints_for(search, cursor)
             # An arena's arms have threads of their own, which must not share the search.
             resolutions = found.resolutions if settings.arena == "off" else {**found.resolutions}
@@ -152,7 +158,7 @@ class Gatherer:
         if self._gathering:
             self._gathering.stop.set()
         self._context = Context()
-        self._current, self._used_folders = "", set()
+        self._current, self._searched, self._used_folders = "", "", set()
         self._prompt_folders, self._prompt_files = {}, set()
         for root, index in list(self._indexes.items()):
             settings = self._configuration.for_root(root)
@@ -201,7 +207,7 @@ class Gatherer:
         search.permission.is_enabled = lambda name: general.for_language(name).enabled
 
         def run() -> Result | None:
-            search.deadline_s = time.monotonic() + patience_s
+            search.deadline_s, search.may_lag = time.monotonic() + patience_s, False
             try:
                 found = ask(search)
             except Exception as error:

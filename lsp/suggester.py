@@ -110,7 +110,8 @@ class Suggester:
         request = place.request(trigger, 1 if question.is_first_line else place.max_lines)
         request = replace(request, hints=await self._gatherer.hints(place, question.reads_context))
         # An idle prefill searches too, so that the next key finds most of its search remembered.
-        search = None if question.reads_context else self._gatherer.hint_search(place)
+        is_key = trigger is Trigger.AUTOMATIC and job.priority is Priority.CURSOR
+        search = None if question.reads_context else self._gatherer.hint_search(place, is_key)
         completion = await self._worker.complete(request, job, search)
         log.debug("%s: %d characters, %s", trigger, len(completion.text), completion.cost)
         found = self._with_ids(completion, place.max_lines)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -105,7 +105,7 @@ class Cursor:
 
     @cached_property
     def imports(self) -> list[str]:
-        return IMPORT.findall(self.above[:TOP_CHARS])
+        return imports_in(self.above[:TOP_CHARS])
 
     @cached_property
     def imported_from(self) -> str:
@@ -168,3 +168,8 @@ class Cursor:
             if len(line) - len(code) < depth and code[:1].isalpha():
                 depth = len(line) - len(code)
                 yield distance, line[:MAX_LINE_CHARS]
+
+
+@lru_cache(maxsize=1)
+def imports_in(top_of_file: str) -> list[str]:
+    return IMPORT.findall(top_of_file)

@@ -5,9 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
-from operator import call
 from typing import Any, NamedTuple
 
 import apsw
@@ -26,7 +25,6 @@ PHRASE_WEIGHT = 1.5
 """A phrase counts this many times as much as a word on the cursor's line."""
 REMEMBERED_ANSWERS = 2048
 
-Question = Callable[..., Any]
 Scores = defaultdict[int, float]
 """Its keys are the ids of passages, or those of files."""
 
@@ -51,45 +49,40 @@ class Search:
         self.on_damage: Callable[[], object] = lambda: None
         self.deadline_s = math.inf
         """On `time.monotonic`. After it, a question that is not remembered raises TimeoutError."""
-        # Most of a keystroke's questions were asked for the one before. The buffers change far
-        # more often than the files on disk, whose answers are therefore also kept by themselves.
-        self._ask_disk = lru_cache(REMEMBERED_ANSWERS)(call)
-        self.ask = lru_cache(REMEMBERED_ANSWERS)(partial(self._ask_both, self._ask_disk))
-        self.ask_anew = partial(self._ask_both, call)
-        self._buffers, self._store = self.buffers, store
-        self.revision = self._disk_revision = object()
+        self.may_lag = False
+        """Whether to leave changes to a later search, since taking them up empties the cache."""
+        # Most of a keystroke's questions were asked for the one before.
+        self.ask = lru_cache(REMEMBERED_ANSWERS)(self.ask_anew)
+        self._stores: list[Store] = []
+        self.revision: object = None
         self._allowed: dict[int, File | None] = {}
         self.resolver: Any = None
         """That of the last line that was asked about."""
 
     def begin(self) -> None:
-        """Take up what has changed since the last search."""
+        """Take up what has changed since the last search. Permissions never lag."""
         self.permission.begin()
+        self._allowed = {}
+        if self.may_lag and self._stores:
+            return
         buffers, store = self.buffers, self.store
-        self._buffers, self._store, self._allowed = buffers, store, {}
+        self._stores = [buffers, store] if store else [buffers]
         with self._noticing_damage():
-            on_disk = (store, store.revision) if store else None
-            open_paths = set(self.permission.open_paths)
-            revision = on_disk, open_paths, buffers, buffers.revision
-            if revision == self.revision:
-                return
-            self.ask.cache_clear()
-            open_paths = open_paths | buffers.versions().keys()
-            if store and (on_disk, open_paths) != self._disk_revision:
-                self._ask_disk.cache_clear()
-                store.hide(open_paths)
-            self.revision, self._disk_revision = revision, (on_disk, open_paths)
+            if (revision := [(one, one.revision) for one in self._stores]) != self.revision:
+                self.ask.cache_clear()
+                if store:
+                    store.hide(buffers.versions())
+                self.revision = revision
 
-    def _ask_both(self, ask_disk: Question, question: Question, *arguments: object) -> Any:
+    def ask_anew(self, question: Callable[..., Any], *arguments: object) -> Any:
         """Ask both stores. Lists are joined, and any other answer of the buffers' wins."""
         if time.monotonic() > self.deadline_s:
             raise TimeoutError
         with self._noticing_damage():
-            own = question(self._buffers, *arguments)
-            if not self._store:
-                return own
-            saved = ask_disk(question, self._store, *arguments)
-        return own + saved if isinstance(own, list) else own or saved
+            own, *saved = [question(store, *arguments) for store in self._stores]
+        if not saved:
+            return own
+        return own + saved[0] if isinstance(own, list) else own or saved[0]
 
     @contextmanager
     def _noticing_damage(self) -> Iterator[None]:
@@ -97,7 +90,7 @@ class Search:
             yield
         except (apsw.Error, UnicodeDecodeError) as error:
             if not isinstance(error, apsw.BusyError):
-                self.store = None
+                self.store, self._stores = None, self._stores[:1]
                 self.on_damage()
             raise
 

@@ -310,3 +310,13 @@ def test_a_search_past_its_deadline_gives_up(tmp_path):
     project.search.deadline_s = 0
     with pytest.raises(TimeoutError):
         project.hints("inv|")
+
+
+def test_a_search_that_may_lag_leaves_a_new_buffer_to_the_next_one(tmp_path):
+    project = Project(tmp_path, {"billing.py": BILLING})
+    assert project.names("invoice_|") == ["invoice_total"]
+    project.search.buffers, project.search.may_lag = Store.for_buffers(), True
+    project.open("dates.py", "invoice_date = 1\n")
+    assert project.names("invoice_|") == ["invoice_total"]
+    project.search.may_lag = False
+    assert set(project.names("invoice_|")) == {"invoice_total", "invoice_date"}

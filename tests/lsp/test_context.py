@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import time
 from functools import partial
 
 import apsw
@@ -106,6 +107,24 @@ def test_the_very_next_key_disowns_a_context_whose_source_became_private(editor)
     (editor.root / "rates").mkdir()
     (editor.root / "rates" / ".midspanignore").write_text("vat.go")
     assert hints_for(editor, buffer)["revision"] != revision
+
+
+def test_keys_leave_the_indexs_changes_to_idle_time_but_never_a_new_rule(start):
+    editor = start(*SCRIPT)
+    (editor.root / "stock.py").write_text("invoice_canary = 1\n")
+    buffer = editor.open("main.py", "inv|")
+    eventually(lambda: names_for(editor, buffer) == {"invoice_canary"})
+
+    def names_for_key():
+        buffer.replace_suffix(buffer.after + " ")
+        buffer.items()
+        asked = [one for one in editor.calls("automatic") if one["prefix"] == "inv"]
+        return {name for name, _ in asked[-1]["hints"]["names"]}
+
+    (editor.root / "new.py").write_text("invoice_date = 1\n")
+    eventually(lambda: time.sleep(0.2) or "invoice_date" in names_for_key())
+    (editor.root / ".midspanignore").write_text("stock.py")
+    assert names_for_key() == {"invoice_date"}
 
 
 def is_indexed(tmp_path, marker):
