@@ -25,7 +25,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 def engine_options(command: Command) -> Command:
     """Add the flags that override the engine's settings."""
     options = (
-        click.option("--model", help="A preset, hub id, folder or preset file.  [default: auto]"),
+        click.option("--model", help="A preset, hub id, folder or file.  [default: auto]"),
         click.option(
             "--adapter", help="A file from `midspan train`, `auto` (the preset's) or `none`."
         ),

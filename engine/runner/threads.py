@@ -15,10 +15,11 @@ MIN_SAMPLE_S = 0.1
 BUSY_CORE_SHARE = 0.4
 
 
-def others_cpu_s() -> float:
-    """CPU time used so far by other processes. Niced ones give way, so they do not count."""
+def others_cpu_s(is_niced: bool) -> float:
+    """CPU time used so far by other processes. Niced ones give way, unless we are niced too."""
     times = psutil.cpu_times()
-    return times.user + times.system - time.process_time()
+    niced_s = getattr(times, "nice", 0.0) if is_niced else 0.0
+    return times.user + times.system + niced_s - time.process_time()
 
 
 def usable_cores() -> int:
@@ -38,14 +39,15 @@ class ThreadGovernor:
         allowed = int(limit) if limit.isdecimal() else 0
         self._ceiling = min(MAX_THREADS, usable_cores(), allowed or MAX_THREADS)
         self._cores = psutil.cpu_count() or 1
-        self._sampled_s, self._others_s = time.monotonic(), others_cpu_s()
+        self._is_niced = psutil.Process().nice() > 0
+        self._sampled_s, self._others_s = time.monotonic(), others_cpu_s(self._is_niced)
         self.threads = threads or self._ceiling
 
     def count(self) -> int:
         """How many threads the next pass should use."""
         now_s = time.monotonic()
         if not self._is_fixed and now_s - self._sampled_s >= MIN_SAMPLE_S:
-            others_s = others_cpu_s()
+            others_s = others_cpu_s(self._is_niced)
             busy_cores = (others_s - self._others_s) / (now_s - self._sampled_s)
             free_cores = int(self._cores - busy_cores + BUSY_CORE_SHARE)
             self.threads = max(1, min(self._ceiling, free_cores))
