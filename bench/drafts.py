@@ -9,20 +9,12 @@ from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.drafts import MASK, Acceptance, Source
+from midspan.engine.decoding.drafts import Acceptance
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.pipeline import Pipeline
 
 GPU_ROW_COST = 0.002
 """An estimate, which gives the trees that a GPU would get. Their time here means nothing."""
-CHAIN_MASKS = 4
-
-
-class AsAChain(Acceptance):
-    """Sends the drafts that are likelier than not, and a block after the last, at any cost."""
-
-    def rate(self, source: Source) -> float:
-        return float(source.prior > 0.5 if source.name == MASK else source.grade < CHAIN_MASKS)
 
 
 class Saving(NamedTuple):
@@ -44,9 +36,6 @@ def measure(pipeline: Pipeline, requests: Sequence[Request]) -> Iterator[Saving]
         "none": Drafting(uses_masks=False, uses_lookups=False),
         "lookups": Drafting(uses_masks=False, acceptance=Acceptance()),
         "lookups, as a tree": Drafting(False, True, GPU_ROW_COST, Acceptance()),
-        "masks": Drafting(uses_lookups=False, acceptance=Acceptance()),
-        "masks, as a chain": Drafting(uses_lookups=False, acceptance=AsAChain()),
-        "masks, as a tree": Drafting(True, False, GPU_ROW_COST, Acceptance()),
         "both": Drafting(acceptance=Acceptance()),
         "both, as a tree": Drafting(True, True, GPU_ROW_COST, Acceptance()),
     }

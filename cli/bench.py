@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from midspan.bench import edit_latency, latency, project_cost, serve_sides, server_overhead
+from midspan.bench.bodies import sample_bodies
 from midspan.bench.editor import Editor, start_editor
 from midspan.bench.estimates import Figures
 from midspan.bench.keys_saved import Suggest, savings, type_line
@@ -180,17 +181,22 @@ def count_keys(run: Run, folder: Path, against: str | None, lines: int) -> None:
 
 @command.command("drafts")
 @folder_argument
-@count_option("--lines", 35, "Lines to finish.")
+@count_option("--lines", 35, "Lines to finish, or bodies.")
+@click.option("--bodies", is_flag=True, help="Write whole function bodies.")
 @measuring
-def time_drafts(run: Run, folder: Path, lines: int) -> None:
-    """Finish lines of FOLDER with no drafts, lookups, masks, and both."""
+def time_drafts(run: Run, folder: Path, lines: int, bodies: bool) -> None:
+    """Finish lines of FOLDER with no drafts, with lookups, and with masks too."""
     from midspan.bench.drafts import measure
 
-    tasks = islice(sample_real_code(folder, run.seed), lines)
-    requests = [replace(request_for(task), max_lines=1) for task in tasks]
+    sample = sample_bodies if bodies else sample_real_code
+    requests = list(map(request_for, islice(sample(folder, run.seed), lines)))
+    if not bodies:
+        requests = [replace(request, max_lines=1) for request in requests]
     greedy = {"verify": "exact", "temperature": 0.0, "cache": True}
     engine = load_with_progress(run.settings.model_copy(update=greedy))
-    run.setup.update(greedy, loaded=engine.description, eagerness=1.0, lines=len(requests))
+    run.setup.update(
+        greedy, loaded=engine.description, eagerness=1.0, lines=len(requests), bodies=bodies
+    )
     run.report({"drafts": [saving._asdict() for saving in measure(engine.pipeline, requests)]})
 
 

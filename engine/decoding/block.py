@@ -7,7 +7,7 @@ from uuid import uuid4
 from midspan.core.completion import CURSOR, Hints, Request, Trigger
 from midspan.engine.decoding.branching import Branching, Ranker, Search, first_line
 from midspan.engine.decoding.chooser import Candidate
-from midspan.engine.decoding.continuation import continued, to_own_end
+from midspan.engine.decoding.continuation import best_longer, has_added_closers, longer_answers
 from midspan.engine.decoding.drafts import Acceptance
 from midspan.engine.decoding.prompts import Format, Window, Windows
 from midspan.engine.decoding.scorer import Features, Scorer
@@ -81,7 +81,7 @@ class BlockDecoder:
         effort = (
             self.search.invoked if request.trigger is Trigger.INVOKED else self.search.automatic
         )
-        ranker = Ranker(self.runner, task, greedy.prompt, self.search.weights)
+        ranker = Ranker(self.runner, task, greedy.prompt)
         first, (best, *others) = yield from Branching(writer, ranker, effort).first_lines()
         if (line := first_line(around.head, best)) not in earlier_lines:
             history.lines.appendleft((window.near, line))
@@ -149,11 +149,17 @@ class BlockDecoder:
             prior = start.probability / start.ranking_factor / (first.probability or 1.0)
             start, start_text = first, greedy_text
         wider = ContinuationGap(gap, start_text)
-        writer = writer.for_gap(wider)
-        if self.format.reads_suffix:
-            longer = yield from to_own_end(writer, start, start_text)
-        else:
-            longer = yield from continued(writer, ranker, start, start_text, text, prior)
+        answers = yield from longer_answers(writer.for_gap(wider), start, len(start_text))
+        if not answers:
+            return []
+        # A model that has read the suffix ends its answer where that may follow.
+        longer: Sequence | None = [*answers.values()][-1]
+        if gap.outline.lines_below and not self.format.reads_suffix:
+            if writer.task.is_late:
+                return []
+            if text == start_text and has_added_closers(text, start):
+                prior = 0.0  # An empty block cannot compete with one that is filled.
+            longer = yield from best_longer(ranker, answers, start, text, prior)
         if longer is None:
             return []
         prompt, source = writer.greedy.prompt, "" if longer.starts_with(first) else BRANCH

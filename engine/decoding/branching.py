@@ -24,7 +24,8 @@ START_FACTOR = 2
 """A rival must start at this multiple of the least probability, as its later tokens cost some."""
 CAUTION_FACTOR = 4
 """Raises the least probability as eagerness falls, since unlikely lines are then not shown."""
-
+SUFFIX_POWER = 0.6
+"""The exponent on the suffix's likelihood, against 1 on the line's own."""
 UNKNOWN_END_SHARE = 0.25
 """The prior probability that a code block ends after one line, where the syntax allows that."""
 
@@ -46,20 +47,16 @@ class Stages(NamedTuple):
     """Against the best line, for a line to go on to the next stage."""
 
 
-class Weights(NamedTuple):
-    suffix: float = 1.0
-    """The power of the suffix's likelihood."""
-
-    def odds(self, lines: list[Evidence]) -> list[float]:
-        """Each line's score. The suffix re-weighs only its `end_share` of the probability."""
-        best = max(line.suffix_logprob for line in lines)
-        ending = [line.probability * line.end_share for line in lines]
-        fits = [math.exp(self.suffix * (line.suffix_logprob - best)) for line in lines]
-        scale = sum(ending) / (sum(map(mul, ending, fits)) or 1.0)
-        return [
-            ends * fit * scale + line.probability - ends
-            for line, ends, fit in zip(lines, ending, fits, strict=True)
-        ]
+def odds_of(lines: list[Evidence]) -> list[float]:
+    """Each line's score. The suffix re-weighs only its `end_share` of the probability."""
+    best = max(line.suffix_logprob for line in lines)
+    ending = [line.probability * line.end_share for line in lines]
+    fits = [math.exp(SUFFIX_POWER * (line.suffix_logprob - best)) for line in lines]
+    scale = sum(ending) / (sum(map(mul, ending, fits)) or 1.0)
+    return [
+        ends * fit * scale + line.probability - ends
+        for line, ends, fit in zip(lines, ending, fits, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,6 @@ class Ranker:
     runner: CausalRunner
     task: Task
     prompt: HealedPrompt
-    weights: Weights
 
     def odds(self, lines: dict[str, Evidence], stages: Stages) -> Steps[list[float]]:
         """Of each fitted text in `lines`, once the suffix is scored after it."""
@@ -78,7 +74,7 @@ class Ranker:
             suffix = self._suffix(stages.tokens[-1])
             queries = [self._queries(plain(text).strip("\n"), suffix) for text in lines]
             evidence = yield from self.scored(evidence, queries, stages)
-        return self.weights.odds(evidence)
+        return odds_of(evidence)
 
     def scored(
         self, lines: list[Evidence], queries: list[list[Query]], stages: Stages
@@ -104,7 +100,7 @@ class Ranker:
                 line._replace(suffix_logprob=line.suffix_logprob + sums.get(index, worst))
                 for index, line in enumerate(lines)
             ]
-            odds = self.weights.odds(lines)
+            odds = odds_of(lines)
             running = [index for index in running if odds[index] >= stages.least_odds * max(odds)]
         return lines
 
@@ -168,13 +164,11 @@ class Effort(NamedTuple):
 class Search(NamedTuple):
     automatic: Effort = Effort()
     invoked: Effort = Effort()
-    weights: Weights = Weights()
 
 
 WITHOUT_SUFFIX = Search(
     Effort(3, 0.2, (), 0.1, Stages((3, 8), 0.35), least_probability=0.02),
     Effort(4, 0.1, (6, 4), 0.002, Stages((3, 8, 16, 32), 0.1), continues=True),
-    Weights(suffix=0.6),
 )
 WITH_SUFFIX = Search(invoked=Effort(3, 0.2, (4,), 0.02, continues=True))
 """A model that has read the suffix has already weighed its lines by it."""
@@ -187,14 +181,16 @@ class Branching:
     writer: Writer
     ranker: Ranker
     effort: Effort
-    _sound_texts: dict[Sequence, str | None] = field(init=False, default_factory=dict)
+    _texts: dict[Sequence, str | None] = field(init=False, default_factory=dict)
+    """The fitted text of each whole line, or None if that is not sound."""
 
     def first_lines(self) -> Steps[tuple[Sequence, list[Sequence]]]:
         """Returns the greedy line, and the usable lines best first (or else just that line)."""
         writer, effort = self.writer, self.effort
         first, *rivals = yield from self._with_close_rivals()
         contenders = self._contenders(first, rivals)
-        if first in contenders and not (self._is_done(first) and (contenders[1:] or effort.rounds)):
+        is_cut_short = first in contenders and not self._is_done(first)
+        if is_cut_short or (contenders == [first] and not effort.rounds):
             return first, [first]
 
         lines = self._by_text([one for one in contenders if one.has_line or one is first])
@@ -218,13 +214,16 @@ class Branching:
         """The greedy line and then its rivals, each to its end or until it cannot win."""
         writer, prompt = self.writer, self.writer.greedy.prompt
         first, rivals = prompt.first_sequence(), list[Sequence]()
-        while growing := [x for x in self._contenders(first, rivals) if not self._is_done(x)]:
-            grown = dict(zip(growing, (yield from writer.cycle(growing, 0)), strict=True))
+        growing = [first]
+        while growing:
+            longer = yield from writer.cycle(growing, max_line_breaks=0)
+            grown = dict(zip(growing, longer, strict=True))
             first, *rivals = (grown.get(one, one) for one in (first, *rivals))
             rivals += self._started(self._close_points(first)[len(rivals) :])
+            growing = [one for one in self._contenders(first, rivals) if not self._is_done(one)]
             if writer.task.is_late:
                 break
-            if first in self._contenders(first, rivals) and not self._is_done(first):
+            if first in growing:
                 # Ranking could at most give one line the probability of them all.
                 [at_best, *_] = reranked([first, *rivals], [1.0] + [0.0] * len(rivals))
                 if writer.task.chooser.has_enough([prompt.candidate(at_best)]):
@@ -233,7 +232,8 @@ class Branching:
 
     def _contenders(self, first: Sequence, rivals: list[Sequence]) -> list[Sequence]:
         """Those that may yet win. Probabilities only fall, so the others are out for good."""
-        if not (rivals := [one for one in rivals if one.probability >= self._least_probability]):
+        rivals = [one for one in rivals if one.probability >= self._least_probability]
+        if not rivals:
             return [first]
         least = self._least(self._by_text([one for one in (first, *rivals) if one.has_line]))
         return [one for one in (first, *rivals) if one.probability >= least]
@@ -244,7 +244,7 @@ class Branching:
     @property
     def _least_probability(self) -> float:
         request = self.writer.task.request
-        caution = (1 - request.eagerness) * holds_back(request)
+        caution = 1 - request.eagerness if holds_back(request) else 0
         return self.effort.least_probability * (1 + CAUTION_FACTOR * caution)
 
     def _close_points(self, first: Sequence) -> list[BranchPoint]:
@@ -273,18 +273,21 @@ class Branching:
 
     def _by_text(self, sequences: list[Sequence]) -> dict[str, Sequence]:
         """The likeliest for each sound text. The empty text means that the line needs no more."""
-        gap, texts = self.writer.task.gap, self._sound_texts
-        for sequence in set(sequences) - texts.keys():
-            text = gap.fit(sequence.written.rstrip()).text
-            is_whole = gap.around.head.strip() and not sequence.written.strip()
-            texts[sequence] = text if is_whole or (text and gap.is_sound(text)) else None
-        ranked = sorted(sequences, key=lambda one: one.probability)
-        return {text: one for one in ranked if (text := texts[one]) is not None}
+        gap, by_text = self.writer.task.gap, {}
+        for sequence in sorted(sequences, key=lambda one: one.probability):
+            if sequence not in self._texts:
+                text = gap.fit(sequence.written.rstrip()).text
+                is_whole = gap.around.head.strip() and not sequence.written.strip()
+                self._texts[sequence] = text if is_whole or (text and gap.is_sound(text)) else None
+            if (sound_text := self._texts[sequence]) is not None:
+                by_text[sound_text] = sequence
+        return by_text
 
     def _end_share(self, sequence: Sequence) -> float:
         scope = self.writer.task.gap.scope
-        is_one_line = isinstance(scope, RestOfLine)
-        return 1.0 if is_one_line else UNKNOWN_END_SHARE * scope.may_end(sequence.written)
+        if isinstance(scope, RestOfLine):
+            return 1.0
+        return UNKNOWN_END_SHARE if scope.may_end(sequence.written) else 0.0
 
 
 def first_line(head: str, sequence: Sequence) -> str:

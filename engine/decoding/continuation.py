@@ -14,32 +14,19 @@ LEAST_LATER_PROBABILITY = 1e-3
 STAGES = Stages((2, 20), 0.003)
 
 
-def continued(
-    writer: Writer, ranker: Ranker, start: Sequence, start_text: str, rival: str, rival_odds: float
+def best_longer(
+    ranker: Ranker, longer: dict[str, Sequence], start: Sequence, rival: str, rival_odds: float
 ) -> Steps[Sequence | None]:
-    """`start` with further lines, or None if `rival` is better. The texts are fitted ones.
+    """The best of the `longer` answers from `start`, or None if the text `rival` is better.
 
-    `rival_odds` are against `start`, before ranking. `writer` is for the wider gap.
+    `rival_odds` are against `start`, before ranking.
     """
-    longer = yield from longer_answers(writer, start, len(start_text))
-    if not writer.task.gap.outline.lines_below:
-        return next(reversed(longer.values()), None)
-    if not longer or writer.task.is_late:
-        return None
-    # An answer that only opens and closes a block cannot compete with one that fills it.
-    is_empty_block = rival == start_text and has_added_closers(rival, start)
-    lines = {rival: Evidence(0.0 if is_empty_block else rival_odds, end_share=1.0)}
+    lines = {rival: Evidence(rival_odds, end_share=1.0)}
     for longer_text, sequence in longer.items():
         prior = LONGER_ODDS * (sequence.probability / start.probability) ** LATER_LINES_POWER
         lines[longer_text] = Evidence(prior, end_share=1.0)
     odds = yield from ranker.odds(lines, STAGES)
     return longer.get([*lines][odds.index(max(odds))])
-
-
-def to_own_end(writer: Writer, start: Sequence, start_text: str) -> Steps[Sequence | None]:
-    """For a model that has read the suffix, and so ends its answer where that may follow."""
-    longer = yield from longer_answers(writer, start, len(start_text))
-    return next(reversed(longer.values()), None)
 
 
 def longer_answers(writer: Writer, start: Sequence, least_chars: int) -> Steps[dict[str, Sequence]]:

@@ -27,7 +27,7 @@ ROWS_PER_MASK = 1.5
 MAX_DRAFT_ROWS = 24
 MAX_MASK_ROWS = 72
 
-MASK, TYPED, MATCH, EARLIER = "mask", "typed", "match", "earlier answer"
+MASK, MATCH, EARLIER = "mask", "match", "earlier answer"
 DRAFTED_PROPOSALS = 3
 NAME_MATCH_CHARS = 24
 """A name that has no rival is as good a draft as a line with a match of this length."""
@@ -152,13 +152,6 @@ def from_masks(sequence: Sequence, block: Iterable[Prediction]) -> Iterator[Draf
             grade = min(int(math.exp(logprob) * MASK_GRADES), MASK_GRADES - 1)
             yield Draft((*path, token), Source(MASK, grade, (grade + 0.5) / MASK_GRADES))
         path = (*path, tokens[0])
-
-
-def from_typed(prompt: HealedPrompt, sequence: Sequence) -> Iterator[Draft]:
-    """Often the cursor cut no token, and token healing chooses the ones that were typed."""
-    if prompt.typed and not sequence.probabilities:
-        is_space = not prompt.vocabulary.pieces[prompt.typed[-1]].strip()
-        yield Draft(prompt.typed, Source(TYPED, is_space, 0.1 if is_space else 0.4))
 
 
 def from_matches(

@@ -168,8 +168,8 @@ class Windows:
         return max(self.long_prefix_tokens, self.prefix_tokens)
 
     def _reach_tokens(self, may_be_long: bool) -> int:
-        long_tokens = int(MAX_LONG_GROWTH * self._long_tokens)
-        return max(MAX_GROWTH * self.prefix_tokens, long_tokens * may_be_long)
+        long_tokens = int(MAX_LONG_GROWTH * self._long_tokens) if may_be_long else 0
+        return max(MAX_GROWTH * self.prefix_tokens, long_tokens)
 
     def _has_long_size(self, lines: str, start: int, salt: str) -> bool:
         new_chars = len(lines) - self._new_start(lines, self._long_tokens, salt)
@@ -214,7 +214,9 @@ def nearest_last(snippets: tuple[Snippet, ...], room: int) -> tuple[Snippet, ...
     kept = []
     for snippet in snippets:
         text = "\n" + plain(normalise(snippet.text[:room])).strip("\n").rstrip()
-        if text := text if len(text) <= room else text[:room].rpartition("\n")[0]:
+        if len(text) > room:
+            text = text[:room].rpartition("\n")[0]
+        if text:
             kept.append(Snippet(normalise(snippet.name[-MAX_PATH_CHARS:]), text))
             room -= len(text)
     return tuple(reversed(kept))

@@ -17,7 +17,6 @@ from midspan.engine.decoding.drafts import (
     from_earlier,
     from_masks,
     from_matches,
-    from_typed,
     mask_gain,
     plan_tree,
 )
@@ -26,7 +25,6 @@ from midspan.engine.decoding.sequence import BranchPoint, HealedPrompt, Option, 
 from midspan.engine.decoding.task import PassView, Task
 from midspan.engine.models.vocabulary import BLANK, STOP
 from midspan.engine.runner.causal_runner import (
-    ANY_RANK,
     CausalRunner,
     Prediction,
     Query,
@@ -65,8 +63,8 @@ class Greedy:
             # A later cut is reached only through the typed token, so its probability is needed.
             target = typed[len(path)] if len(path) < max(cuts) else 0
             return Query(path, cuts.get(len(path), range(0)), 0, target)
-        needs_code = not (self.gap.around.head + self.prompt.written(path)).strip()
-        return Query(path, ANY_RANK, (BLANK | STOP) * needs_code)
+        has_code = self.gap.around.head.strip() or self.prompt.written(path).strip()
+        return Query(path) if has_code else Query(path, banned_kinds=BLANK | STOP)
 
     def grown(self, sequence: Sequence, predictions: Predictions) -> Sequence | None:
         """With its next token. None if no pass has asked for that yet, or no token is allowed."""
@@ -75,7 +73,8 @@ class Greedy:
         shares, branch_points = sequence.shares, sequence.branch_points
         if not self.samples and (totals := self._by_code(options)):
             options.sort(key=totals.__getitem__, reverse=True)
-            if 0 < (share := options[0].probability / totals[options[0]]) < 1:
+            share = options[0].probability / totals[options[0]]
+            if 0 < share < 1:
                 shares += ((len(sequence.probabilities), share),)
         chosen, *others = options
         if not sequence.has_line:
@@ -148,8 +147,11 @@ class Greedy:
         """Many tokens end a line. Apart, they would each lose to a less likely way to go on."""
         merged: dict[Tokens, Option] = {}
         for option in options:
-            first = merged.get(plain := self.prompt.with_plain_line_end(option.path))
-            merged[plain] = Option(first[0] + option.probability, first.path) if first else option
+            plain = self.prompt.with_plain_line_end(option.path)
+            if first := merged.get(plain):
+                merged[plain] = Option(first.probability + option.probability, first.path)
+            else:
+                merged[plain] = option
         return list(merged.values())
 
     def _by_code(self, options: list[Option]) -> dict[Option, float]:
@@ -165,7 +167,9 @@ class Greedy:
     def _starts_code(self, path: Tokens) -> bool:
         """On an empty line, a blank or a comment is likely, but is never what was asked for."""
         line, line_break, _ = self.prompt.written(path).partition("\n")
-        return bool(bare(line, self.gap.language).strip()) if line.strip() else not line_break
+        if not line.strip():
+            return not line_break
+        return bool(bare(line, self.gap.language).strip())
 
 
 def options_after(path: Tokens, predictions: Predictions, prior: float) -> list[Option]:
@@ -183,7 +187,7 @@ class Drafting:
 
     uses_masks: bool = True
     uses_lookups: bool = True
-    """That is every source that copies: typed text, the file, the project and earlier answers."""
+    """That is every source that copies: the file, the project and earlier answers."""
     row_cost: float | None = None
     """In place of the measured one."""
     acceptance: Acceptance | None = None
@@ -310,7 +314,6 @@ class Writer:
         drafts = list(from_masks(sequence, self._block_before(sequence)))
         if self._drafting.uses_lookups:
             lines = [similar_line, *self._earlier_lines]
-            drafts += from_typed(prompt, sequence)
             drafts += from_matches(prompt, sequence, greedy.features.proposals(sequence).values())
             drafts += from_earlier(prompt, sequence, greedy.gap.around.head, lines)
         return drafts
@@ -323,7 +326,7 @@ class Writer:
         row_cost = self.runner.row_cost if drafting.row_cost is None else drafting.row_cost
         # With several sequences, a pass is saved only if the slowest of them saves it.
         row_cost *= (1 + sequences) / 2
-        max_masks = self.runner.backend.max_masks * drafting.uses_masks
+        max_masks = self.runner.backend.max_masks if drafting.uses_masks else 0
         final_tokens = vocabulary.textless_ids if sequence.has_line else vocabulary.line_end_ids
         return plan_tree(sequence.path, drafts, final_tokens, self._acceptance, row_cost, max_masks)
 

@@ -16,9 +16,11 @@ from midspan.core.errors import MidspanError
 NEVER, LINE_BREAK, STOP, EXPAND, BLANK = 1, 2, 4, 8, 16
 """Kinds of token. They have no probability, end a line, end an answer, split a mask in two, and
 end a line without adding code to it."""
-REMEMBERED_TEXTS = 16384
+REMEMBERED_LINES, REMEMBERED_TEXTS = 16384, 64
 LINE_THEN_BREAKS = re.compile(r".*\n(?:\s*\n)?|.+")
+"""Cuts `a\\n\\n  b` before `  b`, where Qwen's tokens part too."""
 BREAKS_THEN_LINE = re.compile(r"\s*\S(?:.*\S)?|\s+")
+"""Cuts it after `a`, as GPT-2's and SmolLM2's do."""
 
 
 class Vocabulary:
@@ -67,14 +69,13 @@ class Vocabulary:
         plain_ids = {code: i for i, code in codes.items()} | {b"": self.newline_id}
         self.plain_line_ends = {i: plain_ids[code] for i, code in codes.items()}
         """One token for all that end a line with the same code, such as `)\\n` and `)\\n\\n`."""
-        self.without_break = {
-            i: by_piece[rank]
-            for i, code in codes.items()
-            if code and self._sorted_pieces[rank := self.ranks_starting_with(code).start] == code
-        }
+        wanted = set(codes.values()) - {b""}
+        code_ids = {piece: i for i, piece in enumerate(self.pieces) if piece in wanted}
+        self.without_break = {i: code_ids[code] for i, code in codes.items() if code in code_ids}
         """From `)\\n` to `)`. Most of Qwen's line breaks share a token with the code before."""
-        self.encode_draft = lru_cache(REMEMBERED_TEXTS)(lambda text, salt: (*self.encode(text),))
+        self.encode_draft = lru_cache(REMEMBERED_LINES)(lambda text, salt: (*self.encode(text),))
         """For lines and their pieces, most of which come again at the next key. Cached by salt."""
+        self.encode_lines = lru_cache(REMEMBERED_TEXTS)(self._encode_lines)
         [(_, (_, first_end)), *_] = self._tokenizer.pre_tokenizer.pre_tokenize_str("{\n  x")
         self.breaks_end_lines = first_end > 1
         """Whether a line break is joined to the code before it, and not to the indentation."""
@@ -84,7 +85,7 @@ class Vocabulary:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
-    def encode_lines(self, text: str, salt: str = "") -> tuple[int, ...]:
+    def _encode_lines(self, text: str, salt: str = "") -> tuple[int, ...]:
         """As `encode`, but a line that came lately is not tokenised again."""
         lines = (LINE_THEN_BREAKS if self.breaks_end_lines else BREAKS_THEN_LINE).findall(text)
         return tuple(chain.from_iterable(map(self.encode_draft, lines, repeat(salt))))

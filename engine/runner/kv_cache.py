@@ -5,8 +5,9 @@ a tree of its own, as in vLLM, so that no client can time its guesses at another
 Nothing is ever copied or moved. The tensors are the back end's.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import ne
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -101,8 +102,8 @@ class KVCache:
 
 
 def first_difference(one: Sequence[int], other: Sequence[int]) -> int:
-    """By bisection, since Python compares long slices far faster than it loops over them."""
+    """Or the shorter one's length. No Python code runs for a token, as a prompt has thousands."""
     if one == other:
         return len(one)
-    indices = range(min(len(one), len(other)))
-    return bisect_left(indices, True, key=lambda at: one[: at + 1] != other[: at + 1])
+    differences = compress(count(), map(ne, one, other))
+    return next(differences, min(len(one), len(other)))

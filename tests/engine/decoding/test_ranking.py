@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from midspan.core.completion import Request
-from midspan.engine.decoding.branching import Evidence, Ranker, Stages, Weights, reranked
+from midspan.engine.decoding.branching import Evidence, Ranker, Stages, odds_of, reranked
 from midspan.engine.decoding.sequence import Sequence
 from midspan.engine.decoding.task import Task
 from midspan.engine.runner.causal_runner import Prediction, Query
@@ -28,7 +28,7 @@ def scored(table, stages=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
     )
     queries = [[Query((line, n)) for n in range(len(row))] for line, row in enumerate(table)]
     lines = [Evidence(0.2, share) for share in end_shares or [1.0] * len(table)]
-    ranker = Ranker(runner, Task(Request(""), None, None), SimpleNamespace(tokens=()), Weights())
+    ranker = Ranker(runner, Task(Request(""), None, None), SimpleNamespace(tokens=()))
     steps = ranker.scored(lines, queries, stages)
     return [line.suffix_logprob for line in run_alone(steps)], passes
 
@@ -78,4 +78,4 @@ def test_reranking_moves_probability_between_sequences_and_leaves_their_shared_s
 
 def test_the_suffix_decides_only_among_the_lines_that_reach_it():
     lines = [Evidence(0.3, 1.0, -30.0), Evidence(0.1, 1.0, -5.0), Evidence(0.2, 0.0, -40.0)]
-    assert Weights().odds(lines) == pytest.approx([0.0, 0.4, 0.2], abs=1e-6)
+    assert odds_of(lines) == pytest.approx([0.0, 0.4, 0.2], abs=1e-6)
