@@ -28,7 +28,7 @@ class Saving(NamedTuple):
 
 
 def measure(pipeline: Pipeline, requests: Sequence[Request]) -> Iterator[Saving]:
-    """Each answer follows a prefill of its own, and knows no earlier answer."""
+    """Each answer follows a prefill of its own."""
     decoder = pipeline.decoder
     if not isinstance(decoder, BlockDecoder):
         raise MidspanError("only a causal model has drafts to measure")

@@ -1,11 +1,11 @@
 """The decoder of causal models: write a line, branch where it was unsure, rank, and write on."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from midspan.core.completion import CURSOR, Hints, Request, Trigger
-from midspan.engine.decoding.branching import Branching, Ranker, Search, first_line
+from midspan.engine.decoding.branching import Branching, Ranker, Search
 from midspan.engine.decoding.chooser import Candidate
 from midspan.engine.decoding.continuation import best_longer, has_added_closers, longer_answers
 from midspan.engine.decoding.drafts import Acceptance
@@ -21,7 +21,7 @@ from midspan.engine.text.lexing import opens_block
 from midspan.engine.text.matches import Matches
 from midspan.engine.text.trimming import RestOfLine
 
-REMEMBERED_CLIENTS, REMEMBERED_WINDOWS, REMEMBERED_LINES = 256, 64, 4
+REMEMBERED_CLIENTS, REMEMBERED_WINDOWS = 256, 64
 IDLE_PARTS = 6
 """An idle prefill uses chunks this many times smaller, so that a keystroke waits less."""
 BRANCH = "branch"
@@ -30,11 +30,10 @@ LEAST_CONTINUATION = 0.003
 
 @dataclass
 class History:
-    """What one client's earlier requests leave for its next. The newest come first."""
+    """What one client's earlier requests leave for its next."""
 
     windows: list[Window] = field(default_factory=list)
-    lines: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=REMEMBERED_LINES))
-    """Recent pairs of the text above and the suggested line, reused as drafts under that text."""
+    """The newest come first."""
     acceptance: Acceptance = field(default_factory=Acceptance)
 
     def add(self, window: Window) -> None:
@@ -71,20 +70,17 @@ class BlockDecoder:
     def decode(self, task: Task) -> Steps[Decoded]:
         if not self.keeps_cache:  # Clearing the cache would undo other requests' prefills.
             task = replace(task, request=replace(task.request, cache_salt=uuid4().hex))
-        request, around, history = task.request, task.gap.around, self._history(task.request)
+        request, history = task.request, self._history(task.request)
         window, prompt = self.read(task)
         greedy = self.greedy(task, window, prompt)
-        earlier_lines = [line for above, line in history.lines if above == window.near]
         acceptance = self.drafting.acceptance or history.acceptance
-        writer = Writer(self.runner, greedy, task, self.drafting, acceptance, earlier_lines)
+        writer = Writer(self.runner, greedy, task, self.drafting, acceptance)
 
         effort = (
             self.search.invoked if request.trigger is Trigger.INVOKED else self.search.automatic
         )
         ranker = Ranker(self.runner, task, greedy.prompt)
         first, (best, *others) = yield from Branching(writer, ranker, effort).first_lines()
-        if (line := first_line(around.head, best)) not in earlier_lines:
-            history.lines.appendleft((window.near, line))
 
         sources = ["" if one.path == first.path else BRANCH for one in (best, *others)]
         if best.has_line:

@@ -200,7 +200,7 @@ class Branching:
             least = self._least(lines)
             points.sort(key=lambda point: (-point.probability, point.option.path))
             chosen = [point for point in points[:count] if point.probability >= least]
-            more = yield from self._written_out(self._started(chosen), least, first)
+            more = yield from self._written_out(self._started(chosen), least)
             points = points[len(chosen) :] + [point for one in more for point in one.branch_points]
             whole = [one for one in more if one.has_line and one.probability >= least]
             lines = self._by_text(whole) | lines
@@ -255,18 +255,15 @@ class Branching:
     def _started(self, points: list[BranchPoint]) -> list[Sequence]:
         return [self.writer.greedy.extended(point.parent, point.option) for point in points]
 
-    def _written_out(
-        self, sequences: list[Sequence], least: float, like: Sequence
-    ) -> Steps[list[Sequence]]:
+    def _written_out(self, sequences: list[Sequence], least: float) -> Steps[list[Sequence]]:
         """Each up to its line's end, or to where its probability falls below `least`."""
         writer, stopped = self.writer, list[Sequence]()
-        similar_line = first_line(writer.task.gap.around.head, like)
         while True:
             growing = [x for x in sequences if x.probability >= least and not self._is_done(x)]
             stopped += [one for one in sequences if one not in growing]
             if not growing or writer.task.is_late:
                 return stopped
-            sequences = yield from writer.cycle(growing, 0, similar_line)
+            sequences = yield from writer.cycle(growing, max_line_breaks=0)
 
     def _is_done(self, sequence: Sequence) -> bool:
         return self.writer.greedy.is_over(sequence, max_line_breaks=0)
@@ -288,7 +285,3 @@ class Branching:
         if isinstance(scope, RestOfLine):
             return 1.0
         return UNKNOWN_END_SHARE if scope.may_end(sequence.written) else 0.0
-
-
-def first_line(head: str, sequence: Sequence) -> str:
-    return (head + sequence.written).partition("\n")[0].strip()

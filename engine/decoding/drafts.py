@@ -27,13 +27,12 @@ ROWS_PER_MASK = 1.5
 MAX_DRAFT_ROWS = 24
 MAX_MASK_ROWS = 72
 
-MASK, MATCH, EARLIER = "mask", "match", "earlier answer"
+MASK, MATCH = "mask", "match"
 DRAFTED_PROPOSALS = 3
 NAME_MATCH_CHARS = 24
 """A name that has no rival is as good a draft as a line with a match of this length."""
 MASK_GRADES, MATCH_GRADES = 10, 7
 MASK_OPTIONS = 3
-MIN_OVERLAP_CHARS, MAX_OVERLAP_CHARS = 3, 32
 
 
 class Source(NamedTuple):
@@ -161,33 +160,16 @@ def from_matches(
     for proposal in islice(proposals, DRAFTED_PROPOSALS):
         share = min(1, proposal.match_share + proposal.name_share)
         matched_chars = int((proposal.matched_chars or NAME_MATCH_CHARS) * share**2)
-        yield from along(prompt, sequence, proposal.text, MATCH, matched_chars)
-
-
-def from_earlier(
-    prompt: HealedPrompt, sequence: Sequence, head: str, lines: list[str]
-) -> Iterator[Draft]:
-    """The rest of one of `lines`, after the longest part of it that ends the sequence's line."""
-    line = (head + sequence.written).rpartition("\n")[2].lstrip()
-    shortest = max(1, min(len(line), MIN_OVERLAP_CHARS))
-    for size in range(min(len(line), MAX_OVERLAP_CHARS), shortest - 1, -1):
-        for earlier in lines:
-            if (start := earlier.find(line[-size:])) >= 0:
-                is_same_line = not start and size == len(line)
-                matched_chars = MAX_OVERLAP_CHARS if is_same_line else size
-                return along(
-                    prompt, sequence, f"{earlier[start + size :]}\n", EARLIER, matched_chars
-                )
-    return iter(())
+        yield from along(prompt, sequence, proposal.text, matched_chars)
 
 
 def along(
-    prompt: HealedPrompt, sequence: Sequence, text: str, name: str, matched_chars: int
+    prompt: HealedPrompt, sequence: Sequence, text: str, matched_chars: int
 ) -> Iterator[Draft]:
     """A copied text grows likelier with each of its tokens that is accepted."""
     path: Tokens = prompt.path_through(sequence, text)
     for length in range(len(sequence.path) + 1 if sequence.probabilities else 1, len(path) + 1):
         if path[:length] != sequence.path[:length]:
             grade = min(matched_chars.bit_length(), MATCH_GRADES - 1)
-            yield Draft(path[:length], Source(name, grade, min(0.9, 0.16 * grade)))
+            yield Draft(path[:length], Source(MATCH, grade, min(0.9, 0.16 * grade)))
             matched_chars += len(prompt.vocabulary.pieces[path[length - 1]].strip())

@@ -14,7 +14,6 @@ from midspan.engine.decoding.drafts import (
     Acceptance,
     Draft,
     DraftTree,
-    from_earlier,
     from_masks,
     from_matches,
     mask_gain,
@@ -187,7 +186,7 @@ class Drafting:
 
     uses_masks: bool = True
     uses_lookups: bool = True
-    """That is every source that copies: the file, the project and earlier answers."""
+    """Whether text is copied from the file and the project."""
     row_cost: float | None = None
     """In place of the measured one."""
     acceptance: Acceptance | None = None
@@ -212,10 +211,9 @@ class Writer:
         task: Task,
         drafting: Drafting,
         acceptance: Acceptance,
-        earlier_lines: list[str],
     ) -> None:
         self.runner, self.greedy, self.task = runner, greedy, task
-        self._drafting, self._acceptance, self._earlier_lines = drafting, acceptance, earlier_lines
+        self._drafting, self._acceptance = drafting, acceptance
         self.predictions: dict[Tokens, Prediction] = {}
         self._cycles: list[Cycle] = []
         self._blocks: dict[Tokens, list[Prediction]] = {}
@@ -223,7 +221,7 @@ class Writer:
 
     def for_gap(self, gap: Gap) -> "Writer":
         greedy, task = replace(self.greedy, gap=gap), replace(self.task, gap=gap)
-        return Writer(self.runner, greedy, task, self._drafting, self._acceptance, [])
+        return Writer(self.runner, greedy, task, self._drafting, self._acceptance)
 
     def views_along(self, line: Sequence) -> list[PassView]:
         """What each pass did towards `line`."""
@@ -257,9 +255,7 @@ class Writer:
             [sequence] = yield from self.cycle([sequence], max_line_breaks)
         return sequence
 
-    def cycle(
-        self, sequences: list[Sequence], max_line_breaks: float, similar_line: str = ""
-    ) -> Steps[list[Sequence]]:
+    def cycle(self, sequences: list[Sequence], max_line_breaks: float) -> Steps[list[Sequence]]:
         """One pass, in which each sequence grows by its accepted drafts and one token more.
 
         If the logprob cache lets any sequence grow, they do that instead, and there is no pass.
@@ -268,7 +264,7 @@ class Writer:
         if (grown := self._grown_from_cache(sequences, max_line_breaks)) != sequences:
             return grown
 
-        drafts = [self._drafts(sequence, similar_line) for sequence in sequences]
+        drafts = list(map(self._drafts, sequences))
         trees = [self._plan(*pair, len(sequences)) for pair in zip(sequences, drafts, strict=True)]
         queries = {query.path: query for one in sequences for query in greedy.queries(one)}
         queries |= {path: greedy.query(path) for tree in trees for path in tree.rows}
@@ -309,13 +305,11 @@ class Writer:
 
         return list(map(grown, sequences))
 
-    def _drafts(self, sequence: Sequence, similar_line: str) -> list[Draft]:
+    def _drafts(self, sequence: Sequence) -> list[Draft]:
         greedy, prompt = self.greedy, self.greedy.prompt
         drafts = list(from_masks(sequence, self._block_before(sequence)))
         if self._drafting.uses_lookups:
-            lines = [similar_line, *self._earlier_lines]
             drafts += from_matches(prompt, sequence, greedy.features.proposals(sequence).values())
-            drafts += from_earlier(prompt, sequence, greedy.gap.around.head, lines)
         return drafts
 
     def _block_before(self, sequence: Sequence) -> list[Prediction]:

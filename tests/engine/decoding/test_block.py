@@ -11,7 +11,7 @@ from midspan.engine.decoding import writer
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import Effort, Search, Stages
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.decoding.drafts import Draft, Source
+from midspan.engine.decoding.drafts import Draft, Source, from_matches
 from midspan.engine.decoding.fill_format import FillFormat
 from midspan.engine.decoding.prompts import Filling, Windows, native_format
 from midspan.engine.decoding.task import Task
@@ -78,14 +78,15 @@ def test_no_drafts_change_the_text(tiny, monkeypatch, family, fills, row_cost):
     drafted = decoder_for(tiny(family), fills, BRANCHING, row_cost=row_cost)
     random, truth, totals = Random(0), [], [0, 0, 0]
 
-    def oracle(prompt, sequence, head, lines):
+    def oracle(prompt, sequence, proposals):
+        yield from from_matches(prompt, sequence, proposals)
         path, done = sequence.path, len(sequence.probabilities)
         for piece in truth[done:] if done else ():
             token = prompt.vocabulary.pieces.index(piece)
             path = (*path, token if random.random() < 0.8 else random.randrange(300))
             yield Draft(path, Source("oracle", 0, 0.8))
 
-    monkeypatch.setattr(writer, "from_earlier", oracle)
+    monkeypatch.setattr(writer, "from_matches", oracle)
     for request in requests(5):
         expected, plain_meter = decode(plain, request)
         truth[:] = expected[0].pieces
@@ -120,20 +121,6 @@ def test_a_model_with_no_scorer_gets_a_match_as_its_last_candidate(tiny):
     chooser, sound = task_for(request).chooser, Candidate((b"ident, (",), (0.5,), True)
     completion = chooser.choose([sound, last])
     assert completion.text.startswith("ident") and completion.alternatives == ("ount, zebra)",)
-
-
-def test_an_answer_drafts_the_next_keystrokes_and_no_other_clients(tiny):
-    decoder = decoder_for(tiny("llama"), uses_masks=False)
-    request = Request(CODE + "print(val", language="python")
-
-    def passes(client):
-        decoder.runner.cache.clear()
-        task = task_for(replace(request, cache_salt=client))
-        run_alone(decoder.decode(task))
-        return task.meter.passes
-
-    first = passes("ours")
-    assert passes("ours") < min(first, passes("theirs"))
 
 
 def test_typing_along_a_line_recalls_it_and_changes_no_text(tiny):
