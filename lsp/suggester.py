@@ -205,19 +205,20 @@ class Suggester:
             self._latest = None
 
     def cursor_rested(self, place: Place, settings: Settings) -> None:
-        """If a suggestion shows at `place`, idle time is already planned for it."""
         self._worker.load()
         shown = self.memory.recall(place, Trigger.AUTOMATIC)
-        if self._prefetcher.is_on(settings) and not (shown and shown.items):
+        planned = self._prefetcher.place
+        is_planned = (shown and shown.items) or (planned and planned.is_same(place))
+        if self._prefetcher.is_on(settings) and not is_planned:
             self._work_ahead(place, Suggestions(), settings)
 
     def _work_ahead(self, place: Place, shown: Suggestions, settings: Settings) -> None:
-        planned, first = self._prefetcher.place, self.memory.first_line
-        if self._waiters or (planned and planned.is_same(place)):
+        if self._waiters:
             return
         if self._latest:
-            asked = self._latest[0]
-            if asked.place.typed_since(place) is None and not (first and asked.extends is first):
+            asked, first = self._latest[0], self.memory.first_line
+            is_ahead = asked.place.typed_since(place) is not None
+            if not (is_ahead or (first and asked.extends is first)):
                 self._stop_latest()
         self._prefetcher.start(place, shown, self.memory, settings)
 

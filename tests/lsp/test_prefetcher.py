@@ -115,3 +115,14 @@ def test_a_likely_key_is_answered_from_memory_but_not_on_battery(start, is_on_ba
     buffer.type("m")
     assert buffer.ghost() == "ax(xs)"
     assert editor.call("midspan/explain")["source"] == ("model" if is_on_battery else "memory")
+
+
+def test_an_answer_made_at_a_resting_cursor_gets_its_block_once_it_is_shown(start):
+    first_line = {"after": ":\n    ", "max_lines": 1, "text": "lock()", "may_go_on": True}
+    editor = start(first_line, {"after": ":\n    ", "text": "lock()\n    work()"})
+    buffer = editor.open("a.py", "def f():\n    |\n")
+    editor.wait_until("ready")
+    editor.notify("midspan/cursorRested", buffer.at_cursor())
+    eventually(lambda: editor.calls("prepare"))
+    assert buffer.ghost() == "lock()"
+    eventually(lambda: buffer.ghost() == "lock()\n    work()")
