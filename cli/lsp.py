@@ -1,8 +1,5 @@
 """`midspan lsp`: the language server."""
 
-import contextlib
-import ctypes
-import gc
 import json
 import sys
 
@@ -33,17 +30,4 @@ def command(print_schema: bool, **flags: object) -> None:
 
     factory = with_remote_engine(with_arena(build_completer))
     upgrade_command = sys.executable, "-P", "-m", "midspan.cli.upgrade"
-    serve(streams, factory, flags, release_memory, upgrade_command)
-
-
-def release_memory() -> None:
-    """Hand an unloaded model's memory back to the system. Allocators would keep it."""
-    gc.collect()
-    if torch := sys.modules.get("torch"):
-        if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
-        if torch.backends.mps.is_available():
-            torch.mps.empty_cache()
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # Only glibc has it.
-            ctypes.CDLL(None).malloc_trim(0)
+    serve(streams, factory, flags, upgrade_command)

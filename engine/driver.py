@@ -1,16 +1,15 @@
 """Running requests, alone or in shared passes, on the fastest back end that still works."""
 
-import gc
 import re
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from threading import Event
 
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.free_memory import release_memory
 from midspan.engine.larger_model import LargerModel
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig
@@ -106,13 +105,6 @@ def with_notice(steps: Steps[Completion], notice: str) -> Steps[Completion]:
 
 def cause_of(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
-
-
-def release_memory() -> None:
-    gc.collect()
-    if torch := sys.modules.get("torch"):
-        with suppress(RuntimeError):  # After a fault, every CUDA call fails.
-            torch.cuda.empty_cache()
 
 
 @dataclass(eq=False)

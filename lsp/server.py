@@ -6,7 +6,7 @@ import importlib.metadata
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from io import BufferedReader, BufferedWriter
 from pathlib import PurePath
 from typing import Any, NoReturn
@@ -43,13 +43,12 @@ def serve(
     streams: tuple[BufferedReader, BufferedWriter],
     factory: CompleterFactory,
     flags: Mapping[str, Any] | None = None,
-    release_memory: Callable[[], Any] = gc.collect,
     upgrade_command: Sequence[str] = (),
 ) -> NoReturn:
     """Serve one editor, then end the process. `factory` is called on the engine's thread."""
 
     async def run() -> NoReturn:
-        server = Server(factory, flags or {}, release_memory, upgrade_command)
+        server = Server(factory, flags or {}, upgrade_command)
         exit_code = await server.run(*streams)
         # An orderly exit would wait for the threads that are reading, decoding or stuck.
         os._exit(exit_code)
@@ -65,16 +64,12 @@ class Server(LanguageServer):
     protocol: Protocol
 
     def __init__(
-        self,
-        factory: CompleterFactory,
-        flags: Mapping[str, Any],
-        release_memory: Callable[[], Any],
-        upgrade_command: Sequence[str],
+        self, factory: CompleterFactory, flags: Mapping[str, Any], upgrade_command: Sequence[str]
     ) -> None:
         super().__init__("midspan", importlib.metadata.version("midspan"), protocol_cls=Protocol)
         self._status = Status(self)
         self._watchdog = Watchdog(on_fatal=self._give_up)
-        self._worker = Worker(factory, release_memory, self._status, self._watchdog)
+        self._worker = Worker(factory, self._status, self._watchdog)
         self._session = Session(self._worker, self._status, flags)
         self._exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._editor: psutil.Process | None = None

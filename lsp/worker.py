@@ -21,6 +21,7 @@ from midspan.core.completion import (
     Trigger,
 )
 from midspan.core.errors import MidspanError
+from midspan.core.free_memory import release_memory
 from midspan.core.remote import Remote, UnreachableError
 from midspan.core.schema import ENGINE_KEYS, Settings
 from midspan.core.service import BusyError
@@ -44,18 +45,11 @@ STICKY_ERROR = re.compile(r"CUDA(?: driver error| error|\]): (?!out of memory)|d
 class Worker:
     """Its methods are called on the event loop. The completer only runs on the engine's thread."""
 
-    def __init__(
-        self,
-        factory: CompleterFactory,
-        release_memory: Callable[[], None],
-        status: Status,
-        watchdog: Watchdog,
-    ) -> None:
+    def __init__(self, factory: CompleterFactory, status: Status, watchdog: Watchdog) -> None:
         self.queue = EngineQueue()
         self.model = ""
         """What the completer calls itself. Empty unless it is ready."""
-        self._factory, self._release_memory = factory, release_memory
-        self._status, self._watchdog = status, watchdog
+        self._factory, self._status, self._watchdog = factory, status, watchdog
         self._loop = asyncio.get_running_loop()
         self._settings = Settings()
         self._completer: Completer | None = None
@@ -205,7 +199,7 @@ class Worker:
             if isinstance(self._completer, Contest | Remote):
                 self._completer.close()
             self._completer = None
-            self._release_memory()
+            release_memory()
 
         async def work(_: Job[None]) -> None:
             with self._watchdog.watching():

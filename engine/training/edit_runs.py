@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
+from midspan.core.edits.words import is_wordlike, words_in
 from midspan.engine.training.cleaning import SECRET, is_own_source
 from midspan.engine.training.git_directory import GitDirectory
-from midspan.engine.training.line_edits import WORD, LineEdit, StayedLine, read_patch
+from midspan.engine.training.line_edits import LineEdit, StayedLine, read_patch
 
 SUFFIXES = "py ts tsx js jsx go rs java c cc cpp h cs php rb lua kt swift"
 PATHSPECS = [f"*.{suffix}" for suffix in SUFFIXES.split()]
@@ -75,7 +76,7 @@ def with_follows(edits: Sequence[LineEdit]) -> Iterator[LineEdit]:
     seen: set[str] = set()
     for edit in edits:
         seen |= set(words_in([*edit.above, edit.old]))
-        invents = any(is_alphanumeric(word) and word not in seen for word in words_in(edit.new))
+        invents = any(is_wordlike(word) and word not in seen for word in words_in(edit.new))
         yield replace(edit, follows=bool(changed_words(edit) & changed) and not invents)
         changed |= changed_words(edit)
         seen |= set(words_in(edit.new))
@@ -85,7 +86,7 @@ def changed_words(edit: LineEdit) -> set[str]:
     """Punctuation counts only where nothing else changed."""
     old, new = Counter(words_in([edit.old])), Counter(words_in(edit.new))
     changed = set((old - new) + (new - old))
-    return set(filter(is_alphanumeric, changed)) or changed
+    return set(filter(is_wordlike, changed)) or changed
 
 
 def most_tempting(
@@ -110,11 +111,3 @@ def is_fit_to_learn(run: EditRun) -> bool:
         len(line) > MAX_LINE_CHARACTERS or PERSONAL.search(line) or SECRET.search(line)
         for line in lines
     )
-
-
-def words_in(lines: Sequence[str]) -> list[str]:
-    return WORD.findall(" ".join(lines))
-
-
-def is_alphanumeric(word: str) -> bool:
-    return word[0].isalnum() or word[0] == "_"

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from midspan.core.edits.words import words_in
+
 LINES_ABOVE = 3
 MAX_PAIRED_LINES = 6
 MAX_NEW_LINES = 3
 
-WORD = re.compile(r"\w+|[^\w\s]")
 HUNK_HEADER = re.compile(r"^@@.*\n", re.MULTILINE)
 KEPT_LINE_OR_CHANGE = re.compile(
     r"^ (?P<kept>.*)\n|^(?=[-+])(?P<old>(?:-.*\n)*)(?P<new>(?:\+.*\n)*)", re.MULTILINE
@@ -65,7 +66,7 @@ def read_hunk(hunk: str, changes: FileChanges) -> None:
             changes.tangled += 1
             above += new
         for old_line, new_lines in rewrites:
-            if old_line and WORD.findall(old_line) != WORD.findall(" ".join(new_lines)):
+            if old_line and words_in([old_line]) != words_in(new_lines):
                 changes.edits.append(LineEdit(above[-LINES_ABOVE:], old_line, new_lines))
             above += new_lines
 

@@ -26,10 +26,11 @@ from midspan.core.auditions import (
 )
 from midspan.core.completion import DownloadMessage, Progress
 from midspan.core.errors import MidspanError
+from midspan.core.free_memory import release_memory
 from midspan.core.privacy import Privacy
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.writer import Drafting
-from midspan.engine.driver import cause_of, release_memory
+from midspan.engine.driver import cause_of
 from midspan.engine.loading.automatic_model import is_here, models_for
 from midspan.engine.loading.choice import LADDER, Machine, choose, timed_machine
 from midspan.engine.loading.download import TooLargeError
