@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, reduce
+from inspect import getattr_static
 
 from midspan.core.edits.missing_imports import ACT_WHEN_IMPORTED
 from midspan.core.paths import stamp_of
@@ -80,7 +81,8 @@ def library_names(module: str) -> dict[str, str]:
     top, *inner = module.split("/")
     if top in sys.stdlib_module_names and top not in ACT_WHEN_IMPORTED:
         with suppress(ImportError, AttributeError):
-            owner = reduce(getattr, inner, importlib.import_module(top))
+            # A plain `getattr` runs code: `ctypes.cdll.name` loads the library of that name.
+            owner = reduce(getattr_static, inner, importlib.import_module(top))
             names = [name for name in dir(owner) if not name.startswith("_")]
             functions = {one for one in names if one.islower() and callable(getattr(owner, one))}
             return {name: "(" if name in functions else "" for name in names}

@@ -19,10 +19,8 @@ class LocalNames:
     def __init__(self, cursor: Cursor, earlier: "LocalNames | None") -> None:
         self.cursor = cursor
         self._parsed: Scopes | None = None
-        if earlier and (earlier.cursor.path, earlier.cursor.language) == (
-            cursor.path,
-            cursor.language,
-        ):
+        file = cursor.path, cursor.language
+        if earlier and (earlier.cursor.path, earlier.cursor.language) == file:
             self._parsed = earlier._parsed
         self._found: dict[tuple[str, Word], list[tuple[Declaration, Word]]] = {}
 

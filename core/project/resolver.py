@@ -22,13 +22,13 @@ from midspan.core.project.symbols import Symbol, Symbols, chain_before
 MAX_STATEMENT_CHARS, MAX_NAMES = 400, 1000
 ACCESSOR = re.compile(r"(\.|::|->)\Z")
 STRING_FIELD = re.compile(r"""(?:[f$]["']|`).*\{([^{}]+)$""")  # f"at {req.
-FROM_IMPORT = re.compile(
+FROM_IMPORT = re.compile(  # from a import b,
     r"(?m)^ ?from (\S+) import (\([^()]*|[\w, ]*)(?<!as )\Z"
-)  # from a import b,
+)
 BRACED_IMPORT = re.compile(r"\bimport (type )?\{[^{}]*$")  # import { a,
-PATH_IMPORT = re.compile(
+PATH_IMPORT = re.compile(  # use a::{b,
     r"(?m)^ ?(?:use|import static) ([\w.:]*)(\.|::(\{[^{}]*)?)\Z"
-)  # use a::{b,
+)
 PACKAGE_IMPORT = re.compile(r"(?m)^ ?(?:from|import) ([\w.]*)\.\Z")  # import a.b.
 NARROWS = r"(isinstance|hasattr)\({0}\b|{0} instanceof|\bin {0}\)"  # isinstance(NAME, Subclass)
 MEMBERS_OF_OBJECT = ("equals", "hashCode", "toString", "getClass", "class", "constructor")
@@ -113,12 +113,9 @@ class Resolver:
         if receiver in SELF:
             used = re.findall(rf"{receiver}(?:\.|->|::)(\w+)", cursor.above + cursor.later_lines)
             names = dict.fromkeys(used, "") | names
-        may_be_subclass = re.search(
-            NARROWS.format(re.escape(receiver)), cursor.above[-NEAR_CHARS:] + line
-        )
-        may_be_new_field = (
-            self._language == "python" and line.rpartition("\n")[2].strip() == "self."
-        )
+        above, statement = cursor.above[-NEAR_CHARS:], line.rpartition("\n")[2].strip()
+        may_be_subclass = re.search(NARROWS.format(re.escape(receiver)), above + line)
+        may_be_new_field = self._language == "python" and statement == "self."
         is_complete &= owner.is_sure and not may_be_subclass and not may_be_new_field
         if is_complete and self._language.startswith(("java", "typescript")):
             names = dict.fromkeys(MEMBERS_OF_OBJECT, "") | names

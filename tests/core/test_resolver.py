@@ -199,6 +199,11 @@ def test_pythons_own_library_gives_its_names_and_a_package_is_foreign(project):
     assert resolved(project, "a.py", "import pytest\npytest.approx│").is_foreign
 
 
+def test_naming_a_shared_library_does_not_load_it(project, monkeypatch):
+    monkeypatch.setattr("ctypes.cdll._dlltype", pytest.fail)
+    assert not resolved(project, "a.py", "import ctypes\nctypes.cdll.msvcrt.│").names
+
+
 @pytest.mark.parametrize(
     ("name", "marked", "arguments"),
     [
