@@ -99,8 +99,8 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
             problems += filter(None, [larger.problem])
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
     show("Invoked", larger.name if larger and larger.pipeline else "the same model")
-    for note in [*setbacks(options).values(), advice(options)] if options.model == "auto" else ():
-        if note:
+    if options.model == "auto":
+        for note in filter(None, [*setbacks(options).values(), advice(options)]):
             show("Note", note)
     own = [loader.preset.adapter, loader.preset.filling_adapter]
     adapters = own if options.adapter == "auto" else [options.adapter]

@@ -27,10 +27,11 @@ from midspan.engine.pipeline import Pipeline
 
 def load_engine(options: Options, progress: Progress | None = None) -> Engine:
     """A model that was named is loaded or refused. One that was chosen here may be replaced."""
+    is_automatic = options.model == AUTOMATIC and not is_adapter_file(options.adapter)
     failures: dict[str, str] = {}
     while True:
         name = preset_for(options, failures)
-        is_chosen = name != DEFAULT_PRESET and is_automatic(options)
+        is_chosen = is_automatic and name != DEFAULT_PRESET
         try:
             loader = Loader(replace(options, model=name, must_pass=is_chosen), progress)
             engine = load_auditioned(loader) if is_chosen else loader.load()
@@ -39,14 +40,15 @@ def load_engine(options: Options, progress: Progress | None = None) -> Engine:
                 raise
             failures[name] = str(error)  # The error itself would keep the model in memory.
         else:
-            if name == DEFAULT_PRESET and is_automatic(options):
+            if is_automatic and name == DEFAULT_PRESET:
                 time_if_due(options, engine)
-            if name == preset_for(options, failures):
+            if name == preset_for(options, failures):  # The timing may have changed the choice.
                 break
             del engine, loader
         release_memory()
     engine.problems += [f"`{name}` stands in for {one}: {why}" for one, why in failures.items()]
-    if options.serves is None and (larger := models_for(options, failures).invoked) != name:
+    larger = models_for(options, failures).invoked
+    if options.serves is None and larger != name:
         engine.larger_model = larger_model_beside(loader, engine, larger)
     return engine
 
@@ -65,19 +67,17 @@ def preset_for(options: Options, failed: Container[str] = ()) -> str:
 
 def models_for(options: Options, failed: Container[str] = ()) -> Choice:
     """What answers each kind of request. It runs no model, and never leads to a download."""
-    own = model_for_adapter(options.adapter) if options.model == AUTOMATIC else options.model
-    if options.model != AUTOMATIC or not answers_as_default(own, options.adapter):
-        return Choice(own, own)
+    if options.model != AUTOMATIC:
+        return Choice(options.model, options.model)
     pinned, passed = read_record().serving
     ready = {DEFAULT_PRESET, *(one for one in passed if one not in failed and is_here(one))}
     choice = Choice(pinned, pinned) if pinned in ready else choose(options, ready)
-    if is_adapter_file(options.adapter):  # The user's own drafts keep their model.
-        return Choice(own, choice.invoked if options.serves is None else own)
-    return choice
-
-
-def is_automatic(options: Options) -> bool:
-    return options.model == AUTOMATIC and not is_adapter_file(options.adapter)
+    if not is_adapter_file(options.adapter):
+        return choice
+    # An adapter keeps its model. Drafts change no answer, so a larger model may stand beside it.
+    own = model_for_adapter(options.adapter)
+    is_default = own == DEFAULT_PRESET and only_drafts(user_path(options.adapter))
+    return Choice(own, choice.invoked if is_default and options.serves is None else own)
 
 
 def is_here(name: str) -> bool:
@@ -85,11 +85,6 @@ def is_here(name: str) -> bool:
         return is_downloaded(find_preset(name))
     except (MidspanError, OSError, ValueError):  # Its files have gone, or are damaged.
         return False
-
-
-def answers_as_default(preset: str, adapter: str) -> bool:
-    is_plain = not is_adapter_file(adapter) or only_drafts(user_path(adapter))
-    return preset == DEFAULT_PRESET and is_plain
 
 
 def time_if_due(options: Options, engine: Engine, insist: bool = False) -> None:

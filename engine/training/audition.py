@@ -27,10 +27,12 @@ from midspan.engine.training.documents import Document
 from midspan.engine.training.typed_holes import TypedHoles
 
 ANSWER = re.compile("⟦(.*?)⟧")
+"""Marks a shipped hole, as in `raise ⟦ValueError⟧(message)`."""
 COMPARED_TOKENS, MAX_DIFFERENCE = 96, 0.05
 """In a token's probability, on average. Rounding moves it by about 0.01."""
 PROJECT_HOLES, MAX_ROUNDS = 24, 5
-"""A model that is behind by no more than chance explains gets another round of holes."""
+CHANCE_LEAD = 2
+"""A model that is behind by fewer standard errors than this gets another round of holes."""
 HOLES_APART = 10
 
 Hole = tuple[Request, str]
@@ -43,46 +45,50 @@ def audition(
     own_holes: Iterator[Hole],
     progress: Progress,
 ) -> Verdict:
-    """A model that has no scorer yet is compared with a rival that has none either."""
-    decoder, holes = cast(BlockDecoder, engine.pipeline.decoder), shipped_holes()
-    base = builder.checkpoint
-
-    def verdict(stage: Stage, reason: str) -> Verdict:
-        return Verdict(stage, reason, base.fingerprint, getattr(decoder.format, "layout", "split"))
-
-    def filled_in(prompts: Format) -> list[bool]:
-        side = replace(engine.pipeline, decoder=replace(decoder, format=prompts))
-        return filled([side], holes, progress)[0]
-
+    pipeline, layout = engine.pipeline, builder.preset.layout
+    decoder = cast(BlockDecoder, pipeline.decoder)
     difference = float32_difference(decoder.runner, builder, progress)
-    if not difference <= MAX_DIFFERENCE:  # It may be no number.
+    if math.isnan(difference) or difference > MAX_DIFFERENCE:
         reason = f"on {engine.config}, its probabilities differ from float32's by {difference:.2f}"
-        return verdict(Stage.TURNED_DOWN, reason)
-    if isinstance(decoder.format, Templated):
-        split, usual = (replace(decoder.format, layout=layout) for layout in LAYOUTS)
-        with_markers = filled_in(usual)
-        without = filled_in(PrefixOnly(base.vocabulary, base.markers.start))
-        if sum(with_markers) <= sum(without):
-            counts = f"{sum(with_markers)} of {len(holes)} holes with them, {sum(without)} without"
-            return verdict(Stage.TURNED_DOWN, f"its markers do not work: it filled {counts}")
-        # The usual layout reads the suffix again for every key, so it must be clearly better.
-        is_better = lead(with_markers, filled_in(split)) > 1
-        decoder = replace(decoder, format=usual if is_better else split)
+        return Verdict(Stage.TURNED_DOWN, reason)
 
-    bare = replace(cast(BlockDecoder, rival.pipeline.decoder), scorer=None)
-    equal = rival.pipeline if decoder.scorer else replace(rival.pipeline, decoder=bare)
-    sides = replace(engine.pipeline, decoder=decoder), equal, rival.pipeline
-    own, rivals, served = results = filled(sides, holes, progress)
+    if isinstance(prompts := decoder.format, Templated):
+        formats: list[Format] = [replace(prompts, layout=one) for one in LAYOUTS]
+        formats.append(PrefixOnly(prompts.vocabulary, prompts.start))
+        sides = [replace(pipeline, decoder=replace(decoder, format=one)) for one in formats]
+        split, psm, plain = filled(sides, shipped_holes(), progress)
+        # Only in its usual layout does a model depend on its markers to find the cursor.
+        if sum(psm) <= sum(plain):
+            counts = f"{sum(psm)} of {len(psm)} holes with them, and {sum(plain)} without"
+            return Verdict(Stage.TURNED_DOWN, f"its markers do not work: it filled {counts}")
+        # That layout reads the suffix again for every key, so it must be clearly better.
+        layout = "psm" if lead(psm, split) > 1 else "split"
+        pipeline = sides[LAYOUTS.index(layout)]
+
+    stage, reason = compare(pipeline, rival, own_holes, progress)
+    return Verdict(stage, reason, builder.checkpoint.fingerprint, layout)
+
+
+def compare(
+    pipeline: Pipeline, rival: Engine, own_holes: Iterator[Hole], progress: Progress
+) -> tuple[Stage, str]:
+    """A model that has no scorer yet must match the rival without its scorer."""
+    equal = rival.pipeline
+    if not cast(BlockDecoder, pipeline.decoder).scorer:
+        equal = replace(equal, decoder=replace(cast(BlockDecoder, equal.decoder), scorer=None))
+    sides = pipeline, equal, rival.pipeline
+    results = filled(sides, shipped_holes(), progress)
+    own, of_equal, of_rival = results
     for _ in range(MAX_ROUNDS):
         more = filled(sides, list(islice(own_holes, PROJECT_HOLES)), progress)
         for result, further in zip(results, more, strict=True):
             result.extend(further)
-        if not -2 < lead(own, rivals) < 0:
+        if not -CHANCE_LEAD < lead(own, of_equal) < 0:
             break
-    reason = f"it filled {sum(own)} of {len(own)} holes, and {rival.description} {sum(rivals)}"
-    if sum(own) < sum(rivals):
-        return verdict(Stage.TURNED_DOWN, reason)
-    return verdict(Stage.PASSED if sum(own) >= sum(served) else Stage.NEEDS_FIT, reason)
+    reason = f"it filled {sum(own)} of {len(own)} holes, and {rival.description} {sum(of_equal)}"
+    if sum(own) < sum(of_equal):
+        return Stage.TURNED_DOWN, reason
+    return Stage.PASSED if sum(own) >= sum(of_rival) else Stage.NEEDS_FIT, reason
 
 
 def float32_difference(runner: CausalRunner, builder: CausalBuilder, progress: Progress) -> float:
@@ -124,9 +130,10 @@ def shipped_holes() -> list[Hole]:
 
 def project_holes(files: Sequence[Document], folder: Path) -> Iterator[Hole]:
     """Rests of lines. A few come from each place, since they share the text above them."""
-    runs = TypedHoles(files, {}, folder).runs(files, range(MAX_ROUNDS * PROJECT_HOLES))
-    for run in runs if files else ():
-        whole = (hole for hole in run if hole[1].strip() and hole[0].suffix.startswith("\n"))
+    if not files:
+        return
+    for run in TypedHoles(files, {}, folder).runs(files, range(MAX_ROUNDS * PROJECT_HOLES)):
+        whole = ((one, line) for one, line in run if line.strip() and one.suffix.startswith("\n"))
         for request, line in islice(whole, 0, None, HOLES_APART):
             yield as_typed(request), line
 

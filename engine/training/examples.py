@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from itertools import count, takewhile
-from operator import eq
+from itertools import count
 from random import Random
 
 from torch.utils.data import DataLoader, Dataset
@@ -94,8 +93,13 @@ def filling_tree(
         below = hole.tail, suffix_of(lines, hole, random)
         window = Window(file.path, file.language, (), *above, typed, *below)
         found.append(list(prompts.prompt(window, random.choice(SUFFIX_TOKENS))))
-    shared = [sum(takewhile(bool, map(eq, prompt[:-1], found[-1]))) for prompt in found]
-    return Tree(found[-1], [Branch(n, prompt[n:]) for n, prompt in zip(shared, found, strict=True)])
+    trunk, branches = found[-1], []
+    for prompt in found:
+        shared = 0
+        while shared < min(len(prompt) - 1, len(trunk)) and prompt[shared] == trunk[shared]:
+            shared += 1
+        branches.append(Branch(shared, prompt[shared:]))
+    return Tree(trunk, branches)
 
 
 def draw_excerpt(lines: Sequence[str], tokens: int, random: Random) -> range:

@@ -87,6 +87,8 @@ def test_neovim(tmp_path, hub, outcome):
         editor.lua("_G.agree()")
         wait_for(editor.statusline, lambda text: "preparing a model" in text)
         wait_for(lambda: re.search(outcome, status()), patience_s=SLOW_PATIENCE_S)
+        wait_for(editor.statusline, lambda text: "preparing" not in text, SLOW_PATIENCE_S)
+        assert read_record().verdicts["code-small"].stage in ("turned down", "fitted")
         editor.open(f"project/after_{REAL_HOLE.file_name}", REAL_HOLE.before)
         editor.press(REAL_HOLE.typed)
         wait_for(editor.is_suggesting, patience_s=MODEL_PATIENCE_S)

@@ -78,6 +78,31 @@ def test_a_close_call_gets_more_holes(tiny, monkeypatch, own, bare, served, stag
     assert verdict.stage == stage and f"of {holes} holes" in verdict.reason
 
 
+@pytest.mark.parametrize(
+    ("split", "psm", "stage", "layout"),
+    [
+        ("1", "1", Stage.PASSED, "split"),
+        ("0" + "1" * 99, "1", Stage.PASSED, "split"),
+        ("10", "1", Stage.PASSED, "psm"),
+        ("1", "0", Stage.TURNED_DOWN, "split"),
+    ],
+)
+def test_the_layout_that_is_quicker_stays_unless_it_is_clearly_worse(
+    tiny, monkeypatch, split, psm, stage, layout
+):
+    engine, builder = loaded(tiny("qwen2"))
+    rival, _ = loaded(tiny("llama"))
+    answers = {"split": cycle(split), "psm": cycle(psm), None: cycle("100")}
+
+    def complete(pipeline, request):
+        return Completion(next(answers[getattr(pipeline.decoder.format, "layout", None)]))
+
+    monkeypatch.setattr(Pipeline, "complete", complete)
+    monkeypatch.setattr(audition, "shipped_holes", lambda: [(Request(""), "1")] * 48)
+    verdict = audition.audition(engine, builder, rival, iter(()), quietly)
+    assert (verdict.stage, verdict.layout) == (stage, layout)
+
+
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
     """Of the default model. A hole of each language is enough to tell these from it."""
