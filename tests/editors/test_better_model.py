@@ -110,7 +110,9 @@ def test_vscode(tmp_path, hub, outcome):
         editor.screenshot("question")
         assert not hub.sent
         toast.get_by_role("button", name="Download 1.0 GB").click()
-        editor.page.locator(".statusbar-item", has_text="code-small").first.wait_for()
+        editor.page.locator(
+            ".statusbar-item", has_text=re.compile("Qwen|code-small")
+        ).first.wait_for()
         editor.screenshot("preparing")
         wait_for(lambda: re.search(outcome, status()), patience_s=SLOW_PATIENCE_S)
         editor.open(REAL_HOLE.file_name, REAL_HOLE.before)
