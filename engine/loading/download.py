@@ -25,8 +25,8 @@ UNASKED_BYTES = 10**9
 HUB_TIMEOUT_S = 10
 ABANDONED_AFTER_S = 3600
 HUB_NAME = re.compile(r"([^/:]*/?[^/:]*)[/:]?(.*)", re.DOTALL)
-"""A repository, and perhaps a GGUF file in it or the name of a quantisation."""
-QUANTISATIONS = ("Q8_0", "BF16", "F16", "FP16", "Q6_K", "Q5_K_M", "Q4_K_M", "")
+"""Splits `org/repo:Q8_0` or `org/repo/file.gguf` into the repository and what is wanted of it."""
+QUANTISATIONS = ("Q8_0", "BF16", "F16", "FP16", "Q6_K", "Q5_K_M", "Q4_K_M")
 """By preference. A smaller file is no faster here, and a larger one is hardly better."""
 
 Consent = Callable[[str], bool]
@@ -84,7 +84,7 @@ def in_cache(model: str, wanted: str, revision: str) -> Path | None:
     reference = cache_of(model) / "refs" / revision
     commit = reference.read_text().strip() if reference.is_file() else revision
     folder = cache_of(model) / "snapshots" / commit
-    if not (wanted or files.missing_files(folder)):
+    if not wanted and not files.missing_files(folder):
         return folder
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
     parts = choose_gguf(names, wanted)
@@ -94,11 +94,14 @@ def in_cache(model: str, wanted: str, revision: str) -> Path | None:
 def choose_gguf(names: Iterable[str], wanted: str) -> list[str]:
     """The parts of the model that `wanted` names. An `mmproj` file is a vision encoder."""
     names = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
-    for tag in [wanted] if wanted else QUANTISATIONS:
-        ending = re.compile(rf"(^|[-._/]){re.escape(tag)}[-.]" if tag else "", re.IGNORECASE)
-        if found := [name for name in names if name == tag or ending.search(name)]:
-            return files.gguf_parts(min(found, key=len))
-    return []
+    if wanted in names:
+        return files.gguf_parts(wanted)
+    for quantisation in [wanted] if wanted else QUANTISATIONS:
+        for name in names:
+            # Q4_K_M matches `model.q4_k_m.gguf`, but not `model-iq4_k_m.gguf`.
+            if re.search(rf"(^|[-._/]){re.escape(quantisation)}[-.]", name, re.IGNORECASE):
+                return files.gguf_parts(name)
+    return files.gguf_parts(names[0]) if names and not wanted else []
 
 
 def why_not_fetched(model: str, revision: str, error: Exception) -> str:
@@ -135,12 +138,11 @@ def download(
     info = hub.HfApi().model_info(model, revision=revision, timeout=HUB_TIMEOUT_S)
     names = [file.rfilename for file in info.siblings or ()]
     is_folder = not wanted and (files.WEIGHTS in names or files.WEIGHT_INDEX in names)
-    if not (patterns := [*files.WANTED] if is_folder else choose_gguf(names, wanted)):
+    patterns = [*files.WANTED] if is_folder else choose_gguf(names, wanted)
+    if not patterns:
         offered = ", ".join(name for name in names if name.endswith(".gguf"))
-        raise MidspanError(
-            f"{model} has no {wanted or files.WEIGHTS}, and "
-            + (f"its GGUF files are {offered}" if offered else "pickled weights are never read")
-        )
+        advice = f"its GGUF files are {offered}" if offered else "pickled weights are never read"
+        raise MidspanError(f"{model} has no {wanted or files.WEIGHTS}, and {advice}")
     quietly: dict[str, Any] = {"revision": revision, "tqdm_class": hidden_bar(lambda _: None)}
     listed = hub.snapshot_download(model, dry_run=True, allow_patterns=patterns, **quietly)
     weights = [file for file in listed if file.filename not in files.DESCRIPTIONS]

@@ -19,6 +19,7 @@ TOKENIZER_PARTS = ("vocab.json", "merges.txt")
 DESCRIPTIONS = (*CONFIGS, TOKENIZER, *TOKENIZER_PARTS, WEIGHT_INDEX)
 WANTED = (*DESCRIPTIONS, WEIGHTS, "model-*.safetensors")
 GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+"""The end of `model-00002-of-00003.gguf`."""
 
 
 class Contents(NamedTuple):
@@ -48,14 +49,9 @@ def read_folder(folder: Path, has_weights: bool) -> Contents:
         raise MidspanError(f"it has no {missing[0]}")
     config, tokenizer_config = (json.loads((folder / name).read_bytes()) for name in CONFIGS)
     tokenizer = read_tokenizer(folder, tokenizer_config)
-    tensors = [one for path in weight_files(folder) if has_weights for one in stored_tensors(path)]
+    paths = weight_files(folder) if has_weights else []
+    tensors = [tensor for path in paths for tensor in stored_tensors(path)]
     return Contents(standard_config(config), tokenizer_config, tokenizer, tensors)
-
-
-def is_gguf(path: Path) -> bool:
-    """By its content, since Ollama's files have no extension."""
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
 
 
 def gguf_parts(name: str) -> list[str]:

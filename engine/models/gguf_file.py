@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.families import OWN_SERVER, model_type_of, refuse_unsupported
-from midspan.engine.models.files import Contents, gguf_parts, is_gguf
+from midspan.engine.models.files import Contents, gguf_parts
 from midspan.engine.models.gguf_tokenizer import tokenizer_of
 from midspan.engine.models.stored_tensors import StoredTensor
 
@@ -39,6 +39,7 @@ TENSOR_NAMES = {
     **{f"ffn_{part}": f"mlp.{part}_proj" for part in ("gate", "up", "down")},
 }
 INTERLEAVED_TYPES = ("llama", "llada")
+LIST_HEADER = np.dtype([("kind", "<u4"), ("count", "<u8")])
 
 
 class Reader(gguf.GGUFReader):
@@ -51,15 +52,16 @@ class Reader(gguf.GGUFReader):
         return super()._get(offset, dtype, count, override_order)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        """returns: the field's size in bytes, its arrays, which of them are values, and its type"""
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
-        [(kind, count)] = self._get(orig_offs, "<u4, <u8").tolist()
-        offset, data, texts = orig_offs + 12, self.data.data, []
+        [(kind, count)] = self._get(orig_offs, LIST_HEADER).tolist()
+        offset, data, texts = orig_offs + LIST_HEADER.itemsize, self.data.data, []
         if kind != gguf.GGUFValueType.STRING:
             values = self._get(offset, self.gguf_scalar_to_np[kind], count)
-            return 12 + values.nbytes, [values], [0], [raw_type]
+            return LIST_HEADER.itemsize + values.nbytes, [values], [0], [raw_type]
         for _ in range(count):
-            start = offset + 8
+            start = offset + 8  # A string follows its length.
             offset = start + int.from_bytes(data[offset:start], "little")
             if offset > len(data):
                 raise self._cut_short()
@@ -82,7 +84,7 @@ class InterleavedTensor(StoredTensor):
 
 
 def read_gguf(path: Path) -> Contents:
-    if not is_gguf(path):
+    if np.fromfile(path, "<u4", 1).tolist() != [gguf.GGUF_MAGIC]:  # Ollama's have no extension.
         raise MidspanError("it is not a GGUF file. For safetensors, name their folder")
     readers = {part: Reader(part) for part in map(path.with_name, gguf_parts(path.name))}
     metadata = {key: field.contents() for key, field in readers[min(readers)].fields.items()}

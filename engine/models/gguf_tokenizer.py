@@ -20,6 +20,7 @@ SPLIT_PATTERNS = {
     "llama-bpe": (WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,),
     "seed-coder": (WORDS + r"\p{N}| ?[^\s\p{L}\p{N}\r\n]+" + SPACES,),
 }
+"""Applied in turn. Qwen2's pattern cuts `f(x12);\\n` into `f`, `(x`, `1`, `2`, `);\\n`."""
 PADDING = re.compile(r"\[PAD\d+\]")
 """The converter's name for an id that the tokenizer lacks. Older files call it user-defined."""
 

@@ -37,8 +37,9 @@ class BackendConfig:
     uses_graphs: bool = False
 
     def __str__(self) -> str:
-        parts = [self.device, self.precision]
-        return ", ".join(parts + ["Triton"] * self.uses_triton + ["CUDA graphs"] * self.uses_graphs)
+        extras = {"Triton": self.uses_triton, "CUDA graphs": self.uses_graphs}
+        used = [name for name, is_used in extras.items() if is_used]
+        return ", ".join([self.device, self.precision, *used])
 
     def needed_bytes(self, parameters: int) -> int:
         """An estimate of the most memory that a model takes on the device, loading or running."""
@@ -114,7 +115,7 @@ class Hardware:
         else:
             import psutil  # A bare GPU host lacks it.
 
-            # However busy a system is, it can make room for a small model.
+            # However busy a system is, it can make room for an eighth of its memory.
             memory = psutil.virtual_memory()
             owner, free_bytes = "this machine", max(memory.available, memory.total // 8)
         if (needed_bytes := config.needed_bytes(parameters)) <= free_bytes:

@@ -135,8 +135,10 @@ def pack(weight: Floats, scales: Floats, rows: Places, columns: Places, matrix: 
         part = np.zeros((min(SLICE_ROWS, outputs - first), inputs), np.float32)
         is_here = (rows >= first) & (rows < first + len(part))
         here = rows[is_here] - first
-        # Whole rows are copied many times faster.
-        part[here if len(columns) == inputs else np.ix_(here, columns)] = weight[is_here] * scales
+        if len(columns) == inputs:  # Whole rows are copied many times faster.
+            part[here] = weight[is_here] * scales
+        else:
+            part[np.ix_(here, columns)] = weight[is_here] * scales
         pack_weights(part, matrix, first)
 
 

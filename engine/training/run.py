@@ -57,9 +57,9 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
     adapters = first_adapters(plan, preset, base)
     hardware = Hardware.probe(plan.device)
     config = choose_config(hardware, base)
-    if config.device.type != "cuda" and (
-        shortage := hardware.memory_shortage(BackendConfig(config.device.type), base.parameters)
-    ):
+    # On a card, `choose_config` has fitted the batches to the memory.
+    in_float32 = BackendConfig("cpu")
+    if not hardware.card and (shortage := hardware.memory_shortage(in_float32, base.parameters)):
         raise TooLargeError(shortage)
     progress("Reading source files", None)
     training, held_out = plan.split_files()
