@@ -6,8 +6,9 @@ from dataclasses import replace
 from midspan.core.auditions import read_record
 from midspan.core.completion import Progress, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.free_memory import release_memory
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.driver import Engine, release_memory
+from midspan.engine.driver import Engine
 from midspan.engine.larger_model import LargerModel
 from midspan.engine.loading.choice import TIMED_STARTS, Choice, choose, time_machine, timings
 from midspan.engine.loading.download import is_downloaded
