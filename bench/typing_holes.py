@@ -8,10 +8,10 @@ from pathlib import Path
 from midspan.bench.real_code import LINE_CHARS, sample_real_code
 from midspan.bench.tasks import Task
 from midspan.core.errors import MidspanError
+from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import count_errors
-from midspan.engine.text.trimming import EmptyBlock
 
 PREFIX_CHARS = 900
 MIN_LINES_APART = 100

@@ -10,12 +10,12 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
+from midspan.engine.decoding.chooser import holds_back
 from midspan.engine.decoding.sequence import BranchPoint, HealedPrompt, Sequence
 from midspan.engine.decoding.task import Task
 from midspan.engine.decoding.writer import Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.gap import holds_back
 from midspan.engine.text.surroundings import plain
 from midspan.engine.text.trimming import RestOfLine
 

@@ -5,14 +5,19 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
-from midspan.core.completion import Completion, CutPoint, Request
+from midspan.core.completion import Completion, CutPoint, Request, Trigger
+from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.declared import NO_SUCH_NAME, chars_before_invented_name
-from midspan.engine.text.gap import UNSURE, CutPoints, Gap, holds_back
-from midspan.engine.text.trimming import MAX_LINE_TOKENS, EmptyBlock
+from midspan.engine.text.gap import Gap
+from midspan.engine.text.trimming import MAX_LINE_TOKENS
+
+SYNTAX_ERROR = "the answer would add a syntax error"
+UNSURE = "the model is not sure enough"
 
 WRONG_CHAR_KEYS = 0.28
 """What it costs to read one character of a wrong suggestion, at the default eagerness."""
@@ -127,6 +132,63 @@ class Candidate:
                 pieces, probabilities = self.pieces[:start], self.probabilities[:start]
                 return replace(self, pieces=pieces, probabilities=probabilities, is_finished=True)
         return None
+
+
+def holds_back(request: Request) -> bool:
+    return request.trigger is Trigger.AUTOMATIC and request.eagerness < 1
+
+
+class CutPoints:
+    """The places where an answer may be cut, so that only its likely start is shown.
+
+    Lexing finds them. Parsing costs more, so it waits until one is about to be shown.
+    """
+
+    def __init__(self, text: str, gap: Gap, is_line_ended: bool, may_grow: bool = False) -> None:
+        """`text` is fitted. `may_grow`: the model may yet lengthen its last word or operator."""
+        self._text, self._gap = text, gap
+        self._line = text.partition("\n")[0]
+        self.is_line_ended, self._may_grow = is_line_ended, may_grow
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """Their offsets, in order. Past the first line, they end whole statements."""
+        return [end for end, flaw in self._flaws.items() if not flaw]
+
+    @property
+    def reason(self) -> str:
+        """Why nothing is sound."""
+        return SYNTAX_ERROR if self.ends else next(iter(self._flaws.values()), UNSURE)
+
+    def is_sound(self, end: int) -> bool:
+        """Whether the text up to `end` adds no syntax error that more typing could not mend."""
+        if end >= len(self._line) and self.is_line_ended:
+            return self._is_all_sound
+        if self._gap.boundary.has_code_after and self._is_all_sound:
+            return True
+        return self._gap.can_go_on(self._text[:end]) or self._is_all_sound
+
+    def sound_ends(self) -> list[int]:
+        return self.ends if self._is_all_sound else list(filter(self.is_sound, self.ends))
+
+    @cached_property
+    def _is_all_sound(self) -> bool:
+        return self.is_line_ended and self._gap.is_sound(self._text)
+
+    @cached_property
+    def _flaws(self) -> dict[int, str]:
+        text, line, gap = self._text, self._line, self._gap
+        starts = (
+            end for end in gap.boundary.word_ends(line) if end < len(line) or not self._may_grow
+        )
+        is_whole = dict.fromkeys(starts, False)
+        if self.is_line_ended:
+            is_whole[len(line)] = True
+        if text != line and isinstance(scope := gap.scope, EmptyBlock) and not gap.is_in_comment:
+            breaks = [match.start() for match in re.finditer(r"(?<=\S)\n", text)][1:]
+            later = [*(end for end in breaks if scope.may_end(text[:end])), len(text)]
+            is_whole |= dict.fromkeys(later, True)
+        return {end: gap.flaw(text[:end], whole) for end, whole in is_whole.items()}
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from functools import cached_property
 from itertools import islice
 
+from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.gap import Gap, OpenedBlock
 from midspan.engine.text.lexing import balance, bare, lines_of
 from midspan.engine.text.surroundings import indent_width
 from midspan.engine.text.syntax import DATA_LANGUAGES
-from midspan.engine.text.trimming import EmptyBlock
 
 LONGEST_CLAUSE_WORD = "implements"
 

@@ -1,4 +1,4 @@
-"""The hole at one request's cursor: what to insert of an answer, and where it may be cut."""
+"""The hole at one request's cursor: what to insert of an answer, and whether that is sound."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import call
 
 from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
+from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.boundary import BRACKET_FLAWS, OPEN_QUOTE, STRAY_CLOSER, BoundaryCheck
 from midspan.engine.text.lexing import (
     CLOSER_OF,
@@ -31,10 +32,8 @@ from midspan.engine.text.surroundings import (
 )
 from midspan.engine.text.syntax import DATA_LANGUAGES, CountErrors, Regions
 from midspan.engine.text.trimming import (
-    EmptyBlock,
     Fitted,
     RestOfLine,
-    Scope,
     fit_line,
     fit_lines,
     scope_at,
@@ -44,6 +43,7 @@ from midspan.engine.text.trimming import (
 MAX_PARSED_LINE_CHARS = 2000
 PLACEHOLDER = "x"
 NEEDS_ANOTHER_CLAUSE = re.compile(r"@|#|<[\w>]|\[\w.*\]$|(try|do|match|case|template)\b")
+"""Starts a line that is never whole alone, such as `@cache`, `#[test]` or `try:`."""
 # What may follow a line that opens something. `%s` is the closers of its brackets.
 ENDINGS = {
     "lua": ("%s", "%s,", "\nend%s", "\nuntil x"),
@@ -61,8 +61,6 @@ BLOCK_HEADER = re.compile(
 )
 """Braces after any other text hold a value, which stays on its line."""
 WITHOUT_BRACED_BLOCKS = (*PROSE, *DATA_LANGUAGES, "lua", "python", "ruby")
-SYNTAX_ERROR = "the answer would add a syntax error"
-UNSURE = "the model is not sure enough"
 
 
 class Gap:
@@ -79,7 +77,7 @@ class Gap:
         self.around, self.language, self.count_errors = around, language, count_errors
 
     @cached_property
-    def scope(self) -> Scope:
+    def scope(self) -> RestOfLine | EmptyBlock:
         if (self.around.head + self.around.tail).strip():
             return RestOfLine(self.around.tail)
         return scope_at(
@@ -147,8 +145,7 @@ class Gap:
         if awaited and not opens_block(code, self.language) and code[-1] not in "([":
             return False
         line = line[: len(bare(line, self.language).rstrip())]
-        endings = ENDINGS.get(self.language, BRACED_ENDINGS)
-        return any(self._errors_added(line + end.replace("%s", awaited)) <= 0 for end in endings)
+        return any(self._errors_added(line + ending) <= 0 for ending in self._endings(code))
 
     def soundest(self, texts: Sequence[str]) -> list[str]:
         """Puts first the texts that mend the file, and drops those that break it unless all do."""
@@ -238,13 +235,15 @@ class Gap:
         if not self.boundary.has_code_after or self._parses(texts[0]):
             return True
         code = bare(self.around.head + PLACEHOLDER + self.around.tail, self.language).rstrip()
-        endings = (
-            ENDINGS.get(self.language, BRACED_ENDINGS) if opens_block(code, self.language) else ()
-        )
-        for ending in ("", *(each.replace("%s", balance(code).awaited) for each in endings)):
+        endings = self._endings(code) if opens_block(code, self.language) else []
+        for ending in ("", *endings):
             if self._parses(PLACEHOLDER, ending):
                 return any(self._parses(text, ending) for text in texts)
         return True
+
+    def _endings(self, code: str) -> list[str]:
+        awaited = balance(code).awaited
+        return [one.replace("%s", awaited) for one in ENDINGS.get(self.language, BRACED_ENDINGS)]
 
     def _parses(self, text: str, ending: str = "") -> bool:
         """Whether the line parses with `text` in it. False also where that cannot be told."""
@@ -361,60 +360,3 @@ class OpenedBlock(Gap):
 
     def _body(self, text: str) -> str:
         return text.removeprefix(self._before).rstrip()
-
-
-def holds_back(request: Request) -> bool:
-    return request.trigger is Trigger.AUTOMATIC and request.eagerness < 1
-
-
-class CutPoints:
-    """The places where an answer may be cut, so that only its likely start is shown.
-
-    Lexing finds them. Parsing costs more, so it waits until one is about to be shown.
-    """
-
-    def __init__(self, text: str, gap: Gap, is_line_ended: bool, may_grow: bool = False) -> None:
-        """`text` is fitted. `may_grow`: the model may yet lengthen its last word or operator."""
-        self._text, self._gap = text, gap
-        self._line = text.partition("\n")[0]
-        self.is_line_ended, self._may_grow = is_line_ended, may_grow
-
-    @cached_property
-    def ends(self) -> list[int]:
-        """Their offsets, in order. Past the first line, they end whole statements."""
-        return [end for end, flaw in self._flaws.items() if not flaw]
-
-    @property
-    def reason(self) -> str:
-        """Why nothing is sound."""
-        return SYNTAX_ERROR if self.ends else next(iter(self._flaws.values()), UNSURE)
-
-    def is_sound(self, end: int) -> bool:
-        """Whether the text up to `end` adds no syntax error that more typing could not mend."""
-        if end >= len(self._line) and self.is_line_ended:
-            return self._is_all_sound
-        if self._gap.boundary.has_code_after and self._is_all_sound:
-            return True
-        return self._gap.can_go_on(self._text[:end]) or self._is_all_sound
-
-    def sound_ends(self) -> list[int]:
-        return self.ends if self._is_all_sound else list(filter(self.is_sound, self.ends))
-
-    @cached_property
-    def _is_all_sound(self) -> bool:
-        return self.is_line_ended and self._gap.is_sound(self._text)
-
-    @cached_property
-    def _flaws(self) -> dict[int, str]:
-        text, line, gap = self._text, self._line, self._gap
-        starts = (
-            end for end in gap.boundary.word_ends(line) if end < len(line) or not self._may_grow
-        )
-        is_whole = dict.fromkeys(starts, False)
-        if self.is_line_ended:
-            is_whole[len(line)] = True
-        if text != line and isinstance(scope := gap.scope, EmptyBlock) and not gap.is_in_comment:
-            breaks = [match.start() for match in re.finditer(r"(?<=\S)\n", text)][1:]
-            later = [*(end for end in breaks if scope.may_end(text[:end])), len(text)]
-            is_whole |= dict.fromkeys(later, True)
-        return {end: gap.flaw(text[:end], whole) for end, whole in is_whole.items()}

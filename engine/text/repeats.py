@@ -8,7 +8,7 @@ from midspan.engine.text.lexing import C_LIKE, JS_LIKE, Outline, rows_for, unpai
 
 LINE = re.compile(r"(?m)^.{1,300}+$")
 """Longer lines are generated, and would make the patterns below slow."""
-START = r"(?:^|(?<=[;&]))[ \t]*"
+START = r"(?:^|(?<=[;&]))[ \t]*"  # Where a statement starts.
 MARKUP = "html svelte vue xml"
 # Each row is a closer that is a word, its opener, and the languages that have them. In an opener,
 # `%s` is the name that the closer gave.
@@ -33,7 +33,7 @@ WORD_PAIRS = (
 )
 
 CODE = f"{C_LIKE} {JS_LIKE} lua php python ruby"
-ITEM = r"(?:^|(?<=[{,]))[ \t]*"
+ITEM = r"(?:^|(?<=[{,]))[ \t]*"  # Where an item starts.
 MODIFIERS = r"^[ \t]*(?:(?:pub\S*|export|private|protected|static|final|async|local) )*"
 TYPE = (
     r"^[ \t]*(?!(?:return|throw|goto|delete|else|new|case|await|yield|extern|assert|do)\b)"
@@ -42,20 +42,20 @@ TYPE = (
 # Each row matches a `name` that one scope may hold only once, in the languages that follow it.
 # Where functions can be overloaded, their parameters are part of the name.
 DECLARATIONS = (
-    (rf"{ITEM}(?P<name>_+) *(?::|$)", "json jsonc"),
-    (r"^[ -]*(?P<name>[\w./-]+):(?!\S)", "yaml"),
-    (rf"{ITEM}(?P<name>[\w.-]+(?= *=)|^\[[^\[\]]+\])", "toml"),
-    (r"(?<= )(?P<name>[\w:@.-]+)=\"", MARKUP),
+    (rf"{ITEM}(?P<name>_+) *(?::|$)", "json jsonc"),  # "key": (`bare` made it underscores)
+    (r"^[ -]*(?P<name>[\w./-]+):(?!\S)", "yaml"),  # - key:
+    (rf"{ITEM}(?P<name>[\w.-]+(?= *=)|^\[[^\[\]]+\])", "toml"),  # key = or [table]
+    (r"(?<= )(?P<name>[\w:@.-]+)=\"", MARKUP),  # class="
     (rf"{ITEM}(?P<name>[\w-]+:[^;{{]+);", "css scss"),  # With another value, it is a fallback.
     (rf"{MODIFIERS}(?!(?:else|try|except|finally|default):)(?P<name>\w+)\??: +\S", CODE),
     (rf"{ITEM}(?!else|try|except|finally|default)(?P<name>\w+): +\S", f"{JS_LIKE} go python ruby"),
-    (rf"{ITEM}(?P<name>:?\w+) *=>", "perl php ruby"),
-    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>](?:[^()\n]|\([^()]*\))*+(?<=,)$", CODE),
-    (r"[(,] ?(?P<name>\w+)=(?!=)", "python"),
-    (r"^[ \t]*(?P<name>case [\w.:]+):(?![:\w])", CODE),
+    (rf"{ITEM}(?P<name>:?\w+) *=>", "perl php ruby"),  # :key =>
+    (r"^[ \t]*(?P<name>\.?\w+) ?=[^=>](?:[^()\n]|\([^()]*\))*+(?<=,)$", CODE),  # .key = 1,
+    (r"[(,] ?(?P<name>\w+)=(?!=)", "python"),  # f(key=
+    (r"^[ \t]*(?P<name>case [\w.:]+):(?![:\w])", CODE),  # case A:
     (
         rf"{TYPE}(?!operator)(?P<name>\w+)(?:\[\w*\])* *(?:=(?!=)|;|\{{ get)",
-        "c cpp csharp dart java",
+        "c cpp csharp dart java",  # int count = 0;
     ),
     (rf"{TYPE}(?P<name>[\w:]+\([^()]*\)[\w ]*[{{;])", "c cpp csharp dart java"),
     (rf"{MODIFIERS}(?:const|let|val) (?P<name>[\w$]+) *[:=;]", f"{JS_LIKE} kotlin scala swift"),
@@ -66,16 +66,16 @@ DECLARATIONS = (
         rf"{MODIFIERS}(?:class|struct|enum|trait|type) (?P<name>\w+) *(?:[{{:(=]|$|extends|impl)",
         f"{C_LIKE} {JS_LIKE} php python",
     ),
-    (r"^type (?P<name>\w+) ", "go"),
+    (r"^type (?P<name>\w+) ", "go"),  # type Point struct
     (
         rf"{MODIFIERS}(?:def|fn|function) (?P<name>[\w$.:?!=]+)(?: ?[(<]|$)",
-        "javascript lua php python ruby rust",
+        "javascript lua php python ruby rust",  # def total(
     ),
-    (r"^func (?!init\b)(?P<name>(?:\(.*?\) )?\w+)[(\[]", "go"),
+    (r"^func (?!init\b)(?P<name>(?:\(.*?\) )?\w+)[(\[]", "go"),  # func (p Point) Len(
     (rf"{MODIFIERS}(?:fun |func |function )(?P<name>[\w$]+\(.*)\{{$", f"{JS_LIKE} kotlin swift"),
     (
         rf"{MODIFIERS}(?!(?:if|for|while|switch|with|function)\b)(?P<name>\w+\([^()]*\)[^=]*)\{{$",
-        f"{JS_LIKE} shellscript",
+        f"{JS_LIKE} shellscript",  # total(a, b) {
     ),
     (
         r"^(?P<name>export default(?! (?:async )?function)|module.exports =|package|if __name__)\W",
@@ -86,10 +86,10 @@ IMPORT = re.compile(
     r"[ \t]*(?:pub )?(?:import|from \S+ import|use|using(?!.*[=(])|require\w*|# *include) "
 )
 IMPORTED = r"(?<![^\s,({:])(?<!from )(?P<name>[\w.*/<>-]+)(?= *(?:[,;)}]|$)| from )"
-LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")
+LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")  # from a import (
 IS_VARIANT = re.compile(r"(#\[cfg|@[\w.]*(overload|[gs]etter|deleter|register|dispatch))[^;{}:]*$")
 """A declaration under such an attribute or decorator is one of several with its name."""
-NEW_SCOPE = r"\n\s*(?:# *(?:if|el|endif)|---|\{[{%]|\[\[)"
+NEW_SCOPE = r"\n\s*(?:# *(?:if|el|endif)|---|\{[{%]|\[\[)"  # #else, ---, {% if %} or [[table]]
 
 
 def before_repeat(text: str, head: str, tail: str, bare_line: str, outline: Outline) -> str:

@@ -9,8 +9,8 @@ import json
 import re
 import tomllib
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice, product
 from typing import NamedTuple
 
@@ -80,7 +80,6 @@ class Regions:
     outline: Outline
     language: str
     count_errors: CountErrors
-    _counted: dict[str, int] = field(default_factory=dict)
 
     def errors_added(self, old: tuple[str, ...], new: str, indent: int) -> int:
         """The errors with `new` as the cursor's line, less those with the best of `old`.
@@ -168,15 +167,8 @@ class Regions:
         return min(reversed(starts), key=lambda line: line.indent).offset if starts else 0
 
     def _errors(self, region: Region, line: str) -> int:
-        text = region.above + line + region.below
-        if text not in self._counted:
-            counts: list[int] = []
-            for frame in self._frames(region):
-                counts.append(self.count_errors(frame % f"{text}\n", self.language))
-                if not counts[-1]:
-                    break
-            self._counted[text] = min(counts)
-        return self._counted[text]
+        text = f"{region.above}{line}{region.below}\n"
+        return least(self.count_errors(one % text, self.language) for one in self._frames(region))
 
     def _frames(self, region: Region) -> tuple[str, ...]:
         if self.language in DATA_LANGUAGES:
@@ -252,12 +244,17 @@ def count_errors(text: str, language: str) -> int:
     if language == "python":
         # tree-sitter forgives wrong indentation and more. Python stops at the first error.
         return max(1, count_error_nodes(text, language)) if python_error(text) else 0
-    counts = []
-    for reading in readings(text, language):
-        counts.append(count_error_nodes(*reading))
-        if not counts[-1]:
-            break
-    return min(counts, default=0)
+    return least(count_error_nodes(*reading) for reading in readings(text, language))
+
+
+def least(counts: Iterable[int]) -> int:
+    """Each count takes a parse, so it stops at the first 0."""
+    seen = []
+    for count in counts:
+        if not count:
+            return 0
+        seen.append(count)
+    return min(seen, default=0)
 
 
 def data_error_offset(text: str, language: str) -> int | None:
