@@ -57,7 +57,9 @@ def absolute(module: str, importer: str) -> str:
     """A relative path is joined to the importer's folder. Others lose any name for the root."""
     if module.startswith("."):
         return posixpath.normpath(posixpath.join(posixpath.dirname(importer), module))
-    return re.sub(r"^((crate|self|super|[@~#$])/)+", "", module)
+    if module.startswith("crate/"):
+        return module.replace("crate", "src", 1)
+    return re.sub(r"^((self|super|[@~#$])/)+", "", module)
 
 
 def is_at(module: str, path: str, language: str) -> bool:

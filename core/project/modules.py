@@ -80,12 +80,12 @@ class Modules:
         allowed.sort(key=lambda row: (row[0], row[1].offset))
         return allowed, is_all and len(allowed) == len(rows)
 
-    def defined_in(self, module: str, importer: int) -> tuple[list[Row], bool]:
-        """What a module defines at its top level, and whether that is all."""
+    def defined_in(self, module: str, importer: int, owner: str = "") -> tuple[list[Row], bool]:
+        """What a module defines at its top level or in one type, and whether that is all."""
         files, ask = self.files_of(module, importer), self._search.ask
         rows = [(file, one) for file in files for one in ask(Store.defined_in, file, MAX_ROWS)]
         is_all = 0 < len(files) < MAX_FILES and len(rows) < MAX_ROWS
-        return [row for row in rows if not row[1].owner], is_all
+        return [row for row in rows if row[1].owner == owner], is_all
 
     def handed_on_by(self, module: str, importer: int) -> list[str]:
         texts = (self._search.ask(Store.text_of, file) for file in self.files_of(module, importer))

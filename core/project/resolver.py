@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
+from posixpath import basename
 
 import apsw
 
@@ -55,8 +56,7 @@ class Resolver:
         else:
             local_names = LocalNames(cursor, last.symbols.local_names if last else None)
             if last and is_current and cursor.outside_function == last._cursor.outside_function:
-                symbols = last.symbols
-                symbols.local_names = local_names
+                symbols = last.symbols.on_line(local_names)
             else:
                 symbols = Symbols(Modules(search, local_names), local_names)
         resolver = search.resolver = cls(symbols, cursor)
@@ -131,6 +131,9 @@ class Resolver:
             path = self._cursor.imported_from
         else:
             return None
+        if found and "static " in found[0]:
+            rows, _ = self.symbols.modules.defined_in(path, OWN_FILE, owner=basename(path))
+            return Resolution({definition.name: "" for _, definition in rows})
         return self._exported(Symbol(Declaration("", Kind.MODULE, path)))
 
     def _exported(self, module: Symbol) -> Resolution:

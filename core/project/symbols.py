@@ -1,6 +1,7 @@
 """What an expression refers to, and which members that has."""
 
 import re
+from copy import copy
 from functools import cache
 from typing import NamedTuple
 
@@ -62,12 +63,17 @@ class Members(NamedTuple):
 
 
 class Symbols:
-    """The lines of one function may share one, each setting its own `local_names`."""
+    """For one line. `on_line` gives the next in its function what was found outside that."""
 
     def __init__(self, modules: Modules, local_names: LocalNames) -> None:
         self.modules, self.local_names = modules, local_names
         self._language, self._depth = local_names.cursor.language, 0
         self.members, self._global = cache(self._members), cache(self._find_global)
+
+    def on_line(self, local_names: LocalNames) -> "Symbols":
+        other = copy(self)
+        other.local_names = local_names
+        return other
 
     def here(self, expression: str, line: str = "") -> Symbol | None:
         """At the cursor. A name that `line` binds, as a lambda does, hides any other."""

@@ -13,8 +13,9 @@ from torch.nn import functional
 from midspan.engine.decoding.scorer import COLUMNS, LOGPROB_SCALE, Scorer
 from midspan.engine.runner.batch import Floats
 
-HIDDEN_UNITS, EPOCHS, BATCH_CHOICES = 128, 14, 256
-PEAK_RATE, FURTHER_RATE, WEIGHT_DECAY = 0.015, 0.004, 0.1
+HIDDEN_UNITS, BATCH_CHOICES, WEIGHT_DECAY = 128, 256, 0.1
+FROM_SCRATCH, FURTHER = (14, 0.015), (6, 0.002)
+"""The epochs and the peak learning rate."""
 DROPOUT = 0.1
 NO_LINE_FEATURES_SHARE = 0.1
 """Holes are first lines of code. Hiding the line features prepares for later lines and prose."""
@@ -49,8 +50,8 @@ class Choices:
         blank = [hidden, torch.zeros(HIDDEN_UNITS), torch.zeros(HIDDEN_UNITS)]
         weights = [one.requires_grad_() for one in (weights_of(start) if start else blank)]
         optimiser = torch.optim.AdamW(weights, weight_decay=WEIGHT_DECAY)
-        steps = EPOCHS * (len(self) // BATCH_CHOICES + 1)
-        peak_rate = FURTHER_RATE if start else PEAK_RATE
+        epochs, peak_rate = FURTHER if start else FROM_SCRATCH
+        steps = epochs * (len(self) // BATCH_CHOICES + 1)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak_rate, steps)
         odds = torch.where(self._are_project_names(), PROJECT_NAME_ODDS, 1.0)
         for drawn in odds.multinomial(steps * BATCH_CHOICES, replacement=True).view(steps, -1):

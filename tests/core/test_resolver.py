@@ -173,6 +173,7 @@ def resolved(project, name, marked):
         ("src/a.rs", RUST + "const S: State = State::│", "Idle Busy", False),
         ("src/a.rs", "use crate::pool::{Job, │", "Pool Job State", False),
         ("App.java", JAVA + "order.first(0).│\n    }\n}", "price" + JAVA_OBJECT, True),
+        ("App.java", "import static org.shop.Order.│", "line first", False),
         ("App.java", "import org.shop.│", "Order Line", False),
         (
             "A.cs",
