@@ -87,7 +87,9 @@ def _related_names(history: Sequence[Edit]) -> list[str]:
     for edit in history[-2:]:
         old = NAME.findall(edit.old)
         for hunk in hunks_of(edit):
-            names += [*filter(is_wordlike, hunk.source.words[: hunk.start])][-1:] * (not hunk.old)
+            before = [*filter(is_wordlike, hunk.source.words[: hunk.start])]
+            if before and not hunk.old:
+                names.append(before[-1])
         if not edit.new:
             names += sorted(old, key=len)[-2:]
         elif len(edit.new) > 1 and added_words(edit):

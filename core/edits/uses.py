@@ -133,7 +133,8 @@ class Target(NamedTuple):
             return False
         path = imported_path(name, [statement], page.language)
         module = path if is_module else path.removesuffix(f"/{name}")
-        *_, last = "", *NAME.findall(module.replace("-", "_"))
+        parts = NAME.findall(module.replace("-", "_"))
+        last = parts[-1] if parts else ""
         return bool(path) and last in (*self._path_parts, *ANY_PACKAGE)
 
 

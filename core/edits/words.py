@@ -100,8 +100,10 @@ def lines_diff(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
     for tag, i, j, k, m in matcher.get_opcodes():
         before, after = "\n".join(old[i:j]), "\n".join(new[k:m])
         if tag in ("insert", "delete") and old and new:
-            text = (f"\n{after}" if i else f"{after}\n") * (tag == "insert")
-            splices.append(Splice(starts[i] - bool(i), starts[j] - bool(i), text))
+            # Whole lines take the line break before them, except at the top.
+            shift, text = (1, f"\n{after}") if i else (0, f"{after}\n")
+            added = text if tag == "insert" else ""
+            splices.append(Splice(starts[i] - shift, starts[j] - shift, added))
             continue
         pairs = zip(starts[i:], old[i:j], new[k:m], strict=False)
         for at, a, b in pairs if j - i == m - k else [(starts[i], before, after)]:

@@ -53,7 +53,6 @@ def looked_up(tokens: Tokens, max_tokens: int, is_first: bool) -> Tokens:
     text = "".join(map(chr, tokens))
     for length in range(min(MAX_MATCH_TOKENS, len(tokens) - 1), 0, -1):
         if (start := text.rfind(text[-length:], 0, -1)) >= 0:
-            return tokens[start + length :][
-                : max_tokens if is_first else min(max_tokens, 2**length)
-            ]
+            count = max_tokens if is_first else min(max_tokens, 2**length)
+            return tokens[start + length :][:count]
     return ()

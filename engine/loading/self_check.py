@@ -1,7 +1,6 @@
 """Checking the engine on the user's machine, since not every back end can be run before release."""
 
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,12 +40,11 @@ def fill_easy_holes(pipeline: Pipeline) -> Trial:
     """The time is the quickest hole's, since the first pays for warming up."""
     filled, seconds = 0, math.inf
     for prefix, suffix, expected in EASY_HOLES:
-        began = time.perf_counter()
         request = Request(
             prefix, suffix, trigger=Trigger.AUTOMATIC, eagerness=1, deadline_s=math.inf
         )
         completion = pipeline.complete(request)
-        seconds = min(seconds, time.perf_counter() - began)
+        seconds = min(seconds, completion.cost.elapsed_ms / 1000)
         filled += completion.text.startswith(expected)
     return Trial(filled, seconds)
 

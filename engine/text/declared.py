@@ -49,7 +49,7 @@ class Declared:
 
     def texts(self, written: str, word: str, needs_space: bool) -> dict[str, str]:
         """For each name that may come, the text that adds it."""
-        space = " " * needs_space
+        space = " " if needs_space else ""
         resolution, names = self._scope(before(word, written) + space)
         if not names:
             return {}
@@ -91,7 +91,7 @@ class Declared:
         leaves = bool(size and not share and not are_keywords)
         ending = resolution.names.get(name, "") if share and after else ""
         parameter = resolution.arguments.parameter.lower() if resolution.arguments else ""
-        start = name.lstrip("_").lower() * (text is not None)
+        start = "" if text is None else name.lstrip("_").lower()
         return OfDeclared(
             scaled(size),
             bool(size and resolution.is_complete),

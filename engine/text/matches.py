@@ -158,7 +158,8 @@ def anchors_of(before: str) -> list[str]:
 def ends_of(anchor: str, source: str, most: int) -> list[int]:
     ends, end = list[int](), 0
     while len(ends) < most and (start := source.find(anchor, end)) >= 0:
-        ends.append(end := start + len(anchor))
+        end = start + len(anchor)
+        ends.append(end)
     return ends
 
 
