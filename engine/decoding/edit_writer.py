@@ -19,8 +19,7 @@ def write_lines(model: LineChecker, meter: Meter, request: Request) -> Steps[Can
     """Greedy decoding. Drafts decide how many passes it takes, and never what is written."""
     assert request.next_edit
     question, runner, vocabulary = request.next_edit, model.runner, model.vocabulary
-    known = vocabulary.special_ids
-    marker = known.get(FILE_SEPARATOR, known.get("<file_sep>"))
+    marker = vocabulary.special_ids.get(FILE_SEPARATOR)
     separator = vocabulary.encode(FILE_SEPARATOR) if marker is None else [marker]
     files = [separator + vocabulary.encode(one) for one in sweep_files(question, request.path)]
     prompt = (*model.start, *(token for file in files for token in file))
