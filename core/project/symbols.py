@@ -224,7 +224,8 @@ class Symbols:
         return self.read(row)._replace(is_sure=is_beside or (is_only and self._language != "java"))
 
     def _members(self, owner: Symbol, depth: int = 0) -> Members:
-        declaration, by_name = owner.declaration, {}
+        declaration = owner.declaration
+        by_name: dict[str, Row] = {}
         if owner.kind is Kind.MODULE:
             rows, is_complete = self.modules.defined_in(declaration.type, owner.file)
             return Members({row[1].name: row for row in rows}, is_complete)
