@@ -10,7 +10,7 @@ from midspan.core.insertion_rules import glues, takes_indenting_tab
 from midspan.lsp.document import LINE_END
 from midspan.lsp.place import Place
 
-MAX_ANSWERS = 128
+MAX_ANSWERS = 256
 MAX_ACCEPTS = 8
 LANDED_CHARS = 80
 """This much of an accepted text is looked for in the document, to see that it got there."""

@@ -18,10 +18,11 @@ LONG_IDLE_AFTER_S = 0.5
 TIME_SHARE = 0.5
 """At most this share of the time goes on answering likely keys."""
 BURST_S = 2.0
-"""The share of so many idle seconds may be saved up."""
+"""Unused time counts towards that share for this long."""
 LEAST_CHANCE = 0.005
+"""A place that typing is less likely to reach gets no answer ahead."""
 RESTED_CHANCE = 0.2
-"""That anything will be typed where the cursor has only come to rest."""
+"""The chance that anything will be typed where the cursor has only come to rest."""
 LATER_KEY_DISCOUNT = 0.7
 """A place counts for less with each key before it, since each leaves more time to get ready."""
 
