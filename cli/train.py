@@ -36,7 +36,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
     "--minutes", type=POSITIVE, help=f"Stop after this long.  [default: {DEFAULT_MINUTES}]"
 )
 @click.option("--holes", type=click.IntRange(1), help="Stop after this many holes.")
-@click.option("--model", help="The base model: a preset, hub id, folder or preset file.")
+@click.option("--model", help="The base model: a preset, hub id, folder or file.")
 @click.option(
     "--adapter",
     default="auto",

@@ -93,7 +93,8 @@ def in_cache(model: str, wanted: str, revision: str) -> Path | None:
 
 def choose_gguf(names: Iterable[str], wanted: str) -> list[str]:
     """The parts of the model that `wanted` names. An `mmproj` file is a vision encoder."""
-    names = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
+    names = [name for name in names if name.endswith(".gguf") and "mmproj" not in name]
+    names.sort(key=lambda name: (len(name), name))  # A longer name is a variant.
     if wanted in names:
         return files.gguf_parts(wanted)
     for quantisation in [wanted] if wanted else QUANTISATIONS:

@@ -143,7 +143,8 @@ class Loader:
         runner = self._runner(builder, config)
         if not self.options.temperature:
             self._check(config, Pipeline(builder.decoder(runner, "exact"), count_errors))
-        if not builder.format.reads_suffix and name not in built_in_presets():
+        is_ours = name in built_in_presets() or self.checkpoint.original is not None
+        if not builder.format.reads_suffix and not is_ours:
             lack = "has no fill-in-the-middle markers that midspan knows"
             self.problems.insert(0, f"{name} {lack}, so the suffix only ranks its lines")
         verify = self.preset.verify if self.options.verify == "auto" else self.options.verify

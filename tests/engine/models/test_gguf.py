@@ -161,7 +161,7 @@ def smollm2_file(smollm2, tmp_path_factory):
 @pytest.mark.weights
 def test_a_4_bit_copy_of_a_preset_answers_with_its_scorer_and_drafts(smollm2_file):
     engine = load(str(smollm2_file), device="cpu")
-    assert engine.config.precision == "int8"
+    assert (engine.config.precision, engine.problems) == ("int8", [])
     assert engine.pipeline.decoder.scorer and engine.pipeline.decoder.runner.backend.max_masks
     assert ask(engine, "import os\nimport numpy as |\n").text == "np"
 
