@@ -4,7 +4,7 @@ A row pays if it is likelier to save a pass than the share of a pass that it cos
 gives a short chain on a CPU, and on a GPU a tree with a block of masks after each draft.
 
 A new source is one `from_` function, called from `Writer._drafts`. It yields each draft after its
-parent, as `along` does for a whole text.
+parent.
 """
 
 import math
@@ -157,19 +157,14 @@ def from_matches(
     prompt: HealedPrompt, sequence: Sequence, proposals: Iterable[Proposal]
 ) -> Iterator[Draft]:
     """Several of the strongest lines and names, so that one pass can tell between them."""
+    first_length = len(sequence.path) + 1 if sequence.probabilities else 1
     for proposal in islice(proposals, DRAFTED_PROPOSALS):
         share = min(1, proposal.match_share + proposal.name_share)
         matched_chars = int((proposal.matched_chars or NAME_MATCH_CHARS) * share**2)
-        yield from along(prompt, sequence, proposal.text, matched_chars)
-
-
-def along(
-    prompt: HealedPrompt, sequence: Sequence, text: str, matched_chars: int
-) -> Iterator[Draft]:
-    """A copied text grows likelier with each of its tokens that is accepted."""
-    path: Tokens = prompt.path_through(sequence, text)
-    for length in range(len(sequence.path) + 1 if sequence.probabilities else 1, len(path) + 1):
-        if path[:length] != sequence.path[:length]:
-            grade = min(matched_chars.bit_length(), MATCH_GRADES - 1)
-            yield Draft(path[:length], Source(MATCH, grade, min(0.9, 0.16 * grade)))
-            matched_chars += len(prompt.vocabulary.pieces[path[length - 1]].strip())
+        path = prompt.path_through(sequence, proposal.text)
+        for length in range(first_length, len(path) + 1):
+            if path[:length] != sequence.path[:length]:
+                grade = min(matched_chars.bit_length(), MATCH_GRADES - 1)
+                yield Draft(path[:length], Source(MATCH, grade, min(0.9, 0.16 * grade)))
+                # A copy grows likelier with each of its tokens that is accepted.
+                matched_chars += len(prompt.vocabulary.pieces[path[length - 1]].strip())
