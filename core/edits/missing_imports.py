@@ -92,13 +92,15 @@ def superseded_imports(placed: PlacedEdit) -> Iterator[Rewritten]:
                 yield Rewritten(line, (text,), ())
 
 
-def _imports_of(name: str, page: Page) -> Iterator[str]:
+def _imports_of(name: str, page: Page) -> Iterator[tuple[range, str]]:
+    """The lines of each, and the statement that imports the name alone."""
     head = "\n".join(page.lines[:HEAD_LINES])
     for pattern, template in FORMS.get(page.language, ()) if name in head else ():
         for found in re.finditer(pattern.replace("NAME", name), head, re.MULTILINE):
-            first = page.scopes.word_at(head.count("\n", 0, found.start()), 0)
-            if first.role not in ("string", "comment"):
-                yield found.expand(template.replace("NAME", name))
+            first = head.count("\n", 0, found.start())
+            if page.scopes.word_at(first, 0).role not in ("string", "comment"):
+                rows = range(first, first + found[0].count("\n") + 1)
+                yield rows, found.expand(template.replace("NAME", name))
 
 
 def _statements(name: str, member: str | None, page: Page, pages_with: Finder) -> Iterator[str]:
@@ -111,9 +113,11 @@ def _statements(name: str, member: str | None, page: Page, pages_with: Finder) -
     others = [one for one in islice(pages_with(name), MAX_SOURCES) if one is not page]
     for other in others:
         is_beside = PurePosixPath(other.path).parent == folder
-        yield from (
-            one for one in _imports_of(name, other) if is_beside or not RELATIVE.search(one)
-        )
+        for rows, statement in _imports_of(name, other):
+            holds_here = is_beside or not RELATIVE.search(statement)
+            # A `require` often goes on with a key, as in `require("stripe")("sk_…")`.
+            if holds_here and other.credential_lines.isdisjoint(rows):
+                yield statement
     if member and page.language == "go":
         yield from (f'"{path}"' for path in GO_LIBRARY.split() if path.rpartition("/")[2] == name)
     for other in others if page.language in EXPORTS else ():

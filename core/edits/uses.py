@@ -14,7 +14,7 @@ from midspan.core.edits.referents import (
     receivers_binding,
 )
 from midspan.core.edits.words import NAME
-from midspan.core.project.imports import imported_path
+from midspan.core.project.imports import absolute, imported_path
 from midspan.core.scopes import DECLARING, FILE, VARIABLE, Scopes, Word
 
 TYPE_NODE = re.compile(
@@ -29,6 +29,7 @@ SHARED_NAMESPACE = (*IMPLICIT_RECEIVER, "c", "php", "lua", "rust", "shellscript"
 """These can use another file's name without an import that names it."""
 ANY_PACKAGE = ("", "super", "crate", "index")
 """The ends of import paths that name no package, and so may lead to any."""
+NPM_SCOPE, SOURCE_FOLDERS = re.compile(r"^@[^/]*"), ("src", "lib")
 
 
 class Target(NamedTuple):
@@ -81,6 +82,9 @@ class Target(NamedTuple):
                 # Lua defines `M.load`, and calls it so.
                 is_own_table = page is self.page and receiver == receiver_of(scopes, self.word)
                 return is_own_table or self._is_imported(page, module, is_module=True)
+            if page.language == "go":  # Its imports declare no word. `errors` is the library's.
+                path = imported_path(receiver, page.lines, "go")
+                return "/" in path and self._is_within(path, page)
             is_namespace = page.language == "cpp" and page.lines[word.at[0]].endswith(
                 "::", 0, word.at[1]
             )
@@ -133,9 +137,21 @@ class Target(NamedTuple):
             return False
         path = imported_path(name, [statement], page.language)
         module = path if is_module else path.removesuffix(f"/{name}")
-        parts = NAME.findall(module.replace("-", "_"))
-        last = parts[-1] if parts else ""
-        return bool(path) and last in (*self._path_parts, *ANY_PACKAGE)
+        return bool(path) and self._is_within(module, page)
+
+    def _is_within(self, module: str, importer: Page) -> bool:
+        """Many folders have a `models` or a `utils`, so the last name alone says too little."""
+        own = self._path_parts
+        if module.startswith("."):
+            path = PurePosixPath(absolute(module, importer.path).replace("-", "_"))
+            parts = (path.parent if path.name == "index" else path).parts
+            return own[: len(parts)] == parts
+        *_, package, last = "", "", *NAME.findall(NPM_SCOPE.sub("", module).replace("-", "_"))
+        if last not in own:
+            return last in ANY_PACKAGE
+        # The outermost package's name is often no folder's.
+        is_outermost = own[0] == last or own[own.index(last) - 1] in SOURCE_FOLDERS
+        return is_outermost or package in (*own, *ANY_PACKAGE, "self")
 
 
 def owner_of(scopes: Scopes, word: Word) -> str:
