@@ -38,8 +38,8 @@ def read_documents(
 ) -> list[Document]:
     """Each file once, sorted by repository and path. Of a larger folder, `most_files` are drawn."""
     files: set[Document] = set()
-    for path in sorted({path.resolve() for path in paths}):
-        corpus = corpus_file(path)
+    for path in paths:
+        corpus = corpus_file(path.resolve())
         files.update(
             corpus_documents(corpus) if corpus else source_documents(path, privacy, most_files)
         )
@@ -109,8 +109,8 @@ def source_documents(
     from midspan.core.credentials import without_credentials
     from midspan.core.sources import find_sources
 
-    folder = root if root.is_dir() else root.parent
-    paths = find_sources([root], privacy=privacy)
+    folder = root.resolve() if root.is_dir() else root.resolve().parent
+    paths = find_sources([root], privacy=privacy)  # Unresolved, since a rule may name a link.
     for path in Random(0).sample(paths, len(paths))[:most_files]:
         name = normalise(path.relative_to(folder).as_posix())
         text = without_credentials(normalise(read_source(path)), language_of(path))

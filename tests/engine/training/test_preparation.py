@@ -161,3 +161,10 @@ def test_files_that_only_the_editor_calls_private_are_not_read(project):
     privacy.take_editor_settings({"exclude": ["module[1-9].py"]})
     with Preparation(Options(), [project], print, privacy).alone() as work:
         assert [file.path for file in work.files] == ["module0.py"]
+
+
+def test_a_rule_that_names_a_linked_workspace_holds(project, tmp_path):
+    (link := tmp_path / "shop").symlink_to(project)
+    (tmp_path / ".midspanignore").write_text("shop/module[1-9].py\n")
+    with Preparation(Options(), [link], print, Privacy([link])).alone() as work:
+        assert [file.path for file in work.files] == ["module0.py"]
