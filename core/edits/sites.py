@@ -47,7 +47,8 @@ def find_sites(history: History, pages: Sequence[Page], limit: int, may_jump: bo
             sites.append(one)
             if len(sites) == limit or one.site.proposals[0].log_odds >= CERTAIN_LOG_ODDS:
                 break
-    return sites
+    # A client that takes no jumps may not open files either, and must still get the rest.
+    return sites if may_jump else sorted(sites, key=lambda one: one.page not in pages)
 
 
 def _in_order(

@@ -513,6 +513,15 @@ def test_a_refused_offer_in_a_closed_file_gives_way_to_the_next(project):
     assert eventually(file.offer)["textDocument"]["uri"].endswith("/module.py")
 
 
+def test_a_client_without_jumps_gets_its_own_files_guesses_before_closed_files(project):
+    mail = "def send(text):\n    pass\n\ndef queue(text):\n    pass\n"
+    file = project({"shop/mail.py": mail, "module.py": SHOP["module.py"]})
+    file.retype("text", "text, user")
+    file.accept(eventually(file.offer))
+    assert file.text == mail.replace("text", "text, user")
+    assert eventually(file.offer)["textDocument"]["uri"].endswith("/module.py")
+
+
 def test_an_edit_with_a_credential_reaches_no_closed_file(project):
     file = project({name: SHOP[name] for name in ("shop/mail.py", "module.py")})
     file.retype("text", "text, user")
