@@ -4,8 +4,10 @@ import json
 import math
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from midspan.cli.completers import options_of
 from midspan.core.auditions import changed_record, read_record
@@ -14,6 +16,7 @@ from midspan.core.privacy import Privacy
 from midspan.core.project.background import lower_priority
 from midspan.core.project.indexer import is_project
 from midspan.core.schema import Settings
+from midspan.core.settings import load_settings
 from midspan.engine.loading.automatic_model import is_here, models_for
 from midspan.engine.loading.choice import timed_machine
 from midspan.engine.loading.presets import find_preset
@@ -51,7 +54,7 @@ def main() -> None:
     def prepare() -> None:
         agreed_mb = read_record().agreed_mb or 0
         if pending(options, agreed_mb):
-            folders = [root for root in roots if is_project(root) and root.is_dir()]
+            folders = [root for root in roots if may_read(root, orders["editor_settings"])]
             with Preparation(options, folders, progress, privacy).alone() as preparation:
                 preparation.prepare_best(agreed_mb)
 
@@ -81,6 +84,12 @@ def main() -> None:
     now = setbacks(options)
     note = "; ".join(now.values()) or advice(options)
     send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})
+
+
+def may_read(root: Path, editor_settings: Mapping[str, Any]) -> bool:
+    """Nobody asked for this fit, so it reads only a folder that the index would."""
+    settings, _ = load_settings(root, editor_settings)
+    return settings.enabled and settings.project and is_project(root) and root.is_dir()
 
 
 if __name__ == "__main__":
