@@ -51,7 +51,7 @@ MOST_FILES, LEAST_FILES, LEAST_CHARS = 1000, 8, 40_000
 TOO_LITTLE = f"; its fit waits for a project of {LEAST_FILES} files and {LEAST_CHARS // 1000} kB"
 AFTER_TYPING_S = 2.5
 MB_PER_S = 12.5
-AUDITION_REQUESTS, FIT_REQUESTS, HOST_S = 300, 1200, 0.05
+AUDITION_REQUESTS, FIT_REQUESTS, HOST_S = 450, 900, 0.05
 """Each step takes about as long as so many typical requests, with this much host time in each."""
 
 
@@ -61,7 +61,8 @@ def pending(options: Options, agreed_mb: float, tried: Sequence[str] = ()) -> li
     pinned, passed = record.serving
     lost = {*record.at(Stage.TURNED_DOWN), *tried} - passed.keys()
     # A model that passed and is not here was deleted by the user, and must not come back unasked.
-    agreed = {one for one in LADDER if find_preset(one).download_mb <= agreed_mb} - passed.keys()
+    agreed = {one for one in LADDER if find_preset(one).download_mb <= agreed_mb}
+    agreed -= record.passed.keys()
     names = (agreed | set(filter(is_here, LADDER))) - lost
     wanted = filter(is_here, [pinned]) if pinned else choose(options, names)
     done = {DEFAULT_PRESET, *record.at(Stage.FITTED)}
