@@ -17,8 +17,8 @@ from midspan.core.project.background import lower_priority
 from midspan.core.project.indexer import is_project
 from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
-from midspan.engine.loading.automatic_model import is_here, models_for
-from midspan.engine.loading.choice import timed_machine
+from midspan.engine.loading.automatic_model import is_here
+from midspan.engine.loading.choice import choose, timed_machine
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.training.preparation import Preparation, advice, durations, pending, setbacks
 from midspan.lsp.stdio import claim_standard_streams
@@ -67,9 +67,11 @@ def main() -> None:
         with changed_record() as record:
             record.asked_at_s = time.time()
         first, sizes = wanted[0], [one.download_mb for one in wanted]
+        is_for_typing = choose(options, [first.name]).typing == first.name
+        when = "as you type" if is_for_typing else "when you ask"
         question = (
-            f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here than "
-            f"{models_for(options).typing}. Get it, or failing that the next best? It takes about "
+            f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here, "
+            f"{when}. Get it, or failing that the next best? It takes about "
             f"{durations(first, machine)}, in the background."
         )
         answers = {f"Download {sizes[0] / 1000:.1f} GB": sizes[0]}
