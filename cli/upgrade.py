@@ -54,8 +54,9 @@ def main() -> None:
     def prepare() -> None:
         agreed_mb = read_record().agreed_mb or 0
         if pending(options, agreed_mb):
-            folders = [root for root in roots if may_read(root, orders["editor_settings"])]
-            with Preparation(options, folders, progress, privacy).alone() as preparation:
+            folders, languages_off = readable(roots, orders["editor_settings"])
+            preparation = Preparation(options, folders, progress, privacy, languages_off)
+            with preparation.alone():
                 preparation.prepare_best(agreed_mb)
 
     before = setbacks(options)
@@ -88,10 +89,16 @@ def main() -> None:
     send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})
 
 
-def may_read(root: Path, editor_settings: Mapping[str, Any]) -> bool:
-    """Nobody asked for this fit, so it reads only a folder that the index would."""
-    settings, _ = load_settings(root, editor_settings)
-    return settings.enabled and settings.project and is_project(root) and root.is_dir()
+def readable(roots: list[Path], editor_settings: Mapping[str, Any]) -> tuple[list[Path], set[str]]:
+    """returns: the folders that the index would read, and the languages that are off in them"""
+    folders, languages_off = [], set()
+    for root in filter(Path.is_dir, filter(is_project, roots)):
+        settings, _ = load_settings(root, editor_settings)
+        if settings.enabled and settings.project:
+            folders.append(root)
+            overrides = settings.languages.items()
+            languages_off |= {name for name, one in overrides if one.enabled is False}
+    return folders, languages_off
 
 
 if __name__ == "__main__":

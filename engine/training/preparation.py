@@ -6,7 +6,7 @@ Each step keeps its result, so a run that was ended goes on where it was.
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -105,6 +105,7 @@ class Preparation:
     """Of the user's code."""
     report: Progress
     privacy: Privacy | None = None
+    languages_off: Container[str] = ()
     drafts_s: float | None = None
     """By default, drafts are trained only on a card."""
 
@@ -120,7 +121,8 @@ class Preparation:
     @cached_property
     def files(self) -> list[Document]:
         self.progress("Reading your code", None)
-        return read_documents(self.paths, self.privacy, MOST_FILES)
+        files = read_documents(self.paths, self.privacy, MOST_FILES)
+        return [one for one in files if one.language not in self.languages_off]
 
     def progress(self, message: str, fraction: float | None) -> None:
         """Every step calls this often, so here is where the work gives way to typing."""

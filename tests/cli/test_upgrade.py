@@ -1,6 +1,6 @@
 import pytest
 
-from midspan.cli.upgrade import may_read
+from midspan.cli.upgrade import readable
 
 
 @pytest.mark.parametrize(
@@ -14,4 +14,10 @@ from midspan.cli.upgrade import may_read
 )
 def test_an_editors_fit_reads_no_folder_that_is_switched_off(tmp_path, in_file, in_editor, is_read):
     (tmp_path / ".midspan.toml").write_text(in_file)
-    assert may_read(tmp_path, in_editor) == is_read
+    assert readable([tmp_path], in_editor) == ([tmp_path] * is_read, set())
+
+
+def test_it_is_told_which_languages_are_off(tmp_path):
+    (tmp_path / ".midspan.toml").write_text("[languages.go]\nenabled = false")
+    in_editor = {"languages": {"rust": {"enabled": False}, "c": {"max_lines": 1}}}
+    assert readable([tmp_path], in_editor) == ([tmp_path], {"go", "rust"})

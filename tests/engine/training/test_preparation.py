@@ -168,3 +168,9 @@ def test_a_rule_that_names_a_linked_workspace_holds(project, tmp_path):
     (tmp_path / ".midspanignore").write_text("shop/module[1-9].py\n")
     with Preparation(Options(), [link], print, Privacy([link])).alone() as work:
         assert [file.path for file in work.files] == ["module0.py"]
+
+
+def test_a_language_that_is_switched_off_is_left_out(project):
+    (project / "main.go").write_text("package main\n")
+    with Preparation(Options(), [project], print, languages_off={"python"}).alone() as work:
+        assert [file.path for file in work.files] == ["main.go"]
