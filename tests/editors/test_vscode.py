@@ -165,6 +165,48 @@ def test_inside_an_auto_closed_bracket(editor):
     editor.expect_saved("print(len(xs))\n")
 
 
+def test_beside_the_popup_tab_takes_ghost_text_until_an_entry_is_chosen(editor):
+    text = "nettle = netting\n"
+    focused = editor.page.locator(".suggest-widget .monaco-list-row.focused .label-name")
+
+    def show_both(file_name):
+        editor.open(file_name, f"{text}ne|\n")
+        editor.press("Control+Space")
+        wait_for(editor.has_popup)
+        editor.type("t")
+        wait_for(editor.screen, f"{text}net_due + 1")
+        assert editor.has_popup()
+
+    show_both("tab.go")
+    editor.press("Tab")
+    editor.expect_saved(f"{text}net_due + 1\n")
+
+    show_both("arrow.go")
+    first = focused.inner_text()
+    editor.press("ArrowDown")
+    wait_for(editor.has_ghost, False)
+    chosen = wait_for(focused.inner_text, lambda entry: entry != first)
+    editor.press("Tab")
+    editor.expect_saved(f"{text}{chosen}\n")
+
+
+def test_typescripts_names_and_signature_are_passed_on(editor, server):
+    def offered(field):
+        return [one.get(field, "") for one in server.params_of("midspan/namesOffered")]
+
+    def type_and_read():
+        """TypeScript's server answers nothing until it has started."""
+        editor.type(";Math.")
+        editor.page.wait_for_timeout(1000)
+        editor.type("PI")
+        return any("hypot" in names for names in offered("names"))
+
+    editor.open("names.ts", "|\n")
+    wait_for(type_and_read)
+    editor.type(";Math.pow(")
+    wait_for(lambda: "pow(x: number, y: number): number" in offered("signature"))
+
+
 def test_the_suggestion_continues_the_popups_entry(editor):
     # Typed quickly, the half word itself may head VS Code's list, which lags behind the keys.
     editor.open("popup.txt", "shipping_cost\nshi|\n")

@@ -43,6 +43,7 @@ export const withIndentation: NonNullable<Middleware["sendRequest"]> = (
 export class Suggestions {
   private offer: Offer | undefined;
   private isOffering = false;
+  private continuesPopup = false;
   private isRetrying = false;
   private lastShown = "";
 
@@ -101,6 +102,12 @@ export class Suggestions {
       return [];
     }
     this.remember({ document, position, items });
+    // Ghost text that continues the popup's entry leaves the first Tab to that entry.
+    const continuesPopup = context.selectedCompletionInfo !== undefined;
+    if (this.continuesPopup !== continuesPopup) {
+      this.continuesPopup = continuesPopup;
+      void vscode.commands.executeCommand("setContext", "midspan.continuesPopup", continuesPopup);
+    }
     return items;
   };
 
