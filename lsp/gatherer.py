@@ -12,7 +12,7 @@ from typing import NamedTuple
 from midspan.core.completion import Hints, Snippet
 from midspan.core.paths import stamp_of
 from midspan.core.project.context import IDLE_CONTEXT_TOKENS, as_snippets, context_for
-from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor, Offered
+from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor
 from midspan.core.project.hints import hints_for
 from midspan.core.project.search import Found, Search
 from midspan.core.project.store import family_of
@@ -26,7 +26,6 @@ from midspan.lsp.workspace import OpenFile, Workspace
 
 MAX_INDEXES = 4
 RECENT_FILES = 3
-OFFERS_PER_LINE = 8
 PATIENCE_S = 0.1
 """A keystroke goes on without the index after this long."""
 SAME_CONTEXT_CHARS = 600
@@ -55,8 +54,6 @@ class Gatherer:
         self._indexes: dict[PurePath | None, LiveIndex] = {}
         self._revision, self._is_paused = 0, False
         self._current = self._searched = ""
-        self._offered: dict[tuple[str, int], tuple[Offered, ...]] = {}
-        """For one line, by its document and offset. The newest come first."""
         self._context = Context()
         self._gathering: Job[None] | None = None
         self._used_folders: set[str] = set()
@@ -94,11 +91,6 @@ class Gatherer:
         if file is None or not self._settings(file).sends_project:
             return None
         settings, cursor = self._settings(file), _cursor(place, file)
-        # The editor's names may come from private files, so they stay on this machine.
-        if not settings.is_remote:
-            line = file.key, place.offset - len(place.line)
-            cursor = replace(cursor, offered=self._offered.get(line, ()))
-
         may_lag, self._searched = is_key and file.key == self._searched, file.key
 
         def hints(search: Search) -> Hints:
@@ -109,11 +101,6 @@ class Gatherer:
             return replace(found, resolutions=resolutions, revision=revision)
 
         return self.search(file, hints, PATIENCE_S)
-
-    def take_offered(self, file: OpenFile, line: int, offered: Offered) -> None:
-        if file.text:
-            key = file.key, file.text.offset_at(line, 0)
-            self._offered = {key: (offered, *self._offered.get(key, ()))[:OFFERS_PER_LINE]}
 
     def with_snippets(self, place: Place, file: OpenFile, budget_tokens: int) -> Place:
         """For `context_tokens`. The snippets stay the same along a line, since new ones would

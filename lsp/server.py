@@ -95,7 +95,6 @@ class Server(LanguageServer):
             types.NOTEBOOK_DOCUMENT_DID_CLOSE: sync.did_close_notebook,
             "textDocument/didFocus": sync.did_focus,
             "midspan/cursorRested": sync.cursor_rested,
-            "midspan/namesOffered": sync.names_offered,
             types.TEXT_DOCUMENT_INLINE_COMPLETION: completions.inline,
             types.TEXT_DOCUMENT_COMPLETION: completions.plain,
             "textDocument/didShowCompletion": completions.shown,

@@ -2,16 +2,11 @@
 
 from lsprotocol import types
 
-from midspan.core.edits.words import NAME
-from midspan.core.project.cursor import Offered
-from midspan.core.project.definitions import MAX_SIGNATURE_CHARS
 from midspan.lsp.engine_queue import Priority
 from midspan.lsp.paths import document_key, path_of
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.workspace import OpenFile
-
-MAX_OFFERED_NAMES = 500
 
 
 class Sync:
@@ -88,20 +83,6 @@ class Sync:
                 if file is not None and not off_reason and settings.auto_trigger:
                     place = self._session.place(file, types.Range(start=at, end=at), "", settings)
                     self._session.suggester.cursor_rested(place, settings)
-
-    def names_offered(self, params: Json) -> None:
-        match params:
-            case {"textDocument": {"uri": str(uri)}, "line": int(line), "before": str(before)}:
-                labels, signature = params.get("names"), params.get("signature")
-                labels = labels[:MAX_OFFERED_NAMES] if isinstance(labels, list) else []
-                names = (NAME.search(label) for label in labels if isinstance(label, str))
-                offered = Offered(
-                    before,
-                    tuple(name[0] for name in names if name),
-                    signature[:MAX_SIGNATURE_CHARS] if isinstance(signature, str) else "",
-                )
-                if (file := self._workspace.get(uri)) and any(offered[1:]) and line >= 0:
-                    self._session.gatherer.take_offered(file, line, offered)
 
     def _opened(self, file: OpenFile) -> None:
         self._session.configuration.privacy.take_editor_language(file.path, file.language)

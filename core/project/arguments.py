@@ -98,7 +98,7 @@ class Calls:
         before, bracket = text[: opened[-1]], text[opened[-1]]
         subject = "" if OPENS_NO_CALL.search(before) else chain_before(before)
         if bracket == "(":
-            return self._parameters(self.symbols.here(subject)) or self._offered(subject)
+            return self._parameters(self.symbols.here(subject))
         if bracket == "{":
             built = self.symbols.here(subject) if subject else self._slot(before, opened[:-1])
             return self._fields(self.symbols.type_of(built))
@@ -128,15 +128,6 @@ class Calls:
             one.declaration.name: one for one in members if one.declaration.type or takes_methods
         }
         return Slots(fields, is_complete and owner.is_sure) if fields else None
-
-    def _offered(self, callee: str) -> Slots | None:
-        """The parameters in the signature that the editor's language server gave."""
-        for before, _, signature in self.cursor.offered:
-            if callee and "(" in signature and chain_before(before[:-1]) == callee:
-                text = "f" + signature[signature.index("(") :]
-                declared = declaration_in(text, "f", self.cursor.language)
-                return self._parameters(Symbol(declared, is_sure=False))
-        return None
 
     def _slot(self, text: str, opened: list[int]) -> Symbol | None:
         """The parameter, field or variable that a value after `text` is for."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import Self
 
 from midspan.core.project.definitions import FIELD_OF_SELF
 from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD
@@ -33,15 +33,6 @@ FUNCTION_HEADER = re.compile(r"\w(<.*>)?\(|=> \{$")
 SELF = ("self", "this", "cls", "Self", "super")
 
 
-class Offered(NamedTuple):
-    """What the editor's own language server said of a place on the cursor's line."""
-
-    before: str
-    """The line up to that place."""
-    names: tuple[str, ...] = ()
-    signature: str = ""
-
-
 @dataclass(frozen=True)
 class Cursor:
     """The text is `above + head + CURSOR + below`, with LF line ends."""
@@ -52,7 +43,6 @@ class Cursor:
     above: str
     head: str
     below: str
-    offered: tuple[Offered, ...] = ()
 
     @classmethod
     def at(cls, path: str, language: str, prefix: str, suffix: str) -> Self:

@@ -50,15 +50,12 @@ class Resolver:
         last: Resolver | None = search.resolver
         is_current = last is not None and last.symbols.modules.is_current()
         if last and is_current and cursor.is_same_line(last._cursor):
-            if cursor.offered == last._cursor.offered:
-                return last
-            symbols = last.symbols
+            return last
+        local_names = LocalNames(cursor, last.symbols.local_names if last else None)
+        if last and is_current and cursor.outside_function == last._cursor.outside_function:
+            symbols = last.symbols.on_line(local_names)
         else:
-            local_names = LocalNames(cursor, last.symbols.local_names if last else None)
-            if last and is_current and cursor.outside_function == last._cursor.outside_function:
-                symbols = last.symbols.on_line(local_names)
-            else:
-                symbols = Symbols(Modules(search, local_names), local_names)
+            symbols = Symbols(Modules(search, local_names), local_names)
         resolver = search.resolver = cls(symbols, cursor)
         return resolver
 
@@ -81,9 +78,6 @@ class Resolver:
         found = documented(self._cursor, line) or self._in_code(line)
         if found.is_complete and self._language not in CLOSED_LANGUAGES:
             found = replace(found, is_complete=False)
-        for offered in self._cursor.offered:
-            if offered.before == line and not found.is_complete:
-                found = replace(found, names={**dict.fromkeys(offered.names, ""), **found.names})
         return found if len(found.names) <= MAX_NAMES else Resolution()
 
     def _in_code(self, line: str) -> Resolution:

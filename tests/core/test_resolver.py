@@ -4,7 +4,7 @@ import pytest
 
 from midspan.core.completion import Arguments
 from midspan.core.languages import language_of
-from midspan.core.project.cursor import Cursor, Offered
+from midspan.core.project.cursor import Cursor
 from midspan.core.project.hints import hints_for
 from tests.core.test_project import Project
 
@@ -96,10 +96,10 @@ def project(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("names"), FILES)
 
 
-def hints_at(project, name, marked, offered=()):
+def hints_at(project, name, marked):
     path = project.root / name
     cursor = Cursor.at(str(path), language_of(path), *marked.split("│"))
-    return hints_for(project.search, Cursor(**vars(cursor) | {"offered": offered}))
+    return hints_for(project.search, cursor)
 
 
 def resolved(project, name, marked):
@@ -237,12 +237,6 @@ def test_a_docstring_gets_the_parameters_that_it_lacks(project, name, marked):
 def test_later_names_on_the_line_are_resolved_too(project):
     hints = hints_at(project, "a.py", PY + "def f(d: Decoder):\n    ret│")
     assert set(hints.resolution("urn d.first.").names) == set(REQUEST.split())
-
-
-def test_the_editors_names_and_signature_fill_in_for_a_package(project):
-    offered = Offered("x = np.", ("linspace",)), Offered("np.ones(", signature="(shape, dtype=1)")
-    assert [*hints_at(project, "a.py", "x = np.li│", offered).resolution("").names] == ["linspace"]
-    assert [*hints_at(project, "a.py", "np.ones(3, │", offered).resolution("").names] == ["dtype"]
 
 
 def test_keys_on_a_line_share_its_work_until_a_source_turns_private(tmp_path):

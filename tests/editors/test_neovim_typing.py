@@ -367,33 +367,3 @@ def test_escape_refuses_an_edit_and_gives_the_keys_back(editor, server):
     assert editor.nvim.call("maparg", "<Tab>", "n") == ""
     editor.lua("require('midspan').trigger_edit()")
     wait_for(lambda: "currentnode.value" in editor.screen()[3])
-
-
-OTHER_SERVER = """
-    local results = {
-      initialize = { capabilities = { completionProvider = {}, signatureHelpProvider = {} } },
-      ["textDocument/completion"] = { { label = "linspace" }, { label = "if", kind = 14 } },
-      ["textDocument/signatureHelp"] = { signatures = { { label = "linspace(start, stop)" } } },
-    }
-    local function request(method, _, reply)
-      vim.schedule(function() reply(nil, results[method]) end)
-      return true, 1
-    end
-    local function never() return false end
-    local rpc = { request = request, notify = never, is_closing = never, terminate = never }
-    vim.lsp.start({ name = "other", cmd = function() return rpc end })
-"""
-
-
-def test_another_servers_names_and_signature_are_passed_on(editor, server):
-    def offered():
-        notes = server.params_of("midspan/namesOffered")
-        return [(one["before"], one.get("names"), one.get("signature")) for one in notes]
-
-    editor.open("names.py", "é = |\n")
-    editor.lua(OTHER_SERVER)
-    wait_for(lambda: editor.lua("return #vim.lsp.get_clients({ bufnr = 0 })"), 2)
-    editor.press("np.li")
-    wait_for(offered, [("é = np.", ["linspace"], None)])
-    editor.press("nspace(")
-    wait_for(lambda: offered()[1:], [("é = np.linspace(", None, "linspace(start, stop)")])

@@ -190,23 +190,6 @@ def test_beside_the_popup_tab_takes_ghost_text_until_an_entry_is_chosen(editor):
     editor.expect_saved(f"{text}{chosen}\n")
 
 
-def test_typescripts_names_and_signature_are_passed_on(editor, server):
-    def offered(field):
-        return [one.get(field, "") for one in server.params_of("midspan/namesOffered")]
-
-    def type_and_read():
-        """TypeScript's server answers nothing until it has started."""
-        editor.type(";Math.")
-        editor.page.wait_for_timeout(1000)
-        editor.type("PI")
-        return any("hypot" in names for names in offered("names"))
-
-    editor.open("names.ts", "|\n")
-    wait_for(type_and_read)
-    editor.type(";Math.pow(")
-    wait_for(lambda: "pow(x: number, y: number): number" in offered("signature"))
-
-
 def test_the_suggestion_continues_the_popups_entry(editor):
     # Typed quickly, the half word itself may head VS Code's list, which lags behind the keys.
     editor.open("popup.txt", "shipping_cost\nshi|\n")

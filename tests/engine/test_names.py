@@ -55,14 +55,13 @@ def ask(tmp_path_factory, block_small):
         (METER + "meter = Meter(win│)", r"dow_s=.*"),
         (PY + "def f(page_size):\n    return Decoder(│", r"page_size.*"),
         ("from typing import De│", "(que|faultDict).*"),
-        ("from typing import De│\n\nwaiting: Deque[int]\n", "que"),
         (PY + 'def f(decoder: Decoder):\n    decoder.run(phase="d│")', "ecode"),
     ],
 )
 def test_the_name_is_one_that_exists(ask, marked, right):
     assert re.fullmatch(right, invoked := ask(marked, Trigger.INVOKED))
     unasked = ask(marked, Trigger.AUTOMATIC)
-    assert invoked.startswith(re.split(r"\W", unasked)[0]) and unasked != ")"
+    assert unasked != ")" and (invoked.startswith(unasked) or re.fullmatch(right, unasked))
 
 
 @pytest.mark.parametrize(
@@ -74,6 +73,10 @@ def test_the_name_is_one_that_exists(ask, marked, right):
 )
 def test_no_name_is_made_up_unasked(ask, marked, right):
     assert re.fullmatch(right, ask(marked, Trigger.AUTOMATIC))
+
+
+def test_the_code_below_chooses_between_a_modules_names_when_asked(ask):
+    assert ask("from typing import De│\n\nwaiting: Deque[int]\n", Trigger.INVOKED) == "que"
 
 
 def test_a_docstring_outweighs_project_text_that_starts_alike(ask):

@@ -280,16 +280,3 @@ def test_a_cache_that_cannot_be_written_shows_in_the_status_and_open_files_still
     buffer = editor.open("main.py", "inv|")
     eventually(lambda: "invoice_total" in names_for(editor, buffer))
     eventually(lambda: "Only open files are indexed" in editor.status()["message"])
-
-
-def test_the_editors_names_reach_a_request_on_their_own_line_only(start):
-    editor = start(*SCRIPT)
-    buffer = editor.open("main.py", "x = np.li|")
-    where = {"textDocument": {"uri": buffer.uri}, "line": 0, "before": "x = np."}
-    for odd in ({"names": 3, "signature": []}, {"line": -1, "names": ["a"]}, {"before": None}):
-        editor.notify("midspan/namesOffered", where | odd)
-    editor.notify("midspan/namesOffered", where | {"names": ["linspace(a, b)", None, "•"]})
-    eventually(lambda: "linspace" in names_for(editor, buffer))
-    assert hints_for(editor, buffer)["resolutions"][""]["names"] == {"linspace": ""}
-    buffer.type("\nx = np.li")
-    assert not hints_for(editor, buffer)["resolutions"][""]["names"]

@@ -3,7 +3,6 @@ import { followCursor, reportFocus } from "./cursor";
 import { Edits } from "./edits";
 import { Environment } from "./install";
 import { Launcher } from "./launcher";
-import { passOnNames } from "./names";
 import { Pair } from "./pair";
 import { Server } from "./server";
 import { isEnabled, setEnabled } from "./settings";
@@ -86,7 +85,6 @@ export function activate(context: vscode.ExtensionContext): void {
     edits,
     promptChanged,
     followCursor(server),
-    passOnNames(server, () => statusBar.current.state === "ready"),
     ...Object.entries(commands).map(([name, action]) => register(`midspan.${name}`, action)),
     vscode.workspace.registerTextDocumentContentProvider(PROMPT_PAGE.scheme, {
       onDidChange: promptChanged.event,
