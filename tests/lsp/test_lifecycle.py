@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from operator import itemgetter
 
 import psutil
 import pytest
@@ -105,8 +106,10 @@ def test_typing_does_not_wait_for_a_load_within_a_request(start):
 def test_a_failure_after_a_load_within_a_request_stays_in_the_status(start):
     editor = start({"loads_s": 0, "fails": "The spare broke"})
     assert editor.open("a.py", "ver|").items(INVOKED) == []
-    status = editor.status()
-    assert (status["state"], status["message"]) == ("ready", "The spare broke")
+    # Answering ahead may ask once more, and fail in the same way.
+    eventually(
+        lambda: itemgetter("state", "message")(editor.status()) == ("ready", "The spare broke")
+    )
 
 
 def test_no_message_is_sent_twice(launch):
