@@ -113,5 +113,10 @@ WALK = """def total(head):
 
 
 def wait_until_indexed(folder, path):
-    tables = "cache/midspan/index/*/index.sqlite"
-    wait_for(lambda: any(bytes(path) in one.read_bytes() for one in folder.glob(tables)))
+    """By the index of the path's own folder. That of a folder around it may be ready sooner."""
+
+    def holds_it(table):
+        is_own = table.with_name("root").read_bytes() == bytes(path.parent)
+        return is_own and bytes(path) in table.read_bytes()
+
+    wait_for(lambda: any(map(holds_it, folder.glob("cache/midspan/index/*/index.sqlite"))))
