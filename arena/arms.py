@@ -8,9 +8,7 @@ from threading import Event
 
 from midspan.arena.events import Failure, Result
 from midspan.core.completion import Completer, Completion, Request, Trigger
-from midspan.core.errors import MidspanError
-from midspan.core.remote import TimedOutError
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError, MidspanError, TimedOutError
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from midspan.bench.serve_sweep import Side
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
-from midspan.core.remote import Remote
+from midspan.core.service import Remote
 from midspan.engine.batching.admission import TOO_LATE
 
 

@@ -5,8 +5,7 @@ from midspan.arena.contest import Contest
 from midspan.cli.engines import Factory
 from midspan.core.completion import Completer, Progress
 from midspan.core.errors import MidspanError
-from midspan.core.own_server import OwnServer
-from midspan.core.schema import ENGINE_KEYS, ArmSettings, Settings
+from midspan.core.schema import ENGINE_KEYS, ArmSettings, OwnServer, Settings
 
 REMOTE_TIMEOUT_S = 3
 REMOTE_MAX_TOKENS = 64

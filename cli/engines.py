@@ -9,9 +9,8 @@ from collections.abc import Callable
 
 from midspan.core.auditions import read_record
 from midspan.core.completion import Completer, Progress
-from midspan.core.own_server import own_server
-from midspan.core.remote import Remote
-from midspan.core.schema import ENGINE_KEYS, Settings
+from midspan.core.schema import ENGINE_KEYS, Settings, own_server
+from midspan.core.service import Remote
 
 Factory = Callable[[Settings, Progress], Completer]
 

@@ -1,7 +1,7 @@
 """The one typed schema of settings. `core.settings` fills it from files, variables and flags."""
 
-from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Literal, NamedTuple, Self, cast, get_args
+from urllib.parse import unquote, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +14,30 @@ from pydantic import (
 )
 
 from midspan.core.completion import DEFAULT_MAX_LINES
-from midspan.core.own_server import Api, own_server
+
+Api = Literal["openai", "mistral", "llama.cpp", "ollama", "vllm"]
+
+USUAL_URLS = {
+    "llama.cpp": "http://127.0.0.1:8080",
+    "ollama": "http://127.0.0.1:11434",
+    "vllm": "http://127.0.0.1:8000",
+}
+
+
+class OwnServer(NamedTuple):
+    api: Api
+    url: str
+    model: str
+
+
+def own_server(engine: str) -> OwnServer | None:
+    """The `engine` setting names one as `KIND[+URL][#MODEL]`."""
+    address, _, model = engine.partition("#")
+    kind, has_url, url = address.partition("+")
+    if (kind := kind.strip().lower()) not in get_args(Api):
+        return None
+    url = url.strip() if has_url else USUAL_URLS.get(kind, "")
+    return OwnServer(cast(Api, kind), url, unquote(model).strip())
 
 
 def _refuse_bool(value: object) -> object:

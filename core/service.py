@@ -1,16 +1,11 @@
-"""What a server needs from an engine that many clients share."""
+"""An engine that many clients share, as a server sees it and as a client does."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass
 from threading import Event
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from midspan.core.completion import Completion, Request
-from midspan.core.errors import MidspanError
-
-
-class BusyError(MidspanError):
-    """The queue is full. The same request may succeed a moment later."""
+from midspan.core.completion import Completer, Completion, Request
 
 
 @dataclass(frozen=True)
@@ -38,3 +33,18 @@ class Service(Protocol):
     def close(self) -> None:
         """End every request with an empty completion, and stop."""
         ...
+
+
+@runtime_checkable
+class Remote(Completer, Protocol):
+    """A completer over one connection. Once that is lost, it raises `UnreachableError`."""
+
+    @property
+    def description(self) -> str:
+        """The model, and where it runs."""
+        ...
+
+    @property
+    def is_connected(self) -> bool: ...
+
+    def close(self) -> None: ...

@@ -17,9 +17,8 @@ from midspan.core.project.store import File, Store, family_of, file_of
 from midspan.core.projects import path_in_project
 from midspan.core.source_files import hand_written_text
 from midspan.lsp.engine_queue import Job, Priority
-from midspan.lsp.paths import document_key
 from midspan.lsp.session import Session
-from midspan.lsp.workspace import OpenFile
+from midspan.lsp.workspace import OpenFile, document_key
 
 MAX_PASSAGES = 1000
 INDEX_PATIENCE_S = 2.0

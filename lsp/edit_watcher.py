@@ -16,8 +16,7 @@ from midspan.core.paths import Stamp, on_this_system, stamp_of
 from midspan.core.source_text import read_source
 from midspan.lsp.document import Document
 from midspan.lsp.edit_offers import Offers
-from midspan.lsp.paths import document_key
-from midspan.lsp.workspace import OpenFile, Workspace
+from midspan.lsp.workspace import OpenFile, Workspace, document_key
 
 MAX_WATCHED_CHARS = 4_000_000
 MAX_CHANGES_AT_ONCE = 256

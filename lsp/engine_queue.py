@@ -9,7 +9,7 @@ from threading import Event
 from typing import Any, Generic, TypeVar
 
 from midspan.core.errors import MidspanError
-from midspan.lsp.logs import log_failure
+from midspan.core.logs import log_failure
 
 Result = TypeVar("Result")
 

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from midspan.core.completion import Hints, Snippet
+from midspan.core.logs import log_failure
 from midspan.core.paths import stamp_of
 from midspan.core.project.context import IDLE_CONTEXT_TOKENS, as_snippets, context_for
 from midspan.core.project.cursor import MAX_SIDE_CHARS, Cursor
@@ -20,7 +21,6 @@ from midspan.core.schema import Settings
 from midspan.lsp.configuration import Configuration
 from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
 from midspan.lsp.live_index import LiveIndex
-from midspan.lsp.logs import log_failure
 from midspan.lsp.place import Place
 from midspan.lsp.workspace import OpenFile, Workspace
 

@@ -23,11 +23,10 @@ from midspan.core.source_files import is_passed_over
 from midspan.lsp.edit_offers import Offer
 from midspan.lsp.edit_pages import Pages
 from midspan.lsp.edit_watcher import Known
-from midspan.lsp.paths import document_key
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.worker import Worker
-from midspan.lsp.workspace import OpenFile
+from midspan.lsp.workspace import OpenFile, document_key
 
 if TYPE_CHECKING:
     from midspan.core.edits.sites import Found

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from midspan.core.logs import log
 from midspan.core.stats import Counts, StatsWriter
-from midspan.lsp.logs import log
 from midspan.lsp.memory import Suggestion
 
 MAX_TRACKED = 1024

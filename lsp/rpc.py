@@ -19,7 +19,7 @@ from lsprotocol import types
 from pygls import exceptions as errors
 from pygls.protocol import LanguageServerProtocol
 
-from midspan.lsp.logs import log, log_failure
+from midspan.core.logs import log, log_failure
 from midspan.lsp.stdio import MAX_MESSAGE_BYTES, Oversized, read_message
 
 MessageId = int | str

@@ -17,12 +17,11 @@ from pygls.exceptions import JsonRpcException
 from pygls.io_ import StdoutWriter
 from pygls.lsp.server import LanguageServer
 
+from midspan.core.logs import log, log_failure, start_logging
 from midspan.lsp import host
 from midspan.lsp.completions import ACCEPT_COMMAND, Completions
 from midspan.lsp.document import Encoding
-from midspan.lsp.logs import log, log_failure, start_logging
 from midspan.lsp.next_edits import NextEdits
-from midspan.lsp.paths import path_of
 from midspan.lsp.rpc import Handler, Json, Protocol, dig
 from midspan.lsp.session import Session
 from midspan.lsp.status import State, Status
@@ -30,6 +29,7 @@ from midspan.lsp.sync import Sync
 from midspan.lsp.upgrades import Upgrades
 from midspan.lsp.watchdog import Watchdog
 from midspan.lsp.worker import CompleterFactory, Worker
+from midspan.lsp.workspace import path_of
 
 WATCHDOG_EXIT_CODE = 70
 GC_AFTER_OBJECTS = 20_000

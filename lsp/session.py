@@ -12,6 +12,7 @@ from midspan.arena.ledger import SEARCHED_CHARS, Ledger
 from midspan.arena.log import EventLog, log_folder
 from midspan.core.completion import CURSOR
 from midspan.core.editor_config import configured_indent, indent_step
+from midspan.core.logs import log
 from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
 from midspan.core.schema import Settings
@@ -20,7 +21,6 @@ from midspan.lsp.configuration import Configuration
 from midspan.lsp.edit_watcher import EditWatcher
 from midspan.lsp.engine_queue import Priority
 from midspan.lsp.gatherer import Gatherer
-from midspan.lsp.logs import log
 from midspan.lsp.outcomes import Outcomes
 from midspan.lsp.place import Place
 from midspan.lsp.status import Status, without_links

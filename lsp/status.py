@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from midspan.lsp.logs import log
+from midspan.core.logs import log
 
 MAX_ALERT_CHARS = 2000
 

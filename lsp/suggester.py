@@ -15,10 +15,10 @@ from midspan.arena.ledger import Ledger, Spot
 from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.insertion_rules import opens_bracket
+from midspan.core.logs import log
 from midspan.core.schema import Settings
 from midspan.lsp.engine_queue import Job, Priority
 from midspan.lsp.gatherer import Gatherer
-from midspan.lsp.logs import log
 from midspan.lsp.memory import FirstLine, Memory, Suggestion, Suggestions
 from midspan.lsp.place import Place
 from midspan.lsp.prefetcher import Prefetcher, Question

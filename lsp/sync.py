@@ -3,10 +3,9 @@
 from lsprotocol import types
 
 from midspan.lsp.engine_queue import Priority
-from midspan.lsp.paths import document_key, path_of
 from midspan.lsp.rpc import Json, dig
 from midspan.lsp.session import Session
-from midspan.lsp.workspace import OpenFile
+from midspan.lsp.workspace import OpenFile, document_key, path_of
 
 
 class Sync:

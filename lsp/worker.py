@@ -20,13 +20,12 @@ from midspan.core.completion import (
     Request,
     Trigger,
 )
-from midspan.core.errors import MidspanError
+from midspan.core.errors import BusyError, MidspanError, UnreachableError
 from midspan.core.free_memory import release_memory
-from midspan.core.remote import Remote, UnreachableError
+from midspan.core.logs import log, log_failure
 from midspan.core.schema import ENGINE_KEYS, Settings
-from midspan.core.service import BusyError
+from midspan.core.service import Remote
 from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
-from midspan.lsp.logs import log, log_failure
 from midspan.lsp.status import State, Status
 from midspan.lsp.watchdog import Watchdog
 

@@ -15,9 +15,7 @@ from websockets.protocol import State
 from websockets.sync.client import ClientConnection, connect
 
 from midspan.core.completion import Completion, DownloadMessage, Progress, Request
-from midspan.core.errors import MidspanError
-from midspan.core.remote import UnreachableError
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError, MidspanError, UnreachableError
 from midspan.serve import limits, wire
 from midspan.serve.access import KEY_VARIABLE
 from midspan.serve.cancelling import CANCEL_POLL_S

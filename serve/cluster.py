@@ -18,8 +18,8 @@ from ray.serve.exceptions import BackPressureError, RayServeException
 from starlette.types import ASGIApp
 
 from midspan.core.completion import Completion, Request
-from midspan.core.errors import MidspanError
-from midspan.core.service import BusyError, Load
+from midspan.core.errors import BusyError, MidspanError
+from midspan.core.service import Load
 from midspan.serve.app import Routes
 from midspan.serve.cancelling import unless_cancelled
 from midspan.serve.gateway import Gateway

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from midspan.core.completion import Request, Snippet
 from midspan.core.edits.sweep_prompt import FILE_SEPARATOR
 from midspan.core.fill_templates import Gapped, Template
-from midspan.core.own_server import Api
+from midspan.core.schema import Api
 
 ROUTES: dict[Api, str] = {
     "openai": "/v1/completions",

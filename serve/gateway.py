@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from threading import Event
 
 from midspan.core.completion import Completion, DownloadMessage, Request
-from midspan.core.errors import MidspanError
-from midspan.core.service import BusyError, Load, Service
+from midspan.core.errors import BusyError, MidspanError
+from midspan.core.service import Load, Service
 from midspan.serve.limits import Cause, RefusedError
 from midspan.serve.wire import Status
 

@@ -11,10 +11,8 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from midspan.core.errors import MidspanError
-from midspan.core.own_server import OwnServer
-from midspan.core.remote import TimedOutError, UnreachableError
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError, MidspanError, TimedOutError, UnreachableError
+from midspan.core.schema import OwnServer
 from midspan.serve.access import is_loopback
 from midspan.serve.cancelling import unless_cancelled
 from midspan.serve.dialects import endpoint_url

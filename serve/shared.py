@@ -22,8 +22,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from midspan.core.completion import Progress
-from midspan.core.errors import MidspanError
-from midspan.core.remote import UnreachableError
+from midspan.core.errors import MidspanError, UnreachableError
 from midspan.serve.client import Address, RemoteEngine
 
 FOLDER_NAME = "shared-v1"

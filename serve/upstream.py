@@ -12,7 +12,7 @@ from threading import Event
 from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
 from midspan.core.fill_templates import TEMPLATES, Template, template_for
-from midspan.core.own_server import OwnServer
+from midspan.core.schema import OwnServer
 from midspan.serve.dialects import Chunk, Params, after_typed, chunk_of, request_body, withheld
 from midspan.serve.http_connection import (
     CHECK_SETTINGS,

@@ -10,7 +10,7 @@ from itertools import count
 from threading import Event
 
 from midspan.core.completion import Completion, Request, Trigger
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError
 from midspan.engine.driver import CANCELLED
 
 REMEMBERED_CLIENTS = 4096

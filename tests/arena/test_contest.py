@@ -8,7 +8,7 @@ import pytest
 from midspan.arena.arms import Arm
 from midspan.arena.contest import Contest
 from midspan.core.completion import Completion, Request, Trigger
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError
 
 REQUEST = Request("x = ", language="python")
 

@@ -18,9 +18,8 @@ from midspan.core.completion import Completion, Request, Snippet, Trigger
 from midspan.core.edits.asking import next_edit
 from midspan.core.edits.proven_writers import record_writer
 from midspan.core.edits.question import Edit
-from midspan.core.errors import MidspanError
-from midspan.core.own_server import own_server
-from midspan.core.remote import UnreachableError
+from midspan.core.errors import MidspanError, UnreachableError
+from midspan.core.schema import own_server
 from midspan.core.settings import load_settings
 from midspan.serve import upstream
 from tests.lsp.editor import INVOKED, Editor, eventually

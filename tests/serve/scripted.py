@@ -21,8 +21,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from midspan.core.completion import Completion, Cost, Trigger
-from midspan.core.errors import MidspanError
-from midspan.core.service import BusyError, Load
+from midspan.core.errors import BusyError, MidspanError
+from midspan.core.service import Load
 
 TEXT = "a + b"
 COST = Cost(context_rows=40, passes=2, rows=16, tokens=5, elapsed_ms=20.0)

@@ -20,8 +20,8 @@ from ray.serve.exceptions import BackPressureError
 
 from midspan.cli.cluster import build
 from midspan.core.completion import Request
-from midspan.core.errors import MidspanError
-from midspan.core.service import BusyError, Load
+from midspan.core.errors import BusyError, MidspanError
+from midspan.core.service import Load
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.cluster import Replicas
 from midspan.serve.gateway import Gateway

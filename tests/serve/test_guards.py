@@ -12,8 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from midspan.core.completion import Request
-from midspan.core.errors import MidspanError
-from midspan.core.remote import UnreachableError
+from midspan.core.errors import MidspanError, UnreachableError
 from midspan.serve import limits
 from midspan.serve.client import Address, RemoteEngine
 from midspan.serve.server import tls_context

@@ -7,10 +7,8 @@ import pytest
 
 from midspan.cli.arms import _build_remote
 from midspan.core.completion import Request, Snippet, Trigger
-from midspan.core.errors import MidspanError
-from midspan.core.remote import TimedOutError
+from midspan.core.errors import BusyError, MidspanError, TimedOutError
 from midspan.core.schema import ArmSettings
-from midspan.core.service import BusyError
 from midspan.serve.dialects import PREFIX_CHARS, Params, endpoint_url, request_body
 from tests.serve.fake_server import Reply, fake_server, saying
 

@@ -12,9 +12,7 @@ import pytest
 from midspan.core.completion import Completion, Cost, DownloadMessage, Request, Snippet, Trigger
 from midspan.core.edits.asking import NextEdit, next_edit
 from midspan.core.edits.question import Edit, Rewrite
-from midspan.core.errors import MidspanError
-from midspan.core.remote import UnreachableError
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError, MidspanError, UnreachableError
 from midspan.serve import wire
 from midspan.serve.client import MAX_PART_CHARS, Address, RemoteEngine
 from tests.lsp.editor import eventually

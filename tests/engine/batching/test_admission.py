@@ -4,7 +4,7 @@ import pytest
 
 from midspan.core.completion import Request, Trigger
 from midspan.core.edits.question import EditQuestion
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError
 from midspan.engine.batching.admission import (
     CANCELLED,
     REMEMBERED_CLIENTS,

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from midspan.core.completion import Request
-from midspan.core.service import BusyError
+from midspan.core.errors import BusyError
 from midspan.engine.batching import service
 from midspan.engine.batching.admission import CANCELLED, STOPPED, TOO_LATE, Limits
 from tests.engine.batching.rigs import PREPARE, TimedRunner, engine_of
