@@ -3,15 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from midspan.bench.estimates import Estimate, Figures, paired_gain, proportion
 from midspan.core.completion import Completer, Trigger
-from midspan.core.edits.asking import Author, NextEdit, next_edit_on
+from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit, Lines
-from midspan.core.edits.words import WORD
-from midspan.engine.training.edit_tasks import EditTask, Scene
+from midspan.core.edits.search import Author, edit_requests, first_edit
+from midspan.core.edits.words import WHOLE, hunks_of
+from midspan.engine.training.edit_tasks import EditTask
 
 FIRST_OFFERS = ("next", "later", "wrong", "none")
 
@@ -28,22 +28,21 @@ class EditOutcome:
     of the commit, a `later` one, a `wrong` one or `none`. Empty if the file was not rebuilt."""
 
 
-def replay(
-    completer: Completer, task: EditTask, scene: Scene, eagerness: float, author: Author
-) -> EditOutcome:
-    def offer_on(page: Page) -> NextEdit | None:
-        return next_edit_on(
-            page, completer, task.history, Trigger.AUTOMATIC, eagerness, authors=[author]
-        )
+def replay(completer: Completer, task: EditTask, eagerness: float, author: Author) -> EditOutcome:
+    def offer_on(page: Page) -> LineChange | None:
+        requests = edit_requests(task.history, [page], Trigger.AUTOMATIC, eagerness, [author])
+        edit = first_edit(completer, requests)
+        return edit[0].change if edit else None
 
+    scene = task.scene()
     page, first_offer = scene.page, ""
     if task.new is not None and scene.is_exact:
         if (first := offer_on(page)) is None:
             first_offer = "none"
-        elif (first.line, first.new) == (scene.line, task.new):
+        elif (first.start, first.new) == (scene.line, task.new):
             first_offer = "next"
         else:
-            first_offer = "later" if scene.is_part_of_commit(first.line, first.new) else "wrong"
+            first_offer = "later" if scene.is_part_of_commit(first) else "wrong"
     own = {scene.line} if scene.line is not None else set()
     alone = offer_on(replace(page, refused={*range(len(page.lines))} - own, flagged=own))
     by_rule = plain_rule(task.history[-1], task.line)
@@ -52,16 +51,11 @@ def replay(
 
 def plain_rule(last: Edit, line: str) -> Lines | None:
     """The baseline: repeat the last edit's replacements of tokens, wherever they fit."""
-    if len(last.new) != 1:
-        return None
-    old, new, changed = list(WORD.finditer(last.old)), list(WORD.finditer(last.new[0])), line
-    matcher = SequenceMatcher(None, [m[0] for m in old], [m[0] for m in new], autojunk=False)
-    for tag, i, j, k, m in matcher.get_opcodes():
-        if tag == "replace":
-            before = re.escape(last.old[old[i].start() : old[j - 1].end()])
-            after = last.new[0][new[k].start() : new[m - 1].end()]
-            whole = rf"(?:(?<!\w)|(?!\w)){before}(?:(?!\w)|(?<!\w))"
-            changed = re.sub(whole, after.replace("\\", "\\\\"), changed)
+    changed = line
+    for hunk in hunks_of(last) if len(last.new) == 1 else ():
+        if hunk.kind in ("replace", "rename"):
+            old = WHOLE.format(re.escape(hunk.source.text(hunk.start, hunk.stop)))
+            changed = hunk.text.join(re.split(old, changed))
     return None if changed == line else (changed,)
 
 

@@ -23,11 +23,11 @@ from midspan.cli.completers import load_with_progress
 from midspan.cli.engines import connect
 from midspan.cli.measuring import Run, measuring, track
 from midspan.core.completion import Trigger
-from midspan.core.edits.asking import Author
 from midspan.core.edits.proven_writers import record_writer
+from midspan.core.edits.search import Author
 from midspan.core.errors import MidspanError
 from midspan.core.projects import is_root
-from midspan.engine.training.edit_tasks import Histories, line_tasks
+from midspan.engine.training.edit_tasks import line_tasks, public_runs, repositories_in
 
 if TYPE_CHECKING:
     from midspan.engine.driver import Engine
@@ -158,11 +158,12 @@ def _compare_arms(run: Run, folder: Path, count: int, arms: Sequence[str]) -> No
 
 
 def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> None:
-    histories = Histories(folder)
-    tasks = line_tasks(histories.runs(), max(2, count), run.seed)
-    if histories.private_runs:
-        click.echo(f"Skipped {histories.private_runs:,} runs of edits in private files.", err=True)
-    signatures = [] if model_writes else list(histories.signatures())
+    repositories = repositories_in(folder)
+    runs, private_count = public_runs(repositories)
+    tasks = line_tasks(runs, max(2, count), run.seed)
+    if private_count:
+        click.echo(f"Skipped {private_count:,} runs of edits in private files.", err=True)
+    signatures = [] if model_writes else list(signature_replay.signature_tasks(repositories))
     if not (tasks or signatures):
         raise MidspanError(f"no commit in {folder} has an edit that follows from another")
     # The verdict must be about the model that editors ask, which may be a server's.
@@ -172,7 +173,7 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
 
     def replay(author: Author) -> list[edit_replay.EditOutcome]:
         return [
-            edit_replay.replay(engine, task, histories.scene(task), run.settings.eagerness, author)
+            edit_replay.replay(engine, task, run.settings.eagerness, author)
             for task in track(tasks, f"Replaying with the {author.name.lower()}")
         ]
 

@@ -20,12 +20,14 @@ Point = tuple[int, int]
 
 DECLARING = ("declaration", "assignment", "implicit")
 VARIABLE = ("use", "nonlocal", "global", *DECLARING)
-ROLES = {*VARIABLE, "member", "field", "key", "keyword", "string", "comment", "word"}
-ROLES |= {"tokens", "format", "template"}
+MEMBER, KEY, PROSE = ("member", "field"), ("key", "keyword"), ("string", "comment")
+ROLES = {*VARIABLE, *MEMBER, *KEY, *PROSE, "word", "tokens", "format", "template"}
 SCOPE_KINDS = ("scope", "function", "class")
 MAX_PARSED_LINES = 50_000
 READ_BYTES = 4096
 CPP_ONLY = re.compile(rb"(?m)^\s*(namespace\s+\w+\s*\{|template ?<|(public|private):)|\bstd::")
+RECEIVER = re.compile(r"([\w$@]+|[)\]])[?!]?(\.|->|::|:)\$?$")
+"""`cart.`, `cart?.`, `$cart->`, `Cart::` or `).`"""
 
 
 class Mark(NamedTuple):
@@ -55,10 +57,13 @@ class Word(NamedTuple):
     text: str
     at: Point
     role: str
-    scopes: tuple[Scope, ...] = (FILE,)
+    scopes: tuple[Scope, ...]
     """Those whose names it can see, innermost first."""
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[Mark, ...]
     """Those that enclose it, innermost first."""
+    before: str
+    """The rest of its line, as `after` is."""
+    after: str
 
     def mark(self, *tags: str) -> Mark | None:
         return next((one for one in self.marks if not one.tags.isdisjoint(tags)), None)
@@ -68,6 +73,31 @@ class Word(NamedTuple):
         """The scope that it declares a name in. An assignment declares none in a mere block."""
         is_hoisted = self.role == "assignment"
         return next(one for one in self.scopes if not (is_hoisted and "scope" in one.tags))
+
+    @property
+    def receiver(self) -> str:
+        """The name or bracket before a member's dot, or the dot if it starts its line."""
+        if found := RECEIVER.search(self.before):
+            return found[1]
+        return "." if self.before.endswith(".") else ""
+
+    @property
+    def is_definition(self) -> bool:
+        return self.role in (*DECLARING, "field")
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the name is declared or assigned to here."""
+        is_type = re.search(r"\w: [\w.:]*$", self.before)
+        has_value = re.match(r"(: [^=]*)?\s*=(?![=>])", self.after)
+        return self.is_definition or bool(has_value and self.role not in KEY and not is_type)
+
+    @property
+    def prose(self) -> str:
+        """`string`, `comment`, or nothing for code. A key in quotes is a string."""
+        if self.role == "key" and (string := self.mark("string")):
+            return "" if string.node.type == "string_scalar" else "string"
+        return self.role if self.role in PROSE else ""
 
 
 class Scopes:
@@ -113,7 +143,7 @@ class Scopes:
         pending, count = [self.tree.root_node] if self.tree else [], 0
         while pending:
             node = pending.pop()
-            faulty = [child for child in node.children if child.has_error] * node.has_error
+            faulty = [one for one in node.children if one.has_error] if node.has_error else []
             count += node.is_error or (node.has_error and not faulty)
             pending += faulty
         return count
@@ -132,14 +162,18 @@ class Scopes:
             found = re.compile(r"\w+|.?").match(text, column)
             assert found
             marks = tuple(one for one in self.marks_on(line) if one.start <= at < one.end)
-            role = _role(marks, text[:column], text[found.end() :], self.tree is not None)
-            self._words[at] = Word(found[0], at, role, _scopes(marks), marks)
+            before, after = text[:column], text[found.end() :]
+            role = _role(marks, before, after, self.tree is not None)
+            self._words[at] = Word(found[0], at, role, _scopes(marks), marks, before, after)
         return self._words[at]
 
     def words_on(self, line: int, name: str = "") -> list[Word]:
         """All of them, or those of one name. Punctuation is left out."""
         found = re.finditer(r"\w+", self.lines[line])
         return [self.word_at(line, one.start()) for one in found if name in ("", one[0])]
+
+    def words_within(self, lines: range, name: str = "") -> list[Word]:
+        return [word for line in lines for word in self.words_on(line, name)]
 
     def lines_with(self, text: str, scope: Scope = FILE) -> list[int]:
         """Those that hold the text, and not as a part of a longer word."""
@@ -176,6 +210,14 @@ class Scopes:
             if "closed" in scope.tags or (visible and visible[0].role != "implicit"):
                 break
         return found
+
+    def receivers_binding(self, member: Word) -> Word | None:
+        found = RECEIVER.search(member.before)
+        return self.binding(self.word_at(member.at[0], found.start())) if found else None
+
+    def is_modules_member(self, word: Word) -> bool:
+        declared = self.receivers_binding(word)
+        return bool(declared and declared.mark("import"))
 
     def is_defined(self, word: Word) -> bool:
         """Whether this file declares the variable and, for a local one, does so above it."""

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from midspan.arena.events import EditOutcome
 from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Lines
-from midspan.core.edits.words import WORD, narrowed, shared_length, word_diff
+from midspan.core.edits.words import WORD, shared_length, word_diff
 
 MAX_REMEMBERED = 256
 
@@ -26,17 +27,14 @@ class Offer:
     new: Lines
     asked_at: tuple[str, int]
     """The cursor's document and line."""
+    column: int
+    """Where a jump leads. A jump is an offer that leaves its line as it is."""
+    uri: str
+    """For a file that is not open."""
     settle: Callable[[EditOutcome], None] = field(default=lambda outcome: None)
     typed: str | None = None
     """The line, once the user has begun to make the edit by hand."""
     is_made: bool = False
-    column: int = 0
-    """Where a jump leads. A jump is an offer that leaves its line as it is."""
-    uri: str = ""
-    """For a file that is not open."""
-
-    def __post_init__(self) -> None:
-        self.line, self.old, self.new = narrowed(self.line, self.old, self.new)
 
     @property
     def lines(self) -> Lines:
@@ -52,11 +50,8 @@ class Offers:
     def show(self, offer: Offer | None) -> Offer | None:
         """Make it the current offer. An equal one that is showing is kept, with its id."""
         old = self.current
-        if (
-            old
-            and offer
-            and (old.document, old.line, old.new) == (offer.document, offer.line, offer.new)
-        ):
+        identity = attrgetter("document", "line", "new")
+        if old and offer and identity(old) == identity(offer):
             old.asked_at, old.page = offer.asked_at, offer.page
         else:
             self._end("passed")

@@ -14,7 +14,6 @@ from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
 from midspan.core.paths import Stamp, on_this_system, stamp_of
 from midspan.core.source_text import read_source
-from midspan.lsp.document import Document
 from midspan.lsp.edit_offers import Offers
 from midspan.lsp.workspace import OpenFile, Workspace, document_key
 
@@ -45,7 +44,7 @@ class EditWatcher:
     def is_watched(self, document: str) -> bool:
         file = self._workspace.files.get(document)
         has_text = file and file.text is not None and len(file.text) <= MAX_WATCHED_CHARS
-        return bool(file and has_text and self._is_on(file))
+        return bool(file and has_text and document in self.known and self._is_on(file))
 
     def opened(self, item: types.TextDocumentItem) -> None:
         key = document_key(item.uri)
@@ -71,14 +70,10 @@ class EditWatcher:
         is_followed = len(changes) <= MAX_CHANGES_AT_ONCE and self.is_watched(file.key)
         wholes: list[LineChange] = []
         for change in changes:
-            before = (
-                _lines_under(file.text, change) if is_followed and file.text is not None else None
-            )
-            self._workspace.edit(file, [change])
-            if before and file.text is not None:
-                start, old, above, first, chars_after = before
-                new = lines_of(file.text.slice(first, len(file.text) - chars_after))
-                wholes.append(LineChange(start, old, tuple(new), above))
+            if not is_followed:
+                self._workspace.edit(file, [change])
+            elif whole := self._follow(file, change):
+                wholes.append(whole)
             else:
                 is_followed = False
         if not (is_followed and known):
@@ -89,22 +84,25 @@ class EditWatcher:
         for whole in wholes:
             self.offers.follow(file.key, whole)
 
-
-def _lines_under(
-    text: Document, change: types.TextDocumentContentChangeEvent
-) -> tuple[int, tuple[str, ...], tuple[str, ...], int, int] | None:
-    """The first line, the lines, those above, and the characters before and after them."""
-    if isinstance(change, types.TextDocumentContentChangeWholeDocument):
-        return 0, tuple(lines_of(text.slice(0, len(text)))), (), 0, 0
-    start, end = sorted(
-        min(at.line, text.last_line) for at in (change.range.start, change.range.end)
-    )
-    first, last = text.offset_at(start, 0), text.offset_at(end, 4 * len(text))
-    top = text.offset_at(max(0, start - LINES_ABOVE), 0)
-    if last - top > MAX_CHANGED_CHARS * (end - start + 1):
-        return None
-    above = tuple(lines_of(text.slice(top, first))[:-1])
-    return start, tuple(lines_of(text.slice(first, last))), above, first, len(text) - last
+    def _follow(
+        self, file: OpenFile, change: types.TextDocumentContentChangeEvent
+    ) -> LineChange | None:
+        """Make one change, and return it as whole lines unless those are too long."""
+        text = file.text
+        assert text is not None
+        start, end, limit = 0, text.last_line, math.inf
+        if isinstance(change, types.TextDocumentContentChangePartial):
+            start, end = sorted(min(at.line, end) for at in (change.range.start, change.range.end))
+            limit = MAX_CHANGED_CHARS * (end - start + 1)
+        top, first = (text.offset_at(max(0, line), 0) for line in (start - LINES_ABOVE, start))
+        last = text.offset_at(end, 4 * len(text))
+        before = lines_of(text.slice(top, last)) if last - top <= limit else None
+        chars_after, above = len(text) - last, min(start, LINES_ABOVE)
+        self._workspace.edit(file, [change])
+        if before is None or file.text is None:
+            return None
+        new = lines_of(file.text.slice(first, len(file.text) - chars_after))
+        return LineChange(start, tuple(before[above:]), tuple(new), tuple(before[:above]))
 
 
 def _is_reload(file: OpenFile, known: Known) -> bool:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import MAX_LINES
-from midspan.core.edits.words import Rewritten, indent_of
-from midspan.core.scopes import DECLARING, Scopes
+from midspan.core.edits.words import indent_of
+from midspan.core.scopes import DECLARING, PROSE, Scopes
 
 BRACES = r"(try|(if|for|foreach|while|loop|using|lock|synchronized)\b.*?) ?\{ ?\}?", "}"
 """`try {`, or `if (ready) {}` from an editor that closes braces."""
@@ -35,7 +36,7 @@ HANDLES = re.compile(r"\s*(except|finally)\b")
 STYLE_REACH_LINES = 50
 
 
-def wrapped(placed: PlacedEdit, page: Page) -> Iterator[Rewritten]:
+def wrapped(placed: PlacedEdit, page: Page) -> Iterator[LineChange]:
     """The next paragraph, or as many as use its variables. Failing that, fewer statements."""
     pattern, closer = BLOCKS.get(page.language, BRACES)
     if (row := _typed_header(placed, page, pattern)) is None:
@@ -44,7 +45,7 @@ def wrapped(placed: PlacedEdit, page: Page) -> Iterator[Rewritten]:
     header = re.sub(r" ?\}\s*$", "", lines[row])
     is_try = header.strip().startswith(("try", "begin"))
     plain = page.scopes.replaced(row, row + 2, ["", indent + lines[row + 1].lstrip()])
-    if not plain.tree or plain.word_at(row, 0).role in ("string", "comment"):
+    if not plain.tree or plain.word_at(row, 0).role in PROSE:
         return
     step = _indent_step(page, row)
     handler, action = HANDLERS.get(page.language, SCRIPT_HANDLER)
@@ -63,7 +64,7 @@ def wrapped(placed: PlacedEdit, page: Page) -> Iterator[Rewritten]:
             after = page.scopes.replaced(row, end, new)
             if after.error_count() >= page.scopes.error_count():
                 continue
-        yield Rewritten(row, tuple(lines[row:end]), tuple(new))
+        yield page.change(row, new, end - row)
 
 
 def _typed_header(placed: PlacedEdit, page: Page, pattern: str) -> int | None:
@@ -117,7 +118,7 @@ def _indented(scopes: Scopes, line: int, step: str) -> str:
 
 def _strands_a_variable(scopes: Scopes, rows: range) -> bool:
     """Whether a later line uses one that is declared on these."""
-    words = (word for row in rows for word in scopes.words_on(row) if word.role in DECLARING)
+    words = (word for word in scopes.words_within(rows) if word.role in DECLARING)
     return any(
         use.at[0] >= rows.stop and scopes.binding(use) == word
         for word in words

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from midspan.core.edits.hunks import hunks_of
-from midspan.core.edits.lists import Item, Listed, lists_named, lists_on
+from midspan.core.edits.line_changes import LineChange
+from midspan.core.edits.lists import Item, Listed, calls_of, lists_on, signatures_of
 from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.parameters import KEYWORD, Parameter, bind, keyword_of, parameters_of
 from midspan.core.edits.question import Edit
-from midspan.core.edits.referents import receiver_of, receivers_binding
 from midspan.core.edits.uses import CONSTRUCTORS, Target
-from midspan.core.edits.words import Rewritten, words_in
+from midspan.core.edits.words import hunks_of, words_in
 from midspan.core.project.signatures import ANY_NUMBER
 
 
@@ -23,13 +22,10 @@ class ArgumentChange(NamedTuple):
     is_added: bool
     is_method: bool
 
-    def made_in(self, call: Listed) -> Rewritten | None:
+    def made_in(self, call: Listed) -> LineChange | None:
         """None if it is another function's, or needs no change."""
-        if (
-            not call.is_call
-            or call.name != self.callee
-            or (_is_method(call) and not self.is_method)
-        ):
+        is_same_function = call.name == self.callee and (self.is_method or not _is_method(call))
+        if not (call.is_call and is_same_function):
             return None
         items, keywords = call.numbered, [keyword_of(one) for one in call.items]
         keyword = keyword_of(self.text)
@@ -65,7 +61,7 @@ def argument_change(placed: PlacedEdit) -> ArgumentChange | None:
 
 def further_keywords(
     placed: PlacedEdit, pages_with: Finder, pages: Sequence[Page]
-) -> Iterator[tuple[Page, Rewritten]]:
+) -> Iterator[tuple[Page, LineChange]]:
     """After one argument got its keyword: those behind it, and then the same in other calls."""
     if not any(hunk.text.strip().endswith(("=", ":")) for hunk in hunks_of(placed.edit)):
         return
@@ -76,17 +72,18 @@ def further_keywords(
                 continue
             for target, parameters in _functions_called(new.name, pages_with):
                 names = bind(parameters, old.items)
-                if names and names[at] == keyword[1]:
-                    sign = keyword[0].removeprefix(keyword[1])
-                    for page, call in chain([(placed.page, new)], target.calls_in(pages)):
-                        if named := _with_keywords(call, parameters, at, sign):
-                            yield page, named
-                    return
+                if not names or names[at] != keyword[1]:
+                    continue
+                sign = keyword[0].removeprefix(keyword[1])
+                for page, call in chain([(placed.page, new)], _calls_to(target, pages)):
+                    if named := _with_keywords(call, parameters, at, sign):
+                        yield page, named
+                return
 
 
 def _with_keywords(
     call: Listed, parameters: Sequence[Parameter], first: int, sign: str
-) -> Rewritten | None:
+) -> LineChange | None:
     names, items = bind(parameters, call.items), call.numbered
     if names is None or ANY_NUMBER in names:
         return None
@@ -99,9 +96,14 @@ def _with_keywords(
 def _functions_called(name: str, pages_with: Finder) -> Iterator[tuple[Target, list[Parameter]]]:
     for page in pages_with(name):
         for own_name in (name, *CONSTRUCTORS):
-            for listed in lists_named(page.scopes, own_name):
-                if not listed.is_call and (target := Target.of(page, listed)).name == name:
+            for listed in signatures_of(page.scopes, own_name):
+                if (target := Target.at(page, listed.word)).name == name:
                     yield target, parameters_of(listed)
+
+
+def _calls_to(target: Target, pages: Sequence[Page]) -> Iterator[tuple[Page, Listed]]:
+    calls = ((page, one) for page in pages for one in calls_of(page.scopes, target.name))
+    return ((page, one) for page, one in calls if target.is_meant_by(page, one.word, is_call=True))
 
 
 def _edited_calls(placed: PlacedEdit) -> Iterator[tuple[Listed, Listed]]:
@@ -113,6 +115,4 @@ def _edited_calls(placed: PlacedEdit) -> Iterator[tuple[Listed, Listed]]:
 
 def _is_method(call: Listed) -> bool:
     """`cache.get(key)` is no call of a plain function `get`, unless `cache` is a module."""
-    declared = receivers_binding(call.scopes, call.word)
-    is_module = declared is not None and declared.mark("import") is not None
-    return bool(receiver_of(call.scopes, call.word)) and not is_module
+    return bool(call.word.receiver) and not call.scopes.is_modules_member(call.word)

@@ -1,45 +1,43 @@
 """Lines worth a guess: cheap searches outward from the cursor, then in other files."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from midspan.core.edits.hunks import added_words, hunks_of
 from midspan.core.edits.lists import lists_opened_on
 from midspan.core.edits.page import Page
-from midspan.core.edits.proposals import History
-from midspan.core.edits.question import (
-    Edit,
-)
-from midspan.core.edits.words import NAME, is_wordlike
+from midspan.core.edits.question import Edit
+from midspan.core.edits.recent import RecentEdits
+from midspan.core.edits.words import NAME, added_words, hunks_of, is_wordlike
 
 BLOCK_LINES = 256
 MAX_HOLDERS, MAX_RELATIVES = 24, 12
 MIN_LIKENESS = 0.65
 
 
-def candidates(history: History, pages: Sequence[Page]) -> list[tuple[Page, int]]:
-    """The lines that are worth a guess. The cursor is in the first page."""
-    own, edits = pages[0], history.edits
+def candidates(recent: RecentEdits) -> list[tuple[Page, int]]:
+    own, pages, edits = recent.page, recent.pages, recent.edits
+    phrases = {hunk.old for _, hunk in recent.hunks if any(map(is_wordlike, hunk.old))}
     places = chain(
         ((own, at) for at in (own.cursor, *sorted(own.flagged, key=own.distance)[:MAX_RELATIVES])),
-        _calls(history, pages),
-        islice(_search(pages, partial(_holding, _changed_phrases(edits))), MAX_HOLDERS),
+        _calls(recent),
+        islice(_search(pages, partial(_holding, phrases)), MAX_HOLDERS),
         islice(_search(pages, partial(_related, edits, _related_names(edits))), MAX_RELATIVES),
     )
     return [(page, at) for page, at in dict.fromkeys(places) if page.is_open(at)]
 
 
-def _calls(history: History, pages: Sequence[Page]) -> Iterator[tuple[Page, int]]:
+def _calls(recent: RecentEdits) -> Iterator[tuple[Page, int]]:
     """Where other calls would gain or lose an argument. That may be below the callee's line."""
-    for change in dict.fromkeys(history.argument_changes.values()):
-        for page, at in islice(_search(pages, partial(_holding, [[change.callee]])), MAX_HOLDERS):
+    for change in dict.fromkeys(recent.argument_changes.values()):
+        holders = _search(recent.pages, partial(_holding, [[change.callee]]))
+        for page, at in islice(holders, MAX_HOLDERS):
             made = map(change.made_in, lists_opened_on(page.scopes, at))
-            yield from ((page, one.line) for one in made if one)
+            yield from ((page, one.start) for one in made if one)
 
 
 def _search(
@@ -56,7 +54,7 @@ def _search(
             yield from ((page, at) for at in nearest if page.is_open(at))
 
 
-def _holding(phrases: Sequence[Sequence[str]], lines: Sequence[str]) -> Iterator[int]:
+def _holding(phrases: Iterable[Sequence[str]], lines: Sequence[str]) -> Iterator[int]:
     """The lines that have all the words of some phrase, whole and in a row."""
     text = "\n".join(lines)
     for phrase in phrases:
@@ -74,11 +72,6 @@ def _related(history: Sequence[Edit], names: Sequence[str], lines: Sequence[str]
             old, bare, scorer=Indel.normalized_similarity, score_cutoff=MIN_LIKENESS, limit=None
         )
         yield from (at for _, _, at in alike)
-
-
-def _changed_phrases(history: Sequence[Edit]) -> list[tuple[str, ...]]:
-    phrases = [hunk.old for edit in history for hunk in hunks_of(edit)]
-    return [phrase for phrase in dict.fromkeys(phrases) if any(map(is_wordlike, phrase))]
 
 
 def _related_names(history: Sequence[Edit]) -> list[str]:

@@ -23,7 +23,7 @@ class _Entry:
 
     def takes(self, change: LineChange) -> bool:
         """A later change within lines just written is an edit of its own, as a rename is."""
-        own, stop = self.change, change.start + len(change.old)
+        own, stop = self.change, change.old_rows.stop
         if len(own.old) == len(own.new) == len(change.old) == len(change.new) == 1:
             return own.start == change.start
         if not (own.old or change.new) and own.start <= change.start and stop <= own.stop:
@@ -82,7 +82,7 @@ class EditHistory:
 
 def _followed_by(first: LineChange, then: LineChange) -> LineChange:
     """Merge two changes. They must overlap or touch, so that no line between is unknown."""
-    lead, rest = then.start - first.start, then.start + len(then.old) - first.stop
+    lead, rest = then.start - first.start, then.old_rows.stop - first.stop
     old = then.old[: max(0, -lead)] + first.old + then.old[len(then.old) - max(0, rest) :]
     new = first.new[: max(0, lead)] + then.new + first.new[len(first.new) - max(0, -rest) :]
     upper = first if lead >= 0 else then

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from midspan.core.edits.words import Rewritten, indent_of, narrowed
+from midspan.core.edits.line_changes import LineChange
+from midspan.core.edits.words import indent_of
 from midspan.core.scopes import Mark, Point, Scopes, Word
 
 CALLEE = re.compile(r"\b(\w+)(\s*=\s*(async\s*)?(function\s*)?|(::)?<.*>|\[[^]]*\])?\s*$")
@@ -58,20 +59,19 @@ class Listed(NamedTuple):
     def rows(self) -> range:
         return range(self.start[0], self.end[0] + 1)
 
-    def with_text(self, text: str) -> Rewritten:
+    def with_text(self, text: str) -> LineChange:
         (first, start), (last, stop), lines = self.start, self.end, self.scopes.lines
         new = f"{lines[first][:start]}{text}{lines[last][stop:]}"
-        return narrowed(first, lines[first : last + 1], new.split("\n"))
+        return LineChange(first, tuple(lines[first : last + 1]), tuple(new.split("\n"))).narrowed()
 
-    def with_items(self, items: Sequence[Item]) -> Rewritten:
+    def with_items(self, items: Sequence[Item]) -> LineChange:
         """Comments go with their items, and line breaks stay where they are."""
         if not (items and self.spans):
             return self.with_text(", ".join(one.text for one in items))
         edges = [self.start, *(edge for span in self.spans for edge in span), self.end]
         lead, *separators = map(self.scopes.between, edges[::2], edges[1::2])
-        commas, comments, gaps = zip(
-            *(SEPARATOR.findall(one)[0] for one in separators), strict=True
-        )
+        parts = [SEPARATOR.findall(one)[0] for one in separators]
+        commas, comments, gaps = zip(*parts, strict=True)
         has_one_a_line = all("\n" in gap for gap in gaps[:-1] or [lead])
         line_break = "\n" + self._margin()
         places = iter(sorted(one.at for one in items if one.at is not None))
@@ -107,15 +107,19 @@ def lists_named(scopes: Scopes, name: str) -> Iterator[Listed]:
     return (one for one in lists if one.name == name)
 
 
+def calls_of(scopes: Scopes, name: str) -> list[Listed]:
+    return [one for one in lists_named(scopes, name) if one.is_call]
+
+
+def signatures_of(scopes: Scopes, name: str) -> list[Listed]:
+    return [one for one in lists_named(scopes, name) if not one.is_call]
+
+
 def lists_opened_on(scopes: Scopes, line: int) -> Iterator[Listed]:
     for found in re.finditer(r"\(|\bclass ", scopes.lines[line]):
         node = scopes.node_at(line, found.start())
-        if (
-            node
-            and node.type in ("(", "class")
-            and node.parent
-            and (listed := _listed(scopes, node.parent))
-        ):
+        holder = node.parent if node and node.type in ("(", "class") else None
+        if holder and (listed := _listed(scopes, holder)):
             yield listed
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from midspan.core.edits.hunks import added_words, removed_words
+from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.lists import Item, Listed, lists_opened_on
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.parameters import parameters_of
 from midspan.core.edits.uses import Target, owner_of
-from midspan.core.edits.words import NAME, Rewritten, indent_of
-from midspan.core.scopes import DECLARING, Scopes, Word
+from midspan.core.edits.words import NAME, indent_of, removed_words
+from midspan.core.scopes import Scopes, Word
 
 # The first three match kinds of node: those that hold members, those that hold statements or a
 # literal's fields, and the arms of a match.
@@ -57,14 +57,11 @@ class Member(NamedTuple):
 
 
 def new_member(placed: PlacedEdit) -> Member | None:
-    scopes, edit = placed.page.scopes, placed.edit
-    names = (
-        (row, one)
-        for row in placed.rows[: len(edit.new)]
-        for one in NAME.finditer(scopes.lines[row])
-    )
-    for row, column in ((row, one.start()) for row, one in names if one[0] in added_words(edit)):
-        item, word = _child_of(BODY, scopes.node_at(row, column)), scopes.word_at(row, column)
+    if removed_words(placed.edit):
+        return None
+    for word in placed.added_names:
+        scopes = placed.page.scopes
+        item = _child_of(BODY, scopes.node_at(*word.at))
         if not (item and (body := item.parent)) or item.has_error or _name_of(scopes, item) != word:
             continue
         if body.type == "block" and "class" not in word.scopes[0].tags:
@@ -72,7 +69,7 @@ def new_member(placed: PlacedEdit) -> Member | None:
         near = sorted(body.named_children, key=lambda one: abs(one.end_byte - item.start_byte))
         named = (_name_of(scopes, one) for one in near[:MAX_SIBLINGS])
         siblings = [one.text for one in named if one and one != word]
-        if siblings and not removed_words(edit):
+        if siblings:
             is_variant = word.text[0].isupper() or "enum" in body.type
             owner = owner_of(scopes, word)
             return Member(word.text, scopes.text_of(item), owner, siblings, is_variant)
@@ -90,10 +87,10 @@ def _name_of(scopes: Scopes, item: Node) -> Word | None:
         return None
     words = scopes.words_on(item.end_point[0] if "field" in item.type else item.start_point[0])
     own = [one for one in words if item.start_point <= one.at < item.end_point]
-    return next((one for one in own if one.role in (*DECLARING, "field")), own[0] if own else None)
+    return next((one for one in own if one.is_definition), own[0] if own else None)
 
 
-def new_arms(member: Member, page: Page) -> Iterator[Rewritten]:
+def new_arms(member: Member, page: Page) -> Iterator[LineChange]:
     """For each match that names most of the other variants, and not yet this one."""
     scopes, seen = page.scopes, set()
     for word in (word for name in member.siblings[:2] for word in scopes.occurrences(name)):
@@ -116,7 +113,7 @@ def new_arms(member: Member, page: Page) -> Iterator[Rewritten]:
             if found and (lines := _arm(member, page.language, head, found)):
                 last = one.start_point[0] + head.string.count("\n")
                 new = (indent_of(page.lines[one.start_point[0]]) + lines).split("\n")
-                yield Rewritten(last, (page.lines[last],), (page.lines[last], *new))
+                yield page.change(last, [page.lines[last], *new])
                 break
 
 
@@ -141,7 +138,7 @@ def _arm(member: Member, language: str, head: re.Match[str], model: re.Match[str
     return head["keyword"] + label + sign + (line_break[0] if line_break else " ") + stub
 
 
-def initialised(member: Member, page: Page) -> Iterator[Rewritten]:
+def initialised(member: Member, page: Page) -> Iterator[LineChange]:
     """Each constructor that sets the field's siblings, with a parameter for this one too."""
     scopes, field = page.scopes, member.name
     # The parameter for `URLPath`, `_urlPath` or `urlPath_` is `urlPath`.
@@ -151,19 +148,16 @@ def initialised(member: Member, page: Page) -> Iterator[Rewritten]:
     for word in (word for sibling in siblings for word in scopes.occurrences(sibling)):
         listed = _constructor(page, word, member.owner)
         node, function = _child_of(STATEMENTS, scopes.node_at(*word.at)), word.mark("function")
-        if not (listed and node and function) or field in NAME.findall(
-            scopes.text_of(function.node)
-        ):
+        if not (listed and node and function):
             continue
+        is_set = field in NAME.findall(scopes.text_of(function.node))
         # Only Rust makes a constructor that takes nothing set every field.
-        if (listed.spans or page.language == "rust") and (
-            grown := _set(page, node, word, field, name)
-        ):
+        sets_all = listed.spans or page.language == "rust"
+        if sets_all and not is_set and (grown := _set(page, node, word, field, name)):
             first, row = listed.start[0], node.end_point[0]
             listed = listed._replace(scopes=scopes.replaced(row, row + 1, grown))
-            lines, (at, old, new) = [*page.lines[:row], *grown], _with_parameter(listed, parameter)
-            lines[at : at + len(old)] = new
-            yield Rewritten(first, tuple(page.lines[first : row + 1]), tuple(lines[first:]))
+            lines = _with_parameter(listed, parameter).made_in([*page.lines[:row], *grown])
+            yield page.change(first, lines[first:], row + 1 - first)
 
 
 def _set(page: Page, model: Node, sibling: Word, field: str, name: str) -> list[str]:
@@ -185,7 +179,7 @@ def _set(page: Page, model: Node, sibling: Word, field: str, name: str) -> list[
     return [f"{line[:column]}{comma} {added}{line[column:]}"]
 
 
-def missing_parameter(placed: PlacedEdit) -> Iterator[Rewritten]:
+def missing_parameter(placed: PlacedEdit) -> Iterator[LineChange]:
     """After `self.size = size` in a constructor, where a field needs no declaration."""
     page, row = placed.page, placed.rows[-1]
     if placed.edit.new and re.fullmatch(r"\s*(self\.|this\.|@)[_#]*(\w+) = \2;?", page.lines[row]):
@@ -202,13 +196,13 @@ def _constructor(page: Page, word: Word, owner: str) -> Listed | None:
     lists = (one for row in rows for one in lists_opened_on(scopes, row) if not one.is_call)
     if not (function and (listed := next(lists, None))):
         return None
-    target = Target.of(page, listed)
+    target = Target.at(page, listed.word)
     makes_it = target.owner == owner or owner in NAME.findall(scopes.text_of(function.node))
     is_factory = makes_it and listed.name.lower().startswith("new")
     return listed if target.is_constructor or is_factory else None
 
 
-def _with_parameter(listed: Listed, text: str) -> Rewritten:
+def _with_parameter(listed: Listed, text: str) -> LineChange:
     """It goes before the optional ones."""
     optional = dropwhile(lambda one: not (one.is_optional or one.keyword), parameters_of(listed))
     items = listed.numbered

@@ -11,11 +11,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import PurePosixPath
 
-from midspan.core.edits.hunks import added_words
+from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Finder, Page, PlacedEdit
-from midspan.core.edits.question import Lines
-from midspan.core.edits.words import Rewritten, indent_of
-from midspan.core.scopes import DECLARING
+from midspan.core.edits.words import indent_of
+from midspan.core.scopes import DECLARING, PROSE, Scopes
 
 HEAD_LINES, MAX_SOURCES = 200, 12
 SCRIPT = ("javascript", "javascriptreact", "typescript", "typescriptreact")
@@ -57,39 +56,36 @@ SCRIPT_STYLE = re.compile(r"""from (['"])(?:\..*(\.js)|.*?)\1(;?)""")
 RELATIVE = re.compile(r"""^from \.|['"]\.""")
 
 
-def missing_import(placed: PlacedEdit, pages_with: Finder) -> tuple[int, Lines] | None:
-    """A line of the edit's page, and what it becomes with the import beside it."""
-    page, added = placed.page, added_words(placed.edit)
-    lines = range(placed.line, placed.line + len(placed.edit.new)) if page.language in FORMS else ()
-    for word in (word for line in lines for word in page.scopes.words_on(line)):
-        name, (line, column) = word.text, word.at
-        if name not in added or word.role != "use" or word.mark("import", "error"):
+def missing_import(placed: PlacedEdit, pages_with: Finder) -> LineChange | None:
+    page = placed.page
+    for word in placed.added_names if page.language in FORMS else ():
+        if word.role != "use" or word.mark("import", "error"):
             continue
-        if not (page.scopes.binding(word) or any(_imports_of(name, page))):
-            member = re.match(r"\.(\w+)|", page.lines[line][column + len(name) :])
-            for statement in _statements(name, member and member[1], page, pages_with):
+        if not (page.scopes.binding(word) or any(_imports_of(word.text, page))):
+            member = re.match(r"\.(\w+)", word.after)
+            for statement in _statements(word.text, member[1] if member else "", page, pages_with):
                 return _placed(statement, page)
     return None
 
 
-def superseded_imports(placed: PlacedEdit) -> Iterator[Rewritten]:
+def superseded_imports(placed: PlacedEdit) -> Iterator[LineChange]:
     """The lines that import only a name that the edit has imported anew."""
-    scopes, added = placed.page.scopes, added_words(placed.edit)
-
-    def imported_on(line: int) -> set[str]:
-        is_import = scopes.lines[line].lstrip().startswith(("import ", "from ", "use "))
-        words = scopes.words_on(line) if is_import else ()
-        return {one.text for one in words if one.role in DECLARING and one.mark("import")}
-
-    for name in {
-        name for row in placed.rows[: len(placed.edit.new)] for name in imported_on(row)
-    } & added:
-        for line in (one for one in scopes.lines_with(name) if one not in placed.rows):
-            text = scopes.lines[line]
+    page = placed.page
+    for name, (row, _), *_ in placed.added_names:
+        if name not in _imported_on(page.scopes, row):
+            continue
+        for line in (one for one in page.scopes.lines_with(name) if one not in placed.rows):
+            text = page.lines[line]
             # An indented import may be a fallback, and `import os.path` leaves `import os` needed.
             is_package = any(f"import {name}." in one for one in (text, *placed.edit.new))
-            if imported_on(line) == {name} and not (indent_of(text) or is_package):
-                yield Rewritten(line, (text,), ())
+            if _imported_on(page.scopes, line) == {name} and not (indent_of(text) or is_package):
+                yield page.change(line, ())
+
+
+def _imported_on(scopes: Scopes, line: int) -> set[str]:
+    is_import = scopes.lines[line].lstrip().startswith(("import ", "from ", "use "))
+    words = scopes.words_on(line) if is_import else ()
+    return {one.text for one in words if one.role in DECLARING and one.mark("import")}
 
 
 def _imports_of(name: str, page: Page) -> Iterator[tuple[range, str]]:
@@ -98,12 +94,12 @@ def _imports_of(name: str, page: Page) -> Iterator[tuple[range, str]]:
     for pattern, template in FORMS.get(page.language, ()) if name in head else ():
         for found in re.finditer(pattern.replace("NAME", name), head, re.MULTILINE):
             first = head.count("\n", 0, found.start())
-            if page.scopes.word_at(first, 0).role not in ("string", "comment"):
+            if page.scopes.word_at(first, 0).role not in PROSE:
                 rows = range(first, first + found[0].count("\n") + 1)
                 yield rows, found.expand(template.replace("NAME", name))
 
 
-def _statements(name: str, member: str | None, page: Page, pages_with: Finder) -> Iterator[str]:
+def _statements(name: str, member: str, page: Page, pages_with: Finder) -> Iterator[str]:
     folder, is_python = PurePosixPath(page.path).parent, page.language == "python"
     if member and is_python and name in sys.stdlib_module_names and name not in ACT_WHEN_IMPORTED:
         yield from _from_python_library(name, member)
@@ -159,20 +155,21 @@ def _from_python_library(name: str, member: str) -> Iterator[str]:
             yield f"from {name} import {name}"
 
 
-def _placed(statement: str, page: Page) -> tuple[int, Lines] | None:
+def _placed(statement: str, page: Page) -> LineChange:
     """After the imports at the top, or else below the comments and the docstring there."""
     scopes, last, line = page.scopes, None, 0
     for node in scopes.tree.root_node.named_children if scopes.tree else ():
         line, first = node.start_point[0], scopes.word_at(*node.start_point)
         if first.mark("import") or re.match(r"const .* = require\(", page.lines[line]):
             last = node
-        elif first.role not in ("string", "comment") and not page.lines[line].startswith("#!"):
+        elif first.role not in PROSE and not page.lines[line].startswith("#!"):
             break
-    is_go = page.language == "go"
+    if page.language == "go":
+        if last and page.lines[end := last.end_point[0]].startswith(")"):
+            return page.change(end - 1, [page.lines[end - 1], f"\t{statement}"])
+        statement = f"import {statement}"
     if last is None:
-        return line, (f"import {statement}" if is_go else statement, "", page.lines[line])
-    end = last.end_point[0]
-    if is_go and page.lines[end].startswith(")"):
-        return end - 1, (page.lines[end - 1], f"\t{statement}")
-    gap = [""] if page.lines[end].startswith("package ") else []
-    return end, (page.lines[end], *gap, f"import {statement}" if is_go else statement)
+        return page.change(line, [statement, "", page.lines[line]])
+    above = page.lines[last.end_point[0]]
+    gap = [""] if above.startswith("package ") else []
+    return page.change(last.end_point[0], [above, *gap, statement])

@@ -3,13 +3,21 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from midspan.core.edits.question import MAX_EDITS, MAX_LINE_CHARS, Edit
-from midspan.core.edits.words import shared_length
-
-if TYPE_CHECKING:
-    from midspan.core.scopes import Scopes
+from midspan.core.credentials import credential_lines
+from midspan.core.edits.line_changes import LineChange
+from midspan.core.edits.question import (
+    MAX_EDITS,
+    MAX_LINE_CHARS,
+    MAX_LINES,
+    Edit,
+    Proposal,
+    Site,
+    shortened,
+)
+from midspan.core.edits.words import added_words, shared_length
+from midspan.core.scopes import Scopes, Word
 
 MAX_FURTHER_FILES = 48
 
@@ -23,27 +31,22 @@ class Page:
     refused: Collection[int] = ()
     flagged: Collection[int] = ()
     """Lines with one of the editor's diagnostics."""
-    parsed: "Scopes | None" = field(default=None, repr=False)
+    parsed: Scopes | None = field(default=None, repr=False)
     """The file's latest analysis, perhaps of an earlier text. It saves most of a parse."""
-    undone: "dict[tuple[Edit, int], Scopes]" = field(default_factory=dict, repr=False)
+    undone: dict[tuple[Edit, int], Scopes] = field(default_factory=dict, repr=False)
     """The page without each recent edit. Later keys do not change what its old words meant."""
     line_end: str = "\n"
     others_with: "Finder" = field(default=lambda name: (), repr=False)
     """The project's further files that hold a name, open or not, nearest first."""
 
     @cached_property
-    def scopes(self) -> "Scopes":
-        # Imported here, since the engine must load on a host that has no tree-sitter.
-        from midspan.core.scopes import Scopes
-
+    def scopes(self) -> Scopes:
         earlier, lines = self.parsed, self.lines
         self.parsed = earlier.with_lines(lines) if earlier else Scopes(lines, self.language)
         return self.parsed
 
     @cached_property
     def credential_lines(self) -> set[int]:
-        from midspan.core.credentials import credential_lines  # As above.
-
         return credential_lines("\n".join(self.lines), self.language)
 
     def distance(self, line: int) -> float:
@@ -54,6 +57,16 @@ class Page:
         """To an offer."""
         text = self.lines[line] if 0 <= line < len(self.lines) else ""
         return bool(text.strip()) and len(text) <= MAX_LINE_CHARS and line not in self.refused
+
+    def change(self, line: int, new: Sequence[str], count: int = 1) -> LineChange:
+        """`new` in place of `count` lines."""
+        return LineChange(line, tuple(self.lines[line : line + count]), tuple(new))
+
+    def site(self, change: LineChange, proposals: Sequence[Proposal] = ()) -> Site:
+        start, stop = change.start, change.old_rows.stop
+        above = shortened(self.lines[max(0, start - MAX_LINES) : start])
+        below = shortened(self.lines[stop : stop + MAX_LINES - 1])
+        return Site(change.old[0], above, below, tuple(proposals), change.old[1:])
 
     def has(self, lines: Sequence[str], rows: range) -> bool:
         """Whether `lines` stand somewhere that overlaps `rows`."""
@@ -79,6 +92,17 @@ Finder = Callable[[str], Iterable[Page]]
 """The pages that hold a name."""
 
 
+class Found(NamedTuple):
+    """A change that may be the next."""
+
+    page: Page
+    change: LineChange
+    proposals: Sequence[Proposal] = ()
+    """What a completer chooses its new lines from."""
+    column: int = 0
+    """For a jump, which leaves its line as it is."""
+
+
 @dataclass(eq=False)
 class PlacedEdit:
     edit: Edit
@@ -99,8 +123,18 @@ class PlacedEdit:
         """Its new lines. For a deletion, the line that has moved up."""
         return range(self.line, self.line + max(1, len(self.edit.new)))
 
+    def words(self, name: str = "") -> list[Word]:
+        """Those of its new lines."""
+        return self.page.scopes.words_within(self.rows[: len(self.edit.new)], name)
+
     @cached_property
-    def before(self) -> "Scopes":
+    def added_names(self) -> list[Word]:
+        """Those that its old line lacked, in their order."""
+        names = filter(str.isidentifier, added_words(self.edit))
+        return sorted((word for name in names for word in self.words(name)), key=lambda w: w.at)
+
+    @cached_property
+    def before(self) -> Scopes:
         """The page without this edit."""
         page, key, stop = self.page, (self.edit, self.line), self.line + len(self.edit.new)
         kept = [(one, scopes) for one, scopes in page.undone.copy().items() if one != key]

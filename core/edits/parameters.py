@@ -91,8 +91,7 @@ def arranged(
     None if one would need a keyword, in a language that has none.
     """
     language, wanted = call.scopes.language, {OTHER_KEYWORDS, *names_of(parameters)}
-    kept = [(name, Item(*one)) for name, one in zip(names, enumerate(call.items), strict=True)]
-    kept = [(name, item) for name, item in kept if name in wanted]
+    kept = [(name, item) for name, item in zip(names, call.numbered, strict=True) if name in wanted]
     # Swift's labelled arguments have a fixed order. Elsewhere, named ones follow the others.
     is_ordered = language == "swift"
     named = [item for _, item in kept if is_named(item.text) and not is_ordered]

@@ -1,196 +1,160 @@
 """Whether the words on another line mean what the words that the user changed meant."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from midspan.core.edits.hunks import Hunk, hunks_of
 from midspan.core.edits.lists import callee_of
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Edit
-from midspan.core.edits.words import NAME, Words, is_wordlike, split
-from midspan.core.scopes import DECLARING, FILE, VARIABLE, Point, Scope, Scopes, Word
+from midspan.core.edits.uses import OWN_RECEIVERS
+from midspan.core.edits.words import COMPOUND_NAME, NAME, Hunk, Splice, hunks_of, is_wordlike, split
+from midspan.core.scopes import FILE, KEY, MEMBER, VARIABLE, Point, Scope, Scopes, Word
 
-MEMBER, KEY = ("member", "field"), ("key", "keyword")
 LITERAL = re.compile(r"\d\w*|true|false|null|nil|none|undefined|yes|no|on|off", re.IGNORECASE)
-TARGET = re.compile(r"""[^=(]*?(\w+)["'\]]*\s*(:=|[=:](?![=:]))""")
+ASSIGNED = re.compile(r"""[^=(]*?(\w+)["'\]]*\s*(:=|[=:](?![=:]))""")
 """The name or key that a line gives a value to."""
-SETTING = re.compile(rf"""{TARGET.pattern}\s*(?P<value>[-\w.:#%"']+)[,;]?\s*$""")
+SETTING = re.compile(rf"""{ASSIGNED.pattern}\s*(?P<value>[-\w.:#%"']+)[,;]?\s*$""")
 """A line whose value is a single literal or name."""
-RECEIVER = re.compile(r"([\w$@]+|[)\]])[?!]?(\.|->|::|:)\$?$")
-OWN_RECEIVERS = ("", "self", "this", "$this", "cls", "Self")
-COMPOUND_NAME = re.compile(r"[a-z\d][A-Z]|[^\W_]_[^\W_]")
+VARIABLE_KINDS = {"local", "global", "outside"}
 SETTLED_LINES = 24
 """A rename that has reached this many lines may have outlived the history of its start."""
 MAX_CHECKED_USES = 64
+SAME, ALIKE = 1.0, 0.0
 
 
 class Referent(NamedTuple):
     """What a name stands for, as far as one file tells."""
 
     kind: str
-    """A variable is `local`, `global` or from `outside`. The rest are a `key` and the members."""
+    """One of `VARIABLE_KINDS`, a `key`, an `own member`, an `imported member` or a `member`."""
     owner: Point | Scope | str | None
     """A variable's declaration, a member's class or receiver, or a keyword's function."""
 
 
 @dataclass(eq=False)
-class Change:
-    """One hunk of an edit, read in its file."""
+class Rename:
+    """A hunk that puts one name in the place of another."""
 
     placed: PlacedEdit
     hunk: Hunk
+    old: str
+    word: Word
+    """The new name."""
     history: Sequence[Edit]
 
-    @cached_property
-    def rename(self) -> tuple[str, Word] | None:
-        """The old name, and the word that stands for it now."""
-        hunk, line = self.hunk, self.placed.line + self.hunk.moved_to[0]
-        is_name_added = hunk.kind == "insert" and NAME.fullmatch(hunk.text.strip(" :="))
-        if is_name_added and self._old_words[0].mark("shorthand"):
-            old = self._old_words[0].text
-        elif hunk.kind == "rename" and not (
-            LITERAL.fullmatch(hunk.old[0]) and _is_literal(self._old_words[0])
-        ):
+    @classmethod
+    def of(cls, placed: PlacedEdit, hunk: Hunk, history: Sequence[Edit]) -> "Rename | None":
+        if hunk.kind == "rename":
             old = hunk.old[0]
+            if LITERAL.fullmatch(old) and _is_literal(_old_words(placed, hunk)[0]):
+                return None
+        elif hunk.kind == "insert" and NAME.fullmatch(hunk.text.strip(" :=")):
+            key = _old_words(placed, hunk)[0]  # `{user}` may have become `{user: account}`.
+            if not key.mark("shorthand"):
+                return None
+            old = key.text
         else:
             return None
-        words = self.placed.page.scopes.words_on(line)
-        word = next(one for one in words if one.at[1] >= hunk.moved_to[1])
-        is_name = word.role in (*VARIABLE, *MEMBER, *KEY) and not kind_of_text(word)
-        return (old, word) if is_name else None
+        row, column = hunk.moved_to
+        words = placed.page.scopes.words_on(placed.line + row)
+        word = next(one for one in words if one.at[1] >= column)
+        is_name = word.role in (*VARIABLE, *MEMBER, *KEY) and not word.prose
+        return cls(placed, hunk, old, word, history) if is_name else None
 
-    @cached_property
-    def _old_words(self) -> list[Word]:
-        placed, hunk = self.placed, self.hunk
-        return _words(placed.before, placed.line, hunk.source, hunk.start, len(hunk.old))
+    @property
+    def scopes(self) -> Scopes:
+        return self.placed.page.scopes
 
     @cached_property
     def binding(self) -> Word | None:
-        """The declaration of a renamed variable."""
-        if self.rename and self.rename[1].role in VARIABLE:
-            return self.placed.page.scopes.binding(self.rename[1], self.rename[0])
-        return None
+        """The declaration, if it renames a variable."""
+        return self.scopes.binding(self.word, self.old) if self.word.role in VARIABLE else None
+
+    @cached_property
+    def referent(self) -> Referent:
+        return _referent(self.scopes, self.word, self.binding)
 
     @cached_property
     def is_switch(self) -> bool:
         """Whether the new name stood for something already, so that nothing was renamed."""
-        return self.rename is not None and self._is_taken(self.placed.page.scopes, self.rename[1])
+        return self._is_taken(self.scopes, self.word)
 
     @property
     def is_certain(self) -> bool:
         """Whether it renames a variable of this file, so that all its uses must follow."""
-        if not (self.rename and self.binding) or self.is_switch or self.binding.mark("import"):
+        binding, new = self.binding, self.word.text
+        if not binding or self.is_switch or binding.mark("import") or _is_broken(self.word):
             return False
-        old, word = self.rename
         # A use that changed along with other words may have become something else altogether.
         is_alone = all(
-            one.old in ((old,), ()) and one.text.strip(" :=") == word.text
+            one.old in ((self.old,), ()) and one.text.strip(" :=") == new
             for one in hunks_of(self.placed.edit)
         )
-        is_local = self.binding.home.tags.isdisjoint(("file", "class"))
-        return (self.binding.text == word.text or (is_local and is_alone)) and not _is_broken(word)
+        return binding.text == new or (self.referent.kind == "local" and is_alone)
 
-    @property
-    def _is_new_setting(self) -> bool:
-        """Whether a name or key got another plain value, and not that value another name."""
-        found = SETTING.match(self.placed.edit.old)
-        is_value = found and self.hunk.source.spans[self.hunk.start][0] >= found.start("value")
-        own = self.rename and _referent(self.placed.page.scopes, self.rename[1], self.binding)
-        is_renamed = own and (self.binding or own.kind == "own member") and not self.is_switch
-        return bool(is_value and not is_renamed)
+    def made_on(self, line: int) -> Iterator[Splice]:
+        """For each use of the variable there. A key follows too, if the user's own did."""
+        new, renames_keys = self.word.text, self.word.mark("shorthand")
+        for use in self.scopes.words_on(line, self.old):
+            if use.role in VARIABLE and self.scopes.binding(use, new) == self.binding:
+                yield self.scopes.renamed(use._replace(marks=()) if renames_keys else use, new)
 
-    def relation(self, page: Page, line: int, at: int, recent: Sequence["Change"]) -> float | None:
-        """How the hunk's words relate to those at index `at` of another line.
-
-        It is 1 if they stand for the same thing, 0 if they are only alike, and None if the change
-        must not be made there.
-        """
-        scopes, words = page.scopes, split(page.lines[line])
-        theirs = _words(scopes, line, words, at, len(self.hunk.old))
-        if (
-            self._is_new_setting
-            and SETTING.match(words.line)
-            and self._has_other_target(words.line)
-        ):
+    def relation(self, scopes: Scopes, word: Word, renames: Sequence["Rename"]) -> float | None:
+        """That of a word which has the old name."""
+        own = self.word
+        if self.hunk.kind != "rename" or word.prose:
             return None
-        if self.rename:
-            if self.hunk.kind != "rename" or kind_of_text(theirs[0]):
-                return None
-            return self._renamed(scopes, theirs[0], recent)
-        hunk, before, ours = self.hunk, self.placed.before, self._old_words
-        if [*map(kind_of_text, ours)] != [*map(kind_of_text, theirs)]:
-            return None
-        names = [
-            (a, b) for a, b in zip(ours, theirs, strict=True) if hunk.old and is_wordlike(a.text)
-        ]
-        if not names or kind_of_text(ours[0]) == "comment":
-            return 0.0
-        if any(_part(a) != _part(b) for a, b in names):
-            return None
-        own, other = names[0]
-        is_literal = all(_is_literal(word) for word, _ in names)
-        if (string := own.mark("string")) and own.role == "string":
-            is_whole = split(before.text_of(string.node).strip("\"'`")).words[1:-1] == hunk.old
-            return None if (is_whole or is_literal) and self._has_other_target(words.line) else 0.0
-        if is_literal:
-            subject = _subject(before, own)
-            is_same = subject and subject == _subject(scopes, other)
-            return 1.0 if is_same and not self._has_other_target(words.line) else None
-        return 0.0
-
-    def _renamed(self, scopes: Scopes, word: Word, recent: Sequence["Change"]) -> float | None:
-        assert self.rename
-        (old, own), home = self.rename, self.placed.page.scopes
         if word.role == "word":  # Such as `int`, where a type's name has taken its place.
-            return 0.0 if self._old_words[0].role == "word" else None
+            return ALIKE if _old_words(self.placed, self.hunk)[0].role == "word" else None
         if word.mark("shorthand") and not own.mark("shorthand"):
             return None
         if self.is_switch:
-            if is_written(home, own) or is_written(scopes, word) or not scopes.tree:
+            if own.is_written or word.is_written or not scopes.tree:
                 return None
         elif word.role in VARIABLE and self._is_taken(scopes, word):
             return None
         binding = scopes.binding(word, own.text) if word.role in VARIABLE else None
-        ours, theirs = _referent(home, own, self.binding), _referent(scopes, word, binding)
+        ours, theirs = self.referent, _referent(scopes, word, binding)
         if (_is_broken(own) or _is_broken(word)) and "global" in (ours.kind, theirs.kind):
             return None
-        if ours == theirs and (scopes is home or isinstance(ours.owner, str)):
-            return 1.0
+        if ours == theirs and (scopes is self.scopes or isinstance(ours.owner, str)):
+            return SAME
         # Once the user has made this rename for two things, a third may follow.
         repeated = {
-            _referent(scopes, one.rename[1], one.binding)
-            for one in recent
-            if one.rename and one.placed.page.scopes is scopes
-            if (one.rename[0], one.rename[1].text) == (old, own.text)
+            one.referent
+            for one in renames
+            if one.scopes is scopes and (one.old, one.word.text) == (self.old, own.text)
         }
         is_habit = sum(one.kind == theirs.kind for one in repeated) > 1
-        is_special = bool(COMPOUND_NAME.search(old))
-        match ours.kind, theirs.kind:
+        return ALIKE if is_habit or self._may_mean(theirs, scopes is not self.scopes) else None
+
+    def _may_mean(self, other: Referent, is_in_other_file: bool) -> bool:
+        """Whether two referents that differ may yet be one thing, or be meant to change alike."""
+        kinds = self.referent.kind, other.kind
+        is_compound = bool(COMPOUND_NAME.search(self.old))
+        match kinds:
             case "local", "key":
-                listed = self.binding and self.binding.mark("parameters")
-                is_related = bool(listed and callee_of(home, listed) == theirs.owner)
-            case (("global" | "outside"), ("global" | "outside")) if scopes is not home:
-                is_related = "outside" in (ours.kind, theirs.kind)
-            case (("local" | "global" | "outside"), ("local" | "global" | "outside")):
-                is_related = self.is_switch
+                parameters = self.binding and self.binding.mark("parameters")
+                return bool(parameters and callee_of(self.scopes, parameters) == other.owner)
+            case (("global" | "outside"), ("global" | "outside")) if is_in_other_file:
+                return "outside" in kinds
             case "global", "imported member":
-                is_related = scopes is not home
+                return is_in_other_file
             case "own member", "member":
-                is_related = is_special or is_written(home, own)
+                return is_compound or self.word.is_written
             case "own member", "own member":
-                is_related = is_special and scopes is not home
-            case kinds:
-                is_related = is_special and not {"local", "global", "outside"} & {*kinds}
-        return 0.0 if is_habit or is_related else None
+                return is_compound and is_in_other_file
+        if VARIABLE_KINDS.issuperset(kinds):
+            return self.is_switch
+        return is_compound and VARIABLE_KINDS.isdisjoint(kinds)
 
     def _is_taken(self, scopes: Scopes, word: Word) -> bool:
         """Whether the new name, at `word`, would mean something that it meant before the rename."""
-        assert self.rename
-        old, new = self.rename[0], self.rename[1].text
+        old, new = self.old, self.word.text
         made = {
             line
             for edit in self.history
@@ -219,41 +183,56 @@ class Change:
             for one in islice(older, MAX_CHECKED_USES)
         )
 
-    def _has_other_target(self, line: str) -> bool:
-        ours, theirs = TARGET.match(self.placed.edit.old), TARGET.match(line)
-        return bool(ours and theirs and ours[1] != theirs[1])
+
+def relation(
+    renames: Sequence[Rename], placed: PlacedEdit, page: Page, line: int, hunk: Hunk, at: int
+) -> float | None:
+    """How the words of one of `placed`'s hunks relate to those at index `at` of another line.
+
+    They stand for the `SAME` thing or are only `ALIKE`. None if the change must not be made there.
+    """
+    scopes, text = page.scopes, page.lines[line]
+    theirs = [scopes.word_at(line, column) for column in split(text).starts(at, len(hunk.old))]
+    rename = next((one for one in renames if one.placed is placed and one.hunk == hunk), None)
+    own_key, other_key = ASSIGNED.match(placed.edit.old), ASSIGNED.match(text)
+    has_other_key = own_key and other_key and own_key[1] != other_key[1]
+    if has_other_key and SETTING.match(text) and _is_new_setting(hunk, rename):
+        return None
+    if rename:
+        return rename.relation(scopes, theirs[0], renames)
+    ours = _old_words(placed, hunk)
+    if [one.prose for one in ours] != [one.prose for one in theirs]:
+        return None
+    names = [(a, b) for a, b in zip(ours, theirs, strict=True) if hunk.old and is_wordlike(a.text)]
+    if not names or ours[0].prose == "comment":
+        return ALIKE
+    if any(a.role != b.role and not {a.role, b.role} <= {*VARIABLE} for a, b in names):
+        return None
+    own, other = names[0]
+    is_literal = all(_is_literal(word) for word, _ in names)
+    if (string := own.mark("string")) and own.role == "string":
+        is_whole = split(placed.before.text_of(string.node).strip("\"'`")).words[1:-1] == hunk.old
+        return None if has_other_key and (is_whole or is_literal) else ALIKE
+    if is_literal:
+        subject = _subject(placed.before, own)
+        return (
+            SAME if subject and subject == _subject(scopes, other) and not has_other_key else None
+        )
+    return ALIKE
 
 
-def kind_of_text(word: Word) -> str:
-    """`string`, `comment`, or nothing for code. A key in quotes is a string."""
-    if word.role == "key" and (string := word.mark("string")):
-        return "string" * (string.node.type != "string_scalar")
-    return word.role * (word.role in ("string", "comment"))
+def _is_new_setting(hunk: Hunk, rename: Rename | None) -> bool:
+    """Whether a name or key got another plain value, and not that value another name."""
+    found = SETTING.match(hunk.source.line)
+    if not found or hunk.source.spans[hunk.start][0] < found.start("value"):
+        return False
+    is_own = rename and (rename.binding or rename.referent.kind == "own member")
+    return not (rename and is_own and not rename.is_switch)
 
 
-def is_written(scopes: Scopes, word: Word) -> bool:
-    """Whether a name is declared or assigned to here."""
-    rest = scopes.lines[word.at[0]][word.at[1] + len(word.text) :]
-    is_type = re.search(r"\w: [\w.:]*$", scopes.lines[word.at[0]][: word.at[1]])
-    is_assigned = word.role not in KEY and not is_type and re.match(r"(: [^=]*)?\s*=(?![=>])", rest)
-    return word.role in (*DECLARING, "field") or bool(is_assigned)
-
-
-def receiver_of(scopes: Scopes, word: Word) -> str:
-    """The name or bracket before a member's dot, or the dot if it starts its line."""
-    before = scopes.lines[word.at[0]][: word.at[1]]
-    return found[1] if (found := RECEIVER.search(before)) else "." * before.endswith(".")
-
-
-def receivers_binding(scopes: Scopes, word: Word) -> Word | None:
-    found = RECEIVER.search(scopes.lines[word.at[0]], 0, word.at[1])
-    return scopes.binding(scopes.word_at(word.at[0], found.start())) if found else None
-
-
-def _words(scopes: Scopes, line: int, words: Words, at: int, count: int) -> list[Word]:
-    """For an insertion, which replaces none, the word before it."""
-    spans = words.spans[at : at + count] or [words.spans[at - 1]]
-    return [scopes.word_at(line, start) for start, _ in spans]
+def _old_words(placed: PlacedEdit, hunk: Hunk) -> list[Word]:
+    columns = hunk.source.starts(hunk.start, len(hunk.old))
+    return [placed.before.word_at(placed.line, column) for column in columns]
 
 
 def _is_literal(word: Word) -> bool:
@@ -266,21 +245,16 @@ def _is_broken(word: Word) -> bool:
     return mark is not None and "error" in mark.tags
 
 
-def _part(word: Word) -> str:
-    return "use" if word.role in VARIABLE else word.role
-
-
 def _referent(scopes: Scopes, word: Word, binding: Word | None) -> Referent:
     if word.role in KEY:
         call = word.mark("arguments")
         return Referent("key", callee_of(scopes, call) if call else "")
     if word.role in MEMBER:
-        if (receiver := receiver_of(scopes, word)) in OWN_RECEIVERS:
+        if word.receiver in OWN_RECEIVERS:
             classes = (one for one in word.scopes if "class" in one.tags)
             return Referent("own member", next(classes, FILE))
-        module = receivers_binding(scopes, word)
-        is_imported = module and module.mark("import")
-        return Referent("imported member" if is_imported else "member", receiver)
+        kind = "imported member" if scopes.is_modules_member(word) else "member"
+        return Referent(kind, word.receiver)
     if not binding or binding.mark("import"):
         return Referent("outside", None)
     if "class" in binding.home.tags:
@@ -290,9 +264,8 @@ def _referent(scopes: Scopes, word: Word, binding: Word | None) -> Referent:
 
 def _subject(scopes: Scopes, literal: Word) -> str:
     """What a literal is the value of: the function that it is passed to, or the name before it."""
-    line, column = literal.at
     call = literal.mark("arguments")
-    if call and scopes.lines[line][:column].rstrip(" -").endswith((",", "(")):
+    if call and literal.before.rstrip(" -").endswith((",", "(")):
         return callee_of(scopes, call)
-    before = (one for one in scopes.words_on(line) if one.at < literal.at)
+    before = (one for one in scopes.words_on(literal.at[0]) if one.at < literal.at)
     return "".join([one.text for one in before if one.role not in ("word", "string")][-1:])

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, Levenshtein
 
-from midspan.core.edits.hunks import Hunk, hunks_of
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.words import (
     NAME,
+    WHOLE,
     WORD,
+    Hunk,
     Splice,
     Words,
+    hunks_of,
     indent_of,
     is_wordlike,
     spliced,
@@ -23,8 +25,6 @@ from midspan.core.edits.words import (
 
 MAX_CONTEXT = 4.0
 MIN_SIMILARITY = 0.45
-WHOLE = r"(?:(?<!\w)|(?!\w)){}(?:(?<!\w)|(?!\w))"
-"""Finds a text only where it starts and ends outside any word."""
 LIST_ITEM = r",\s*NAME(?=\s*[,)}\]])|(?:(?<=[(\[{])|(?<={ ))NAME,\s*"
 
 

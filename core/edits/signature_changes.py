@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from midspan.core.edits.calls import may_reshape_a_list
-from midspan.core.edits.lists import Listed, lists_named, lists_on, lists_opened_on
+from midspan.core.edits.line_changes import LineChange
+from midspan.core.edits.lists import Listed, lists_on, lists_opened_on, signatures_of
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.parameters import (
     Parameter,
@@ -16,9 +17,8 @@ from midspan.core.edits.parameters import (
     with_new_names,
 )
 from midspan.core.edits.question import MAX_EDITS, Edit
-from midspan.core.edits.referents import COMPOUND_NAME
 from midspan.core.edits.uses import Target
-from midspan.core.edits.words import Rewritten, shared_length, words_in
+from midspan.core.edits.words import COMPOUND_NAME, shared_length, words_in
 from midspan.core.project.signatures import ANY_NUMBER
 from midspan.core.scopes import Point, Word
 
@@ -36,7 +36,7 @@ class SignatureChange:
     ) -> None:
         """`placed` is the newest of `edits` that was made in the list."""
         self.before, self.after, self._recent = before, after, recent
-        self.target = Target.of(placed.page, after)
+        self.target = Target.at(placed.page, after.word)
         self.new = parameters_of(after)
         self.old = with_new_names(parameters_of(before), self.new)
         olds, news = names_of(self.old), names_of(self.new)
@@ -58,7 +58,7 @@ class SignatureChange:
             and self.target.is_meant_by(page, listed.word, is_call=True)
         )
 
-    def mended(self, listed: Listed) -> Rewritten | None:
+    def mended(self, listed: Listed) -> LineChange | None:
         """None if it takes a value that only the user knows."""
         if not listed.is_call:
             return listed.with_text(self.after.text)
@@ -81,7 +81,7 @@ class SignatureChange:
         name, scopes, row = parameter.name, call.scopes, call.start[0]
         variable = f"${name}" if scopes.language == "php" else name
         if variable not in call.items and (declared := _visible(name, call)):
-            written = scopes.lines[declared.at[0]][declared.at[1] :].partition(",")[0]
+            written = declared.after.partition(",")[0]
             is_borrowed = scopes.language == "rust" and "&" in parameter.type and "&" not in written
             yield f"&{variable}" if is_borrowed else variable
         for text, variables in self._passed(name):
@@ -96,12 +96,10 @@ class SignatureChange:
                 yield found[0]
         function = call.word.mark("function")
         if function and parameter.type != parameter.type.lower():
-            signatures = (
-                one for one in lists_opened_on(scopes, function.start[0]) if not one.is_call
-            )
-            for one in (one for listed in signatures for one in parameters_of(listed)):
-                if one.type == parameter.type and one.name not in call.items:
-                    yield one.name
+            for listed in lists_opened_on(scopes, function.start[0]):
+                for one in parameters_of(listed) if not listed.is_call else ():
+                    if one.type == parameter.type and one.name not in call.items:
+                        yield one.name
 
     def _passed(self, name: str) -> Iterator[tuple[str, list[str]]]:
         """What the user has typed for a parameter, newest first, with the variables in it."""
@@ -120,16 +118,16 @@ class SignatureChange:
     @cached_property
     def _overloads(self) -> list[list[Parameter]]:
         own, overloads = self.target, []
-        for one in lists_named(own.page.scopes, self.after.name):
-            if one.is_call or one.word.home != own.word.home or self._is_twin(own.page, one):
-                continue
-            if Target.of(own.page, one).owner == own.owner and one.items != self.after.items:
+        for one in signatures_of(own.page.scopes, self.after.name):
+            other = Target.at(own.page, one.word)
+            is_beside = (other.word.home, other.owner) == (own.word.home, own.owner)
+            if is_beside and one.items != self.after.items and not self._is_twin(own.page, one):
                 overloads.append(parameters_of(one))
         return overloads
 
     def _is_twin(self, page: Page, listed: Listed) -> bool:
         """Whether it declares the same function, as a prototype or an override does."""
-        own, other = self.target, Target.of(page, listed)
+        own, other = self.target, Target.at(page, listed.word)
         if words_in(listed.items) != words_in(self.before.items) or other.name != own.name:
             return False
         if other.owner == own.owner:

@@ -1,19 +1,11 @@
 """Whether a name, in any file, stands for what the user has changed. Types are unknown."""
 
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from midspan.core.edits.lists import Listed, lists_named
 from midspan.core.edits.page import Page
-from midspan.core.edits.referents import (
-    COMPOUND_NAME,
-    OWN_RECEIVERS,
-    receiver_of,
-    receivers_binding,
-)
-from midspan.core.edits.words import NAME
+from midspan.core.edits.words import COMPOUND_NAME, NAME
 from midspan.core.project.imports import absolute, imported_path
 from midspan.core.scopes import DECLARING, FILE, VARIABLE, Scopes, Word
 
@@ -23,6 +15,7 @@ TYPE_NODE = re.compile(
 """Of the kinds of node, such as `class_definition`, `impl_item` or `type_spec`."""
 TYPE_BEFORE = re.compile(r"^func \(.*?(\w+)(?:\[.*\])?\) $|(\w+)(?:<.*>)?::$")
 """`func (c *Cart) ` or `Cart::`, before a method that is defined outside its type."""
+OWN_RECEIVERS = ("", "self", "this", "$this", "cls", "Self")
 CONSTRUCTORS = ("__init__", "constructor", "__construct")
 IMPLICIT_RECEIVER = ("java", "csharp", "cpp", "kotlin", "swift", "ruby")
 SHARED_NAMESPACE = (*IMPLICIT_RECEIVER, "c", "php", "lua", "rust", "shellscript")
@@ -52,10 +45,6 @@ class Target(NamedTuple):
         is_member = word.role not in VARIABLE or "class" in word.home.tags
         return cls(page, word, word.text, owner if is_member else "")
 
-    @classmethod
-    def of(cls, page: Page, parameters: Listed) -> "Target":
-        return cls.at(page, parameters.word)
-
     @property
     def is_local(self) -> bool:
         is_declared = self.word.role in DECLARING
@@ -64,40 +53,35 @@ class Target(NamedTuple):
     def is_known_to(self, page: Page) -> bool:
         return page is self.page or bool(page.scopes.lines_with(self.owner))
 
-    def calls_in(self, pages: Sequence[Page]) -> Iterator[tuple[Page, Listed]]:
-        for page in pages:
-            for one in lists_named(page.scopes, self.name):
-                if one.is_call and self.is_meant_by(page, one.word, is_call=True):
-                    yield page, one
-
     def is_meant_by(self, page: Page, word: Word, is_call: bool = False) -> bool:
         """A call that fits the function's parameters is evidence too."""
-        scopes, receiver = page.scopes, receiver_of(page.scopes, word)
         if self.owner:
-            return self._is_member(page, word, receiver, is_call)
+            return self._is_member(page, word, is_call)
         if word.mark("import"):
             return self._is_imported(page, word)
-        if receiver:
-            if module := receivers_binding(scopes, word):
-                # Lua defines `M.load`, and calls it so.
-                is_own_table = page is self.page and receiver == receiver_of(scopes, self.word)
-                return is_own_table or self._is_imported(page, module, is_module=True)
-            if page.language == "go":  # Its imports declare no word. `errors` is the library's.
-                path = imported_path(receiver, page.lines, "go")
-                return "/" in path and self._is_within(path, page)
-            is_namespace = page.language == "cpp" and page.lines[word.at[0]].endswith(
-                "::", 0, word.at[1]
-            )
-            return is_namespace or receiver in self._path_parts
-        declared = scopes.binding(word, self.name)
+        if word.receiver:
+            return self._is_qualified(page, word)
+        declared = page.scopes.binding(word, self.name)
         if page is self.page:
             return not declared or self.is_constructor or declared.home in (self.word.home, FILE)
         if declared:
             return self._is_imported(page, declared)
         return self._is_beside(page) if page.language == "go" else page.language in SHARED_NAMESPACE
 
-    def _is_member(self, page: Page, word: Word, receiver: str, is_call: bool) -> bool:
-        scopes, is_key = page.scopes, word.role == "key"
+    def _is_qualified(self, page: Page, word: Word) -> bool:
+        """Whether the name before the dot is that of the definition's module."""
+        if module := page.scopes.receivers_binding(word):
+            # Lua defines `M.load`, and calls it so.
+            is_own_table = page is self.page and word.receiver == self.word.receiver
+            return is_own_table or self._is_imported(page, module, is_module=True)
+        if page.language == "go":  # Its imports declare no word. `errors` is the library's.
+            path = imported_path(word.receiver, page.lines, "go")
+            return "/" in path and self._is_within(path, page)
+        is_namespace = page.language == "cpp" and word.before.endswith("::")
+        return is_namespace or word.receiver in self._path_parts
+
+    def _is_member(self, page: Page, word: Word, is_call: bool) -> bool:
+        scopes, receiver, is_key = page.scopes, word.receiver, word.role == "key"
         if not (receiver or is_key or page.language in IMPLICIT_RECEIVER):
             return False
         if word.role in VARIABLE and (bound := scopes.binding(word)):
@@ -156,7 +140,7 @@ class Target(NamedTuple):
 
 def owner_of(scopes: Scopes, word: Word) -> str:
     """The name of the type in whose definition a word stands."""
-    if outside := TYPE_BEFORE.search(scopes.lines[word.at[0]][: word.at[1]]):
+    if outside := TYPE_BEFORE.search(word.before):
         return outside[1] or outside[2]
     node = scopes.node_at(*word.at)
     while node:

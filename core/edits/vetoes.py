@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from midspan.core.edits.hunks import added_words, removed_words
-from midspan.core.edits.page import Page, PlacedEdit
-from midspan.core.edits.question import Edit, Lines, Site
-from midspan.core.edits.referents import KEY, MEMBER, Change, is_written
-from midspan.core.edits.words import indent_of, is_wordlike, words_in
-from midspan.core.scopes import DECLARING, VARIABLE, Scopes, Word
+from midspan.core.edits.line_changes import LineChange
+from midspan.core.edits.page import Page
+from midspan.core.edits.question import Edit, Lines, Site, are_within_limits
+from midspan.core.edits.recent import RecentEdits
+from midspan.core.edits.referents import relation
+from midspan.core.edits.words import added_words, hunks_of, is_wordlike, removed_words, words_in
+from midspan.core.scopes import DECLARING, KEY, MEMBER, VARIABLE, Scopes, Word
 
 ASSIGNED = re.compile(r"[^=(]+ = ")
 RESUMES = re.compile(r"comment|label|case|default|function|preproc|rescue|ensure|else|empty")
@@ -28,64 +29,64 @@ def is_pointless(history: Sequence[Edit], site: Site, new: Lines) -> bool:
     )
 
 
-def does_harm(
-    edits: Sequence[PlacedEdit],
-    changes: Sequence[Change],
-    page: Page,
-    old: range,
-    new: Lines,
-    vouched: Collection[str] = (),
+def is_harmless(
+    recent: RecentEdits, page: Page, change: LineChange, names_exist: bool = False
 ) -> bool:
-    """Whether it adds a syntax error, a clash, an undefined name or dead code.
+    """Whether it adds no syntax error, clash, undefined name or dead code, and may be offered.
 
-    The names in `vouched` are known to exist, though the file does not declare them.
+    `names_exist` says that its names are known to, though the file does not declare them.
     """
-    before, line = page.scopes, old.start
-    after, rows = before.replaced(line, old.stop, new), range(line, line + len(new))
-    if not before.tree:
+    line, old, new, _ = change
+    if old == new or line in page.refused or not all(map(are_within_limits, (old, new))):
         return False
+    if not (before := page.scopes).tree:
+        return True
+    after = before.replaced(line, change.old_rows.stop, new)
     if after.error_count() > before.error_count():
-        return True
-    if _dead_count(after, range(line - 1, rows.stop)) > _dead_count(
-        before, range(line - 1, old.stop)
-    ):
-        return True
-    # Until a rename is finished, one of its two names is undefined.
-    renames = [one.rename for one in changes if one.rename and not one.is_switch]
-    renamed = {name for old, word in renames for name in (old, word.text)}
-    olds = [word for row in old for word in before.words_on(row)]
-    news = [word for row in rows for word in after.words_on(row)]
-    counts = Counter((one.text, one.role) for one in news)
-    counts.subtract((one.text, one.role) for one in olds)
-    added = [one for one in news if counts[one.text, one.role] > 0]
-    if any(_has_twin(after, one) for one in added):
-        return True
-    if any(_assigns_itself(after, one) for one in added):
-        return True
-    uses = [one for one in added if one.role == "use" and one.text not in {*renamed, *vouched}]
-    if any(not after.is_defined(one) and not _is_global(edits, olds, before, one) for one in uses):
-        return True
-    gone = (one for one in olds if counts[one.text, one.role] < 0 and is_written(before, one))
-    return any(_is_missed(after, one) for one in gone if not (new and one.text in renamed))
-
-
-def is_in_block(edit: PlacedEdit, page: Page, line: int) -> bool:
-    """By indentation alone: whether a line is in the block that the edit is in, or opens."""
-    if edit.page is not page:
         return False
-    first, last = sorted((line, edit.line))
-    floor = len(indent_of(edit.edit.old))
-    below = next((one for one in page.lines[edit.line + 1 :] if one.strip()), "")
-    depths = [len(indent_of(one)) for one in page.lines[first : last + 1] if one.strip()]
-    if len(indent_of(below)) > floor:
-        return line >= edit.line and all(depth > floor for depth in depths[1:])
-    opens_block = indent_of("".join(page.lines[line + 1 : line + 2]))
-    return min(depths) >= floor if floor else not (any(depths) or opens_block)
+    if _dead_count(after, line, len(new)) > _dead_count(before, line, len(old)):
+        return False
+    olds, news = before.words_within(change.old_rows), after.words_within(range(line, change.stop))
+    added, gone = _surplus(news, olds), _surplus(olds, news)
+    if any(_has_twin(after, one) or _assigns_itself(after, one) for one in added):
+        return False
+    # Until a rename is finished, one of its two names is undefined.
+    renames = [one for one in recent.renames if not one.is_switch]
+    renamed = {name for one in renames for name in (one.old, one.word.text)}
+    uses = [one for one in added if one.role == "use" and not (names_exist or one.text in renamed)]
+    if not all(after.is_defined(one) or _is_builtin(recent, before, olds, one) for one in uses):
+        return False
+    undeclared = (one for one in gone if one.is_written and not (new and one.text in renamed))
+    return not any(_is_missed(after, one) for one in undeclared)
 
 
-def _dead_count(scopes: Scopes, lines: range) -> int:
-    """Of the exits on these lines that another statement follows."""
-    marks = (mark for line in lines if line >= 0 for mark in scopes.marks_on(line))
+def strays(recent: RecentEdits, page: Page, change: LineChange) -> bool:
+    """Whether it takes the user's change where the rules may not, or makes up a change to text."""
+    for line in change.old_rows:
+        for hunk in hunks_of(Edit(page.lines[line], change.new)):
+            relations = {
+                relation(recent.renames, placed, page, line, own, hunk.start)
+                for placed, own in recent.hunks
+                if (own.old, own.text.strip()) == (hunk.old, hunk.text.strip())
+            }
+            # An insertion is judged by the word after it.
+            columns = hunk.source.starts(hunk.start, len(hunk.old) or 1)
+            is_in_text = any(page.scopes.word_at(line, column).prose for column in columns)
+            if (hunk.old and relations == {None}) or (is_in_text and not relations):
+                return True
+    return False
+
+
+def _surplus(words: list[Word], others: list[Word]) -> list[Word]:
+    """Those of `words` that are more often there than in `others`, in the same role."""
+    own, other = (Counter((one.text, one.role) for one in side) for side in (words, others))
+    return [one for one in words if own[one.text, one.role] > other[one.text, one.role]]
+
+
+def _dead_count(scopes: Scopes, first: int, line_count: int) -> int:
+    """Of the exits on these lines, and on the one above, that another statement follows."""
+    lines = range(max(0, first - 1), first + line_count)
+    marks = (mark for line in lines for mark in scopes.marks_on(line))
     count = 0
     for node in {mark.node for mark in marks if "exit" in mark.tags}:
         following = node.next_named_sibling
@@ -104,8 +105,8 @@ def _has_twin(scopes: Scopes, word: Word) -> bool:
         starts = re.compile(rf"{re.escape(key)}\s*[:=]").match
         pairs = pair.parent.named_children if pair.parent else []
         return sum(bool(starts(scopes.text_of(one))) for one in pairs) > 1
-    is_definition = word.role in ("declaration", "field") or word.mark("import")
-    if not is_definition or word.role not in (*DECLARING, "field") or word.mark("shadow"):
+    is_unique = word.role in ("declaration", "field") or word.mark("import")
+    if not (word.is_definition and is_unique) or word.mark("shadow"):
         return False
     others = scopes.occurrences(word.text, word.home)
     return any(one != word and (one.role, one.home) == (word.role, word.home) for one in others)
@@ -117,12 +118,10 @@ def _assigns_itself(scopes: Scopes, word: Word) -> bool:
     return is_copy and "class" in (scopes.binding(word) or word).home.tags
 
 
-def _is_global(edits: Sequence[PlacedEdit], olds: list[Word], before: Scopes, word: Word) -> bool:
-    """Whether the line or the user's edits use the name with no declaration, as for a builtin."""
+def _is_builtin(recent: RecentEdits, before: Scopes, olds: list[Word], word: Word) -> bool:
+    """Whether the old lines or the user's edits use the name with no declaration too."""
     uses = [(before, one) for one in olds if one.text == word.text]
-    for placed in edits:
-        scopes, rows = placed.page.scopes, range(placed.line, placed.line + len(placed.edit.new))
-        uses += [(scopes, one) for row in rows for one in scopes.words_on(row, word.text)]
+    uses += [(edit.page.scopes, one) for edit in recent.placed for one in edit.words(word.text)]
     return any(one.role == "use" and not scopes.binding(one) for scopes, one in uses)
 
 
@@ -130,7 +129,7 @@ def _is_missed(after: Scopes, word: Word) -> bool:
     """Whether something still uses a name that has lost its declaration."""
     if word.role in MEMBER:
         uses = [one for one in after.occurrences(word.text) if one.role in MEMBER]
-        return bool(uses) and not any(is_written(after, one) for one in uses)
+        return bool(uses) and not any(one.is_written for one in uses)
     rest = after.occurrences(word.text, word.home) if word.role in DECLARING else ()
     return any(one.role in VARIABLE and not after.is_defined(one) for one in rest)
 
@@ -162,9 +161,8 @@ def _undoes(
 ) -> bool:
     is_wanted: dict[str, bool] = {}
     for edit in history:
-        is_wanted |= dict.fromkeys(removed_words(edit), False) | dict.fromkeys(
-            added_words(edit), True
-        )
+        is_wanted |= dict.fromkeys(removed_words(edit), False)
+        is_wanted |= dict.fromkeys(added_words(edit), True)
     if {is_wanted[word] for word in gained if word in is_wanted} == {False}:
         return True
     for edit in history:

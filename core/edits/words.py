@@ -4,12 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import accumulate
 from typing import NamedTuple
+
+from midspan.core.edits.question import Edit
 
 WORD = re.compile(r"\w+|[^\w\s]")
 WORD_OR_SPACE = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
 NAME = re.compile(r"[^\W\d]\w*")
+COMPOUND_NAME = re.compile(r"[a-z\d][A-Z]|[^\W_]_[^\W_]")
+"""Found in `fetchAll` and `fetch_all`. Two things seldom share such a name by chance."""
+WHOLE = r"(?:(?<!\w)|(?!\w)){}(?:(?<!\w)|(?!\w))"
+"""Finds a text only where it starts and ends outside any word."""
 EDGE = "\n"
 
 
@@ -32,6 +37,10 @@ class Words(NamedTuple):
     def text(self, start: int, stop: int) -> str:
         return self.line[slice(*self.within(start, stop))]
 
+    def starts(self, at: int, count: int) -> list[int]:
+        """The columns of `count` words. For none, that of the word before."""
+        return [start for start, _ in self.spans[at : at + count] or [self.spans[at - 1]]]
+
     def within(self, start: int, stop: int) -> tuple[int, int]:
         return self.spans[start][0], self.spans[stop - 1][1]
 
@@ -40,12 +49,6 @@ class Splice(NamedTuple):
     start: int
     stop: int
     text: str
-
-
-class Rewritten(NamedTuple):
-    line: int
-    old: tuple[str, ...]
-    new: tuple[str, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -93,34 +96,63 @@ def word_diff(old: str, new: str) -> list[Splice]:
     ]
 
 
-def lines_diff(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
-    """The word diff of the joined lines. Lines are paired first, whatever their indentation."""
-    starts, splices = [0, *accumulate(len(line) + 1 for line in old)], []
-    matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], False)
-    for tag, i, j, k, m in matcher.get_opcodes():
-        before, after = "\n".join(old[i:j]), "\n".join(new[k:m])
-        if tag in ("insert", "delete") and old and new:
-            # Whole lines take the line break before them, except at the top.
-            shift, text = (1, f"\n{after}") if i else (0, f"{after}\n")
-            added = text if tag == "insert" else ""
-            splices.append(Splice(starts[i] - shift, starts[j] - shift, added))
-            continue
-        pairs = zip(starts[i:], old[i:j], new[k:m], strict=False)
-        for at, a, b in pairs if j - i == m - k else [(starts[i], before, after)]:
-            is_indented = b.endswith(a) and b[: len(b) - len(a)].isspace()
-            parts = [Splice(0, 0, b[: len(b) - len(a)])] if is_indented else word_diff(a, b)
-            splices += [Splice(at + start, at + stop, text) for start, stop, text in parts]
-    return splices
-
-
-def narrowed(line: int, old: Sequence[str], new: Sequence[str]) -> Rewritten:
-    """A rewrite from `line` on, without the lines that stay at its ends. One old line is left."""
-    tail = shared_length(old[:0:-1], new[::-1])
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
-    head = shared_length(old[:-1], new)
-    return Rewritten(line + head, tuple(old[head:]), tuple(new[head:]))
-
-
 def lines_of(text: str) -> list[str]:
     """Split as an editor does: not at a form feed, and with an empty line after a final break."""
     return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split("\n")
+
+
+class Hunk(NamedTuple):
+    """Some words of an edited line, and what stands in their place."""
+
+    source: Words
+    start: int
+    stop: int
+    text: str
+    """For an insertion or a removal, with the spaces on both sides."""
+    moved_to: tuple[int, int] = (0, 0)
+    """Which of the edit's new lines holds the first new word, and at what column."""
+    gaps: tuple[str | None, ...] = (None, None)
+    """The spaces before and after a replacement, where the edit changed them."""
+
+    @property
+    def old(self) -> tuple[str, ...]:
+        return self.source.words[self.start : self.stop]
+
+    @property
+    def kind(self) -> str:
+        if not self.old:
+            return "insert"
+        if not self.text.strip():
+            return "remove"
+        is_rename = len(self.old) == 1 and NAME.fullmatch(self.old[0]) and NAME.fullmatch(self.text)
+        return "rename" if is_rename else "replace"
+
+
+@lru_cache(maxsize=64)
+def hunks_of(edit: Edit) -> tuple[Hunk, ...]:
+    """The changes within the line. An edit that only adds or deletes lines has none."""
+    if not edit.new or edit.old in edit.new:
+        return ()
+    old = split(edit.old)
+    new = max(map(split, edit.new), key=lambda line: len({*line.words} & {*old.words}))
+    hunks = []
+    matcher = SequenceMatcher(None, old.words[1:-1], new.words[1:-1], autojunk=False)
+    for tag, *bounds in matcher.get_opcodes():
+        i, j, k, m = (bound + 1 for bound in bounds)
+        if tag != "equal":
+            start, stop = new.within(k, m) if tag == "replace" else new.between(k, m)
+            moved_to = edit.new.index(new.line), new.spans[k][0]
+            sides = zip((old.gap(i), old.gap(j)), (new.gap(k), new.gap(m)), strict=True)
+            gaps = tuple(None if bool(was) == bool(now) else now for was, now in sides)
+            hunks.append(Hunk(old, i, j, new.line[start:stop], moved_to, gaps))
+    return tuple(hunks)
+
+
+@lru_cache(maxsize=64)
+def removed_words(edit: Edit) -> frozenset[str]:
+    return frozenset(filter(is_wordlike, set(words_in([edit.old])) - set(words_in(edit.new))))
+
+
+@lru_cache(maxsize=64)
+def added_words(edit: Edit) -> frozenset[str]:
+    return frozenset(filter(is_wordlike, set(words_in(edit.new)) - set(words_in([edit.old]))))

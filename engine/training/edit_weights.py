@@ -5,7 +5,7 @@ python -m midspan.engine.training.edit_weights model FOLDER   prints rewriting.W
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from midspan.core.completion import Trigger
-from midspan.core.edits.asking import Author, edit_requests
 from midspan.core.edits.candidates import candidates
-from midspan.core.edits.proposals import Evidence, History, weighed_guesses
+from midspan.core.edits.proposals import Evidence, weighed_guesses
 from midspan.core.edits.question import Rewrite
-from midspan.core.edits.vetoes import does_harm
+from midspan.core.edits.recent import RecentEdits
+from midspan.core.edits.search import Author, edit_requests
+from midspan.core.edits.vetoes import is_harmless
 from midspan.engine.decoding.rewriting import Rewriter
 from midspan.engine.loading.automatic_model import load_engine
 from midspan.engine.loading.options import Options
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.text.syntax import count_errors
-from midspan.engine.training.edit_tasks import EditTask, Histories, Scene, line_tasks
+from midspan.engine.training.edit_tasks import EditTask, line_tasks, public_runs, repositories_in
 
 Floats = NDArray[np.float64]
 
@@ -56,40 +57,40 @@ def rule_table(files: Sequence[Sequence[tuple[str, Evidence, bool]]]) -> str:
     return "".join("\t".join(map(str, row)) + "\n" for row in rows)
 
 
-def guesses_in(task: EditTask, scene: Scene) -> Iterator[tuple[str, Evidence, bool]]:
-    page, history = scene.page, History(task.history, [scene.page])
-    for line in {scene.line or 0, *(at for _, at in candidates(history, [page]))}:
-        rows = range(line, line + 1)
-        for guess, evidence in weighed_guesses(history, page, line):
-            if not does_harm(history.placed, history.changes, page, rows, guess.lines):
-                yield guess.kind, evidence, scene.is_part_of_commit(line, guess.lines)
+def guesses_in(task: EditTask) -> Iterator[tuple[str, Evidence, bool]]:
+    scene = task.scene()
+    page, recent = scene.page, RecentEdits(task.history, [scene.page])
+    for line in {scene.line or 0, *(at for _, at in candidates(recent))}:
+        for guess, evidence in weighed_guesses(recent, page, line):
+            if is_harmless(recent, page, change := page.change(line, guess.lines)):
+                yield guess.kind, evidence, scene.is_part_of_commit(change)
 
 
-def model_weights(scenes: Iterator[tuple[EditTask, Scene]]) -> list[float]:
+def model_weights(tasks: Iterable[EditTask]) -> list[float]:
     rewriter = Rewriter(count_errors, load_engine(Options()).pipeline.line_checker)
     rows, labels = [], []
-    for task, scene in scenes:
+    for task in tasks:
+        scene = task.scene()
         asked = edit_requests(task.history, [scene.page], Trigger.AUTOMATIC, 1, [Author.RULES])
         for request, read in asked:
             assert request.next_edit
             for index, site in enumerate(request.next_edit.sites[:2]):
                 opinions = run_alone(rewriter.opinions(request, site, Meter()))
                 for proposal, row in opinions.items():
-                    if edit := read(Rewrite(index, proposal.lines)):
+                    if found := read(Rewrite(index, proposal.lines)):
                         rows.append(row)
-                        labels.append(scene.is_part_of_commit(edit[0].line, proposal.lines))
+                        labels.append(scene.is_part_of_commit(found.change))
     return [round(w, 2) for w in fit_logistic(np.array(rows), labels, np.ones(len(rows))).tolist()]
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3 or sys.argv[1] not in ("rules", "model"):
         sys.exit(__doc__)
-    histories = Histories(Path(sys.argv[2]))
-    tasks = line_tasks(histories.runs(), sys.maxsize if sys.argv[1] == "rules" else MODEL_TASKS, 0)
+    runs, _ = public_runs(repositories_in(Path(sys.argv[2])))
+    tasks = line_tasks(runs, sys.maxsize if sys.argv[1] == "rules" else MODEL_TASKS, 0)
     # A file's two tasks have one history, and the one whose line changed is kept.
     files = {(one.commit, one.path): one for one in sorted(tasks, key=lambda t: t.new is not None)}
-    scenes = ((task, histories.scene(task)) for task in files.values())
     if sys.argv[1] == "rules":
-        sys.stdout.write(rule_table([[*guesses_in(*one)] for one in scenes]))
+        sys.stdout.write(rule_table([[*guesses_in(one)] for one in files.values()]))
     else:
-        sys.stdout.write(f"{model_weights(scenes)}\n")
+        sys.stdout.write(f"{model_weights(files.values())}\n")

@@ -16,6 +16,7 @@ TREE_ENTRY = re.compile(r"100\d{3} blob (?P<blob>\w+) +(?P<size>\d+)\t(?P<path>.
 """Regular files only: no link, no submodule, and no file that a partial mirror lacks."""
 RAW_DIFF_ENTRY = re.compile(rb":\d{6} \d{6} (\w+) (\w+) M\0([^\0]+)\0")
 MAX_COMPARED_BYTES = 1_000_000
+CONTEXT_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,13 @@ class GitDirectory:
         return []
 
     def patches(
-        self, commit: str, depth: int, pathspecs: Sequence[str], context_lines: int
+        self, commit: str, depth: int, pathspecs: Sequence[str]
     ) -> Iterator[tuple[str, str]]:
         """(commit, patch) of the files modified in the last `depth` commits, newest first."""
         commits = self._git("rev-list", "--no-merges", f"--max-count={depth}", commit, "--")
         large = self._large_paths(self._modifications(commits, pathspecs, "--raw", "-z"))
         wanted = [*pathspecs, *(f":(exclude,literal){path}" for path in large)]
-        log = self._modifications(commits, wanted, "--patch", f"-U{context_lines}")
+        log = self._modifications(commits, wanted, "--patch", f"-U{CONTEXT_LINES}")
         parts = re.split(r"(?m)^([0-9a-f]{40})\n", log.decode(errors="replace"))
         return zip(parts[1::2], parts[2::2], strict=True)
 

@@ -4,11 +4,12 @@ from random import Random
 
 import pytest
 
+from midspan.core.edits.line_changes import LineChange, lines_diff
 from midspan.core.edits.missing_imports import missing_import
 from midspan.core.edits.page import Page, PlacedEdit
 from midspan.core.edits.question import Site
 from midspan.core.edits.vetoes import is_pointless
-from midspan.core.edits.words import lines_diff, narrowed, spliced, word_diff
+from midspan.core.edits.words import spliced, word_diff
 from midspan.engine import Edit, MidspanError, Trigger, next_edit
 from tests.core.editing import Rules
 from tests.core.test_harmless_edits import check
@@ -156,8 +157,7 @@ def test_a_name_just_used_gets_its_import_unless_it_is_bound(language, text, oth
     found = missing_import(placed, lambda name: others)
     assert bool(found) == bool(start)
     if found:
-        lines[found[0] : found[0] + 1] = found[1]
-        assert "\n".join(lines).startswith(start)
+        assert "\n".join(found.made_in(lines)).startswith(start)
 
 
 def test_lines_given_as_one_string_are_refused():
@@ -194,7 +194,7 @@ def test_a_diff_of_lines_and_a_narrowed_rewrite_both_give_the_new_lines():
         for start, stop, part in reversed(lines_diff(old, new)):
             text = text[:start] + part + text[stop:]
         assert text == "\n".join(new), (old, new)
-        at, gone, added = narrowed(0, old, new)
+        at, gone, added, _ = LineChange(0, old, new).narrowed()
         assert gone
         assert [*old[:at], *added, *old[at + len(gone) :]] == new
 

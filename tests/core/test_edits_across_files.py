@@ -3,9 +3,9 @@
 import pytest
 
 from midspan.core.completion import Trigger
-from midspan.core.edits.asking import Author, edit_requests
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit
+from midspan.core.edits.search import Author, edit_requests
 
 LANGUAGES = {"py": "python", "ts": "typescript", "js": "javascript", "rs": "rust", "go": "go"}
 DEFINITIONS = {

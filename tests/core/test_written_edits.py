@@ -3,10 +3,11 @@
 import pytest
 
 from midspan.core.completion import Completion, Trigger
-from midspan.core.edits.asking import Author, next_edit, next_edit_on
+from midspan.core.edits.asking import next_edit
 from midspan.core.edits.page import Page
 from midspan.core.edits.proven_writers import proven_writers, record_writer
 from midspan.core.edits.question import Edit, Rewrite
+from midspan.core.edits.search import Author, edit_requests, first_edit
 from midspan.core.edits.sweep_prompt import sweep_files
 
 AREA = '''import math
@@ -114,8 +115,8 @@ def test_the_window_goes_to_a_diagnostic_and_a_dismissed_line_stays():
 
     def line_offered(**facts):
         page = Page(lines, 3, "python", flagged={at}, **facts)
-        edit = next_edit_on(page, model, HISTORY, Trigger.INVOKED, 1, None, [Author.MODEL])
-        return edit and edit.line
+        edit = first_edit(model, edit_requests(HISTORY, [page], Trigger.INVOKED, 1, [Author.MODEL]))
+        return edit and edit[0].change.start
 
     assert line_offered() == at
     assert line_offered(refused={at}) is None

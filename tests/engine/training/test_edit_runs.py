@@ -2,8 +2,7 @@ import pytest
 
 from midspan.core.errors import MidspanError
 from midspan.engine.training import edit_runs as module
-from midspan.engine.training.edit_runs import edit_runs
-from midspan.engine.training.line_edits import LineEdit, read_patch
+from midspan.engine.training.edit_runs import LineEdit, edit_runs, read_patch
 from tests.engine.training.histories import commit, git
 
 BEFORE = """\
