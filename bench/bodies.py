@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from midspan.bench.estimates import Figures, proportion
+from midspan.bench.estimates import Figures, shares
 from midspan.bench.quality import Outcome
 from midspan.bench.real_code import not_empty, read_lines, round_robin, sample_by_language
 from midspan.bench.tasks import Task
@@ -35,8 +35,7 @@ def sample_bodies(folder: Path, seed: int = 0) -> Iterator[Task]:
 
 
 def summarise_bodies(tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Figures:
-    facts = [_facts(task, one.answer) for task, one in zip(tasks, outcomes, strict=True)]
-    return {name: proportion([one[name] for one in facts]) for name in facts[0]}
+    return shares([_facts(task, one.answer) for task, one in zip(tasks, outcomes, strict=True)])
 
 
 def _facts(task: Task, answer: str) -> dict[str, bool]:

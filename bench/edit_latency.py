@@ -7,12 +7,14 @@ a rename, which the rules settle, and a change that leaves the model to weigh th
 import re
 import sysconfig
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from random import Random
 
-from midspan.bench.editor import Buffer, Editor, suggestion_in
+from midspan.bench.editor import Buffer, Editor
 from midspan.bench.estimates import Figures
+from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, Timed, collect, latency_of
 from midspan.core.completion import Trigger
 
@@ -36,24 +38,23 @@ def measure(on: Editor, off: Editor, size: int, trials: int, seed: int = 0) -> F
     """
     lines = library_lines(size)
 
-    def side(editor: Editor, name: str) -> Callable[[tuple[int, re.Match[str]]], Timed]:
-        buffer = editor.open(f"{size}.py", "python", "", "\n".join(lines))
+    def type_and_edit(editor: Editor, buffer: Buffer, place: tuple[int, re.Match[str]]) -> Timed:
+        at, match = place
+        buffer.line, buffer.column = at, match.end() - 8
+        for sample in _retype(editor, buffer, lines[at][buffer.column :]):
+            yield f"completion, next edits {'on' if editor is on else 'off'}", sample
+        if editor is on:
+            start, stop = match.span(1)
+            yield "rename", _edit_and_undo(editor, buffer, stop, "_now", start)
+            yield "add `self.`", _edit_and_undo(editor, buffer, start, "self.", start)
 
-        def type_and_edit(place: tuple[int, re.Match[str]]) -> Timed:
-            at, match = place
-            buffer.line, buffer.column = at, match.end() - 8
-            for sample in _retype(editor, buffer, lines[at][buffer.column :]):
-                yield f"completion, next edits {name}", sample
-            if editor is on:
-                start, stop = match.span(1)
-                yield "rename", _edit_and_undo(editor, buffer, stop, "_now", start)
-                yield "add `self.`", _edit_and_undo(editor, buffer, start, "self.", start)
-
-        return type_and_edit
-
-    places = Random(seed).sample(list(_assignments(lines)), trials)
-    sides = collect({"on": side(on, "on"), "off": side(off, "off")}, places, warm_up_rounds=0)
-    return {name: latency_of(some) for side in sides.values() for name, some in side.items()}
+    file = Task("library", "", "\n".join(lines), "", path=f"{size}.py")
+    sides = {
+        name: partial(type_and_edit, editor, Buffer(editor, file))
+        for name, editor in (("on", on), ("off", off))
+    }
+    found = collect(sides, Random(seed).sample(list(_assignments(lines)), trials))
+    return {name: latency_of(some) for name, some in (found["on"] | found["off"]).items()}
 
 
 def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
@@ -67,28 +68,25 @@ def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
 def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[Sample]:
     """Until the model has answered `KEYS` keys. Those that memory answers do not count."""
     buffer.type("", over_columns=len(rest_of_line))
-    editor.wait(buffer.request(Trigger.INVOKED))
-    editor.check_health()
+    buffer.time_key("", Trigger.INVOKED)
     typed = timed = 0
     while typed < len(rest_of_line) and timed < KEYS:
         time.sleep(KEY_GAP_S)
-        pressed_s = time.perf_counter()
         buffer.type(rest_of_line[typed])
-        pending = buffer.request(Trigger.AUTOMATIC)
-        buffer.request(Trigger.AUTOMATIC, NEXT_EDIT)
-        reply, typed = editor.wait(pending), typed + 1
-        if editor.explain()["source"] == "model":
+        call, typed = buffer.request(), typed + 1
+        buffer.request(method=NEXT_EDIT)
+        if (sample := editor.sample(call)).source == "model":
             timed += 1
-            yield Sample(reply.ms_since(pressed_s), suggestion_in(reply), editor.last_cost())
+            yield sample
     buffer.type(rest_of_line[typed:])
 
 
 def _edit_and_undo(editor: Editor, buffer: Buffer, column: int, text: str, asked_at: int) -> Sample:
     time.sleep(SETTLE_S)
-    pressed_s, buffer.column = time.perf_counter(), column
+    buffer.column = column
     buffer.type(text)
     buffer.column = asked_at
-    reply = editor.wait(buffer.request(Trigger.AUTOMATIC, NEXT_EDIT))
+    reply = editor.wait(call := buffer.request(method=NEXT_EDIT))
     buffer.column = column
     buffer.type("", over_columns=len(text))
-    return Sample(reply.ms_since(pressed_s), "an offer" if reply.result["edits"] else "")
+    return Sample(call.elapsed_ms, "an offer" if reply["result"]["edits"] else "")

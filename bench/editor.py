@@ -4,19 +4,19 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from pydantic.alias_generators import to_snake
 
-from midspan.bench.lsp_client import Json, LspClient, Pending, Reply
+from midspan.bench.lsp_client import Call, Json, LspClient
+from midspan.bench.tasks import Task
+from midspan.bench.timing import Sample
 from midspan.core.completion import Cost, Trigger
 from midspan.core.errors import MidspanError
 
 TRIGGER_KINDS = {Trigger.INVOKED: 1, Trigger.AUTOMATIC: 2}
-ANSWER_TIMEOUT_S = 3600
-"""The first answer may wait for a download. The server times out the others itself."""
 IDLE_WINDOW_S = 0.05
 IDLE_TIMEOUT_S = 30
 
@@ -27,118 +27,59 @@ STATE_VARIABLES = ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
 
 @contextmanager
 def start_editor(
-    server_command: Sequence[str],
+    command: Sequence[str],
     settings: Json,
     environment: Mapping[str, str] = os.environ,
     root: Path | None = None,
 ) -> Iterator["Editor"]:
     """The server gets a state folder of its own, so that `midspan stats` counts no benchmark."""
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state,
-        LspClient(server_command, dict(environment) | dict.fromkeys(STATE_VARIABLES, state)) as lsp,
-    ):
-        capabilities = {"experimental": {"midspanStatus": True}}
-        lsp.initialize(EAGER | settings, capabilities, root.as_uri() if root else None)
-        yield Editor(lsp)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
+        environment = dict(environment) | dict.fromkeys(STATE_VARIABLES, state)
+        with closing(Editor(command, environment, root)) as editor:
+            params = {
+                "rootUri": root.as_uri() if root else None,
+                "capabilities": {"experimental": {"midspanStatus": True}},
+                "initializationOptions": EAGER | settings,
+            }
+            editor.call("initialize", params)
+            editor.notify("initialized", {})
+            yield editor
 
 
-class Buffer:
-    """An open document, and a cursor in it. A key takes the same time whatever its size."""
+class Editor(LspClient):
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], root: Path | None) -> None:
+        self.folder = root or Path(tempfile.gettempdir(), "midspan-bench")
+        self._status: Json = {"kind": "Normal"}
+        super().__init__(command, env, on_message=self._note_status)
+        self.server = psutil.Process(self.process.pid)
 
-    def __init__(self, client: LspClient, name: str, language: str, prefix: str, suffix: str):
-        self._client, self._version = client, 0
-        self._id = {"uri": Path(tempfile.gettempdir(), "midspan-bench", name).as_uri()}
-        self.line = self.column = 0
-        self.edited_s = time.perf_counter()
-        self._move_over(prefix)
-        item = self._id | {"version": 0, "languageId": language, "text": prefix + suffix}
-        client.notify("textDocument/didOpen", {"textDocument": item})
+    def load_model(self, hole: Task) -> None:
+        """Asks once, and waits for the answer. That also starts the project's index."""
+        buffer = Buffer(self, hole)
+        buffer.time_key("", Trigger.INVOKED)
+        buffer.close()
 
-    def close(self) -> None:
-        """The server then forgets its answers here."""
-        self._client.notify("textDocument/didClose", {"textDocument": self._id})
-
-    def type(self, text: str, over_columns: int = 0) -> None:
-        self._version, self.edited_s = self._version + 1, time.perf_counter()
-        start = self._cursor()["position"]
-        span = {"start": start, "end": start | {"character": self.column + over_columns}}
-        document, changes = self._id | {"version": self._version}, [{"range": span, "text": text}]
-        self._client.notify(
-            "textDocument/didChange", {"textDocument": document, "contentChanges": changes}
-        )
-        self._move_over(text)
-
-    def rest(self) -> None:
-        self._client.notify("midspan/cursorRested", self._cursor())
-
-    def request(self, trigger: Trigger, method: str = "inlineCompletion") -> Pending:
-        context = {"context": {"triggerKind": TRIGGER_KINDS[trigger]}}
-        return self._client.send(f"textDocument/{method}", self._cursor() | context)
-
-    def _cursor(self) -> Json:
-        return {"textDocument": self._id, "position": {"line": self.line, "character": self.column}}
-
-    def _move_over(self, text: str) -> None:
-        _, line_break, last_line = text.rpartition("\n")
-        self.line += text.count("\n")
-        self.column = (0 if line_break else self.column) + len(last_line.encode("utf-16-le")) // 2
-
-
-class Editor:
-    def __init__(self, client: LspClient) -> None:
-        self.client = client
-        self.server = psutil.Process(client.process.pid)
-
-    def open(self, name: str, language: str, prefix: str, suffix: str) -> Buffer:
-        return Buffer(self.client, name, language, prefix, suffix)
-
-    def time_key(self, buffer: Buffer, key: str, trigger: Trigger) -> tuple[float, str]:
-        """Milliseconds from the edit to its answer, and that answer. No key times the opening."""
-        if key:
-            buffer.type(key)
-        reply = self.wait(buffer.request(trigger))
-        return reply.ms_since(buffer.edited_s), suggestion_in(reply)
-
-    def cancel(self, pending: Pending) -> None:
-        self.client.notify("$/cancelRequest", {"id": pending.id})
-
-    def wait(self, pending: Pending) -> Reply:
-        return self.client.wait(pending, ANSWER_TIMEOUT_S)
+    def sample(self, call: Call, source: str = "") -> Sample:
+        """Waits for the latest request, whose answer must come from `source` if that is given."""
+        text, facts = suggestion_in(self.wait(call)), self.explain()
+        if source not in ("", facts["source"]):
+            raise MidspanError(f"a timed answer did not come from the {source}: {facts['message']}")
+        cost = Cost(**{to_snake(name): value for name, value in facts["cost"].items()})
+        is_computed = facts["source"] == "model"
+        return Sample(call.elapsed_ms, text, cost if is_computed else Cost(), facts["source"])
 
     def explain(self) -> Json:
-        facts: Json = self.client.call("midspan/explain", {})
+        """It raises for a server with a broken model or none, whose quick answers are not speed."""
+        facts: Json = self.call("midspan/explain", {})  # Any earlier status has now arrived.
+        if self._status["kind"] != "Normal":
+            raise MidspanError(self._status["message"])
         return facts
-
-    def check_health(self) -> None:
-        """A server with no model, or a broken one, answers very quickly. That is not speed."""
-        self.explain()  # Any status sent before this has now arrived.
-        for message in reversed(self.client.notifications):
-            if message["method"] == "didChangeStatus":
-                if message["params"]["kind"] != "Normal":
-                    raise MidspanError(message["params"]["message"])
-                return
-
-    def last_cost(self) -> Cost:
-        """The model's work on the latest answer, which must have come from the model."""
-        facts = self.explain()
-        if facts["source"] != "model":
-            raise MidspanError(f"a timed request did not reach the model: {facts['message']}")
-        return Cost(**{to_snake(name): value for name, value in facts["cost"].items()})
 
     def wait_until_idle(self) -> None:
         """Work in the background must not slow the next timing, on either side."""
         give_up_s = time.monotonic() + IDLE_TIMEOUT_S
-        while time.monotonic() < give_up_s:
-            before_s = self.server_cpu_s()
-            time.sleep(IDLE_WINDOW_S)
-            if self.server_cpu_s() - before_s < IDLE_WINDOW_S / 10:
-                return
-
-    def server_cpu_s(self) -> float:
-        with suppress(psutil.NoSuchProcess):
-            times = self.server.cpu_times()
-            return times.user + times.system
-        return 0.0
+        while is_working(self.server, IDLE_WINDOW_S) and time.monotonic() < give_up_s:
+            pass
 
     def server_memory_mb(self) -> float:
         with suppress(psutil.NoSuchProcess):
@@ -153,7 +94,71 @@ class Editor:
                     return int(line.split()[1]) * 1024 / 1e6
         return getattr(self.server.memory_info(), "peak_wset", 0) / 1e6 or None
 
+    def _note_status(self, message: Json) -> None:
+        if message.get("method") == "didChangeStatus":
+            self._status = message["params"]
 
-def suggestion_in(reply: Reply) -> str:
-    items = reply.result["items"] if reply.result else []
+
+class Buffer:
+    """An open document, with its cursor in the hole. A key takes the same time at any size."""
+
+    def __init__(self, editor: Editor, hole: Task) -> None:
+        self._editor, self._id = editor, {"uri": (editor.folder / hole.path).as_uri()}
+        self._version = self.line = self.column = 0
+        self._edited_s = time.perf_counter()
+        self._move_over(hole.prompt)
+        item = {"version": 0, "languageId": hole.language, "text": hole.prompt + hole.suffix}
+        editor.notify("textDocument/didOpen", {"textDocument": self._id | item})
+
+    def close(self) -> None:
+        """The server then forgets its answers here."""
+        self._editor.notify("textDocument/didClose", {"textDocument": self._id})
+
+    def type(self, text: str, over_columns: int = 0) -> None:
+        self._version, self._edited_s = self._version + 1, time.perf_counter()
+        start = self.cursor()["position"]
+        span = {"start": start, "end": start | {"character": self.column + over_columns}}
+        document, changes = self._id | {"version": self._version}, [{"range": span, "text": text}]
+        self._editor.notify(
+            "textDocument/didChange", {"textDocument": document, "contentChanges": changes}
+        )
+        self._move_over(text)
+
+    def request(
+        self, trigger: Trigger = Trigger.AUTOMATIC, method: str = "inlineCompletion"
+    ) -> Call:
+        """It is timed from the last edit, or from the opening if there has been none."""
+        params = self.cursor() | {"context": {"triggerKind": TRIGGER_KINDS[trigger]}}
+        return self._editor.send(f"textDocument/{method}", params, self._edited_s)
+
+    def time_key(self, key: str, trigger: Trigger = Trigger.AUTOMATIC, source: str = "") -> Sample:
+        if key:
+            self.type(key)
+        return self._editor.sample(self.request(trigger), source)
+
+    def cursor(self) -> Json:
+        return {"textDocument": self._id, "position": {"line": self.line, "character": self.column}}
+
+    def _move_over(self, text: str) -> None:
+        _, line_break, last_line = text.rpartition("\n")
+        self.line += text.count("\n")
+        self.column = (0 if line_break else self.column) + len(last_line.encode("utf-16-le")) // 2
+
+
+def suggestion_in(reply: Json) -> str:
+    items = reply["result"]["items"] if reply.get("result") else []
     return str(items[0]["insertText"]) if items else ""
+
+
+def is_working(process: psutil.Process, window_s: float) -> bool:
+    """Watches it for a while. Only Linux also tells whether it is waiting for a core."""
+    with suppress(psutil.NoSuchProcess):
+        before_s = cpu_s(process)
+        time.sleep(window_s)
+        is_held_up = psutil.LINUX and process.status() in ("running", "disk-sleep")
+        return cpu_s(process) - before_s > window_s / 20 or is_held_up
+    return False
+
+
+def cpu_s(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +21,19 @@ class Estimate:
     high: float
 
 
-def proportion(outcomes: Sequence[bool]) -> Estimate:
+def proportion(outcomes: Sequence[bool]) -> Estimate | None:
     """Wilson's interval, which stays sound for few samples and near 0 or 1."""
+    if not outcomes:
+        return None
     count, share = len(outcomes), statistics.fmean(outcomes)
     shrink = 1 + Z_95**2 / count
     centre = (share + Z_95**2 / (2 * count)) / shrink
     radius = Z_95 * math.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2) / shrink
     return _clipped(share, centre - radius, centre + radius)
+
+
+def shares(facts: Sequence[Mapping[str, bool]]) -> Figures:
+    return {name: proportion([one[name] for one in facts]) for name in facts[0]}
 
 
 def mean_score(scores: Sequence[float]) -> Estimate:

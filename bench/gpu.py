@@ -2,92 +2,41 @@
 
 import argparse
 import json
-import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 
-from midspan.bench.gpu_decoding import Trial, draw_cursors, own_sources
-from midspan.bench.gpu_kernels import KernelChecker, KernelResult
+from midspan.bench.estimates import Figures
+from midspan.bench.gpu_checks import check_kernels, distance_from
+from midspan.bench.gpu_decoding import (
+    own_holes,
+    own_sources,
+    prompt_for,
+    time_clients,
+    time_completions,
+)
 from midspan.bench.gpu_models import SHAPES, made_up, transformers_model
+from midspan.bench.passes import time_passes, typical_passes
 from midspan.bench.report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset
-from midspan.engine.models.causal_model import CausalModel
-from midspan.engine.models.vocabulary import NEVER
+from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig, Hardware, plan_backends
-from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
-from midspan.engine.runner.static import StaticBackend
-from midspan.engine.runner.steps import Meter, run_alone
 
-REPORT_VERSION = 2
+REPORT_VERSION = 3
 CONTEXT_TOKENS = 1024
-CURSORS, WARM_UP_CURSORS = 24, 4
-TYPED_KEYS = 6
-TREE_DRAFTS = 8
-CHECKED_TOKENS = 32
+HOLES, WARM_UP_HOLES = 24, 4
 MAX_DISTANCE = 0.1
 DIFFUSION_MODELS = ("dcoder", "dreamon")
-
-
-def predict(runner: CausalRunner, prompt: Tokens, queries: Sequence[Query]) -> list[Prediction]:
-    return run_alone(runner.predict(Meter(), prompt, queries))
-
-
-def typical_passes(text: Tokens, max_masks: int) -> dict[str, tuple[Tokens, list[Query]]]:
-    """To be run in order, from an empty cache."""
-    prompt, drafts = text[: -TREE_DRAFTS - 1], text[-TREE_DRAFTS - 1 :]
-    paths = [drafts[: n + 1] for n in range(TREE_DRAFTS + 1)]
-    tree = [Query(path + masks(n)) for path in paths for n in range(max_masks + 1)]
-    return {
-        f"prefill of {len(prompt)}": (prompt, [Query()]),
-        f"tree of {len(tree)}": (prompt, tree),
-        "one token": (text, [Query(text[:1])]),
-    }
-
-
-def check_kernels(
-    builder: CausalBuilder, config: BackendConfig, text: Tokens
-) -> Iterator[KernelResult]:
-    device, checker = torch.device(config.device), KernelChecker(config)
-    model = CausalModel(builder.checkpoint, device, config.dtype, builder.adapters)
-    runner = CausalRunner(StaticBackend(model, len(text) + 256, checker.kernels), len(text))
-    for case, asked in typical_passes(text, model.max_masks).items():
-        predict(runner, *asked)
-        yield from checker.results(case)
-
-
-def time_passes(runner: CausalRunner, text: Tokens, repeats: int) -> dict[str, float]:
-    """Median milliseconds, with the host's share."""
-    passes = typical_passes(text, runner.backend.max_masks)
-    times_ms: dict[str, list[float]] = {case: [] for case in passes}
-    for _ in range(repeats):
-        runner.cache.clear()
-        for case, asked in passes.items():
-            began_s = time.perf_counter()
-            predict(runner, *asked)
-            times_ms[case].append(1000 * (time.perf_counter() - began_s))
-    return {case: statistics.median(samples) for case, samples in times_ms.items()}
-
-
-def distance_from(peer: Any, runner: CausalRunner, kinds: list[int], text: Tokens) -> float:
-    """Between our logprobs of the text's last tokens and the peer's, as a share of their spread."""
-    prompt, last = text[:-CHECKED_TOKENS], text[-CHECKED_TOKENS:]
-    queries = [Query(last[:index], target=token) for index, token in enumerate(last)]
-    ours = torch.tensor([found.target_logprob for found in predict(runner, prompt, queries)])
-    logits = peer(torch.tensor([text[:-1]], device=peer.device), logits_to_keep=len(last)).logits
-    logits = logits[0].float().cpu().masked_fill(torch.tensor(kinds) == NEVER, -torch.inf)
-    theirs = logits.log_softmax(-1)[range(len(last)), last]
-    return float((ours - theirs).norm() / (theirs - theirs.mean()).norm())
 
 
 @torch.inference_mode()
@@ -95,32 +44,29 @@ def measure(
     builder: CausalBuilder,
     config: BackendConfig,
     tokens: int = CONTEXT_TOKENS,
-    cursor_counts: tuple[int, int] = (WARM_UP_CURSORS, CURSORS),
     clients: Sequence[int] = CLIENTS,
-) -> dict[str, Any]:
+) -> Figures:
     builder = replace(builder, preset=replace(builder.preset, prefix_tokens=tokens))
-    cursors = draw_cursors(own_sources(), tokens, sum(cursor_counts))
-    warm_up, timed = cursors[: cursor_counts[0]], cursors[cursor_counts[0] :]
-    checkpoint = builder.checkpoint
-    text = tuple(checkpoint.vocabulary.encode("".join(c.request.prefix for c in cursors))[:tokens])
+    checkpoint, holes = builder.checkpoint, own_holes(tokens, WARM_UP_HOLES + HOLES)
+    text = tuple(checkpoint.vocabulary.encode("".join(hole.prompt for hole in holes))[:tokens])
     kernels = list(check_kernels(builder, config, text))
 
     began_s = time.perf_counter()
     runner = builder.torch_runner(config)
     load_s, peer = time.perf_counter() - began_s, transformers_model(builder, config)
     distance = distance_from(peer, runner, checkpoint.token_kinds, text)
-    trial = Trial(builder, runner, peer)
+    pipeline = Pipeline(builder.decoder(runner), lambda text, language: 0)  # No parser is needed.
     return {
         "version": REPORT_VERSION,
         "route": str(config),
-        "agrees": distance <= MAX_DISTANCE and all(kernel.agrees for kernel in kernels),
-        "kernels": [kernel._asdict() for kernel in kernels],
+        "agrees": distance <= MAX_DISTANCE and all(kernel["agrees"] for kernel in kernels),
+        "kernels": kernels,
         "distance_from_transformers": distance,
         "load_s": load_s,
-        "pass_ms": time_passes(runner, text, len(timed)),
-        "prompt_tokens": statistics.mean(len(trial.prompt(cursor.request)) for cursor in timed),
-        "completions": list(trial.timings(warm_up, timed)),
-        "clients": trial.clients(config, timed, clients, TYPED_KEYS),
+        "passes": time_passes(runner, typical_passes(text, runner.backend.max_masks), HOLES),
+        "prompt_tokens": fmean(len(prompt_for(pipeline, hole)) for hole in holes),
+        "completions": list(time_completions(pipeline, peer, holes, WARM_UP_HOLES)),
+        "clients": time_clients(pipeline, config, holes[WARM_UP_HOLES:], clients),
     }
 
 

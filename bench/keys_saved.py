@@ -1,19 +1,16 @@
 """Typing real lines key by key, and accepting each suggestion that is right: what is saved?"""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple
 
 from midspan.bench.estimates import Figures, mean_score
-from midspan.bench.quality import request_for
 from midspan.bench.tasks import Task
-from midspan.core.completion import Request, Trigger
-
-Suggest = Callable[[Request], str]
+from midspan.core.completion import Completer, Trigger
 
 
-@dataclass(frozen=True)
-class TypedLine:
+class TypedLine(NamedTuple):
     chars: int
     keys: int
     """Accepting a suggestion counts as one key."""
@@ -22,17 +19,16 @@ class TypedLine:
     """Suggestions that were shown and were not right. One that stays on screen counts once."""
 
 
-def type_line(suggest: Suggest, task: Task, eagerness: float) -> TypedLine:
+def type_line(completer: Completer, task: Task, eagerness: float) -> TypedLine:
     """Types the line that holds the task's cursor, from its indentation to its end."""
-    above, line_break, head = task.prompt.rpartition("\n")
-    code = head.lstrip() + task.canonical_solution
-    start = above + line_break + head.removesuffix(head.lstrip())
-    request = replace(request_for(task, Trigger.AUTOMATIC, eagerness), max_lines=1)
+    begun = task.prompt.rpartition("\n")[2].lstrip()
+    code = begun + task.canonical_solution
+    line = replace(task, prompt=task.prompt.removesuffix(begun), canonical_solution=code)
     typed, keys, accepts, wrong, shown = 0, 0, 0, 0, ""
     while rest := code[typed:]:
         if not shown:
-            asked = replace(request, prefix=start + code[:typed])
-            shown = suggest(asked).partition("\n")[0].rstrip()
+            request = line.after(typed).request(Trigger.AUTOMATIC, eagerness, max_lines=1)
+            shown = completer.complete(request).text.partition("\n")[0].rstrip()
             wrong += not rest.startswith(shown)
         is_right = bool(shown) and rest.startswith(shown)
         step = len(shown) if is_right else 1

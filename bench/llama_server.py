@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Event
 from typing import Any
 
 import httpx2
 
-from midspan.core.completion import Completion, Cost
+from midspan.core.completion import Completion, Cost, Request
 from midspan.core.errors import MidspanError
 
+PREFIX_CHARS = 900
 MAX_TOKENS = 48
 TIMEOUT_S = 120
 
@@ -19,6 +21,11 @@ class LlamaServer:
             raise MidspanError(f"`{url}` should be an address such as http://127.0.0.1:8080")
         self._url = url.rstrip("/").removesuffix("/completion")
         self._client = httpx2.Client(timeout=TIMEOUT_S, trust_env=False)  # A proxy would add time.
+
+    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
+        """The window's start stays put while a line is typed, so that the server's cache serves."""
+        start = max(0, request.prefix.rfind("\n") - PREFIX_CHARS)
+        return self.continue_line(request.prefix[start:], reuse_cache=True)
 
     def continue_line(self, prefix: str, reuse_cache: bool, slot: int = 0) -> Completion:
         """Greedy. Without `reuse_cache` all of `prefix` is read, and is cached afterwards."""
@@ -31,11 +38,8 @@ class LlamaServer:
             "id_slot": slot,
         }
         with self._json("POST", "/completion", body) as reply:
-            timings = reply["timings"]
-            written, model_ms = (
-                timings["predicted_n"],
-                timings["prompt_ms"] + timings["predicted_ms"],
-            )
+            timings, written = reply["timings"], reply["timings"]["predicted_n"]
+            model_ms = timings["prompt_ms"] + timings["predicted_ms"]
             cost = Cost(timings["prompt_n"], written, written, written, model_ms=model_ms)
             return Completion(reply["content"], cost=cost)
 

@@ -1,6 +1,5 @@
 """What the project's index costs: time on each keystroke, and time and memory to build it."""
 
-import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -11,8 +10,9 @@ from statistics import fmean, median
 
 import psutil
 
-from midspan.bench.editor import Buffer, Editor
+from midspan.bench.editor import Buffer, Editor, cpu_s, is_working
 from midspan.bench.estimates import Figures
+from midspan.bench.project_gain import LONG_NAME
 from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, Timed, collect
 from midspan.core.completion import Trigger
@@ -27,7 +27,6 @@ TIMED_KEYS = 4
 IDLE_S = 0.5
 REST_S = 0.8
 """Longer than the server waits before it reads the longer window."""
-LONG_NAME = re.compile(r"\b[^\W\d]\w{9,}")
 
 Start = Callable[..., AbstractContextManager[Editor]]
 """Starts a language server, given its workspace's root and any settings."""
@@ -39,7 +38,7 @@ def time_keys(start: Start, root: Path, holes: Sequence[Task], while_indexing: b
         cache.discard(cache.folder_for(root))
     with start(root, project=False) as off, start(root, project=True) as on:
         for editor in (off, on):
-            _open_and_ask(editor, root, holes[0]).close()
+            editor.load_model(holes[0])
         indexer = _indexer_of(on)
         if not while_indexing:
             wait_until_indexed(on)
@@ -47,16 +46,16 @@ def time_keys(start: Start, root: Path, holes: Sequence[Task], while_indexing: b
         def without_index(hole: Task) -> Timed:
             indexer.suspend()
             try:
-                yield from _type(off, root, hole, while_indexing)
+                yield from _type(off, hole, while_indexing)
             finally:
                 indexer.resume()
 
         def with_index(hole: Task) -> Timed:
-            timed = list(_type(on, root, hole, while_indexing))
-            return iter(timed if not while_indexing or _is_working(indexer) else ())
+            timed = list(_type(on, hole, while_indexing))
+            return iter(timed if not while_indexing or is_working(indexer, IDLE_S) else ())
 
-        rounds = takewhile(lambda _: not while_indexing or _is_working(indexer), holes[1:])
-        sides = collect({"off": without_index, "on": with_index}, rounds, warm_up_rounds=0)
+        rounds = takewhile(lambda _: not while_indexing or is_working(indexer, IDLE_S), holes[1:])
+        sides = collect({"off": without_index, "on": with_index}, rounds)
     if not sides["on"]:
         raise MidspanError(f"{root} was indexed before a key could be timed; name a larger folder")
     return {name: _key_cost(sides["off"][name], some) for name, some in sides["on"].items()}
@@ -79,46 +78,45 @@ def time_indexing(start: Start, folder: Path, files: int, hole: Task) -> Figures
     """Builds an index, deletes a file of the median size, and starts another server on it."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         root = Path(name).resolve()
-        sizes = _copy_sources(folder, root, files)
+        sizes, index_folder = _copy_sources(folder, root, files), cache.folder_for(root)
         cost: Figures = {"files": files, "source_mb": sum(sizes.values()) / 1e6}
         began_s, memory = time.perf_counter(), 0
         with start(root, project=True) as editor:
-            _open_and_ask(editor, root, hole)
+            Buffer(editor, hole).time_key("", Trigger.INVOKED)
             cost["first_answer_s"], indexer = time.perf_counter() - began_s, _indexer_of(editor)
-            while _is_working(indexer) or not memory:
+            while is_working(indexer, IDLE_S) or not memory:
                 memory = max(memory, indexer.memory_info().rss)
             cost["ready_s"] = time.perf_counter() - began_s - IDLE_S
-            cost["cpu_s"], cost["memory_mb"] = _cpu_s(indexer), memory / 1e6
+            cost["cpu_s"], cost["memory_mb"] = cpu_s(indexer), memory / 1e6
             cost["server_memory_mb"] = editor.server_memory_mb()
-            cost["disk_mb"] = (
-                sum(one.stat().st_size for one in cache.folder_for(root).iterdir()) / 1e6
-            )
+            cost["disk_mb"] = sum(one.stat().st_size for one in index_folder.iterdir()) / 1e6
         sorted(sizes, key=sizes.__getitem__)[files // 2].unlink()
         began_s = time.perf_counter()
         with start(root, project=True) as editor:
-            editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
+            Buffer(editor, hole)
             # A server opens the database only once its indexing process has checked it.
             while not any(one.path.endswith(cache.DATABASE) for one in editor.server.open_files()):
-                editor.check_health()
+                editor.explain()
                 time.sleep(0.05)
             cost["restart_s"] = time.perf_counter() - began_s
             wait_until_indexed(editor)
             written = _indexer_of(editor).io_counters() if psutil.LINUX else None
             cost["deletion_mb"] = written and max(written.write_bytes, written.write_chars) / 1e6
-        cache.discard(cache.folder_for(root))
+        cache.discard(index_folder)
     return cost
 
 
 def wait_until_indexed(editor: Editor) -> None:
     """The server must have answered a request in the project, which starts its index."""
     indexer = _indexer_of(editor)
-    while _is_working(indexer):
+    while is_working(indexer, IDLE_S):
         pass
 
 
-def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Timed:
-    buffer, keys = _open_and_ask(editor, root, hole), iter(hole.canonical_solution)
-    scratch = editor.open(str(root / "scratch.txt"), "plaintext", "", "")
+def _type(editor: Editor, hole: Task, is_indexing: bool) -> Timed:
+    buffer, keys = Buffer(editor, hole), iter(hole.canonical_solution)
+    buffer.time_key("", Trigger.INVOKED)
+    scratch = Buffer(editor, Task("scratch", "", "", "", "plaintext", path="scratch.txt"))
     for situation in (INDEXING,) if is_indexing else (INDEXED, AFTER_IDLE):
         if situation == AFTER_IDLE:
             editor.wait_until_idle()
@@ -126,20 +124,10 @@ def _type(editor: Editor, root: Path, hole: Task, is_indexing: bool) -> Timed:
             editor.wait_until_idle()
         for key in islice(keys, TIMED_KEYS):
             scratch.type(" ")  # An edit elsewhere makes the server forget its answers here.
-            yield (
-                situation,
-                Sample(*editor.time_key(buffer, key, Trigger.AUTOMATIC), editor.last_cost()),
-            )
+            yield situation, buffer.time_key(key, source="model")
     buffer.close()
     scratch.close()
     editor.wait_until_idle()
-
-
-def _open_and_ask(editor: Editor, root: Path, hole: Task) -> Buffer:
-    buffer = editor.open(str(root / hole.path), hole.language, hole.prompt, hole.suffix)
-    editor.wait(buffer.request(Trigger.INVOKED))
-    editor.check_health()
-    return buffer
 
 
 def _copy_sources(folder: Path, root: Path, files: int) -> dict[Path, int]:
@@ -160,13 +148,3 @@ def _indexer_of(editor: Editor) -> psutil.Process:
         if "midspan.core.project.background" in child.cmdline():
             return child
     raise MidspanError("the server keeps no index: see `engine` and `send_project`")
-
-
-def _is_working(indexer: psutil.Process) -> bool:
-    before_s = _cpu_s(indexer)
-    time.sleep(IDLE_S)
-    return _cpu_s(indexer) - before_s > IDLE_S / 20 or indexer.status() != psutil.STATUS_SLEEPING
-
-
-def _cpu_s(process: psutil.Process) -> float:
-    return sum(process.cpu_times()[:2])

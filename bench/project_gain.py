@@ -1,6 +1,7 @@
 """What the project's index adds: the same holes, asked without it and with it."""
 
 import random
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,18 +10,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from midspan.bench.estimates import Figures, paired_gain, proportion
-from midspan.bench.name_holes import finishes_name, sample_names
-from midspan.bench.quality import by_language, judge, request_for
-from midspan.bench.real_code import not_empty, round_robin, sample_lines
+from midspan.bench.estimates import Figures, paired_gain, shares
+from midspan.bench.quality import by_language, judge
+from midspan.bench.real_code import cut, not_empty, read_text, round_robin, sample_lines
 from midspan.bench.tasks import Task
-from midspan.core.completion import Completer, Hints, Request, Trigger
+from midspan.core.completion import Completer, Hints, Trigger
 from midspan.core.languages import language_of
 from midspan.core.project.at_once import index_now, with_hints
+from midspan.core.project.definitions import definitions
 from midspan.core.project.indexer import Limits
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
 from midspan.core.sources import find_sources
+from midspan.engine.text.lexing import bare
+
+TYPED_CHARS = 3
+LONG_NAME = re.compile(r"\b[^\W\d]\w{9,}")
 
 NAME, LINE = "name", "line"
 OFF, NO_NAMES, NO_LINES, ON = "off", "no names", "no lines", "on"
@@ -42,10 +47,6 @@ class Hole(NamedTuple):
     search: Search
     task: Task
 
-    def request(self, trigger: Trigger, has_context: bool, eagerness: float = 1.0) -> Request:
-        plain = replace(request_for(self.task, trigger, eagerness), max_lines=1)
-        return with_hints(self.search, self.root / self.task.path, plain, has_context)
-
 
 def arms_for(has_context: bool, has_each_use: bool) -> list[str]:
     typing = [OFF, *[NO_NAMES, NO_LINES] * has_each_use, ON]
@@ -66,11 +67,35 @@ def sample_holes(roots: Sequence[Path], settings: Settings, seed: int) -> Iterat
     return not_empty(round_robin(streams), "there is too little source code to cut holes from")
 
 
+def sample_names(
+    root: Path, paths: Sequence[Path], language: str, rng: random.Random
+) -> Iterator[Task]:
+    """Each use in code of a long name that another file defines, and that its own file has once."""
+    definers: Counter[str] = Counter()
+    uses = []
+    for path in paths:
+        text = read_text(path)
+        defined = {one.name for one in definitions(text, language)}
+        definers.update(defined)
+        counts = Counter(LONG_NAME.findall(text))
+        uses += [
+            (path, use.start(), use[0], use[0] in defined)
+            for use in LONG_NAME.finditer(bare(text, language))
+            if counts[use[0]] == 1
+        ]
+    rng.shuffle(uses)
+    for path, start, name, is_own in uses:
+        if definers[name] > is_own:
+            task = cut(path.relative_to(root), read_text(path), start + TYPED_CHARS)
+            yield replace(task, task_id=f"{task.task_id}:{name}")
+
+
 def run_trial(
     completer: Completer, hole: Hole, arms: Sequence[str], trigger: Trigger, eagerness: float
 ) -> Figures:
     """A search ignores the index's copy of the cursor's file, so it cannot find the answer."""
-    task, request = hole.task, hole.request(trigger, IDLE in arms, eagerness)
+    task, request = hole.task, hole.task.request(trigger, eagerness, max_lines=1)
+    request = with_hints(hole.search, hole.root / task.path, request, IDLE in arms)
     idle = request.hints or Hints()
     typing = replace(idle, context=None)
     hints = {
@@ -90,7 +115,7 @@ def run_trial(
         "expected": task.canonical_solution,
         "answers": {arm: one.answer for arm, one in outcomes.items()},
         "is_right": {
-            arm: finishes_name(task, one.answer) if hole.kind == NAME else one.exact
+            arm: _finishes_name(task, one.answer) if hole.kind == NAME else one.exact
             for arm, one in outcomes.items()
         },
         "confidences": {arm: one.confidence for arm, one in outcomes.items()},
@@ -110,7 +135,7 @@ def _gain(trials: Sequence[Figures]) -> Figures:
     arms = {arm: [trial["is_right"][arm] for trial in trials] for arm in trials[0]["is_right"]}
     return {
         "holes": len(trials),
-        "right": {arm: proportion(outcomes) for arm, outcomes in arms.items()},
+        "right": shares([trial["is_right"] for trial in trials]),
         "mean_passes": {arm: fmean(trial["passes"][arm] for trial in trials) for arm in arms},
         "gains": {
             name: paired_gain(arms[without], arms[with_it])
@@ -118,3 +143,8 @@ def _gain(trials: Sequence[Figures]) -> Figures:
             if without in arms and with_it in arms
         },
     }
+
+
+def _finishes_name(task: Task, answer: str) -> bool:
+    rest, expected = (re.split(r"\W", text)[0] for text in (answer, task.canonical_solution))
+    return rest == expected

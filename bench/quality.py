@@ -1,6 +1,7 @@
 """The scoring rig: a task is asked, its answer is judged, and the outcomes are summed up."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ from midspan.bench.estimates import Figures, mean_score, proportion
 from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
 from midspan.bench.timing import tokens_per_pass
-from midspan.core.completion import Completion, Cost, Request, Trigger
-from midspan.engine.decoding.chooser import visible_chars
+from midspan.core.completion import Completion, Cost
+from midspan.engine.decoding.chooser import visible_chars, worth_showing
 
-DEADLINE_S = 120.0
-"""Far above any real answer's time, so that quality does not depend on the machine's load."""
+MIN_SHOWN_CHARS = 3
+"""Not counting spaces. A shorter suggestion does not count as one."""
+EAGERNESS_STEPS = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
+CONFIDENCE_BINS = 10
 
 
 class Shown(NamedTuple):
@@ -43,11 +46,6 @@ class Outcome:
     whole: Shown | None
     """None if there was no answer."""
     stops: tuple[Shown, ...]
-
-
-def request_for(task: Task, trigger: Trigger = Trigger.INVOKED, eagerness: float = 1.0) -> Request:
-    texts = task.prompt, task.suffix, task.language
-    return Request(*texts, trigger, deadline_s=DEADLINE_S, eagerness=eagerness, path=task.path)
 
 
 def judge(task: Task, completion: Completion) -> Outcome:
@@ -79,7 +77,7 @@ def summarise(outcomes: Sequence[Outcome]) -> Figures:
     costs = [outcome.cost for outcome in outcomes]
     return {
         "tasks": len(outcomes),
-        "pass_at_1": proportion(tested) if tested else None,
+        "pass_at_1": proportion(tested),
         "exact_match": proportion([outcome.exact for outcome in outcomes]),
         "edit_similarity": mean_score([outcome.similarity for outcome in outcomes]),
         "answered": proportion([bool(outcome.answer.strip()) for outcome in outcomes]),
@@ -112,6 +110,54 @@ def speculation(outcomes: Sequence[Outcome]) -> Figures | None:
         "acceptance": accepted / max(drafted, 1),
         "drafted_share": accepted / written,
     }
+
+
+def showing_by_eagerness(outcomes: Sequence[Outcome], asked_at: float) -> Iterator[Figures]:
+    """One run holds what each lower eagerness would have shown, since that is a start of it."""
+    for eagerness in sorted({asked_at, *(step for step in EAGERNESS_STEPS if step < asked_at)}):
+        parts = [
+            outcome.whole if eagerness == asked_at else _shown_at(outcome, eagerness)
+            for outcome in outcomes
+        ]
+        shown = [part for part in parts if part]
+        is_long = [bool(part and part.visible_chars >= MIN_SHOWN_CHARS) for part in parts]
+        yield {
+            "eagerness": eagerness,
+            "shown": proportion(is_long),
+            "right": proportion([part.is_right for part in shown]),
+            "confidence": fmean([part.confidence for part in shown] or [0]),
+            "visible_chars": fmean([part.visible_chars for part in shown] or [0]),
+            "right_chars": fmean([part.visible_chars for part in shown if part.is_right] or [0]),
+        }
+
+
+def reliability(outcomes: Sequence[Outcome]) -> Figures | None:
+    """The expected calibration error, and its bins. None if nothing was answered."""
+    answers = [outcome.whole for outcome in outcomes if outcome.whole]
+    by_bin = defaultdict(list)
+    for answer in sorted(answers, key=lambda one: one.confidence):
+        by_bin[min(int(answer.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)].append(answer)
+    bins = [
+        {
+            "answers": len(some),
+            "confidence": fmean(one.confidence for one in some),
+            "right": fmean(one.is_right for one in some),
+        }
+        for some in by_bin.values()
+    ]
+    error = sum(each["answers"] * abs(each["confidence"] - each["right"]) for each in bins)
+    return {"calibration_error": error / len(answers), "bins": bins} if answers else None
+
+
+def cut_points(outcomes: Sequence[Outcome]) -> list[list[tuple[float, bool]]]:
+    """For each answer, the confidence of each of its starts, and whether that start is right."""
+    answers = [outcome.stops or (outcome.whole,) for outcome in outcomes if outcome.whole]
+    return [[(start.confidence, start.is_right) for start in starts] for starts in answers]
+
+
+def _shown_at(outcome: Outcome, eagerness: float) -> Shown | None:
+    parts = ((part.visible_chars, part.confidence) for part in outcome.stops)
+    return next((outcome.stops[index] for index in worth_showing(parts, eagerness)), None)
 
 
 def _whole_lines(task: Task, filling: str) -> list[str]:

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -72,31 +73,30 @@ def sample_lines(
         if index >= MIN_LINES_ABOVE and len(line.strip()) in LINE_CHARS
     ]
     rng.shuffle(candidates)
-
-    @cache
-    def lines_of_code(path: Path) -> set[int]:
-        return _lines_of_code("\n".join(read_lines(path)), language)
-
+    lines_of_code = cache(lambda path: _lines_of_code(read_text(path), language))
     for path, index in candidates:
-        if index not in lines_of_code(path):
-            continue
-        lines = read_lines(path)
-        line = lines[index].rstrip()
-        code = line.lstrip()
-        column = len(line) - len(code) + rng.randint(MIN_TYPED_CHARS, len(code) // 2)
-        yield Task(
-            task_id=f"{path.relative_to(root).as_posix()}:{index + 1}",
-            prompt="\n".join([*lines[:index], line[:column]]),
-            suffix="\n".join(["", *lines[index + 1 :]]),
-            canonical_solution=line[column:],
-            language=language,
-            path=path.relative_to(root).as_posix(),
-            first_line_only=True,
-        )
+        if index in lines_of_code(path):
+            lines = read_lines(path)
+            code, line_end = lines[index].lstrip(), len("\n".join(lines[: index + 1]))
+            typed = rng.randint(MIN_TYPED_CHARS, len(code.rstrip()) // 2)
+            yield cut(path.relative_to(root), "\n".join(lines), line_end - len(code) + typed)
+
+
+def cut(path: Path, text: str, cursor: int) -> Task:
+    """The hole from `cursor` to the end of its line."""
+    prompt, rest = text[:cursor], text[cursor:].partition("\n")[0]
+    task_id = "{}:{}".format(path.as_posix(), prompt.count("\n") + 1)
+    suffix = text[cursor + len(rest) :]
+    task = Task(task_id, prompt, suffix, rest.rstrip(), language_of(path), path=path.as_posix())
+    return replace(task, first_line_only=True)
+
+
+def read_text(path: Path) -> str:
+    return with_lf(read_source(path))
 
 
 def read_lines(path: Path) -> list[str]:
-    return with_lf(read_source(path)).split("\n")
+    return read_text(path).split("\n")
 
 
 def _lines_of_code(text: str, language: str) -> set[int]:

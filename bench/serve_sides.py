@@ -4,49 +4,67 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from threading import Thread
 from typing import IO, cast
 
 import httpx2
 
+from midspan.bench.estimates import Figures
 from midspan.bench.llama_server import LlamaServer
-from midspan.bench.serve_sweep import Side
+from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, Starts, measure_neighbour, sweep
 from midspan.bench.tasks import Task
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.bench.timing import BASELINE
+from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.service import Remote
 from midspan.engine.batching.admission import TOO_LATE
 
 
-@contextmanager
-def midspan_side(
-    command: Sequence[str], connect: Callable[[str], Remote], holes: Sequence[Task]
-) -> Iterator[Side]:
-    """`command` runs `midspan serve`. `connect` takes its URL, and returns once it is loaded."""
+@dataclass
+class Servers:
+    command: Sequence[str]
+    """Runs `midspan serve`."""
+    connect: Callable[[str], Remote]
+    """Takes a server's URL, and returns once that has loaded its model."""
+    holes: Sequence[Task]
+    model: str = ""
 
-    def type_into(remote: Remote, hole: Task, typed: int) -> Completion:
-        prefix = hole.prompt + hole.canonical_solution[:typed]
-        # Holding an unsure answer back would save time.
-        request = Request(prefix, hole.suffix, hole.language, Trigger.AUTOMATIC, eagerness=1.0)
-        completion = remote.complete(request)
-        if completion.reason == TOO_LATE:
-            raise MidspanError("a request timed out in the server's queue: give fewer --clients")
-        return completion
+    def measure(self, baseline: LlamaServer | None, levels: Iterable[int], keys: int) -> Figures:
+        starts: Starts = {BATCHED: partial(self.start, True), UNBATCHED: partial(self.start, False)}
+        if baseline:
+            side = llama_side(baseline, self.holes)
+            starts[BASELINE] = lambda: nullcontext(side)
+        cells, neighbour = sweep(starts, levels, keys), None
+        if len(self.holes) > 1:
+            with self.start(True) as calm, self.start(True) as crowded:
+                neighbour = measure_neighbour(calm.typists, crowded.typists)
+        return {"cells": cells, "neighbour": neighbour}
 
-    with ExitStack() as stack:
-        url = stack.enter_context(running(command))
-        remotes = [stack.enter_context(closing(connect(url))) for _ in holes]
-        typists = [partial(type_into, *pair) for pair in zip(remotes, holes, strict=True)]
-        http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False))
-        [model] = http.get("/v1/models").json()["data"]
-        yield Side(typists, partial(count_passes, http), model["id"])
+    @contextmanager
+    def start(self, batches: bool) -> Iterator[Side]:
+        command = [*self.command, "--batching" if batches else "--no-batching"]
+        if self.model and "--model=auto" in command:  # A later server finds less of the card free.
+            command.append(f"--model={self.model}")
+        with running(command) as url, ExitStack() as stack:
+            remotes = [stack.enter_context(closing(self.connect(url))) for _ in self.holes]
+            typists = [partial(_type_into, *pair) for pair in zip(remotes, self.holes, strict=True)]
+            http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False))
+            self.model = http.get("/v1/models").json()["data"][0]["id"]
+            yield Side(typists, partial(count_passes, http))
 
 
-def llama_side(url: str, holes: Sequence[Task]) -> Side:
-    server = LlamaServer(url)
+def _type_into(remote: Remote, hole: Task, typed: int) -> Completion:
+    completion = remote.complete(hole.after(typed).request(Trigger.AUTOMATIC))
+    if completion.reason == TOO_LATE:
+        raise MidspanError("a request timed out in the server's queue: give fewer --clients")
+    return completion
+
+
+def llama_side(server: LlamaServer, holes: Sequence[Task]) -> Side:
     if (slots := server.count_slots()) < len(holes):
         raise MidspanError(
             f"the llama.cpp server has {slots} slots, and each client needs its own: "
@@ -54,9 +72,7 @@ def llama_side(url: str, holes: Sequence[Task]) -> Side:
         )
 
     def type_into(slot: int, hole: Task, typed: int) -> Completion:
-        return server.continue_line(
-            hole.prompt + hole.canonical_solution[:typed], bool(typed), slot
-        )
+        return server.continue_line(hole.after(typed).prompt, bool(typed), slot)
 
     return Side([partial(type_into, *pair) for pair in enumerate(holes)])
 

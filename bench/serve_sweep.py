@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from functools import partial
 from operator import itemgetter
 from statistics import median
+from typing import NamedTuple
 
 from midspan.bench.estimates import Figures, percentile
 from midspan.bench.timing import Sample, Timed, alternate, collect, timed
@@ -24,12 +23,10 @@ Typist = Callable[[int], Completion]
 """A client with a file of its own. Given how many keys it has typed, it waits for the answer."""
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     typists: Sequence[Typist]
-    count_passes: Callable[[], int] = field(default=lambda: 0)
+    count_passes: Callable[[], int] = lambda: 0
     """How many passes the engine has run so far, or 0 if it does not say."""
-    model: str = ""
 
 
 Starts = dict[str, Callable[[], AbstractContextManager[Side]]]
@@ -56,7 +53,7 @@ def measure(name: str, side: Side, clients: int, keys: range) -> Figures:
     """`clients` of the typists are at work at any time, and each asks again as soon as it can."""
 
     def type_keys(typist: Typist) -> list[Sample]:
-        return [timed(partial(typist, typed)) for typed in keys]
+        return [timed(typist, typed) for typed in keys]
 
     passes_before, began_s = side.count_passes(), time.perf_counter()
     with ThreadPoolExecutor(clients) as threads:
@@ -88,19 +85,19 @@ def measure_neighbour(calm: Sequence[Typist], crowded: Sequence[Typist]) -> Figu
     """The same typists on two like servers. In `crowded`, each types as the next opens a file."""
 
     def alone(typist: int) -> Timed:
-        yield "key", timed(partial(calm[typist], 1))
+        yield "key", timed(calm[typist], 1)
         calm[typist + 1](0)
 
     def beside(typist: int) -> Timed:
         with ThreadPoolExecutor(1) as neighbour:
             opened = neighbour.submit(crowded[typist + 1], 0)
             time.sleep(HEAD_START_S)
-            yield "key", timed(partial(crowded[typist], 1))
+            yield "key", timed(crowded[typist], 1)
             opened.result()
 
     calm[0](0)
     crowded[0](0)
-    sides = collect({"alone": alone, "beside": beside}, range(len(calm) - 1), warm_up_rounds=0)
+    sides = collect({"alone": alone, "beside": beside}, range(len(calm) - 1))
     alone_ms, beside_ms = ([one.elapsed_ms for one in side["key"]] for side in sides.values())
     ratios = [slow / fast for fast, slow in zip(alone_ms, beside_ms, strict=True)]
     return {

@@ -3,79 +3,73 @@
 import os
 import sys
 import tempfile
-from threading import Event
 
-from midspan.bench.editor import Editor, start_editor
+from midspan.bench.editor import Buffer, start_editor
 from midspan.bench.estimates import Figures
+from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, Timed, collect, latency_of
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 
 SUGGESTION = "merge(totals, rows, scale=factor) or fallback(totals, rows, attempts=3)"
-SERVER_PROGRAM = """
+SERVER_PROGRAM = f"""
 from midspan.lsp.stdio import claim_standard_streams
 streams = claim_standard_streams()
-from midspan.bench.server_overhead import InstantCompleter
+from midspan.core.completion import Completion
 from midspan.lsp.server import serve
-serve(streams, lambda settings, progress: InstantCompleter())
+
+class Instant:
+    def complete(self, request, cancel=None):
+        return Completion({SUGGESTION!r}, confidence=1.0)
+
+serve(streams, lambda settings, progress: Instant())
 """
+KEYS = {"model": ("#", SUGGESTION), "memory": ("m", SUGGESTION[1:])}
+"""By source, with their answers: one key leaves the suggestion, and one follows the next."""
 SMALL, LARGE, LONG_LINE = "5,000 lines", "50,000 lines", "one line of 2 MB"
 WARM_UP_KEYS = 50
 MB_PER_MIB = 2**20 / 1e6
 
 
-class InstantCompleter:
-    def complete(self, request: Request, cancel: Event | None = None) -> Completion:
-        return Completion(SUGGESTION, confidence=1.0)
-
-
-class Typist:
-    """Types in the middle of one document."""
-
-    def __init__(self, editor: Editor, name: str, text: str) -> None:
-        self._editor, self._name, middle = editor, name, len(text) // 2
-        self._buffer = editor.open(f"{len(text)}.py", "python", text[:middle], text[middle:])
-        editor.wait(self._buffer.request(Trigger.INVOKED))
-
-    def type_two_keys(self, _round: int) -> Timed:
-        """One that leaves the suggestion and so reaches the model, and one that follows it."""
-        for source, key, rest in ("model", "#", SUGGESTION), ("memory", "m", SUGGESTION[1:]):
-            sample = Sample(*self._editor.time_key(self._buffer, key, Trigger.AUTOMATIC))
-            if (sample.text, self._editor.explain()["source"]) != (rest, source):
-                raise MidspanError(f"the server did not give the expected answer from {source}")
-            yield f"{source}, {self._name}", sample
-        self._editor.client.notifications.clear()
-
-
 def measure(keys: int, soak_keys: int) -> Figures:
-    command = [sys.executable, "-P", "-c", SERVER_PROGRAM]
+    command, buffers = [sys.executable, "-P", "-c", SERVER_PROGRAM], {}
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("MIDSPAN_")}
+    settings = {"prefetch": False}  # So each "model" answer is really asked for when it is timed.
     with (
         tempfile.TemporaryDirectory() as empty,
-        # No prefetch, so that each "model" answer is really asked for when it is timed.
-        start_editor(
-            command, {"prefetch": False}, inherited | {"XDG_CONFIG_HOME": empty}
-        ) as editor,
+        start_editor(command, settings, inherited | {"XDG_CONFIG_HOME": empty}) as editor,
     ):
+        texts = {SMALL: _code(5000), LARGE: _code(50_000), LONG_LINE: "[1, é], " * 250_000}
+        for name, text in texts.items():
+            halves = text[: len(text) // 2], text[len(text) // 2 :]
+            buffers[name] = Buffer(editor, Task(name, *halves, "", path=f"{len(text)}.py"))
+            buffers[name].time_key("", Trigger.INVOKED)
 
-        def round_trip(_round: int) -> Timed:
-            pending = editor.client.send("midspan/noSuchMethod", {})
-            elapsed_ms = editor.wait(pending).ms_since(pending.sent_s)
-            yield "baseline: a request that is refused", Sample(elapsed_ms)
+        def time_each_case(_round: int) -> Timed:
+            editor.wait(call := editor.send("midspan/noSuchMethod", {}))
+            yield "baseline: a request that is refused", Sample(call.elapsed_ms)
+            for name, buffer in buffers.items():
+                yield from ((f"{source}, {name}", _time_key(buffer, source)) for source in KEYS)
 
         def memory_mib_after(keys: int) -> float:
-            collect({SMALL: typists[SMALL]}, range(keys // 2))
+            for source in [*KEYS] * (keys // 2):
+                _time_key(buffers[SMALL], source)
             return editor.server_memory_mb() / MB_PER_MIB
 
-        texts = {SMALL: _code(5000), LARGE: _code(50_000), LONG_LINE: "[1, é], " * 250_000}
-        typists = {name: Typist(editor, name, text).type_two_keys for name, text in texts.items()}
-        sides = collect({"": round_trip, **typists}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS)
+        [samples] = collect({"": time_each_case}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS).values()
         return {
-            "timings": {name: latency_of(side[name]) for side in sides.values() for name in side},
+            "timings": {name: latency_of(some) for name, some in samples.items()},
             "soak_keys": soak_keys,
             "rss_before_mb": memory_mib_after(soak_keys // 10),  # These fill its bounded caches.
             "rss_after_mb": memory_mib_after(soak_keys),
         }
+
+
+def _time_key(buffer: Buffer, source: str) -> Sample:
+    key, expected = KEYS[source]
+    if (sample := buffer.time_key(key, source=source)).text != expected:
+        raise MidspanError(f"the server did not give the expected answer from {source}")
+    return sample
 
 
 def _code(lines: int) -> str:

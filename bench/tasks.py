@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.languages import canonical_language
 
@@ -15,6 +16,8 @@ MAX_TASK_FILE_BYTES = 256 * 2**20
 GZIP_MAGIC = b"\x1f\x8b"
 REQUIRED_FIELDS = ("task_id", "prompt", "suffix", "canonical_solution")
 OPTIONAL_FIELDS = ("language", "test", "entry_point", "path")
+DEADLINE_S = 120.0
+"""Far above any real answer's time, so that no answer depends on the machine's load."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,21 @@ class Task:
     path: str = ""
     first_line_only: bool = False
     """Whether only an answer's first line is judged."""
+
+    def request(
+        self,
+        trigger: Trigger = Trigger.INVOKED,
+        eagerness: float = 1.0,
+        max_lines: int = DEFAULT_MAX_LINES,
+    ) -> Request:
+        """By default nothing is held back, since silence would save time and hide mistakes."""
+        request = Request(self.prompt, self.suffix, self.language, trigger, path=self.path)
+        return replace(request, deadline_s=DEADLINE_S, eagerness=eagerness, max_lines=max_lines)
+
+    def after(self, chars: int) -> "Task":
+        """The hole that is left once so much of its solution has been typed."""
+        typed, rest = self.canonical_solution[:chars], self.canonical_solution[chars:]
+        return replace(self, prompt=self.prompt + typed, canonical_solution=rest)
 
 
 def as_an_editor_asks(tasks: Sequence[Task]) -> list[Task]:

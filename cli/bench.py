@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -10,46 +9,30 @@ from typing import Any
 
 import click
 
-from midspan.bench import edit_latency, latency, project_cost, serve_sides, server_overhead
+from midspan.bench import edit_latency, project_cost, scenarios, serve_sides, server_overhead
 from midspan.bench.bodies import sample_bodies
 from midspan.bench.editor import Editor, start_editor
 from midspan.bench.estimates import Figures
-from midspan.bench.keys_saved import Suggest, savings, type_line
+from midspan.bench.keys_saved import savings, type_line
 from midspan.bench.llama_server import LlamaServer
-from midspan.bench.quality import request_for
 from midspan.bench.real_code import sample_real_code
-from midspan.bench.replay import replay_typing
-from midspan.bench.serve_sweep import (
-    BATCHED,
-    CLIENTS,
-    UNBATCHED,
-    Side,
-    Starts,
-    measure_neighbour,
-    sweep,
-)
+from midspan.bench.serve_sweep import CLIENTS
 from midspan.bench.timing import BASELINE, MIDSPAN
-from midspan.bench.typing_holes import PREFIX_CHARS, choose_holes, shortened
-from midspan.cli import engines
-from midspan.cli.complete import eagerness_option
-from midspan.cli.completers import (
-    Command,
-    build_completer,
-    engine_for_typing,
-    load_with_progress,
-    options_of,
-)
-from midspan.cli.measuring import Run, json_option, measuring, track
+from midspan.cli import completers
+from midspan.cli.flags import Command, eagerness_option, engine_flags, engine_settings, json_option
+from midspan.cli.measuring import Run, measuring, track
 from midspan.cli.progress import terminal_progress
-from midspan.core.completion import Request, Trigger
+from midspan.core.completion import DEFAULT_MAX_LINES, Completer, Request, Trigger
 
 SCENARIOS = ("idle", "busy", "automatic", "typing", "start")
-SERVER_COMMAND = (*engines.MIDSPAN, "lsp")
+SERVER_COMMAND = (*completers.MIDSPAN, "lsp")
 TIMED_STARTS = 5
 MAX_SERVE_KEYS = 7
 """A hole's line has at least this many characters left."""
 
-against_option = click.option("--against", metavar="URL", help="Measure a llama.cpp server too.")
+against_option = click.option(
+    "--against", "baseline", type=LlamaServer, metavar="URL", help="Measure a llama.cpp server too."
+)
 folder_argument = click.argument(
     "folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default="."
 )
@@ -64,7 +47,10 @@ def count_option(
 
 @contextmanager
 def _start_server(run: Run, root: Path | None = None, **features: Any) -> Iterator[Editor]:
-    settings = engine_for_typing(run.settings) | features
+    """Invoked requests get the decoder and the model of typing, unless `verify` is set."""
+    if run.setup["verify"] == "auto":
+        run.setup["verify"] = "off"
+    settings = {key: run.setup[key] for key in engine_settings(run.settings)} | features
     with start_editor(SERVER_COMMAND, settings, root=root) as editor:
         yield editor
         run.setup["loaded"] = editor.explain()["model"] or run.setup["loaded"]
@@ -102,53 +88,50 @@ def command() -> None:
 @eagerness_option
 @measuring
 def time_requests(
-    run: Run, folder: Path, against: str | None, scenario: Sequence[str], holes: int, keys: int
+    run: Run, folder: Path, baseline: LlamaServer | None, scenario: list[str], holes: int, keys: int
 ) -> None:
-    settings, baseline = run.settings, LlamaServer(against) if against else None
-    engine = engine_for_typing(settings)
-    if engine["verify"] == "rank":  # Else `auto` could give invoked requests to a second model.
+    settings, whole = run.settings, scenarios.choose_holes(folder, holes + 1, run.seed)
+    short = list(map(scenarios.shortened, whole))
+    if settings.verify == "rank":  # Else `auto` could give invoked requests to a second model.
         from midspan.engine.loading.automatic_model import preset_for
 
-        engine["model"] = preset_for(options_of(settings, in_editor=True))
-    whole = choose_holes(folder, holes + 1, run.seed)
-    short = [shortened(hole) for hole in whole]
+        run.setup["model"] = preset_for(completers.options_of(settings))
     eagerness = settings.eagerness if {"automatic", "typing"} & set(scenario) else 1.0
-    run.setup.update(engine, eagerness=eagerness, holes=len(whole) - 1)
+    run.setup.update(eagerness=eagerness, holes=len(whole) - 1)
     # Set for each language, where it wins over the user's files and the workspace's.
     languages = {hole.language: {"eagerness": eagerness} for hole in whole}
-    start = partial(_start_server, run, model=engine["model"], languages=languages)
-    figures: Figures = {}
-    for name, load in ("idle", nullcontext), ("busy", latency.one_core_busy):
-        if name in scenario:
-            with start(prefetch=False, max_lines=1) as editor, load():
-                figures[name] = latency.measure_latency(editor, baseline, track(short, name))
-            sides, ratios = figures[name]["sides"], partial(_ratios, figures[name])
-            figures[name][f"p50_ratios_to_{BASELINE}"] = ratios(sides.get(BASELINE, {}))
-            if name == "busy" and "idle" in figures:
-                figures[name]["p50_ratios_to_idle"] = ratios(figures["idle"]["sides"][MIDSPAN])
-    for name in filter(scenario.__contains__, ("automatic", "typing")):
+    start = partial(_start_server, run, languages=languages)
+
+    def measure(name: str) -> Figures:
+        if name == "start":
+            return scenarios.time_start(start, track(short[: 1 + TIMED_STARTS], name))
+        if name in ("idle", "busy"):
+            load = scenarios.one_core_busy() if name == "busy" else nullcontext()
+            with start(prefetch=False, max_lines=1) as editor, load:
+                return scenarios.measure_latency(editor, baseline, track(short, name))
         run.setup["project"] = settings.sends_project
         with start(folder.resolve(), prefetch=True, project=settings.sends_project) as editor:
-            latency.load_model(editor, whole[0])
+            editor.load_model(whole[0])
             if settings.sends_project:
                 click.echo(f"Waiting for the index of {folder.resolve()}", err=True)
                 project_cost.wait_until_indexed(editor)
             if name == "typing":
-                figures[name] = replay_typing(editor, track(whole[1:], name), keys)
-            else:
-                rounds = track(whole, name)
-                figures[name] = latency.measure_latency(editor, baseline, rounds, Trigger.AUTOMATIC)
-    if "start" in scenario:
-        figures["start"] = latency.time_start(start, track(short[: 1 + TIMED_STARTS], "start"))
+                return scenarios.replay_typing(editor, track(whole[1:], name), keys)
+            return scenarios.measure_latency(
+                editor, baseline, track(whole, name), Trigger.AUTOMATIC
+            )
+
+    figures = {name: measure(name) for name in SCENARIOS if name in scenario}
+    if {"idle", "busy"} <= figures.keys():
+        idle, busy = (figures[name]["sides"][MIDSPAN] for name in ("idle", "busy"))
+        ratios = {
+            name: busy[name]["p50_ms"] / idle[name]["p50_ms"] for name in busy if name in idle
+        }
+        figures["busy"]["p50_ratios_to_idle"] = ratios
     run.report(figures)
 
 
 command.commands[""] = time_requests
-
-
-def _ratios(scenario: Figures, theirs: Figures) -> dict[str, float]:
-    ours = scenario["sides"][MIDSPAN]
-    return {name: ours[name]["p50_ms"] / theirs[name]["p50_ms"] for name in ours if name in theirs}
 
 
 @command.command("keys")
@@ -157,25 +140,18 @@ def _ratios(scenario: Figures, theirs: Figures) -> dict[str, float]:
 @count_option("--lines", 70, "Lines to type.")
 @eagerness_option
 @measuring
-def count_keys(run: Run, folder: Path, against: str | None, lines: int) -> None:
+def count_keys(run: Run, folder: Path, baseline: LlamaServer | None, lines: int) -> None:
     """Count the keys that suggestions save in lines of FOLDER."""
-    server, eagerness = LlamaServer(against) if against else None, run.settings.eagerness
     tasks = list(islice(sample_real_code(folder, run.seed), lines))
     with terminal_progress() as progress:
-        engine = build_completer(run.settings, progress)
-
-    def window_of(request: Request) -> str:
-        """Its start stays put while a line is typed, so that the server's cache serves."""
-        return request.prefix[max(0, request.prefix.rfind("\n") - PREFIX_CHARS) :]
-
-    sides: dict[str, Suggest] = {MIDSPAN: lambda request: engine.complete(request).text}
-    if server:
-        sides[BASELINE] = lambda request: server.continue_line(window_of(request), True).text
+        engine = completers.build_local(run.settings, progress)
+    run.setup["loaded"], eagerness = engine.description, run.settings.eagerness
+    sides: dict[str, Completer | None] = {MIDSPAN: engine, BASELINE: baseline}
     figures = {
-        name: savings([type_line(suggest, task, eagerness) for task in track(tasks, name)])
-        for name, suggest in sides.items()
+        name: savings([type_line(side, task, eagerness) for task in track(tasks, name)])
+        for name, side in sides.items()
+        if side
     }
-    run.setup["loaded"] = engine.description
     run.report(figures)
 
 
@@ -185,19 +161,29 @@ def count_keys(run: Run, folder: Path, against: str | None, lines: int) -> None:
 @click.option("--bodies", is_flag=True, help="Write whole function bodies.")
 @measuring
 def time_drafts(run: Run, folder: Path, lines: int, bodies: bool) -> None:
-    """Finish lines of FOLDER with no drafts, with lookups, and with masks too."""
+    """Finish lines of FOLDER with each source of drafts."""
     from midspan.bench.drafts import measure
 
-    sample = sample_bodies if bodies else sample_real_code
-    requests = list(map(request_for, islice(sample(folder, run.seed), lines)))
-    if not bodies:
-        requests = [replace(request, max_lines=1) for request in requests]
-    greedy = {"verify": "exact", "temperature": 0.0, "cache": True}
-    engine = load_with_progress(run.settings.model_copy(update=greedy))
-    run.setup.update(
-        greedy, loaded=engine.description, eagerness=1.0, lines=len(requests), bodies=bodies
-    )
-    run.report({"drafts": [saving._asdict() for saving in measure(engine.pipeline, requests)]})
+    sample, max_lines = (sample_bodies, DEFAULT_MAX_LINES) if bodies else (sample_real_code, 1)
+    requests = [one.request(max_lines=max_lines) for one in islice(sample(folder, run.seed), lines)]
+    engine = run.load(verify="exact", temperature=0.0, cache=True)
+    run.setup.update(eagerness=1.0, lines=len(requests), bodies=bodies)
+    run.report({"drafts": measure(engine.pipeline, track(requests, "drafts"))})
+
+
+@command.command("cpu")
+@count_option("--repeats", 9, "Of each case.")
+@measuring
+def time_cpu(run: Run, repeats: int) -> None:
+    """Time the CPU's native pass, from one row to a whole prompt."""
+    from midspan.bench.drafts import block_decoder_of
+    from midspan.bench.passes import passes_by_rows, time_passes
+    from midspan.kernels.cpu.compiler import Processor
+
+    engine = run.load(device="cpu", temperature=0.0, cache=True)
+    runner = block_decoder_of(engine.pipeline).runner
+    run.setup.update(runs_on=str(engine.config), kernel=Processor.host().targets[0].name)
+    run.report({"passes": time_passes(runner, passes_by_rows(runner.backend.max_masks), repeats)})
 
 
 @command.command("serve")
@@ -206,33 +192,19 @@ def time_drafts(run: Run, folder: Path, lines: int, bodies: bool) -> None:
 @count_option("--clients", CLIENTS, "How many type at once. May be repeated.", most=64)
 @count_option("--keys", 2, "Keys to type in each file.", most=MAX_SERVE_KEYS)
 @measuring
-def time_serve(run: Run, folder: Path, against: str | None, clients: list[int], keys: int) -> None:
+def time_serve(
+    run: Run, folder: Path, baseline: LlamaServer | None, clients: list[int], keys: int
+) -> None:
     """Time `midspan serve` as clients type, with batching on and off."""
     from midspan.serve.client import Address, RemoteEngine
 
-    chosen = [shortened(hole) for hole in choose_holes(folder, max(2, *clients), run.seed)]
+    chosen = map(scenarios.shortened, scenarios.choose_holes(folder, max(2, *clients), run.seed))
     holes = list(islice(cycle(chosen), max(clients)))
-    serve = [*engines.MIDSPAN, "serve", *engines.engine_flags(run.settings)]
-
-    @contextmanager
-    def start(batches: bool) -> Iterator[Side]:
-        flags = [*serve, "--batching" if batches else "--no-batching"]
-        with serve_sides.midspan_side(flags, lambda url: RemoteEngine(Address(url)), holes) as side:
-            if run.settings.model == "auto" and not run.setup["loaded"]:
-                serve.append(f"--model={side.model}")  # A later server finds less of the card free.
-            run.setup["loaded"] = side.model
-            yield side
-
-    starts: Starts = {BATCHED: partial(start, True), UNBATCHED: partial(start, False)}
-    if against:
-        baseline = serve_sides.llama_side(against, holes)
-        starts[BASELINE] = lambda: nullcontext(baseline)
-    cells, neighbour = sweep(starts, track(sorted(set(clients)), "serve"), keys), None
-    if len(holes) > 1:
-        with start(True) as calm, start(True) as crowded:
-            neighbour = measure_neighbour(calm.typists, crowded.typists)
-    run.setup.update(eagerness=1.0, holes=len(holes), keys=keys)
-    run.report({"cells": cells, "neighbour": neighbour})
+    serve = [*completers.MIDSPAN, "serve", *engine_flags(run.settings)]
+    servers = serve_sides.Servers(serve, lambda url: RemoteEngine(Address(url)), holes)
+    figures = servers.measure(baseline, track(sorted(set(clients)), "serve"), keys)
+    run.setup.update(loaded=servers.model, eagerness=1.0, holes=len(holes), keys=keys)
+    run.report(figures)
 
 
 @command.command("project")
@@ -274,20 +246,6 @@ def time_server(keys: int, soak: int, as_json: bool) -> None:
     """Time the language server without a model, and watch its memory."""
     click.echo(f"Typing {keys:,} keys for each case, then {soak:,} more...", err=True)
     Run(as_json, setup={"loaded": "no model"}).report(server_overhead.measure(keys, soak))
-
-
-@command.command("cpu")
-@click.option("--model", default="HuggingFaceTB/SmolLM2-135M")
-@count_option("--threads", 2, "For each pass.")
-@count_option("--cached", 384, "Tokens in the KV cache.", least=0)
-@count_option("--rank", 32, "Of the drafting adapter.")
-@count_option("--repeats", 9, "Of each case.")
-@json_option
-def time_cpu(as_json: bool, **options: Any) -> None:
-    """Time the CPU's native pass, from one row to a whole prompt."""
-    from midspan.bench.cpu_pass import measure
-
-    Run(as_json, setup=options).report(measure(**options))
 
 
 @command.command("gpu", add_help_option=False, context_settings={"ignore_unknown_options": True})

@@ -9,7 +9,13 @@ from pathlib import Path
 
 import click
 
-from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
+from midspan.cli.completers import load_with_progress
+from midspan.cli.flags import (
+    automatic_option,
+    eagerness_option,
+    engine_options,
+    settings_from_flags,
+)
 from midspan.core.completion import CURSOR, DEFAULT_MAX_LINES, Request, Trigger
 from midspan.core.editor_config import configured_indent
 from midspan.core.errors import MidspanError
@@ -26,23 +32,18 @@ BESIDE = NEAREST._replace(listed_files=500)
 """For a file in no project, its own folder is indexed, within these limits."""
 LINE_END = re.compile(r"\r\n?|\n")
 
-eagerness_option = click.option(
-    "--eagerness",
-    type=click.FloatRange(0, 1),
-    help="For automatic requests: how unsure an answer may be, up to 1.  [default: 0.5]",
-)
-
 
 @click.command("complete")
 @click.argument("file", metavar="FILE|-")
 @click.option("--line", type=int, help="The cursor's line, from 1.")
 @click.option("--column", type=int, help="Its column in characters, from 1.  [default: line's end]")
 @click.option("--language", metavar="ID", help="Such as python.  [default: by the file's name]")
-@click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
+@automatic_option
 @eagerness_option
 @click.option(
     "--max-lines",
     type=click.IntRange(1, 256),
+    metavar="N",
     help=f"The most lines in the answer.  [default: {DEFAULT_MAX_LINES}]",
 )
 @click.option("--project/--no-project", default=None, help="Use the file's project.  [default: on]")
@@ -60,6 +61,7 @@ def command(
     """Print the text to insert at the cursor.
 
     The cursor is at --line and --column, or else where the input says <|cursor|>.
+    With - for FILE, it reads standard input.
     """
     path = Path(os.path.abspath(file))  # noqa: PTH100 (it drops `..` and keeps links)
     root = find_root(path)

@@ -1,81 +1,67 @@
-"""From flags and settings to a completer, for every subcommand that needs one."""
+"""From settings to a completer: a model in this process, a server, or a contest of arms.
 
+Each imports what it needs when it is built, since the language server must start at once.
+"""
+
+import hashlib
+import importlib.metadata
+import socket
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from midspan.cli.flags import engine_flags, engine_settings, warn
 from midspan.cli.progress import terminal_progress
 from midspan.core.auditions import read_record
-from midspan.core.completion import Progress, Trigger
-from midspan.core.schema import ENGINE_KEYS, Settings
-from midspan.core.service import Service
-from midspan.core.settings import load_settings
+from midspan.core.completion import Completer, Progress, Trigger
+from midspan.core.errors import MidspanError
+from midspan.core.schema import ENGINE_KEYS, ArmSettings, OwnServer, Settings, own_server
+from midspan.core.service import Remote, Service
 
 if TYPE_CHECKING:
     from midspan.engine.driver import Engine
     from midspan.engine.loading.options import Options
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+# -P keeps the working folder off the import path.
+MIDSPAN = (sys.executable, "-P", "-c", "from midspan.cli.main import main; main()")
+SERVER_ARM_TIMEOUT_S = 3
+SERVER_ARM_TOKENS = 64
+SHARE_OF_TIMEOUT = 0.9
+"""An arm's time must be up before the server's, or its time-out would pass for a cancellation."""
 
 
-def engine_options(command: Command) -> Command:
-    """Add the flags that override the engine's settings."""
-    options = (
-        click.option("--model", help="A preset, hub id, folder or file.  [default: auto]"),
-        click.option(
-            "--adapter", help="A file from `midspan train`, `auto` (the preset's) or `none`."
-        ),
-        click.option("--verify", type=click.Choice(["auto", "off", "rank", "exact"])),
-        click.option(
-            "--temperature", type=click.FloatRange(0, 2), help="For a causal model.  [default: 0]"
-        ),
-        click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"])),
-        click.option(
-            "--threads", type=click.IntRange(0, 1024), help="0 follows the machine's load."
-        ),
-        click.option("--cache/--no-cache", default=None, help="Off is the slow reference path."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+def build_for_editor(settings: Settings, progress: Progress) -> Completer:
+    if settings.arena != "off":
+        return build_contest(settings, progress, build_local)
+    return (build_local if settings.engine == "in-process" else connect)(settings, progress)
 
 
-def settings_from_flags(flags: Mapping[str, object], root: Path | None = None) -> Settings:
-    """A wrong setting is named and skipped, as in an editor."""
-    settings, problems = load_settings(root, flags=flags)
-    for problem in problems:
-        click.echo(f"midspan: {problem}", err=True)
-    return settings
-
-
-def engine_for_typing(settings: Settings) -> dict[str, Any]:
-    """For a benchmark, whose invoked requests must get the decoder and the model of typing."""
-    engine = settings.model_dump(include=set(ENGINE_KEYS))
-    return engine | {"verify": "off"} if settings.verify == "auto" else engine
-
-
-def options_of(settings: Settings, in_editor: bool) -> "Options":
+def options_of(settings: Settings, **changes: Any) -> "Options":
+    """A command's, unless changed: it asks before a large download, and no answer sways another."""
     from midspan.engine.loading.options import Options
 
-    options = Options(**settings.model_dump(include=set(ENGINE_KEYS)), follows_on=in_editor)
-    return replace(options, agrees_to=lambda question: not in_editor and ask_in_terminal(question))
+    defaults = {"follows_on": False, "agrees_to": ask_in_terminal}
+    return Options(**engine_settings(settings) | defaults | changes)
 
 
 def ask_in_terminal(question: str) -> bool:
     return sys.stdin.isatty() and click.confirm(f"\n{question}", err=True)
 
 
-def build_completer(settings: Settings, progress: Progress) -> "Engine":
+def load_with_progress(settings: Settings, serves: Trigger = Trigger.AUTOMATIC) -> "Engine":
+    with terminal_progress() as progress:
+        return _load_and_warn(options_of(settings, serves=serves), progress)
+
+
+def build_local(settings: Settings, progress: Progress) -> "Engine":
     """For an editor, which gets the default model if the one that is set does not fit."""
     from midspan.engine.loading.automatic_model import load_engine, load_stand_in
     from midspan.engine.loading.download import TooLargeError
 
-    options = options_of(settings, in_editor=True)
-    options = replace(options, serves=None, waits_for_larger_model=False)
+    in_editor = {"follows_on": True, "serves": None, "waits_for_larger_model": False}
+    options = options_of(settings, **in_editor, agrees_to=lambda question: False)
     try:
         return load_engine(options, progress)
     except TooLargeError as error:
@@ -87,32 +73,88 @@ def build_service(
 ) -> Service:
     """For a server. Only one that an editor started may put the default in a model's place."""
     from midspan.engine.batching.service import BatchingService
-    from midspan.engine.loading.automatic_model import load_engine
 
     if in_editor:
-        return BatchingService(build_completer(settings, progress), batches)
-    options = replace(options_of(settings, in_editor=False), follows_on=True, has_many_users=True)
-    engine = load_engine(options, progress)
-    show_problems(engine, options)
+        return BatchingService(build_local(settings, progress), batches)
+    engine = _load_and_warn(options_of(settings, follows_on=True, has_many_users=True), progress)
+    mention_better_model(settings)
     return BatchingService(engine, batches)
 
 
-def load_with_progress(settings: Settings, serves: Trigger = Trigger.AUTOMATIC) -> "Engine":
-    """For a command, whose answers must not depend on the requests before them."""
-    with terminal_progress() as progress:
-        from midspan.engine.loading.automatic_model import load_engine
+def mention_better_model(settings: Settings) -> None:
+    """Only until the user has taken it or said no."""
+    from midspan.engine.training.preparation import advice
 
-        options = replace(options_of(settings, in_editor=False), serves=serves)
-        engine = load_engine(options, progress)
-    show_problems(engine, options)
+    is_undecided = settings.model == "auto" and read_record().agreed_mb is None
+    if is_undecided and (better := advice(options_of(settings))):
+        warn(better)
+
+
+def _load_and_warn(options: "Options", progress: Progress) -> "Engine":
+    from midspan.engine.loading.automatic_model import load_engine
+
+    engine = load_engine(options, progress)
+    for problem in engine.problems:
+        warn(problem)
     return engine
 
 
-def show_problems(engine: "Engine", options: "Options") -> None:
-    """A better model is mentioned only until the user has taken it or said no."""
-    from midspan.engine.training.preparation import advice
+def connect(settings: Settings, progress: Progress) -> Remote:
+    """Connects to the server that the `engine` setting names, or else to the shared engine."""
+    from midspan.core.credentials import scanner
+    from midspan.serve.access import key_in
+    from midspan.serve.client import Address, RemoteEngine
+    from midspan.serve.shared import SharedEngine
 
-    is_undecided = options.model == "auto" and read_record().agreed_mb is None
-    better = advice(options) if is_undecided else ""
-    for line in filter(None, [*engine.problems, better]):
-        click.echo(f"midspan: {line}", err=True)
+    if server := own_server(settings.engine):
+        from midspan.cli.own_engine import OwnEngine
+        from midspan.serve.upstream import Upstream
+
+        engine = OwnEngine(Upstream(server, key_in(), settings.timeout_s, settings.unload_after_s))
+        engine.start(settings.model, progress)
+        return engine
+    if settings.engine_host:
+        scanner()  # Its rules are slow to load, and no key should wait for them.
+        return RemoteEngine(Address(settings.engine, key_in()), progress)
+    flags = engine_flags(settings)
+    # The host counts, because several machines may mount one home folder.
+    identity = ascii([importlib.metadata.version("midspan"), socket.gethostname(), flags])
+    identity += ascii(read_record().serving)  # An engine keeps the model that it started with.
+    name = hashlib.sha256(identity.encode()).hexdigest()[:12]
+    return SharedEngine(name).connect([*MIDSPAN, "serve", f"--shared={name}", *flags], progress)
+
+
+def build_contest(
+    settings: Settings, progress: Progress, build_arm: Callable[[Settings, Progress], Completer]
+) -> Completer:
+    from midspan.arena.arms import Arm
+    from midspan.arena.contest import Contest
+
+    arms, problems, limit_s = [], [], SHARE_OF_TIMEOUT * settings.timeout_s
+    for name, arm in settings.arms.items():
+        timeout_s = min(arm.timeout_s or (SERVER_ARM_TIMEOUT_S if arm.url else limit_s), limit_s)
+        overrides = arm.model_dump(include=set(ENGINE_KEYS), exclude_none=True)
+        try:
+            if arm.url:
+                completer = build_server_arm(arm, timeout_s, settings.unload_after_s)
+            else:
+                completer = build_arm(settings.model_copy(update=overrides), progress)
+            arms.append(Arm(name, completer, timeout_s, rewrites=not arm.url))
+        except MidspanError as error:
+            problems.append(f"The arm {name} is left out: {error}")
+    if not arms:
+        raise MidspanError(". ".join(problems))
+    return Contest(settings.arena, arms, absent=". ".join(problems))
+
+
+def build_server_arm(arm: ArmSettings, timeout_s: float, keep_alive_s: float) -> Completer:
+    from midspan.cli.own_engine import OwnEngine
+    from midspan.serve.access import key_in
+    from midspan.serve.upstream import Upstream
+
+    key = key_in(arm.key_env) if arm.key_env else ""
+    if arm.key_env and not key:
+        raise MidspanError(f"the environment variable {arm.key_env} is not set")
+    server = OwnServer(arm.api or "openai", arm.url or "", arm.model or "")
+    upstream = Upstream(server, key, timeout_s, keep_alive_s)
+    return OwnEngine(upstream, arm.max_tokens or SERVER_ARM_TOKENS)

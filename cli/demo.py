@@ -8,9 +8,12 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from midspan.cli.completers import engine_options, load_with_progress, settings_from_flags
-from midspan.cli.demo_rename import show_rename
-from midspan.core.completion import CURSOR, Request
+from midspan.cli.completers import load_with_progress, mention_better_model
+from midspan.cli.flags import engine_options, settings_from_flags
+from midspan.core.completion import CURSOR, Completer, Request
+from midspan.core.edits.asking import next_edit
+from midspan.core.edits.question import Edit
+from midspan.core.edits.words import word_diff
 
 if TYPE_CHECKING:
     from midspan.engine.pipeline import Pipeline
@@ -44,15 +47,22 @@ HOLES = (
         "        self.height = height\n        self.depth = depth\n",
     ),
 )
+RENAMED = """def length(head):
+    current = head
+    count = 0
+    while current is not None:
+        count += 1
+        current = current.next
+    return count"""
+FIRST_LINE, FIRST_EDIT = 1, "    node = head"
 
 
 @click.command("demo")
 @engine_options
 def command(**flags: object) -> None:
     """Fill a few holes, showing each pass, and finish a rename."""
-    engine = load_with_progress(settings_from_flags(flags))
-    pipeline = engine.pipeline
-    console = Console(highlight=False)
+    engine = load_with_progress(settings := settings_from_flags(flags))
+    pipeline, console = engine.pipeline, Console(highlight=False, markup=False)
     if hasattr(pipeline.decoder, "drafting"):
         console.print(LEGEND)
     for language, source in HOLES:
@@ -60,9 +70,9 @@ def command(**flags: object) -> None:
         prefix, suffix = source.expandtabs(4).split(CURSOR)
         show_hole(console, pipeline, Request(prefix, suffix, language, wants_prompt=True))
     show_rename(console, engine)
-    console.print(
-        f"Your turn: put {CURSOR} in a file, and run `midspan complete FILE`.", markup=False
-    )
+    console.print(f"Your turn: put {CURSOR} in a file, and run `midspan complete FILE`.")
+    console.print("For suggestions as you type, install the VS Code or Neovim plugin.")
+    mention_better_model(settings)
 
 
 def show_hole(console: Console, pipeline: "Pipeline", request: Request) -> None:
@@ -95,8 +105,41 @@ def show_hole(console: Console, pipeline: "Pipeline", request: Request) -> None:
     show("answer", head, (completion.text.replace("\n", "\n" + " " * MARGIN), ACCEPTED), tail)
     for line in below.splitlines():
         show("", line)
-    summary = f"{task.meter.passes} passes and {elapsed_ms:.0f} ms in all, ranking included"
+    summary = f"{task.meter.passes} passes and {elapsed_ms:.0f} ms, with those for the other lines"
     console.print(Text(f"\n{' ' * MARGIN}{completion.reason or summary}\n", "dim"))
+
+
+def show_rename(console: Console, completer: Completer) -> None:
+    lines, history = RENAMED.split("\n"), list[Edit]()
+
+    def make(label: str, at: int, new: tuple[str, ...]) -> None:
+        console.print(Text(f"{label:<9}", "dim") + as_word_diff(lines[at], "\n".join(new)))
+        history.append(Edit(lines[at], new, tuple(lines[:at][-3:])))
+        lines[at : at + 1] = new
+
+    console.rule(
+        "next edits: you change {old} to [new], and Tab goes on",
+        align="left",
+        style="dim",
+    )
+    make("you", cursor := FIRST_LINE, (FIRST_EDIT,))
+    for _ in RENAMED.split("\n"):
+        if not (
+            offer := next_edit(completer, "\n".join(lines), history, cursor, language="python")
+        ):
+            break
+        make(f"Tab {offer.confidence:.0%}", cursor := offer.line, offer.new)
+    console.print()
+
+
+def as_word_diff(old: str, new: str) -> Text:
+    text, done = Text(), 0
+    for start, stop, added in word_diff(old, new):
+        text.append(old[done:start])
+        text.append(f"{{{old[start:stop]}}}" * (stop > start), "red strike")
+        text.append(f"[{added}]" * bool(added), "bold green")
+        done = stop
+    return text.append(old[done:])
 
 
 def spelt(text: str) -> str:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from midspan.cli.completers import engine_options, options_of
-from midspan.cli.engines import connect
+from midspan.cli.completers import connect, options_of
+from midspan.cli.flags import engine_options
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
@@ -89,7 +89,7 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
         problems += unused_card(hardware, has_driver, bool(torch and torch.version.cuda))
 
     with terminal_progress() as progress:
-        options = replace(options_of(settings, in_editor=False), serves=None)
+        options = options_of(settings, serves=None)
         engine = load_engine(options, progress)
         model = engine.description if options.model == "auto" else options.model
         loader = Loader(replace(options, model=model))
@@ -98,7 +98,7 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
             larger.prepare(EASY_HOLE)
             problems += filter(None, [larger.problem])
     show("Model", f"{loader.preset.name}: {loader.checkpoint.name}, in {loader.checkpoint.folder}")
-    show("Invoked", larger.name if larger and larger.pipeline else "the same model")
+    show("If you ask", larger.name if larger and larger.pipeline else "the same model")
     if options.model == "auto":
         for note in filter(None, [*setbacks(options).values(), advice(options)]):
             show("Note", note)
@@ -109,7 +109,7 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
     if engine.config.device == "cpu":
         show("Threads", f"{loader.governor.count()} now")
     quickest = f"the quickest in {trial.seconds * 1000:.0f} ms"
-    show("Self-check", f"{trial.filled} of {len(EASY_HOLES)} easy holes, {quickest}")
+    show("Self-check", f"filled {trial.filled} of {len(EASY_HOLES)} easy holes, {quickest}")
     problems += engine.problems
 
 

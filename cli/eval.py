@@ -5,22 +5,19 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING
 
 import click
 import platformdirs
 
-from midspan.bench import edit_replay, signature_replay
+from midspan.bench import edit_replay, quality, signature_replay
 from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.project_gain import arms_for, gains, run_trial, sample_holes
-from midspan.bench.quality import Outcome, by_language, judge, request_for, speculation, summarise
+from midspan.bench.quality import Outcome, by_language, judge, summarise
 from midspan.bench.real_code import sample_real_code
-from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
 from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
-from midspan.cli.complete import eagerness_option
-from midspan.cli.completers import load_with_progress
-from midspan.cli.engines import connect
+from midspan.cli.completers import connect
+from midspan.cli.flags import automatic_option, eagerness_option
 from midspan.cli.measuring import Run, measuring, track
 from midspan.core.completion import Trigger
 from midspan.core.edits.proven_writers import record_writer
@@ -28,9 +25,6 @@ from midspan.core.edits.search import Author
 from midspan.core.errors import MidspanError
 from midspan.core.projects import is_root
 from midspan.engine.training.edit_tasks import line_tasks, public_runs, repositories_in
-
-if TYPE_CHECKING:
-    from midspan.engine.driver import Engine
 
 FOLDER_TASKS, FOLDER_BODIES, PROJECT_HOLES, EDIT_TASKS = 350, 200, 400, 600
 MIN_VERDICT_TASKS = 20
@@ -45,7 +39,7 @@ MIN_VERDICT_TASKS = 20
     metavar="N",
     help=f"Take the first N tasks.  [default: a whole file, or {FOLDER_TASKS} from a folder]",
 )
-@click.option("--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure.")
+@automatic_option
 @eagerness_option
 @click.option("--bodies", is_flag=True, help=f"Cut {FOLDER_BODIES} whole function bodies instead.")
 @click.option("--calibrate", is_flag=True, help="Hold nothing back, and fit the calibration.")
@@ -105,17 +99,11 @@ def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> lis
     return as_an_editor_asks(read_tasks(path))[:limit]
 
 
-def _load(run: Run) -> "Engine":
-    engine = load_with_progress(run.settings, run.setup["trigger"])
-    run.setup["loaded"] = engine.description
-    return engine
-
-
 def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) -> None:
-    engine, trigger, eagerness = _load(run), run.setup["trigger"], run.setup["eagerness"]
+    engine, trigger, eagerness = run.load(), run.setup["trigger"], run.setup["eagerness"]
 
     def score(task: Task) -> Outcome:
-        return judge(task, engine.complete(request_for(task, trigger, eagerness)))
+        return judge(task, engine.complete(task.request(trigger, eagerness)))
 
     cache = platformdirs.user_cache_path("midspan", appauthor=False)
     journal, outcomes = cache / "eval" / f"{fingerprint(run.setup)}.jsonl", []
@@ -132,28 +120,27 @@ def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) 
     figures = {
         "overall": languages.pop("all"),
         "languages": languages,
-        "showing": list(showing_by_eagerness(outcomes, eagerness)) if is_as_typing else [],
-        "reliability": reliability(outcomes),
-        "speculation": speculation(outcomes),
+        "showing": list(quality.showing_by_eagerness(outcomes, eagerness)) if is_as_typing else [],
+        "reliability": quality.reliability(outcomes),
+        "speculation": quality.speculation(outcomes),
         "bodies": summarise_bodies(tasks, outcomes) if run.setup["bodies"] else None,
     }
     run.report(figures, {"outcomes": outcomes})
     if calibrate:
         from midspan.engine.training.calibration import fit_calibration
 
-        fitted = list(fit_calibration(cut_points(outcomes), engine.pipeline.calibration))
+        fitted = list(fit_calibration(quality.cut_points(outcomes), engine.pipeline.calibration))
         click.echo(f"For the preset {engine.description}: calibration = {fitted}", err=run.as_json)
 
 
 def _compare_arms(run: Run, folder: Path, count: int, arms: Sequence[str]) -> None:
     roots = [folder] if is_root(folder) else sorted(filter(is_root, folder.iterdir())) or [folder]
     holes = list(islice(sample_holes(roots, run.settings, run.seed), count))
-    engine, trials = _load(run), []
+    engine, trials = run.load(), []
+    trigger, eagerness = run.setup["trigger"], run.setup["eagerness"]
     with suppress(KeyboardInterrupt):  # The holes are shuffled, so those so far are a fair sample.
         for hole in track(holes, "Asking"):
-            trials.append(
-                run_trial(engine, hole, arms, run.setup["trigger"], run.setup["eagerness"])
-            )
+            trials.append(run_trial(engine, hole, arms, trigger, eagerness))
     run.report({"gains": gains(trials)}, {"trials": trials})
 
 
@@ -168,7 +155,7 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
         raise MidspanError(f"no commit in {folder} has an edit that follows from another")
     # The verdict must be about the model that editors ask, which may be a server's.
     is_served = model_writes and run.settings.engine != "in-process"
-    engine = connect(run.settings, lambda message, fraction: None) if is_served else _load(run)
+    engine = connect(run.settings, lambda message, fraction: None) if is_served else run.load()
     run.setup["loaded"] = engine.description
 
     def replay(author: Author) -> list[edit_replay.EditOutcome]:

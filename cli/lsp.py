@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from midspan.cli.completers import build_completer, engine_options
+from midspan.cli.completers import build_for_editor
+from midspan.cli.flags import engine_options
 from midspan.core.schema import Settings
 from midspan.lsp.stdio import claim_standard_streams
 
@@ -24,10 +25,7 @@ def command(print_schema: bool, **flags: object) -> None:
     # Before the heavy imports, in case any of them prints.
     streams = claim_standard_streams()
 
-    from midspan.cli.arms import with_arena
-    from midspan.cli.engines import with_remote_engine
     from midspan.lsp.server import serve
 
-    factory = with_remote_engine(with_arena(build_completer))
     upgrade_command = sys.executable, "-P", "-m", "midspan.cli.upgrade"
-    serve(streams, factory, flags, upgrade_command)
+    serve(streams, build_for_editor, flags, upgrade_command)

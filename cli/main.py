@@ -54,6 +54,11 @@ def main() -> None:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path.strip() if error.ctx else "midspan"
+        fail(
+            f"{error.format_message().removesuffix('.')} (see `{command} --help`)", error.exit_code
+        )
     except click.ClickException as error:
         fail(error.format_message(), error.exit_code)
     except (MidspanError, OSError) as error:

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from rich import progress
@@ -14,14 +14,17 @@ from rich.console import Console
 
 from midspan.bench.estimates import Figures
 from midspan.bench.report import describe
-from midspan.cli.completers import engine_options, settings_from_flags
+from midspan.cli.completers import load_with_progress
+from midspan.cli.flags import engine_options, engine_settings, json_option, settings_from_flags
+from midspan.core.completion import Trigger
 from midspan.core.schema import ENGINE_KEYS, Settings
+
+if TYPE_CHECKING:
+    from midspan.engine.driver import Engine
 
 REPORT_VERSION = 1
 
 Item = TypeVar("Item")
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Run:
     setup: Figures = field(default_factory=dict)
     """What the report begins with. `loaded` names the model that answered, as `auto` does not."""
 
+    def load(self, **changes: object) -> "Engine":
+        """`changes` are the settings that the measurement needs, whatever the user's are."""
+        trigger = self.setup.get("trigger", Trigger.AUTOMATIC)
+        engine = load_with_progress(self.settings.model_copy(update=changes), trigger)
+        self.setup.update(changes, loaded=engine.description)
+        return engine
+
     def report(self, figures: Figures, details: Figures | None = None) -> None:
         """`details` are too many for a table, so only the JSON has them."""
         machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
@@ -40,7 +50,7 @@ class Run:
             report = {"version": REPORT_VERSION, "setup": setup, **figures, **(details or {})}
             click.echo(json.dumps(report, indent=2, default=asdict))
             return
-        defaults = Settings().model_dump(include=set(ENGINE_KEYS)).items()
+        defaults = engine_settings(Settings()).items()
         chosen = ("{}: {}".format(*item) for item in setup.items() if item not in defaults)
         click.echo("\n\n".join(["; ".join(chosen), *describe(figures)]))
 
@@ -55,9 +65,8 @@ def measuring(command: Callable[..., None]) -> Callable[..., None]:
     def with_run(seed: int, as_json: bool, **options: Any) -> None:
         flags = {key: options.pop(key, None) for key in (*ENGINE_KEYS, "eagerness")}
         settings = settings_from_flags(flags)
-        engine = settings.model_dump(include=set(ENGINE_KEYS))
-        setup = {"loaded": "", "eagerness": settings.eagerness, **engine, "seed": seed}
-        command(Run(as_json, settings, seed, setup), **options)
+        setup = {"loaded": "", "eagerness": settings.eagerness, **engine_settings(settings)}
+        command(Run(as_json, settings, seed, setup | {"seed": seed}), **options)
 
     return with_run
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from midspan.cli.completers import ask_in_terminal, options_of, settings_from_flags
+from midspan.cli.completers import ask_in_terminal, options_of
+from midspan.cli.flags import settings_from_flags
 from midspan.cli.progress import terminal_progress
 from midspan.core.auditions import Stage, changed_record, read_record
 from midspan.core.errors import MidspanError
@@ -35,7 +36,7 @@ def command(context: click.Context) -> None:
     """List the models, or get a better one ready."""
     if context.invoked_subcommand:
         return
-    options = options_of(settings_from_flags({}), in_editor=False)
+    options = options_of(settings_from_flags({}))
     machine = timed_now(options) if is_here(DEFAULT_PRESET) else None
 
     def speed(parameters: int) -> str:
@@ -46,7 +47,7 @@ def command(context: click.Context) -> None:
     for one in presets:
         here = "yes" if is_here(one.name) else ""
         rows.append((one.name, f"{one.download_mb:,} MB", one.licence, speed(one.parameters), here))
-    click.echo(table(("Preset", "Size", "Licence", "Expected time", "Here"), rows) + "\n")
+    click.echo(table(("Preset", "Size", "Licence", "Time for a line", "On disk"), rows) + "\n")
     for model, place, size_mb, licence, parameters in cached_models():
         if model not in {preset.checkpoint for preset in presets}:
             expected = speed(parameters) if parameters else "midspan cannot run it"
@@ -78,7 +79,7 @@ def reasons(options: Options, machine: Machine | None) -> Iterator[str]:
             if objection := machine.objection(name, INVOKED_S, typing):
                 facts.append(objection)
             elif objection := machine.objection(name, TYPING_S):
-                facts.append(f"{objection} for typing")
+                facts.append(f"{objection} for typing, but not for when you ask")
         yield f"  {name}: {'; '.join(facts) or 'not auditioned'}"
     if better := advice(automatic):
         yield better
@@ -98,8 +99,7 @@ def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None
     to audition and fit on: by default, the project around this folder.
     """
     settings, name = settings_from_flags({}), full_name(name)
-    options = replace(options_of(settings, in_editor=False), model=AUTOMATIC)
-    options = replace(options, agrees_to=lambda question: yes or ask_in_terminal(question))
+    options = options_of(settings, model=AUTOMATIC, agrees_to=lambda it: yes or ask_in_terminal(it))
     pinned = "" if name == AUTOMATIC else name
     machine = timed_now(options)
     if name in (AUTOMATIC, DEFAULT_PRESET):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from midspan.cli.completers import build_service, engine_options, settings_from_flags
+from midspan.cli.completers import build_service
+from midspan.cli.flags import engine_options, settings_from_flags
 from midspan.cli.progress import logged_progress
 from midspan.core.completion import Progress, Request, Trigger
 from midspan.core.schema import Settings

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from midspan.cli.completers import ask_in_terminal, settings_from_flags
+from midspan.cli.completers import ask_in_terminal
+from midspan.cli.flags import settings_from_flags
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Progress
 from midspan.core.languages import canonical_language

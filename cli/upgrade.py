@@ -5,7 +5,6 @@ import math
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from midspan.lsp.stdio import claim_standard_streams
 from midspan.lsp.upgrades import send
 
 ASK_AGAIN_S = 24 * 3600
-"""If the editor was closed on the question. Until then, no other window asks."""
+"""If the question was dismissed, or its editor closed. Until then, no other window asks."""
 REPORT_EVERY_S = 0.5
 
 
@@ -33,8 +32,8 @@ def main() -> None:
     lower_priority()
     from_server, to_server = claim_standard_streams()
     orders = json.loads(from_server.readline())
-    options = options_of(Settings(**orders["settings"]), in_editor=True)
-    options = replace(options, agrees_to=lambda question: True)  # `agreed_mb` decides.
+    # The record's `agreed_mb` says what may be downloaded.
+    options = options_of(Settings(**orders["settings"]), agrees_to=lambda question: True)
     roots = [Path(root) for root in orders["roots"]]
     privacy = Privacy(roots)
     privacy.take_editor_settings(orders["editor_settings"])
@@ -79,11 +78,13 @@ def main() -> None:
         for larger in wanted[1:]:
             both = f"With {larger.name} for when you ask: {sum(sizes) / 1000:.1f} GB"
             answers[both] = max(sizes)
-        send(to_server, {"question": question, "answers": [*answers, "No"]})
+        answers["No"] = 0
+        send(to_server, {"question": question, "answers": list(answers)})
         answer = json.loads(from_server.readline())  # With no editor left, this ends the process.
-        with changed_record() as record:
-            record.agreed_mb = answers.get(answer, 0)
-        prepare()
+        if answer in answers:
+            with changed_record() as record:
+                record.agreed_mb = answers[answer]
+            prepare()
     now = setbacks(options)
     note = "; ".join(now.values()) or advice(options)
     send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})

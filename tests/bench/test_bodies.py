@@ -2,8 +2,8 @@ import pytest
 
 from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.quality import judge
+from midspan.bench.scenarios import choose_holes
 from midspan.bench.tasks import Task
-from midspan.bench.typing_holes import choose_holes
 from midspan.core.completion import Completion
 from midspan.core.errors import MidspanError
 

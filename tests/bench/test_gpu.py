@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from midspan.bench import gpu, gpu_decoding, gpu_kernels
+from midspan.bench import gpu, gpu_checks, gpu_decoding
 from midspan.bench.gpu_models import SHAPES, Shape
 from midspan.core.errors import MidspanError
 from midspan.engine.runner import causal_runner, static
@@ -37,12 +37,14 @@ def made_up():
 def few_keys(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(static, "MIN_KEYS", 512)  # The reference reads them all.
-        monkeypatch.setattr(gpu_kernels, "REPLAYS", 1)
+        monkeypatch.setattr(gpu_checks, "REPLAYS", 1)
 
 
 @pytest.mark.parametrize("weights", ["random", "stored"])
 def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monkeypatch, weights):
-    monkeypatch.setattr(gpu, "TYPED_KEYS", 1)
+    monkeypatch.setattr(gpu_decoding, "TYPED_KEYS", 1)
+    monkeypatch.setattr(gpu, "WARM_UP_HOLES", 1)
+    monkeypatch.setattr(gpu, "HOLES", 2)
     monkeypatch.setattr(causal_runner, "PRIOR_ROW_COST", 0.01)  # As on a card, where masks pay.
     monkeypatch.setattr(RestOfLine, "max_tokens", 5)
     monkeypatch.setattr(gpu_decoding.Span, "max_tokens", 9)
@@ -54,7 +56,7 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
 
     monkeypatch.setattr(CausalRunner, "run", counting)
     builder = made_up if weights == "random" else gpu.builder_for(str(tiny("qwen2")), False)
-    report = json.loads(json.dumps(gpu.measure(builder, STATIC, TOKENS, (1, 2), clients=(2,))))
+    report = json.loads(json.dumps(gpu.measure(builder, STATIC, TOKENS, clients=(2,))))
     assert report["agrees"] and report["distance_from_transformers"] < 1e-3
     assert report["prompt_tokens"] > TOKENS / 2
 
@@ -79,8 +81,8 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
 def test_a_broken_kernel_is_named(made_up, monkeypatch, name):
     monkeypatch.setattr(BackendConfig, "kernels", replace(TORCH, **{name: BROKEN[name]}))
     results = list(gpu.check_kernels(made_up, STATIC, tuple(range(40, 40 + TOKENS))))
-    assert {result.kernel for result in results} == set(BROKEN)
-    assert {result.kernel for result in results if not result.agrees} == {name}
+    assert {result["kernel"] for result in results} == set(BROKEN)
+    assert {result["kernel"] for result in results if not result["agrees"]} == {name}
 
 
 def test_a_wrong_pass_is_far_from_transformers(made_up, monkeypatch):
@@ -94,11 +96,11 @@ def test_a_wrong_pass_is_far_from_transformers(made_up, monkeypatch):
 
 
 def test_there_is_enough_real_text_to_fill_every_window():
-    sources, count = gpu_decoding.own_sources(), gpu.CURSORS + gpu.WARM_UP_CURSORS
-    cursors = gpu_decoding.draw_cursors(sources, gpu.CONTEXT_TOKENS, count)
-    assert len({request.path for request, _ in cursors}) == count
-    for request, line in cursors:
-        assert request.prefix + line + request.suffix == sources[request.path]
+    sources, count = gpu_decoding.own_sources(), gpu.HOLES + gpu.WARM_UP_HOLES
+    holes = gpu_decoding.own_holes(gpu.CONTEXT_TOKENS, count)
+    assert len({hole.path for hole in holes}) == count
+    for hole in holes:
+        assert hole.prompt + hole.canonical_solution + hole.suffix == sources[hole.path]
 
 
 def test_what_cannot_be_timed_is_refused(tiny, monkeypatch):

@@ -1,13 +1,19 @@
+from types import SimpleNamespace
+
 import pytest
 
 from midspan.bench.keys_saved import TypedLine, savings, type_line
 from midspan.bench.tasks import Task
+from midspan.core.completion import Completion
 
 TASK = Task("a.py:2", "def f(values):\n    ret", "\n", "urn sum(values)")
 
 
 def suggesting(by_head):
-    return lambda request: by_head.get(request.prefix.rpartition("\n")[2].lstrip(), "")
+    def complete(request):
+        return Completion(by_head.get(request.prefix.rpartition("\n")[2].lstrip(), ""))
+
+    return SimpleNamespace(complete=complete)
 
 
 @pytest.mark.parametrize(

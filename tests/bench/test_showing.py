@@ -2,8 +2,7 @@ from random import Random
 
 import pytest
 
-from midspan.bench.quality import judge, speculation
-from midspan.bench.showing import cut_points, reliability, showing_by_eagerness
+from midspan.bench.quality import cut_points, judge, reliability, showing_by_eagerness, speculation
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Cost, CutPoint
 from midspan.core.errors import MidspanError

@@ -1,5 +1,6 @@
 import dataclasses
 import sys
+from contextlib import closing
 from pathlib import Path
 from time import perf_counter
 from types import SimpleNamespace
@@ -7,14 +8,20 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from midspan.bench import edit_latency, replay
+from midspan.bench import edit_latency, scenarios
 from midspan.bench.editor import Buffer, start_editor
-from midspan.bench.latency import load_model, measure_latency, one_core_busy, paired_ratios
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.lsp_client import LspClient
+from midspan.bench.scenarios import (
+    choose_holes,
+    keys_of,
+    measure_latency,
+    one_core_busy,
+    ratios_to_baseline,
+    shortened,
+)
 from midspan.bench.timing import Sample, collect, latency_of
-from midspan.bench.typing_holes import choose_holes, keys_of, shortened
-from midspan.core.completion import Cost
+from midspan.core.completion import Cost, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.stats import read_stats, stats_folder
 from tests.bench.rigs import LINE, knowing_rules, llama_stand_in, scripted_server, write_code
@@ -41,7 +48,7 @@ def test_sides_take_turns_at_going_first_and_the_warm_up_is_left_out():
 
         return run
 
-    samples = collect({"a": side("a"), "b": side("b")}, range(3))
+    samples = collect({"a": side("a"), "b": side("b")}, range(3), warm_up_rounds=1)
     assert "".join(order) == "abbaab"
     assert samples["a"] == samples["b"] == {"key": [Sample(1), Sample(2)]}
 
@@ -81,13 +88,22 @@ def test_both_models_get_the_same_prefixes(tmp_path, monkeypatch, holes):
     assert report["loaded_memory_mb"] > 10
 
 
-def test_a_key_that_leaves_the_suggestion_counts_as_unforeseen(tmp_path, monkeypatch, holes):
-    command, _ = scripted_server(tmp_path, monkeypatch, [{"text": "\N{SNOWMAN}"}])
-    with llama_stand_in() as (url, _), start_editor(command, {"prefetch": False}) as editor:
-        report = measure_latency(editor, LlamaServer(url), holes)
-    for side in report["sides"].values():
-        assert side["unforeseen"] == side["warm"]
-    assert "unforeseen" in report["ratios_where_both_answered"]
+@pytest.mark.parametrize("trigger", [Trigger.INVOKED, Trigger.AUTOMATIC])
+@pytest.mark.parametrize("after_the_gap", ["\N{SNOWMAN}", ""], ids=["wrong", "absent"])
+def test_each_line_is_typed_up_to_its_first_unforeseen_key(
+    tmp_path, monkeypatch, holes, trigger, after_the_gap
+):
+    """Suggestions are right for three characters at a time, and never know the last bracket."""
+    known = LINE.removesuffix(")")
+    rules = [
+        {"after": "\n" + known[:at], "text": known[at : at + 3]} for at in range(4, len(known))
+    ]
+    command, _ = scripted_server(tmp_path, monkeypatch, [*rules, {"text": after_the_gap}])
+    with llama_stand_in() as (url, bodies), start_editor(command, {"prefetch": False}) as editor:
+        report = measure_latency(editor, LlamaServer(url), holes[:2], trigger)
+    assert [side["unforeseen"]["samples"] for side in report["sides"].values()] == [2, 2]
+    assert "unforeseen" in report["p50_ratios_to_llama.cpp"]
+    assert [body["prompt"].rpartition("\n")[2] for body in bodies[-2:]] == [known, LINE]
 
 
 @pytest.mark.parametrize(
@@ -108,27 +124,27 @@ def test_a_broken_engine_is_not_reported_as_fast(tmp_path, monkeypatch, holes, r
 def test_replay_counts_useful_suggestions(tmp_path, monkeypatch, holes, rules, in_time, right):
     command, _ = scripted_server(tmp_path, monkeypatch, rules)
     with start_editor(command, {}) as editor:
-        load_model(editor, holes[0])
+        editor.load_model(holes[0])
         # A key lasts for as long as its answer takes, so the machine's speed plays no part.
         request = Buffer.request
         monkeypatch.setattr(Buffer, "request", lambda *arguments: answered(request(*arguments)))
-        monkeypatch.setattr(replay, "KEYS_PER_S", 0.001)
+        monkeypatch.setattr(scenarios, "KEYS_PER_S", 0.001)
         monkeypatch.setattr(
-            replay, "time", SimpleNamespace(perf_counter=perf_counter, sleep=lambda _: None)
+            scenarios, "time", SimpleNamespace(perf_counter=perf_counter, sleep=lambda _: None)
         )
-        report = replay.replay_typing(editor, holes[1:], max_keys=6)
+        report = scenarios.replay_typing(editor, holes[1:], max_keys=6)
     assert (report["keys"], report["answered"].value) == (6, 1)
     assert (report["in_time"].value, report["in_time_and_right"].value) == (in_time, right)
 
 
 def test_replay_does_not_wait_for_a_slow_engine(tmp_path, monkeypatch, holes):
-    monkeypatch.setattr(replay, "PAUSE_S", 0)
+    monkeypatch.setattr(scenarios, "PAUSE_S", 0)
     rules = [{"before": "# file 9", "text": "x"}, {"until_cancelled": True}]
     command, calls = scripted_server(tmp_path, monkeypatch, rules)
     warm_up = dataclasses.replace(holes[0], suffix="\n# file 9")
     with start_editor(command, {}) as editor:
-        load_model(editor, warm_up)
-        report = replay.replay_typing(editor, holes[1:], max_keys=3)
+        editor.load_model(warm_up)
+        report = scenarios.replay_typing(editor, holes[1:], max_keys=3)
     assert (report["keys"], report["answered"].value) == (3, 0)
     assert report["answered_instantly"].value == 0
     assert calls("cancelled")
@@ -138,8 +154,8 @@ def test_a_benchmark_adds_nothing_to_the_users_counts(tmp_path, monkeypatch, hol
     command, _ = scripted_server(tmp_path, monkeypatch, knowing_rules())
     with start_editor(command, {"prefetch": False}) as editor:
         measure_latency(editor, None, holes[:2])
-        editor.client.call("shutdown", None)
-        state = Path(psutil.Process(editor.client.process.pid).environ()["XDG_STATE_HOME"])
+        editor.call("shutdown", None)
+        state = Path(editor.server.environ()["XDG_STATE_HOME"])
         eventually(lambda: read_stats(state / "midspan/stats")[0])
     assert read_stats(stats_folder()) == ({}, [])
 
@@ -185,8 +201,8 @@ def test_a_wrong_baseline_is_explained():
 
 def test_a_server_that_dies_gives_its_last_words():
     dying = [sys.executable, "-c", "input(); raise SystemExit('out of cheese')"]
-    with LspClient(dying) as client, pytest.raises(MidspanError, match="out of cheese"):
-        client.initialize()
+    with closing(LspClient(dying)) as client, pytest.raises(MidspanError, match="out of cheese"):
+        client.call("initialize", {})
 
 
 def test_an_empty_answer_takes_its_hole_out_of_the_second_ratio():
@@ -194,5 +210,9 @@ def test_an_empty_answer_takes_its_hole_out_of_the_second_ratio():
         return {"warm": [Sample(time_ms, text) for time_ms, text in answers]}
 
     ours, theirs = timed((900, "a"), (300, "b"), (5, "")), timed((1, " "), (600, "b"), (700, "c"))
-    assert paired_ratios(ours, theirs) == {"warm": 0.5}
-    assert paired_ratios(ours, {}) == {}
+    assert ratios_to_baseline(ours, theirs) == {
+        "p50_ratios_to_llama.cpp": {"warm": 0.5},
+        "ratios_where_both_answered": {"warm": 0.5},
+        "samples_where_both_answered": {"warm": 1},
+    }
+    assert not any(ratios_to_baseline(ours, {}).values())

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import bench as cli_bench
+from midspan.cli import completers
 from midspan.core.completion import Completion
 from tests.bench.rigs import LINE, knowing_rules, llama_stand_in, scripted_server, write_code
 
@@ -29,7 +30,7 @@ def test_every_scenario_runs_by_default(calls):
     assert report.startswith("loaded: scripted; eagerness: 0.5;")
     for line in ("idle, sides", "busy, sides", "automatic", "ratios to idle", "instant", "p50 s"):
         assert line in report
-    assert report.count("p50 ratios to llama.cpp") == 2
+    assert report.count("p50 ratios to llama.cpp") == 3
     assert max(map(len, report.splitlines()[1:])) <= 80
 
 
@@ -56,7 +57,7 @@ def test_keys_are_counted_for_both_sides(calls, monkeypatch):
         return Completion(LINE[len(request.prefix.rpartition("\n")[2]) :])
 
     engine = SimpleNamespace(description="knowing", complete=complete)
-    monkeypatch.setattr(cli_bench, "build_completer", lambda settings, progress: engine)
+    monkeypatch.setattr(completers, "build_local", lambda settings, progress: engine)
     with llama_stand_in() as (url, _):
         report = json.loads(run("keys", "--lines=2", "--json", "--against", url))
     assert (report["setup"]["loaded"], report["setup"]["eagerness"]) == ("knowing", 0.5)

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
+from midspan.bench.llama_server import LlamaServer
 from midspan.bench.serve_sides import llama_side, running
 from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, measure_neighbour, sweep
-from midspan.cli import bench, engines
+from midspan.cli import bench, completers
 from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
 from tests.bench.rigs import llama_stand_in, write_code
@@ -43,7 +44,7 @@ main.main()
 
 
 def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(engines, "MIDSPAN", (sys.executable, "-P", "-c", SERVER))
+    monkeypatch.setattr(completers, "MIDSPAN", (sys.executable, "-P", "-c", SERVER))
     monkeypatch.setenv("MIDSPAN_API_KEY", "for the user's own server, not for ours")
     with llama_stand_in() as (url, bodies):
         arguments = [str(write_code(tmp_path / "code")), "--clients=2", "--clients=1", "--json"]
@@ -99,7 +100,7 @@ def test_the_crowded_key_is_typed_while_the_next_file_is_being_opened():
 
 def test_a_baseline_with_too_few_slots_is_refused():
     with llama_stand_in() as (url, _), pytest.raises(MidspanError, match="-np 3"):
-        llama_side(url, [None] * 3)
+        llama_side(LlamaServer(url), [None] * 3)
 
 
 def test_a_server_that_does_not_start_is_quoted():

@@ -176,8 +176,4 @@ def test_a_cached_model_completes_offline(block_small, no_network, tmp_path, mod
     (tmp_path / only).symlink_to(Path(HF_HUB_CACHE, only))
     env = no_network | {"HF_HUB_CACHE": str(tmp_path)}
     result = midspan("complete", "-", "--language=python", "--model", model, source=source, env=env)
-    assert (result.returncode, result.stdout) == (0, "value in values:\n")
-    if model == "auto" and result.stderr:  # On a slow machine, no other model is wanted.
-        assert result.stderr.endswith("here: `midspan models use auto` gets it ready\n")
-    else:
-        assert result.stderr == ""
+    assert (result.returncode, result.stdout, result.stderr) == (0, "value in values:\n", "")

@@ -47,7 +47,7 @@ def test_in_an_editor_the_default_stands_in_for_a_model_that_does_not_fit(tiny, 
         return Loader(type(options)(str(tiny("modernbert")), device="cpu"))
 
     monkeypatch.setattr("midspan.engine.loading.automatic_model.Loader", loader)
-    engine = completers.build_completer(Settings(model="dreamon"), None)
+    engine = completers.build_local(Settings(model="dreamon"), None)
     assert (
         engine.complete(Request("x")).notice
         == "`block-small` stands in for dreamon: it needs 28 GiB"

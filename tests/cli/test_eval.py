@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
+from midspan.cli import measuring
 from midspan.core.completion import Completion, CutPoint, Trigger
 from midspan.engine.decoding.chooser import Calibration
 from midspan.engine.loading.presets import find_preset
@@ -30,7 +31,7 @@ def completer(tmp_path, monkeypatch):
     for name in ("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
     knowing = Knowing()
-    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: knowing)
+    monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: knowing)
     return knowing
 
 
@@ -94,7 +95,7 @@ class Doubting(Knowing):
 def test_one_run_shows_each_eagerness_and_calibrates(completer, monkeypatch, tmp_path):
     doubting, folder = Doubting(), write_code(tmp_path / "code")
     doubting.pipeline = SimpleNamespace(calibration=(used := Calibration(0.8, 0.3)))
-    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: doubting)
+    monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: doubting)
     report = json.loads(run(folder, "--automatic", "--eagerness", 0.3, "--json"))
     assert [row["eagerness"] for row in report["showing"]] == [0, 0.2, doubting.eagerness]
     assert report["reliability"]["calibration_error"] == pytest.approx(0.4, abs=0.05)

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
+from midspan.cli import measuring
 from midspan.core.completion import Completion
 from midspan.core.edits.proven_writers import proven_writers
 from midspan.core.edits.question import Rewrite
@@ -18,7 +19,7 @@ SOURCE = "def mean(values):\n    total = 0\n    check(values)\n    total += 1\n 
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: Rules())
+    monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: Rules())
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     for name in ("total", "amount"):
         (tmp_path / "mean.py").write_text(SOURCE.replace("total", name))
@@ -74,7 +75,7 @@ def test_a_model_writes_unasked_once_it_has_beaten_the_rules(
     repository, monkeypatch, model, copies, wins
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(repository / "state"))
-    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: model())
+    monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: model())
     line_tasks = cli_eval.line_tasks
     monkeypatch.setattr(cli_eval, "line_tasks", lambda *given: line_tasks(*given) * copies)
     figures = json.loads(run(repository, "--model-writes", "--json").stdout)["model"]

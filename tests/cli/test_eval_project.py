@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
+from midspan.cli import measuring
 from midspan.core.completion import Completion
 
 PADDING = "".join(f"n{n} = {n}\n" for n in range(16))
@@ -39,7 +40,7 @@ def completer(tmp_path, monkeypatch):
     for name, text in FILES.items():
         (tmp_path / "shop" / name).write_text(text)
     copying = Copying()
-    monkeypatch.setattr(cli_eval, "load_with_progress", lambda settings, serves: copying)
+    monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: copying)
     return copying
 
 

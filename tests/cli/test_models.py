@@ -7,9 +7,10 @@ import pytest
 from click.testing import CliRunner
 from huggingface_hub import constants
 
-from midspan.cli import models
-from midspan.core.auditions import Stage, Verdict, read_record
+from midspan.cli import completers, models
+from midspan.core.auditions import Stage, Verdict, changed_record, read_record
 from midspan.core.errors import MidspanError
+from midspan.core.schema import Settings
 from midspan.engine.loading.inventory import OLLAMA_WEIGHTS
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import find_preset
@@ -58,7 +59,7 @@ def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
         "broken.gguf 0 MB; licence not stated; midspan cannot run it; from llama.cpp",
         "sha256-12 0 MB; licence not stated; 0 ms; from Ollama, as coder:1b",
         "`auto` is block-small for typing, and block-small when you ask.",
-        "code-large: too large code-medium: too slow code-small: too slow for typing",
+        "code-large: too large code-medium: too slow code-small: too slow for typing, but not",
         "block-medium: turned down: it was awarded",
         "code-small should answer better here",
     ):
@@ -92,15 +93,32 @@ def test_a_model_that_fails_is_named_with_its_reason_and_changes_nothing(tiny):
     assert (read_record().pinned, read_record().agreed_mb, setbacks(Options())) == ("", None, {})
 
 
-def test_an_editor_is_asked_once_and_a_refusal_downloads_nothing(tmp_path):
-    def session():
-        orders = {"settings": {}, "roots": [], "called_secret": [], "editor_settings": {}}
-        offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-        command, said = [sys.executable, "-P", "-m", "midspan.cli.upgrade"], json.dumps(orders)
-        output = subprocess.check_output(command, input=f'{said}\n"No"\n', text=True, env=offline)
-        return list(map(json.loads, output.splitlines()))
+def session(tmp_path, answer):
+    orders = {"settings": {}, "roots": [], "called_secret": [], "editor_settings": {}}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    command = [sys.executable, "-P", "-m", "midspan.cli.upgrade"]
+    said = f"{json.dumps(orders)}\n{json.dumps(answer)}\n"
+    output = subprocess.check_output(command, input=said, text=True, env=offline)
+    return list(map(json.loads, output.splitlines()))
 
-    question, note = session()
+
+@pytest.mark.parametrize(("answer", "is_asked_again"), [("No", False), (None, True)])
+def test_a_refusal_is_final_and_a_dismissal_lasts_a_day(tmp_path, answer, is_asked_again):
+    question, note = session(tmp_path, answer)
     assert question["answers"] == ["Download 1.0 GB", "No"]
     assert "midspan models use auto" in note["note"] and not note["is_news"]
-    assert session() == [note] and not read_record().verdicts
+    assert session(tmp_path, answer) == [note]
+    with changed_record() as record:
+        record.asked_at_s -= 25 * 3600
+    assert session(tmp_path, answer) == [question] * is_asked_again + [note]
+    assert not read_record().verdicts
+
+
+@pytest.mark.parametrize(
+    ("model", "agreed_mb", "is_told"), [("auto", None, 1), ("auto", 0, 0), ("small", None, 0)]
+)
+def test_a_better_model_is_mentioned_only_to_the_undecided(capsys, model, agreed_mb, is_told):
+    with changed_record() as record:
+        record.agreed_mb = agreed_mb
+    completers.mention_better_model(Settings(model=model))
+    assert capsys.readouterr().err.count("code-small should answer better") == is_told

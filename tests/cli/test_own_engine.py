@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from midspan.cli import doctor
-from midspan.cli.engines import connect
+from midspan.cli.completers import connect
 from midspan.core.completion import Completion, Request, Snippet, Trigger
 from midspan.core.edits.asking import next_edit
 from midspan.core.edits.proven_writers import record_writer

@@ -13,7 +13,8 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from midspan.cli.engines import MIDSPAN, engine_flags
+from midspan.cli.completers import MIDSPAN
+from midspan.cli.flags import engine_flags
 from midspan.cli.serve import command, server_options
 from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError

@@ -125,14 +125,19 @@ def main():
         return ScriptedCompleter([rule for rule in own_rules if not rule.get("load")], progress)
 
     from midspan.arena import ledger
-    from midspan.cli.arms import with_arena
+    from midspan.cli.completers import build_contest
     from midspan.lsp import host
     from midspan.lsp.server import serve
 
     # Tests must not depend on whether the laptop that runs them is plugged in.
     host.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
     ledger.KEPT_AFTER_S = float(os.environ.get("SCRIPTED_KEPT_AFTER_S", ledger.KEPT_AFTER_S))
-    serve(streams, with_arena(build), upgrade_command=sys.argv[2:])
+
+    def build_any(settings, progress):
+        is_alone = settings.arena == "off"
+        return build(settings, progress) if is_alone else build_contest(settings, progress, build)
+
+    serve(streams, build_any, upgrade_command=sys.argv[2:])
 
 
 if __name__ == "__main__":

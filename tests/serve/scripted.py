@@ -110,9 +110,9 @@ def build_service(settings, progress, batches=True, in_editor=False):
 
 
 if __name__ == "__main__":
-    from midspan.cli import engines, main, serve
+    from midspan.cli import completers, main, serve
 
     sys.modules["torch"] = None
-    engines.MIDSPAN, serve.build_service = COMMAND, build_service
+    completers.MIDSPAN, serve.build_service = COMMAND, build_service
     serve.SHARED_IDLE_EXIT_S = float(os.environ.get("SCRIPTED_IDLE_S", "60"))
     main.main()

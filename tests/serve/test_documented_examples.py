@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from midspan.cli.engines import MIDSPAN
+from midspan.cli.completers import MIDSPAN
 from tests.serve.running import InProcess
 
 PAGE = (Path(__file__).parents[2] / "docs/serve.md").read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from midspan.cli.arms import _build_remote
+from midspan.cli.completers import build_server_arm
 from midspan.core.completion import Request, Snippet, Trigger
 from midspan.core.errors import BusyError, MidspanError, TimedOutError
 from midspan.core.schema import ArmSettings
@@ -21,7 +21,7 @@ REQUEST = Request("a = 1\r\nb = ", "\r\nc = 3", "python", snippets=SNIPPETS)
 def connected(reply, api="openai", timeout_s=5, **options):
     with fake_server(reply) as server:
         arm = ArmSettings(api=api, url=server.url, **options)
-        with contextlib.closing(_build_remote(arm, timeout_s, 900)) as completer:
+        with contextlib.closing(build_server_arm(arm, timeout_s, 900)) as completer:
             yield completer, server
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from midspan.bench.cpu_pass import chain
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.loading.causal import CausalBuilder
@@ -17,6 +16,7 @@ from midspan.engine.models.originals import Original, original_of
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.native import NativeBackend, weights_identity
 from tests.engine.gguf_writer import write_gguf
+from tests.engine.runner.batches import chain
 from tests.engine.runner.trees import eager_runner, predict
 from tests.engine.tiny import CODE, ask, open_checkpoint
 

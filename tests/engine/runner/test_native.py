@@ -228,7 +228,13 @@ def test_nothing_done_to_its_files_harms_a_running_back_end(tiny, folder, tmp_pa
     """The packed weights, the kernels and the checkpoint. A mapped file would end the process."""
     script = f"""
 import sys
-from midspan.bench.cpu_pass import *
+sys.path.append({str(Path(__file__).parents[3])!r})
+from pathlib import Path
+import numpy as np
+from midspan.engine.models.causal_adapter import Adapters
+from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.runner.native import NativeBackend
+from tests.engine.runner.batches import chain
 root = Path(sys.argv[1])
 checkpoint = Checkpoint("tiny", root / "model")
 backend = NativeBackend(checkpoint, Adapters(), 8, root / "cache", lambda: 1)
