@@ -10,8 +10,7 @@ from midspan.bench.timing import Sample, Samples, Timed, collect, timed, tokens_
 from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
-from midspan.engine.decoding.drafts import Acceptance
-from midspan.engine.decoding.writer import Drafting
+from midspan.engine.decoding.writer import Acceptance, Drafting
 from midspan.engine.pipeline import Pipeline
 
 GPU_ROW_COST = 0.002

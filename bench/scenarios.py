@@ -20,9 +20,9 @@ from midspan.bench.tasks import Task
 from midspan.bench.timing import BASELINE, MIDSPAN, Sample, Samples, latency_of, p50_ratio, timed
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
-from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
+from midspan.engine.text.trimming import EmptyBlock
 
 MIN_LINES_APART = 100
 """Nearer holes would share context, and the later one would not be cold."""

@@ -13,9 +13,9 @@ from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import Candidate, Chooser, holds_back
 from midspan.engine.decoding.rewriting import Rewriter, written_rewrite
 from midspan.engine.runner.steps import Meter, run_alone
-from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
+from midspan.engine.text.trimming import EmptyBlock
 from midspan.serve.dialects import Chunk, Params, cut_to_window
 from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 from midspan.serve.upstream import Upstream

@@ -5,6 +5,7 @@ lines out, so the suffix is scored in stages, after ever fewer lines.
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from operator import mul
@@ -12,13 +13,14 @@ from typing import NamedTuple
 
 from midspan.engine.decoding.chooser import holds_back
 from midspan.engine.decoding.sequence import BranchPoint, HealedPrompt, Sequence
-from midspan.engine.decoding.task import Task
 from midspan.engine.decoding.writer import Writer
-from midspan.engine.runner.causal_runner import CausalRunner, Query
+from midspan.engine.runner.causal_runner import Query
 from midspan.engine.runner.steps import Steps
 from midspan.engine.text.surroundings import plain
 from midspan.engine.text.trimming import RestOfLine
 
+BRANCH = "branch"
+"""The source of a line that the greedy one lost to."""
 MAX_CHARS_PER_TOKEN = 16
 START_FACTOR = 2
 """A rival must start at this multiple of the least probability, as its later tokens cost some."""
@@ -59,67 +61,56 @@ def odds_of(lines: list[Evidence]) -> list[float]:
     ]
 
 
-@dataclass(frozen=True)
-class Ranker:
-    """Make one for each request."""
-
-    runner: CausalRunner
-    task: Task
-    prompt: HealedPrompt
-
-    def odds(self, lines: dict[str, Evidence], stages: Stages) -> Steps[list[float]]:
-        """Of each fitted text in `lines`, once the suffix is scored after it."""
-        evidence = list(lines.values())
-        if stages.tokens:
-            suffix = self._suffix(stages.tokens[-1])
-            queries = [self._queries(plain(text).strip("\n"), suffix) for text in lines]
-            evidence = yield from self.scored(evidence, queries, stages)
-        return odds_of(evidence)
-
-    def scored(
-        self, lines: list[Evidence], queries: list[list[Query]], stages: Stages
-    ) -> Steps[list[Evidence]]:
-        """A line that has dropped out gets the worst score of the others, so it stays behind."""
-        runner, prompt, salt = self.runner, self.prompt.tokens, self.task.request.cache_salt
-        cached = runner.cached_predictions(prompt, salt)
-        logprobs = {q: found.target_logprob for own in queries for q in own if (found := cached(q))}
-        running = [index for index, line in enumerate(lines) if line.end_share]
-        for start, stop in pairwise([0, *stages.tokens[:-1], None]):
-            if len(running) < 2:
-                break
-            wanted = [query for index in running for query in queries[index][start:stop]]
-            later = [query for index in running for query in queries[index][start:]]
-            are_rows_cheap = (len(later) - len(wanted)) * runner.row_cost < 1
-            if any(query not in logprobs for query in wanted):
-                asked = [q for q in (later if are_rows_cheap else wanted) if q not in logprobs]
-                predictions = yield from runner.predict(self.task.meter, prompt, asked, salt)
-                logprobs |= {q: p.target_logprob for q, p in zip(asked, predictions, strict=True)}
-            sums = {i: sum(map(logprobs.__getitem__, queries[i][start:stop])) for i in running}
-            worst = min(sums.values())
-            lines = [
-                line._replace(suffix_logprob=line.suffix_logprob + sums.get(index, worst))
-                for index, line in enumerate(lines)
-            ]
-            odds = odds_of(lines)
-            running = [index for index in running if odds[index] >= stages.least_odds * max(odds)]
-        return lines
-
-    def _suffix(self, max_tokens: int) -> str:
-        vocabulary, around = self.prompt.vocabulary, self.task.gap.around
+def ranked_by_suffix(
+    writer: Writer, lines: dict[str, Evidence], stages: Stages
+) -> Steps[list[float]]:
+    """The odds of each fitted text in `lines`, once the suffix is scored after it."""
+    evidence = list(lines.values())
+    if stages.tokens:
+        prompt, around, max_tokens = writer.greedy.prompt, writer.task.gap.around, stages.tokens[-1]
         suffix = around.tail + plain(around.below[: MAX_CHARS_PER_TOKEN * max_tokens])
-        tokens = vocabulary.encode(suffix.rstrip())[:max_tokens]
-        return vocabulary.spell(tokens).decode(errors="ignore").rstrip() or "\n"
+        tokens = prompt.vocabulary.encode(suffix.rstrip())[:max_tokens]
+        suffix = prompt.vocabulary.spell(tokens).decode(errors="ignore").rstrip() or "\n"
+        queries = [suffix_queries(prompt, plain(text).strip("\n"), suffix) for text in lines]
+        evidence = yield from scored(writer, evidence, queries, stages)
+    return odds_of(evidence)
 
-    def _queries(self, text: str, suffix: str) -> list[Query]:
-        """One for each token of `suffix`, as it is tokenised after `text`."""
-        vocabulary, line = self.prompt.vocabulary, self.prompt.typed_text + text
-        path, line_bytes = tuple(vocabulary.encode(line + suffix)), len(line.encode())
-        offsets = accumulate((len(vocabulary.pieces[token]) for token in path), initial=0)
-        return [
-            Query(path[:length], target=token)
-            for length, (token, offset) in enumerate(zip(path, offsets, strict=False))
-            if offset >= line_bytes
+
+def suffix_queries(prompt: HealedPrompt, text: str, suffix: str) -> list[Query]:
+    """One for each token of `suffix`, as it is tokenised after `text`."""
+    vocabulary, line = prompt.vocabulary, prompt.typed_text + text
+    path = tuple(vocabulary.encode(line + suffix))
+    offsets = list(accumulate((len(vocabulary.pieces[token]) for token in path), initial=0))
+    first = bisect_left(offsets, len(line.encode()))
+    return [Query(path[:length], target=path[length]) for length in range(first, len(path))]
+
+
+def scored(
+    writer: Writer, lines: list[Evidence], queries: list[list[Query]], stages: Stages
+) -> Steps[list[Evidence]]:
+    """A line that has dropped out gets the worst score of the others, so it stays behind."""
+    cached = writer.cached_predictions()
+    logprobs = {q: found.target_logprob for own in queries for q in own if (found := cached(q))}
+    running = [index for index, line in enumerate(lines) if line.end_share]
+    for start, stop in pairwise([0, *stages.tokens[:-1], None]):
+        if len(running) < 2:
+            break
+        wanted = [query for index in running for query in queries[index][start:stop]]
+        later = [query for index in running for query in queries[index][start:]]
+        are_rows_cheap = (len(later) - len(wanted)) * writer.runner.row_cost < 1
+        if any(query not in logprobs for query in wanted):
+            asked = [q for q in (later if are_rows_cheap else wanted) if q not in logprobs]
+            predictions = yield from writer.predict(asked)
+            logprobs |= {q: p.target_logprob for q, p in zip(asked, predictions, strict=True)}
+        sums = {i: sum(map(logprobs.__getitem__, queries[i][start:stop])) for i in running}
+        worst = min(sums.values())
+        lines = [
+            line._replace(suffix_logprob=line.suffix_logprob + sums.get(index, worst))
+            for index, line in enumerate(lines)
         ]
+        odds = odds_of(lines)
+        running = [index for index in running if odds[index] >= stages.least_odds * max(odds)]
+    return lines
 
 
 def reranked(sequences: list[Sequence], odds: list[float]) -> list[Sequence]:
@@ -179,7 +170,6 @@ class Branching:
     """Make one for each request."""
 
     writer: Writer
-    ranker: Ranker
     effort: Effort
     _texts: dict[Sequence, str | None] = field(init=False, default_factory=dict)
     """The fitted text of each whole line, or None if that is not sound."""
@@ -207,7 +197,7 @@ class Branching:
         if len(lines) < 2 or writer.task.is_late:
             return first, sorted(lines.values(), key=lambda one: -one.probability) or [first]
         evidence = {text: Evidence(x.probability, self._end_share(x)) for text, x in lines.items()}
-        odds = yield from self.ranker.odds(evidence, effort.stages)
+        odds = yield from ranked_by_suffix(writer, evidence, effort.stages)
         return first, reranked(list(lines.values()), odds)
 
     def _with_close_rivals(self) -> Steps[list[Sequence]]:

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from operator import mul
 from typing import NamedTuple
 
 from midspan.core.completion import Completion, CutPoint, Request, Trigger
-from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.declared import NO_SUCH_NAME, chars_before_invented_name
 from midspan.engine.text.gap import Gap
-from midspan.engine.text.trimming import MAX_LINE_TOKENS
+from midspan.engine.text.trimming import MAX_LINE_TOKENS, EmptyBlock
 
 SYNTAX_ERROR = "the answer would add a syntax error"
 UNSURE = "the model is not sure enough"
@@ -74,30 +72,8 @@ def visible_chars(text: str) -> int:
     return len("".join(text.split()))
 
 
-class PrefixProbabilities:
-    """The model's probability for each start of what it wrote.
-
-    Fitting adds and removes spaces, so places are counted in bytes that are not spaces.
-    """
-
-    def __init__(self, pieces: Sequence[bytes], probabilities: Sequence[float]) -> None:
-        self._written = b"".join(b"".join(pieces).split())
-        self._ends = list(accumulate(len(b"".join(piece.split())) for piece in pieces))
-        self._running = list(accumulate(probabilities[: len(pieces)], mul))
-
-    @property
-    def of_all(self) -> float:
-        return self._running[-1] if self._running else 1.0
-
-    def has(self, part: str) -> bool:
-        """Whether the model wrote all of `part`, and fitting added nothing but spaces."""
-        return b"".join(part.encode().split()) in self._written
-
-    def of(self, part: str) -> float:
-        """`part` is a start of the fitted text."""
-        visible = b"".join(part.encode().split())
-        token = bisect_left(self._ends, max(0, self._written.find(visible)) + len(visible))
-        return self._running[token] if token < len(self._running) else self.of_all
+def visible_bytes(text: bytes) -> bytes:
+    return b"".join(text.split())
 
 
 @dataclass(frozen=True)
@@ -138,50 +114,72 @@ def holds_back(request: Request) -> bool:
     return request.trigger is Trigger.AUTOMATIC and request.eagerness < 1
 
 
-class CutPoints:
-    """The places where an answer may be cut, so that only its likely start is shown.
+class FittedCandidate:
+    """A candidate as it fits the gap, and where it may be cut so that only its start is shown.
 
-    Lexing finds them. Parsing costs more, so it waits until one is about to be shown.
+    Lexing finds those places. Parsing costs more, so it waits until one is about to be shown.
     """
 
-    def __init__(self, text: str, gap: Gap, is_line_ended: bool, may_grow: bool = False) -> None:
-        """`text` is fitted. `may_grow`: the model may yet lengthen its last word or operator."""
-        self._text, self._gap = text, gap
-        self._line = text.partition("\n")[0]
-        self.is_line_ended, self._may_grow = is_line_ended, may_grow
+    def __init__(self, candidate: Candidate, gap: Gap, calibration: Calibration) -> None:
+        self.candidate = candidate = candidate.before_unsure_line() or candidate
+        self._gap, self._calibration = candidate.gap or gap, calibration
+        written, fit = candidate.text, self._gap.fit
+        self.text, self.reason = fit(written, candidate.is_finished)
+        if not self.text and not candidate.is_finished:
+            # It may fit without the bracket, string or word that it has only begun.
+            ends = (match.start() for match in UNFINISHED_PART.finditer(written))
+            starts = (fit(written[:end], False).text for end in sorted(ends, reverse=True))
+            self.text = next(filter(None, starts), "")
+        self._line = self.text.partition("\n")[0]
+        self.is_line_ended = candidate.is_finished or "\n" in written.lstrip()
+        # Fitting adds and removes spaces, so places in what was written are counted without them.
+        self._written = visible_bytes(b"".join(candidate.pieces))
+        self._token_ends = list(accumulate(len(visible_bytes(one)) for one in candidate.pieces))
+
+    def confidence(self, end: int) -> float:
+        """That the text before `end` is right, whether or not the line ends there."""
+        part = visible_bytes(self.text[:end].encode())
+        last = bisect_left(self._token_ends, max(0, self._written.find(part)) + len(part))
+        probabilities = self.candidate.probabilities[: len(self._token_ends)]
+        return self._calibration(math.prod(probabilities[: last + 1]))
 
     @cached_property
-    def ends(self) -> list[int]:
-        """Their offsets, in order. Past the first line, they end whole statements."""
-        return [end for end, flaw in self._flaws.items() if not flaw]
+    def cut_points(self) -> list[CutPoint]:
+        """In order. The model wrote all that comes before each, but for spaces."""
+        ends = (end for end, flaw in self._flaws.items() if not flaw)
+        written = (end for end in ends if visible_bytes(self.text[:end].encode()) in self._written)
+        return [CutPoint(end, self.confidence(end)) for end in written]
 
     @property
-    def reason(self) -> str:
-        """Why nothing is sound."""
-        return SYNTAX_ERROR if self.ends else next(iter(self._flaws.values()), UNSURE)
+    def parts(self) -> list[tuple[int, float]]:
+        """The visible characters before each cut point, and its confidence."""
+        return [(visible_chars(self.text[:end]), sure) for end, sure in self.cut_points]
 
-    def is_sound(self, end: int) -> bool:
-        """Whether the text up to `end` adds no syntax error that more typing could not mend."""
-        if end >= len(self._line) and self.is_line_ended:
-            return self._is_all_sound
-        if self._gap.boundary.has_code_after and self._is_all_sound:
-            return True
-        return self._gap.can_go_on(self._text[:end]) or self._is_all_sound
-
-    def sound_ends(self) -> list[int]:
-        return self.ends if self._is_all_sound else list(filter(self.is_sound, self.ends))
+    @property
+    def why_unsound(self) -> str:
+        flaws = self._flaws.values()
+        return next(iter(flaws), UNSURE) if all(flaws) else SYNTAX_ERROR
 
     @cached_property
-    def _is_all_sound(self) -> bool:
-        return self.is_line_ended and self._gap.is_sound(self._text)
+    def is_sound(self) -> bool:
+        return self.is_line_ended and self._gap.is_sound(self.text)
+
+    def is_sound_until(self, end: int) -> bool:
+        """Whether the text up to `end` adds no syntax error that more typing could not mend."""
+        if end >= len(self._line) and self.is_line_ended:
+            return self.is_sound
+        if self._gap.boundary.has_code_after and self.is_sound:
+            return True
+        return self._gap.can_go_on(self.text[:end]) or self.is_sound
 
     @cached_property
     def _flaws(self) -> dict[int, str]:
-        text, line, gap = self._text, self._line, self._gap
-        starts = (
-            end for end in gap.boundary.word_ends(line) if end < len(line) or not self._may_grow
-        )
-        is_whole = dict.fromkeys(starts, False)
+        """By each end of a word in the first line, and of a statement in the later ones."""
+        text, line, gap = self.text, self._line, self._gap
+        is_at_end = not self.is_line_ended and self.candidate.text.endswith(text.lstrip())
+        may_grow = is_at_end and text[-1:] not in ")]} "  # Its last word or operator may.
+        ends = (end for end in gap.boundary.word_ends(line) if end < len(line) or not may_grow)
+        is_whole = dict.fromkeys(ends, False)
         if self.is_line_ended:
             is_whole[len(line)] = True
         if text != line and isinstance(scope := gap.scope, EmptyBlock) and not gap.is_in_comment:
@@ -189,16 +187,6 @@ class CutPoints:
             later = [*(end for end in breaks if scope.may_end(text[:end])), len(text)]
             is_whole |= dict.fromkeys(later, True)
         return {end: gap.flaw(text[:end], whole) for end, whole in is_whole.items()}
-
-
-@dataclass(frozen=True)
-class FittedCandidate:
-    text: str
-    reason: str
-    """Why `text` is empty."""
-    source: str
-    probabilities: PrefixProbabilities
-    stops: CutPoints
 
 
 @dataclass(frozen=True)
@@ -223,21 +211,17 @@ class Chooser:
 
         soundest = map(by_text.__getitem__, self.gap.soundest(list(by_text)))
         # One that no model gave any probability comes last, however well it parses.
-        best, *others = sorted(soundest, key=lambda one: not one.probabilities.of_all)
-        if holds_back(self.request):
-            completion = self._likely_start(best)
-            texts = [self._likely_start(other).text for other in others]
-        else:
-            completion, texts = self._whole(best), [other.text for other in others]
+        best, *others = sorted(soundest, key=lambda one: 0 in one.candidate.probabilities)
+        completion = self._likely_start(best) if holds_back(self.request) else self._whole(best)
         if not completion.text:
             return completion
-        sources = {
-            text: other.source
-            for text, other in zip(texts, others, strict=True)
-            if text not in ("", completion.text)
-        }
+        shown = ((self._shown(one), one.candidate.source) for one in others)
+        sources = {text: source for text, source in shown if text not in ("", completion.text)}
         return replace(
-            completion, alternatives=tuple(sources), alternative_sources=(*sources.values(),)
+            completion,
+            source=best.candidate.source,
+            alternatives=tuple(sources),
+            alternative_sources=tuple(sources.values()),
         )
 
     def has_enough(self, candidates: Sequence[Candidate]) -> bool:
@@ -257,65 +241,46 @@ class Chooser:
         if gap.max_lines == 1 or not isinstance(gap.scope, EmptyBlock):
             max_tokens = min(max_tokens, MAX_LINE_TOKENS)
         confidence = self.calibration(math.prod(candidate.probabilities[:tokens]))
-        chars = len(b"".join(b"".join(candidate.pieces).split()))
+        chars = len(visible_bytes(b"".join(candidate.pieces)))
         most_chars = chars + CHARS_PER_TOKEN * max(0, max_tokens - tokens)
         at_best = keys_saved(most_chars, confidence, eagerness)
         if not 0 < at_best < chars:
             return at_best <= 0
-        fitted = self._fitted(candidate)
-        starts = self._starts(fitted, self._cut_points(fitted, fitted.stops.ends))
-        return any(keys_saved(*start, eagerness) >= at_best for start in starts)
+        parts = self._fitted(candidate).parts
+        return any(keys_saved(*part, eagerness) >= at_best for part in parts)
 
     def _fitted(self, candidate: Candidate) -> FittedCandidate:
-        candidate, gap = candidate.before_unsure_line() or candidate, candidate.gap or self.gap
-        written = candidate.text
-        text, reason = gap.fit(written, candidate.is_finished)
-        if not text and not candidate.is_finished:
-            # It may fit without the bracket, string or word that it has only begun.
-            ends = (match.start() for match in UNFINISHED_PART.finditer(written))
-            starts = (gap.fit(written[:end], False).text for end in sorted(ends, reverse=True))
-            text = next(filter(None, starts), "")
-        is_line_ended = candidate.is_finished or "\n" in written.lstrip()
-        may_grow = not is_line_ended and written.endswith(text.lstrip()) and text[-1:] not in ")]} "
-        stops = CutPoints(text, gap, is_line_ended, may_grow)
-        probabilities = PrefixProbabilities(candidate.pieces, candidate.probabilities)
-        return FittedCandidate(text, reason, candidate.source, probabilities, stops)
+        return FittedCandidate(candidate, self.gap, self.calibration)
+
+    def _shown(self, fitted: FittedCandidate) -> str:
+        if holds_back(self.request):
+            return self._likely_start(fitted).text
+        return fitted.text.join(self.gap.line_breaks)
 
     def _whole(self, fitted: FittedCandidate) -> Completion:
-        confidence = self.calibration(fitted.probabilities.of(fitted.text))
-        cut_points = self._cut_points(fitted, fitted.stops.sound_ends())
-        return Completion(fitted.text, "", confidence, source=fitted.source, stops=cut_points)
+        text, confidence = self._shown(fitted), fitted.confidence(len(fitted.text))
+        points = () if any(self.gap.line_breaks) else fitted.cut_points
+        stops = (one for one in points if fitted.is_sound or fitted.is_sound_until(one.chars))
+        return Completion(text, "", confidence, stops=tuple(stops))
 
     def _likely_start(self, fitted: FittedCandidate) -> Completion:
         """The text up to the sound cut point that is expected to save the most keys."""
-        cut_points = self._cut_points(fitted, fitted.stops.ends)
-        worthwhile = worth_showing(self._starts(fitted, cut_points), self.request.eagerness)
-        ranked = [cut_points[index] for index in worthwhile]
+        cut_points = fitted.cut_points
+        ranked = [cut_points[i] for i in worth_showing(fitted.parts, self.request.eagerness)]
+        if cut_points and not ranked:
+            return Completion("", UNSURE)
         if ranked and (hints := self.request.hints) and not self.gap.is_in_comment:
             chars = chars_before_invented_name(hints, self.gap.around.head, fitted.text)
             if not (ranked := [one for one in ranked if one.chars <= chars]):
                 return Completion("", NO_SUCH_NAME)
-        best = next((one for one in ranked if fitted.stops.is_sound(one.chars)), None)
+        best = next((one for one in ranked if fitted.is_sound_until(one.chars)), None)
         if best is None:
-            return Completion("", UNSURE if cut_points and not ranked else fitted.stops.reason)
+            return Completion("", fitted.why_unsound)
         text, is_in_block = fitted.text[: best.chars], isinstance(self.gap.scope, EmptyBlock)
         is_full = text.count("\n") + 1 == self.gap.max_lines and best == cut_points[-1]
         return Completion(
             text,
             confidence=best.confidence,
-            source=fitted.source,
             stops=tuple(one for one in cut_points if one <= best),
-            may_go_on=is_full and fitted.stops.is_line_ended and is_in_block,
+            may_go_on=is_full and fitted.is_line_ended and is_in_block,
         )
-
-    def _cut_points(self, fitted: FittedCandidate, ends: Sequence[int]) -> tuple[CutPoint, ...]:
-        """Each one's confidence is that the text before it is right, not that the line ends."""
-        starts = filter(fitted.probabilities.has, (fitted.text[:end] for end in ends))
-        return tuple(
-            CutPoint(len(one), self.calibration(fitted.probabilities.of(one))) for one in starts
-        )
-
-    def _starts(
-        self, fitted: FittedCandidate, cut_points: Sequence[CutPoint]
-    ) -> list[tuple[int, float]]:
-        return [(visible_chars(fitted.text[:end]), confidence) for end, confidence in cut_points]

@@ -10,7 +10,7 @@ from midspan.core.completion import Request
 from midspan.core.edits.question import Site
 from midspan.core.edits.words import shared_length
 from midspan.core.languages import comment_in
-from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS
+from midspan.engine.decoding.prompts import MAX_PATH_TOKENS
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.runner.causal_runner import ANY_RANK, CausalRunner, Query, Tokens
 from midspan.engine.runner.steps import Meter, Steps

@@ -21,7 +21,7 @@ from typing import Literal, Protocol, get_args
 from midspan.core.completion import Request, Snippet
 from midspan.core.fill_templates import Gapped, Template, template_for
 from midspan.core.languages import comment_in, file_name_for, language_of
-from midspan.engine.decoding.fill_format import MAX_PATH_TOKENS, FillFormat
+from midspan.engine.models.causal_adapter import FillMarkers
 from midspan.engine.models.vocabulary import Vocabulary
 from midspan.engine.runner.causal_runner import Tokens
 from midspan.engine.text.surroundings import Surroundings, normalise, plain
@@ -43,7 +43,7 @@ FIRST_NEAR_LINES = 2
 MAX_NEAR_CHARS = 800
 LINE_STEP_CHARS = 200
 """A very long line is read from a multiple of this, one or two steps before the cursor."""
-MAX_PATH_CHARS = 200
+MAX_PATH_CHARS, MAX_PATH_TOKENS, MAX_TAIL_TOKENS = 200, 24, 24
 MAX_SNIPPET_CHARS, MIN_CONTEXT_TOKENS = 1500, 400
 SPARE_TOKENS = 768
 """For snippets, the cursor's line and the markers."""
@@ -222,11 +222,6 @@ def nearest_last(snippets: tuple[Snippet, ...], room: int) -> tuple[Snippet, ...
     return tuple(reversed(kept))
 
 
-def primer(language: str, above: str) -> str:
-    is_needed = len(above) < MIN_UNPRIMED_CHARS and language in PRIMERS
-    return f"{PRIMERS[language]}\n\n" if is_needed else ""
-
-
 class Format(Protocol):
     """Every prompt ends at the cursor."""
 
@@ -247,8 +242,9 @@ class PrefixOnly:
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens:
         header = partial(comment_in, window.language)
         others = "".join(f"{header(one.name)}{one.text}\n\n" for one in window.snippets)
-        if not others and (sample := primer(window.language, window.far + window.near)):
-            others = f"{header('Example')}\n{sample}"
+        is_short = len(window.far + window.near) < MIN_UNPRIMED_CHARS
+        if is_short and not others and window.language in PRIMERS:
+            others = f"{header('Example')}\n{PRIMERS[window.language]}\n\n"
         own = header(window.path) if window.path else "\n"
         text = others + own + window.far + window.near + window.line
         return (*self.start, *self.vocabulary.encode_typed(text, window.cache_salt))
@@ -256,18 +252,26 @@ class PrefixOnly:
 
 @dataclass(frozen=True)
 class Filling:
-    """For a model with a filling adapter."""
+    """For a model with a filling adapter, which was trained on this prompt:
 
-    format: FillFormat
+        [FILE path snippet]... FILE path far SUFFIX suffix RESUME near [TAIL tail HOLE] line
+
+    It writes the whole rest of the line, tail included, and so no token is cut at the cursor.
+    """
+
+    vocabulary: Vocabulary
+    markers: FillMarkers
     reads_suffix = True
 
     def prompt(self, window: Window, suffix_tokens: int) -> Tokens:
-        suffix = self.format.suffix(window.suffix, suffix_tokens)
-        tail, vocabulary = self.format.tail(window.tail), self.format.vocabulary
-        files = [*((one.name, one.text) for one in window.snippets), (window.path, window.far)]
-        far = [token for file in files for token in self.format.file(*file)]
-        near, line = vocabulary.encode(window.near), vocabulary.encode_typed(window.line)
-        return (*far, *suffix, *near, *tail, *line)
+        encode, markers, tokens = self.vocabulary.encode, self.markers, list[int]()
+        for file in (*window.snippets, Snippet(window.path, window.far)):
+            tokens += [markers.file, *encode(file.name)[-MAX_PATH_TOKENS:], *encode(file.text)]
+        tokens += [markers.suffix, *encode(window.suffix)[:suffix_tokens], markers.resume]
+        tokens += encode(window.near)
+        if tail := encode(window.tail.rstrip())[:MAX_TAIL_TOKENS]:
+            tokens += [markers.tail, *tail, markers.hole]
+        return (*tokens, *self.vocabulary.encode_typed(window.line))
 
 
 @dataclass(frozen=True)

@@ -355,14 +355,17 @@ class Scorer:
     calibration: Calibration = NEUTRAL
     """Of answers that the model and this scorer wrote together."""
 
-    def weigh(self, table: Table) -> list[Option]:
-        rows = table.rows
+    def weigh(self, features: Features, sequence: Sequence, options: list[Option]) -> list[Option]:
+        """From the model's options to the scorer's. In both, the likeliest come first."""
+        if options[0].probability >= SURE_PROBABILITY:
+            return options
+        paths, rows = features.table(sequence, options)
         added = np.maximum(rows.dot(self.hidden) + self.bias, 0).dot(self.output)
         scores = (LOGPROB_SCALE * rows[:, COLUMNS.index("logprob")] + added).tolist()
         best = max(scores)
         odds = [math.exp(score - best) for score in scores]
         total = sum(odds)
-        return [Option(one / total, path) for one, path in zip(odds, table.paths, strict=False)]
+        return sorted(map(Option, [one / total for one in odds], paths), reverse=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -1,4 +1,4 @@
-"""An answer that is being written, and the conversions between its tokens and its text.
+"""An answer that is being written, and the rule for its next token.
 
 A *path* is the tokens that follow the prompt. It starts a few tokens before the cursor, because of
 token healing: `import collec` ends in ` col`, `lec`, which the model has hardly ever seen
@@ -7,14 +7,20 @@ continued. So the last tokens are generated again, from among those that begin w
 
 import math
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from midspan.engine.decoding.chooser import Candidate
-from midspan.engine.models.vocabulary import Vocabulary
-from midspan.engine.runner.causal_runner import ANY_RANK, Tokens
+from midspan.engine.models.vocabulary import BLANK, STOP, Vocabulary
+from midspan.engine.runner.causal_runner import ANY_RANK, Prediction, Query, Tokens
+from midspan.engine.text.gap import Gap
+from midspan.engine.text.lexing import bare
+
+Predictions = Mapping[Tokens, Prediction]
+"""What the model expects after each path."""
 
 MAX_CUT_TOKENS = 4
 FIRST_WORD = re.compile(r"\s*[^\w\s]*\w{0,24}\n?")
@@ -48,10 +54,10 @@ class Sequence:
     is_finished: bool = False
     branch_points: tuple[BranchPoint, ...] = ()
     """The options that it passed over on its first line, from where it began as a branch."""
+    shares: tuple[float, ...] = ()
+    """Each chosen token's share of its code's probability, which `)` and `)\\n` have together."""
     ranking_factor: float = 1.0
     """How many times likelier the suffix made it."""
-    shares: tuple[tuple[int, float], ...] = ()
-    """Where `)` vied with `)\\n`: an index in `probabilities`, and the chosen token's share."""
 
     @property
     def probability(self) -> float:
@@ -159,7 +165,7 @@ class HealedPrompt:
         pieces = pieces_of(self.vocabulary, sequence.path[start:], typed_bytes)
         # Code is right whichever token spelt it, so the doubt between those moves to what follows.
         probabilities = [*sequence.probabilities, 1.0]
-        for index, share in sequence.shares:
+        for index, share in enumerate(sequence.shares):
             probabilities[index] = min(1.0, probabilities[index] / share)
             probabilities[index + 1] *= share
         return Candidate(pieces, tuple(probabilities[:-1]), sequence.is_finished, source)
@@ -169,3 +175,139 @@ def pieces_of(vocabulary: Vocabulary, tokens: Tokens, typed_bytes: int) -> tuple
     """The bytes that each token adds to what was typed, up to the first control token."""
     pieces = tuple(takewhile(bool, map(vocabulary.pieces.__getitem__, tokens)))
     return (pieces[0][typed_bytes:], *pieces[1:]) if pieces else ()
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """The one rule for which token comes next. Make one for each request."""
+
+    prompt: HealedPrompt
+    gap: Gap
+    weigh: Callable[[Sequence, list[Option]], list[Option]] | None = None
+    """The scorer's. Without one, the model is never overruled."""
+    samples: bool = False
+    """Whether the back end lists tokens in the order of a random draw, which is then followed."""
+
+    def queries(self, sequence: Sequence) -> list[Query]:
+        """All that `grown` needs. Token healing asks at each place where a token may be cut."""
+        path = sequence.path
+        lengths = [len(path)] if sequence.probabilities else range(len(path) + 1)
+        return [self.query(path[:length]) for length in lengths]
+
+    def query(self, path: Tokens) -> Query:
+        typed, cuts = self.prompt.typed, self.prompt.cuts
+        if len(path) < len(typed) and path == typed[: len(path)]:
+            # A later cut is reached only through the typed token, so its probability is needed.
+            target = typed[len(path)] if len(path) < max(cuts) else 0
+            return Query(path, cuts.get(len(path), range(0)), 0, target)
+        has_code = self.gap.around.head.strip() or self.prompt.written(path).strip()
+        return Query(path) if has_code else Query(path, banned_kinds=BLANK | STOP)
+
+    def grown(self, sequence: Sequence, predictions: Predictions) -> Sequence | None:
+        """With its next token. None if no pass has asked for that yet, or no token is allowed."""
+        if sequence.path not in predictions or not (options := self.options(sequence, predictions)):
+            return None
+        share = 1.0
+        if not self.samples and (totals := self._by_code(options)):
+            options.sort(key=totals.__getitem__, reverse=True)
+            share = options[0].probability / totals[options[0]] or 1.0
+        chosen, *others = options
+        points = sequence.branch_points
+        if not sequence.has_line:
+            reached, best = sequence.probability, chosen.probability or 1.0
+            points += tuple(
+                BranchPoint(reached * one.probability, one.probability / best, sequence, one)
+                for one in others
+            )
+        return self.extended(sequence, chosen, points, share)
+
+    def options(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
+        """The ways to go on by one token, the chosen one first."""
+        options = self.model_options(sequence, predictions)
+        if self.weigh and options:
+            options = self.weigh(sequence, options)
+        if self.gap.around.head.strip() or sequence.written.strip() or self.gap.is_in_comment:
+            return options
+        return [option for option in options if self._starts_code(option.path)] or options
+
+    def model_options(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
+        if not sequence.probabilities:
+            return sorted(
+                self._with_one_line_end(self._healed(sequence, predictions)), reverse=True
+            )
+        options = self._with_one_line_end(options_after(sequence.path, predictions, 1.0))
+        return options if self.samples else sorted(options, reverse=True)
+
+    def extended(
+        self,
+        sequence: Sequence,
+        option: Option,
+        branch_points: tuple[BranchPoint, ...] = (),
+        share: float = 1.0,
+    ) -> Sequence:
+        probability, path = option
+        probabilities, shares = (*sequence.probabilities, probability), (*sequence.shares, share)
+        written = self.prompt.written(path)
+        is_finished = self.is_finished(path, written)
+        return Sequence(path, probabilities, written, is_finished, branch_points, shares)
+
+    def is_over(self, sequence: Sequence, max_line_breaks: float = math.inf) -> bool:
+        return (
+            sequence.is_finished
+            or sequence.written.count("\n") > max_line_breaks
+            or len(sequence.probabilities) >= self.gap.scope.max_tokens
+        )
+
+    def is_finished(self, path: Tokens, written: str) -> bool:
+        return not self.prompt.vocabulary.pieces[path[-1]] or self.gap.scope.is_whole(written)
+
+    def _healed(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
+        """From every cut, the tokens that cover what was typed, given that it was typed."""
+        options: list[Option] = []
+        logprior, total = 0.0, 0.0
+        for length in range(min(self.prompt.cuts), len(sequence.path) + 1):
+            path = sequence.path[:length]
+            found = options_after(path, predictions, math.exp(logprior))
+            # Each cut has a sample of its own, and the likeliest of those goes on.
+            options += found[:1] if self.samples else found
+            total += math.exp(logprior + predictions[path].allowed_logprob)
+            logprior += predictions[path].target_logprob
+        total = max(total, math.ulp(0)) if self.prompt.typed else 1.0
+        return [Option(min(1.0, probability / total), path) for probability, path in options]
+
+    def _with_one_line_end(self, options: list[Option]) -> list[Option]:
+        """Many tokens end a line. Apart, they would each lose to a less likely way to go on."""
+        merged: dict[Tokens, Option] = {}
+        for option in options:
+            plain = self.prompt.with_plain_line_end(option.path)
+            if first := merged.get(plain):
+                merged[plain] = Option(first.probability + option.probability, first.path)
+            else:
+                merged[plain] = option
+        return list(merged.values())
+
+    def _by_code(self, options: list[Option]) -> dict[Option, float]:
+        """The probability of each one's code, with a line break or without. Empty if none has."""
+        if self.prompt.vocabulary.without_break.keys().isdisjoint(path[-1] for _, path in options):
+            return {}
+        codes = {option: self.prompt.without_break(option.path) for option in options}
+        totals = dict.fromkeys(codes.values(), math.ulp(0))
+        for option, code in codes.items():
+            totals[code] += option.probability
+        return {option: totals[code] for option, code in codes.items()}
+
+    def _starts_code(self, path: Tokens) -> bool:
+        """On an empty line, a blank or a comment is likely, but is never what was asked for."""
+        line, line_break, _ = self.prompt.written(path).partition("\n")
+        if not line.strip():
+            return not line_break
+        return bool(bare(line, self.gap.language).strip())
+
+
+def options_after(path: Tokens, predictions: Predictions, prior: float) -> list[Option]:
+    tokens, logprobs, *_ = predictions[path]
+    return [
+        Option(prior * math.exp(logprob), (*path, token))
+        for token, logprob in zip(tokens, logprobs, strict=True)
+        if logprob > -math.inf
+    ]

@@ -20,7 +20,7 @@ from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK, Prediction
 from midspan.engine.runner.steps import Steps
-from midspan.engine.text.blocks import EmptyBlock
+from midspan.engine.text.trimming import EmptyBlock
 
 BLOCK_MASKS, PROBE_MASKS = 5, 3
 COMMIT_PROBABILITY = 0.7

@@ -10,7 +10,6 @@ from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import WITH_SUFFIX, WITHOUT_SUFFIX, Search
-from midspan.engine.decoding.fill_format import FillFormat
 from midspan.engine.decoding.prompts import (
     MAX_GROWTH,
     MAX_LONG_GROWTH,
@@ -57,7 +56,7 @@ class CausalBuilder:
     def format(self) -> Format:
         vocabulary, filling = self.checkpoint.vocabulary, self.adapters.filling
         if filling:
-            return Filling(FillFormat(vocabulary, filling.markers))
+            return Filling(vocabulary, filling.markers)
         return native_format(vocabulary, self.checkpoint.markers.start, self.preset.layout)
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from midspan.engine.runner.batch import QUERY_FIELDS, Backend, Batch, Segment
-from midspan.engine.runner.kv_cache import KVCache, Parent
+from midspan.engine.runner.kv_cache import KVCache, Parent, last_parent
 from midspan.engine.runner.steps import Meter, Step, Steps
 
 Tokens = tuple[int, ...]
@@ -67,6 +67,12 @@ class Rows:
     segments: list[Segment] = field(default_factory=list)
     queries: list[tuple[int, ...]] = field(default_factory=list)
 
+    def add(self, token: int, position: int, slot: int) -> int:
+        self.tokens.append(token)
+        self.positions.append(position)
+        self.slots.append(slot)
+        return slot
+
     def batch(self) -> Batch:
         columns = (self.tokens, self.positions, self.slots, self.queries)
         tokens, positions, slots, queries = (np.array(column, np.int32) for column in columns)
@@ -97,16 +103,15 @@ class CausalRunner:
         self, prompt: Tokens, cache_salt: str = ""
     ) -> Callable[[Query], Prediction | None]:
         """Looks queries up in the logprob cache. The result is valid until the next pass."""
-        cache, context = self.cache, self.cache.match(prompt, cache_salt)
-        cache.pin(context, is_prompt=True)
+        context = self.cache.match(prompt, cache_salt)
+        self.cache.pin(context, is_prompt=True)
+        last = last_parent(context, cache_salt)
 
         def prediction(query: Query) -> Prediction | None:
-            if len(context) < len(prompt) or not context:
+            slots = self.cache.walk(query.path, last)
+            if len(context) + len(slots) < len(prompt) + len(query.path):
                 return None
-            slots = cache.match(query.path, context[-1])
-            if len(slots) < len(query.path):
-                return None
-            slot = (slots or context)[-1]
+            slot = slots[-1] if slots else int(last)
             return self._logprob_cache.get(slot, {}).get(query_row(slot, query))
 
         return prediction
@@ -174,36 +179,27 @@ class CausalRunner:
         """How many of the prompt's tokens were added, and whether all of the step was."""
         cache, prompt = self.cache, step.prompt
         context = cache.match(prompt, step.cache_salt)
-        cached = np.fromiter(context, np.int32, len(context))
-        cache.pin(cached, is_prompt=True)
+        cache.pin(context, is_prompt=True)
         chunk = prompt[len(context) :][:max_prefill_rows]
+        last = last_parent(context, step.cache_salt)
         is_whole = len(context) + len(chunk) == len(prompt)
         nodes = tree_nodes(step.queries if is_whole else ())
-        held = self._held(nodes, context[-1]) if is_whole and not chunk else {}
-        if not cache.reserve(len(chunk) + len(nodes) - len(held)):
+        held = self._held(nodes, last) if is_whole and not chunk else {}
+        new_nodes = [node for node in nodes if node not in held]
+        if not (chunk or is_whole) or not cache.reserve(len(chunk) + len(new_nodes)):
             return 0, False
 
-        first_row, shared = len(rows.tokens), len(context)
-
-        def add_row(parent: Parent, token: int, position: int) -> int:
-            rows.tokens.append(token)
-            rows.positions.append(position)
-            rows.slots.append(cache.add(parent, token))
-            return rows.slots[-1]
-
-        for token in chunk:
-            context.append(
-                add_row(context[-1] if context else step.cache_salt, token, len(context))
-            )
-        cache.pin(context[shared:], is_prompt=True)
-        slots = {(): context[-1] if context else -1, **held}
-        new_nodes = [node for node in nodes if node not in held]
+        first_row = len(rows.tokens)
+        for position, token in enumerate(chunk, len(context)):
+            last = rows.add(token, position, cache.add(last, token))
+        cache.pin(own := rows.slots[first_row:], is_prompt=True)
+        slots = {(): int(last), **held}
         for node in new_nodes:
-            slots[node] = add_row(slots[node[:-1]], node[-1], len(prompt) + len(node) - 1)
+            slot = cache.add(slots[node[:-1]], node[-1])
+            slots[node] = rows.add(node[-1], len(prompt) + len(node) - 1, slot)
 
         if len(rows.tokens) > first_row:
-            own = np.array(context[shared:] + [slots[node] for node in nodes], np.int32)
-            keys = np.concatenate([cached, own])
+            keys = np.concatenate([context, own + [slots[node] for node in nodes]], dtype=np.int32)
             visible = visibility(len(chunk), list(nodes), new_nodes)
             rows.segments.append(Segment(range(first_row, len(rows.tokens)), keys, visible))
         if is_whole:
@@ -213,15 +209,12 @@ class CausalRunner:
         step.meter.passes += is_whole and bool(step.queries)
         return len(chunk), is_whole
 
-    def _held(self, nodes: dict[Tokens, None], last_slot: int) -> dict[Tokens, int]:
-        """The slots of those `nodes` that are in the cache, pinned."""
-        slots: dict[Tokens, int] = {(): last_slot}
-        for node in nodes:
-            if node[:-1] in slots and (found := self.cache.match(node[-1:], slots[node[:-1]])):
-                slots[node] = found[0]
-        del slots[()]
-        self.cache.pin(list(slots.values()), is_prompt=False)
-        return slots
+    def _held(self, nodes: dict[Tokens, None], last: Parent) -> dict[Tokens, int]:
+        """The slots of those `nodes` that are in the cache after `last`, pinned."""
+        paths = {node: self.cache.walk(node, last) for node in nodes}
+        held = {node: slots[-1] for node, slots in paths.items() if len(slots) == len(node)}
+        self.cache.pin(list(held.values()), is_prompt=False)
+        return held
 
 
 def query_row(slot: int, query: Query) -> tuple[int, ...]:

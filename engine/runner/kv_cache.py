@@ -12,8 +12,11 @@ from operator import ne
 import numpy as np
 from numpy.typing import ArrayLike
 
+from midspan.engine.runner.batch import Ints
+
 Parent = int | str
 """The slot of the token before or, for a text's first token, the cache salt."""
+NO_SLOTS = np.zeros(0, np.int32)
 NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
 """A prompt outlives the drafts of this many later passes, since most drafts are refused."""
@@ -32,24 +35,24 @@ class KVCache:
         self._kept_until = np.zeros(slots, np.int64)
         self._free = list(range(slots))[::-1]
         self._passes = 0
-        self._last_prompt: tuple[str, Sequence[int], list[int]] = "", (), []
+        self._last_prompt: tuple[str, Sequence[int], Ints] = "", (), NO_SLOTS
         """Its salt, its tokens and their slots. The next prompt mostly starts like it."""
 
     @property
     def held_slots(self) -> int:
         return len(self._slots)
 
-    def match(self, tokens: Sequence[int], parent: Parent = "") -> list[int]:
-        """The slots of as many leading `tokens` as are held after `parent`."""
-        if not isinstance(parent, str):
-            return self._walk(tokens, parent)
-        salt, last, last_slots = self._last_prompt
-        slots = last_slots[: first_difference(tokens, last)] if salt == parent else []
-        slots += self._walk(tokens[len(slots) :], slots[-1] if slots else parent)
-        self._last_prompt = parent, tokens, slots
-        return slots.copy()
+    def match(self, prompt: Sequence[int], cache_salt: str = "") -> Ints:
+        """The slots of as many of the prompt's first tokens as are held."""
+        last_salt, last, slots = self._last_prompt
+        slots = slots[: first_difference(prompt, last) if cache_salt == last_salt else 0]
+        if more := self.walk(prompt[len(slots) :], last_parent(slots, cache_salt)):
+            slots = np.concatenate([slots, more], dtype=np.int32)
+        self._last_prompt = cache_salt, prompt, slots
+        return slots
 
-    def _walk(self, tokens: Sequence[int], parent: Parent) -> list[int]:
+    def walk(self, tokens: Sequence[int], parent: Parent) -> list[int]:
+        """The slots of as many leading `tokens` as are held after `parent`."""
         slots, find = [], self._slots.get
         for token in tokens:
             if (slot := find((parent, token))) is None:
@@ -92,13 +95,17 @@ class KVCache:
         for slot in slots:
             if edge := self._edges[slot]:
                 del self._slots[edge]
-                self._last_prompt = "", (), []
+                self._last_prompt = "", (), NO_SLOTS
             self._edges[slot], self._used_at[slot] = None, NEVER_USED
         # The lowest come first, so that memory that was never needed is never touched.
         self._free += sorted(slots, reverse=True)
 
     def clear(self) -> None:
         self.release(list(self._slots.values()))
+
+
+def last_parent(slots: Ints, cache_salt: str) -> Parent:
+    return int(slots[-1]) if len(slots) else cache_salt
 
 
 def first_difference(one: Sequence[int], other: Sequence[int]) -> int:

@@ -70,8 +70,8 @@ class Bracket(NamedTuple):
 class BoundaryCheck:
     """Lexes and never parses, so it is cheap enough to run at every cut point of an answer."""
 
-    def __init__(self, around: Surroundings, language: str, outline: Outline) -> None:
-        self._around, self._language, self._outline = around, language, outline
+    def __init__(self, around: Surroundings, outline: Outline) -> None:
+        self._around, self._language, self._outline = around, outline.language, outline
         self._head, self._tail = around.head[-MAX_LEXED_CHARS:], around.tail[:MAX_LEXED_CHARS]
         self._nesting = around.cached(Nesting, outline)
         self._lexed_texts: dict[str, Lexed] = {}

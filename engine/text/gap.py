@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import call
 
 from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
-from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.boundary import BRACKET_FLAWS, OPEN_QUOTE, STRAY_CLOSER, BoundaryCheck
 from midspan.engine.text.lexing import (
     CLOSER_OF,
@@ -23,6 +22,7 @@ from midspan.engine.text.lexing import (
     opens_block,
     still_open,
 )
+from midspan.engine.text.repeats import is_junk_at_end
 from midspan.engine.text.surroundings import (
     Cached,
     Style,
@@ -32,11 +32,12 @@ from midspan.engine.text.surroundings import (
 )
 from midspan.engine.text.syntax import DATA_LANGUAGES, CountErrors, Regions
 from midspan.engine.text.trimming import (
+    EmptyBlock,
     Fitted,
     RestOfLine,
+    empty_block_at,
     fit_line,
     fit_lines,
-    scope_at,
     without_artifacts,
 )
 
@@ -63,30 +64,39 @@ BLOCK_HEADER = re.compile(
 WITHOUT_BRACED_BLOCKS = (*PROSE, *DATA_LANGUAGES, "lua", "python", "ruby")
 
 
+@dataclass(eq=False)
 class Gap:
     """Fits and checks the answers to one request. It lexes and parses only when asked."""
 
-    def __init__(
-        self,
-        around: Surroundings,
-        language: str,
-        count_errors: CountErrors,
-        max_lines: int = DEFAULT_MAX_LINES,
-    ) -> None:
-        self.max_lines = max(max_lines, 1)
-        self.around, self.language, self.count_errors = around, language, count_errors
+    around: Surroundings
+    language: str
+    count_errors: CountErrors
+    max_lines: int = DEFAULT_MAX_LINES
+    line_breaks: tuple[str, str] = ("", "")
+    """What an answer needs before and after it, if `around` has a line that the file lacks."""
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline.of(self.around, self.language)
 
     @cached_property
     def scope(self) -> RestOfLine | EmptyBlock:
-        if (self.around.head + self.around.tail).strip():
-            return RestOfLine(self.around.tail)
-        return scope_at(
-            self.around, self.outline, self.language, self._parses_as_written, self.max_lines
-        )
+        is_blank = not (self.around.head + self.around.tail).strip()
+        block = empty_block_at(self.outline) if is_blank else None
+        return self.block(EmptyBlock, *block) if block else RestOfLine(self.around.tail)
+
+    def block(self, kind: type[EmptyBlock], indent: int, is_closed_below: bool) -> EmptyBlock:
+        """The scope of a block at the cursor, under a header at `indent`."""
+        around, language = self.around, self.language
+
+        def parses(written: str) -> bool:
+            return self.errors_added(fit_lines(written, around, language, True).text) <= 0
+
+        return kind(around.head, language, indent, is_closed_below, parses, self.max_lines)
 
     @cached_property
     def boundary(self) -> BoundaryCheck:
-        return BoundaryCheck(self.around, self.language, self.outline)
+        return BoundaryCheck(self.around, self.outline)
 
     @property
     def is_in_comment(self) -> bool:
@@ -115,7 +125,7 @@ class Gap:
         if not fitted.text:
             return fitted
         lines = self.boundary.before_repeat(fitted.text).split("\n")
-        if not lines[0].strip() or self._is_junk_at_end(fitted.text):
+        if not lines[0].strip() or is_junk_at_end(around.head + fitted.text, self.outline):
             return Fitted("", "the file already has that")
         sound = next(self._sound_parts(lines), "") if lines[1:] else ""
         return Fitted(sound) if "\n" in sound else self._fit_line(lines[0], is_finished)
@@ -208,17 +218,6 @@ class Gap:
             return Fitted("", "the answer does not join up with the text around it")
         return Fitted(text)
 
-    def _is_junk_at_end(self, text: str) -> bool:
-        """At the end of a finished file, a model tends to write its last block again, or noise."""
-        if self.outline.code_below.strip() or not (above := self.outline.enclosing):
-            return False
-        if above[0].code == "</html>":
-            return not (self.around.head + text).lstrip().startswith("<")
-        header, _, body = self.outline.above[above[-1].offset :].rstrip().partition("\n")
-        first, _, later = (self.around.head + text).partition("\n")
-        is_copy = later.split() == body.split() or header.startswith("if")
-        return body[:1].isspace() and ((first == header and is_copy) or first == body.strip())
-
     def _with_closers(self, text: str) -> str:
         """A line that opens a block or a list gets its closers, unless the file has them."""
         if text[-1] not in CLOSER_OF or not (opened := self.boundary.left_open(text)):
@@ -289,9 +288,6 @@ class Gap:
             if self.errors_added(text + closers) <= 0:
                 yield text + closers
 
-    def _parses_as_written(self, written: str) -> bool:
-        return self.errors_added(fit_lines(written, self.around, self.language, True).text) <= 0
-
     @property
     def _starts_in_prose(self) -> bool:
         """Whether the line is within a comment or a string that began above it."""
@@ -300,12 +296,8 @@ class Gap:
         return began_above and self.outline.cursor_kind != "x"
 
     @cached_property
-    def outline(self) -> Outline:
-        return Outline.of(self.around, self.language)
-
-    @cached_property
     def _regions(self) -> Regions:
-        return Regions(self.outline, self.language, self.count_errors)
+        return Regions(self.outline, self.count_errors)
 
 
 def closing_lines(text: str, code: str) -> str | None:
@@ -318,14 +310,19 @@ def closing_lines(text: str, code: str) -> str | None:
 
 
 def gap_for(request: Request, count_errors: CountErrors, cached: Cached = call) -> Gap:
-    """An invoked request between a block's braces gets a hole on a line of its own."""
+    """An invoked request in a block's braces, `{|}`, is taken as it would be after Enter."""
     around = Surroundings.of(request.prefix, request.suffix, request.snippets, request.indent)
-    around = replace(around, cached=cached)
-    gap = Gap(around, request.language, count_errors, request.max_lines)
-    may_open = request.trigger is Trigger.INVOKED and request.max_lines > BRACE_LINES
-    if may_open and is_between_braces(gap):
-        return OpenedBlock(around, request.language, count_errors, request.max_lines)
-    return gap
+    around, language = replace(around, cached=cached), request.language
+    gap = Gap(around, language, count_errors, max(request.max_lines, 1))
+    may_open = request.trigger is Trigger.INVOKED and gap.max_lines > BRACE_LINES
+    if not (may_open and is_between_braces(gap)):
+        return gap
+    outer, style = leading_space(around.head), Style.of(around, language)
+    inner = outer + style.indent(style.step_columns)
+    above, below = f"{around.above}{around.head}\n", f"\n{outer}{around.tail}{around.below}"
+    opened = replace(around, above=above, head=inner, tail="", below=below)
+    line_breaks = f"\n{inner}", f"\n{outer}"
+    return Gap(opened, language, count_errors, gap.max_lines - BRACE_LINES, line_breaks)
 
 
 def is_between_braces(gap: Gap) -> bool:
@@ -333,30 +330,3 @@ def is_between_braces(gap: Gap) -> bool:
     if not (head.endswith("{") and tail.startswith("}")) or gap.language in WITHOUT_BRACED_BLOCKS:
         return False
     return gap.outline.cursor_kind == "x" and bool(BLOCK_HEADER.search(bare(head, gap.language)))
-
-
-class OpenedBlock(Gap):
-    """Shows a model `{|}` as it would be after Enter, and adds both line breaks to an answer."""
-
-    def __init__(
-        self, around: Surroundings, language: str, count_errors: CountErrors, max_lines: int
-    ) -> None:
-        outer, style = leading_space(around.head), Style.of(around, language)
-        inner = outer + style.indent(style.step_columns)
-        self._before, self._after = f"\n{inner}", f"\n{outer}"
-        above, below = f"{around.above}{around.head}\n", self._after + around.tail + around.below
-        opened = replace(around, above=above, head=inner, tail="", below=below)
-        super().__init__(opened, language, count_errors, max_lines - BRACE_LINES)
-
-    def fit(self, written: str, is_finished: bool = True) -> Fitted:
-        body = super().fit(written, is_finished)
-        return Fitted(self._before + body.text + self._after) if body.text else body
-
-    def errors_added(self, text: str) -> int:
-        return super().errors_added(self._body(text))
-
-    def is_sound(self, text: str) -> bool:
-        return super().is_sound(self._body(text))
-
-    def _body(self, text: str) -> str:
-        return text.removeprefix(self._before).rstrip()

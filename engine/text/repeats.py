@@ -1,10 +1,24 @@
-"""Whether an insertion repeats a closing word, a declaration or a key that the file already has."""
+"""What an answer repeats: its own words, the lines around it, a closing word or a declaration."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from midspan.engine.text.lexing import C_LIKE, JS_LIKE, Outline, rows_for, unpaired
+from midspan.engine.text.surroundings import NEARBY_CHARS, TAB_WIDTH, indent_width
+
+LOOP = re.compile(r"(.{2,40}?)\1{4,}.{0,40}$")  # a, a, a, a, a, a
+MAX_PERIOD_LINES = 4
+MAX_COUNTED_ROUNDS = 4
+"""The repeats allowed for list items, chained calls and lines that differ only in digits."""
+LIST_ITEM = re.compile(r"^(\.|->)|,$")
+MAX_SAME_LINES = 3
+"""Anywhere in an answer, since a model also loops by varying a condition around one statement."""
+TWO_WORDS = re.compile(r"\w\W+\w")
+STUCK_CONDITION = re.compile(r"(?<![\w.>!])(!?\w.{0,80}?)(?: (?:&&|\|\||and|or) \1){2}")
+"""As in `ok && ok && ok`."""
+MIN_ECHO_CHARS = 3
+DEFINITION = re.compile(r"\b(def|class|fn|func|function) \w")
 
 LINE = re.compile(r"(?m)^.{1,300}+$")
 """Longer lines are generated, and would make the patterns below slow."""
@@ -90,6 +104,81 @@ LISTS_NAMES = re.compile(r"(?:import|from|use|export|.*\benum)\b[^=]*[({]$")  # 
 IS_VARIANT = re.compile(r"(#\[cfg|@[\w.]*(overload|[gs]etter|deleter|register|dispatch))[^;{}:]*$")
 """A declaration under such an attribute or decorator is one of several with its name."""
 NEW_SCOPE = r"\n\s*(?:# *(?:if|el|endif)|---|\{[{%]|\[\[)"  # #else, ---, {% if %} or [[table]]
+
+
+def lines_before_loop(lines: Sequence[str]) -> int:
+    """How many of `lines` to keep, so that what repeats is said once."""
+    places = [index for index, line in enumerate(lines) if line.strip()]
+    texts = [lines[index].strip() for index in places]
+    shapes = [text if text.startswith("case ") else re.sub(r"\d+", "0", text) for text in texts]
+    for second in range(1, len(texts)):
+        text = texts[second]
+        loop = LOOP.search(text) or STUCK_CONDITION.search(text)
+        is_worn_out = texts[:second].count(text) >= MAX_SAME_LINES and TWO_WORDS.search(text)
+        if is_worn_out or (loop and re.search(r"[^\W\d]", loop[1])):
+            return places[second]
+        for period in range(1, min(second, MAX_PERIOD_LINES) + 1):
+            first = second - period
+            # Nested blocks may well close alike, each further out.
+            is_closing = indent_width(lines[places[second]]) < indent_width(lines[places[first]])
+            is_items = all(LIST_ITEM.search(one) for one in texts[first:second])
+            if not is_closing and (
+                (repeats(texts[first:], period, 2) and not is_items)
+                or repeats(shapes[first:], period, MAX_COUNTED_ROUNDS + 1)
+            ):
+                return places[second]
+    return len(lines)
+
+
+def repeats(texts: list[str], period: int, rounds: int) -> bool:
+    return texts[: period * rounds] == texts[:period] * rounds
+
+
+def without_loop(answer: str) -> str:
+    """An answer that never ended is often stuck on one phrase, which is then kept once."""
+    loop = LOOP.search(answer, len(answer) - len(answer.lstrip()))
+    return answer[: loop.end(1)] if loop else answer
+
+
+def without_echo(answer: str, head: str) -> str:
+    typed = head.strip()
+    may_be_doubled = re.fullmatch(r"\s*\w+\s+", head)  # As in `long long`, or `Point Point`.
+    is_telling = len(typed) >= MIN_ECHO_CHARS and re.search(r"\w", typed) and not may_be_doubled
+    if is_telling and answer.lstrip().startswith(typed):
+        answer = answer.lstrip().removeprefix(typed)
+        return answer.lstrip() if head[-1].isspace() else answer
+    return answer
+
+
+def repeats_next_line(line: str, below: str) -> bool:
+    following = re.search(r"(?m)^[ \t]*\S.*", below)
+    next_line = following[0].rstrip() if following else ""
+    return line.rstrip().expandtabs(TAB_WIDTH) == next_line.expandtabs(TAB_WIDTH)
+
+
+def repeats_own_header(line: str, above: str) -> bool:
+    """Models often start a function again after its docstring."""
+    if not DEFINITION.search(line):
+        return False
+    depth = indent_width(line)
+    for other in reversed(above[-NEARBY_CHARS:].split("\n")):
+        if other.strip() and indent_width(other) < depth:
+            if other.strip() == line.strip():
+                return True
+            depth = indent_width(other)
+    return False
+
+
+def is_junk_at_end(lines: str, outline: Outline) -> bool:
+    """At the end of a finished file, a model tends to write its last block again, or noise."""
+    if outline.code_below.strip() or not (above := outline.enclosing):
+        return False
+    if above[0].code == "</html>":
+        return not lines.lstrip().startswith("<")
+    header, _, body = outline.above[above[-1].offset :].rstrip().partition("\n")
+    first, _, later = lines.partition("\n")
+    is_copy = later.split() == body.split() or header.startswith("if")
+    return body[:1].isspace() and ((first == header and is_copy) or first == body.strip())
 
 
 def before_repeat(text: str, head: str, tail: str, bare_line: str, outline: Outline) -> str:

@@ -78,8 +78,10 @@ class Region(NamedTuple):
 @dataclass
 class Regions:
     outline: Outline
-    language: str
     count_errors: CountErrors
+
+    def __post_init__(self) -> None:
+        self.language = self.outline.language
 
     def errors_added(self, old: tuple[str, ...], new: str, indent: int) -> int:
         """The errors with `new` as the cursor's line, less those with the best of `old`.
@@ -230,7 +232,7 @@ def adds_an_error(site: Site, new: Lines, language: str, count_errors: CountErro
     old, text = ("\n".join(lines).encode(errors="replace").decode() for lines in (site.old, new))
     outline = Outline.of(Surroundings.of(above + site.line, below), language)
     indent = min(map(indent_width, (site.line, *filter(str.strip, (*site.rest, *new)))))
-    return Regions(outline, language, count_errors).errors_added((old,), text, indent) > 0
+    return Regions(outline, count_errors).errors_added((old,), text, indent) > 0
 
 
 def count_errors(text: str, language: str) -> int:

@@ -1,4 +1,4 @@
-"""Where a model's raw text ends, and what is dropped from it as an echo, a loop or noise."""
+"""Where a model's raw text ends, and what is dropped so that it fits the cursor's line."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from functools import cache
 from typing import ClassVar, NamedTuple
 
 from midspan.core.insertion_rules import glues
-from midspan.engine.text.blocks import LOOP, EmptyBlock
 from midspan.engine.text.lexing import (
     CLOSER,
     CLOSER_OF,
@@ -18,11 +17,18 @@ from midspan.engine.text.lexing import (
     balance,
     bare,
     ends_in_code,
+    lines_of,
     opens_block,
+)
+from midspan.engine.text.repeats import (
+    lines_before_loop,
+    repeats_next_line,
+    repeats_own_header,
+    without_echo,
+    without_loop,
 )
 from midspan.engine.text.surroundings import (
     NEARBY_CHARS,
-    TAB_WIDTH,
     Style,
     Surroundings,
     follow_first_line,
@@ -31,9 +37,10 @@ from midspan.engine.text.surroundings import (
     mend_indentation,
 )
 
-MAX_LINE_TOKENS = 48
+MAX_LINE_TOKENS, MAX_BLOCK_ANSWER_TOKENS = 48, 160
+LAST_LINE = re.compile(r"\s*(\}[)\]]*[;,]?|(end|fi|done|esac)\b[)\]]*[;,]?|until\b.*)")
+"""A line that only closes a block, such as `});` or `done`."""
 REJOINED_CHARS = 12
-MIN_ECHO_CHARS = 3
 LONG_OVERLAP_CHARS = 8
 BALANCED_CHARS = 200
 # ModernBERT strongly prefers `a!= b` to `a != b`.
@@ -59,7 +66,6 @@ CELL_END = re.compile(r"(?<!\\)\|")
 AWAITS_OPERAND = re.compile(r"(\S ?[=,]|\breturn) $")  # `x = `, `f(a, ` or `return `
 OPEN_TAG = re.compile(r"<[A-Za-z][\w.:-]*(\s[^<>]*)?$")  # <a href="x"
 TAG = re.compile(r"<(/?)([A-Za-z][\w.:-]*)")
-DEFINITION = re.compile(r"\b(def|class|fn|func|function) \w")
 
 
 @dataclass(frozen=True)
@@ -79,37 +85,92 @@ class RestOfLine:
         return True
 
 
-def scope_at(
-    around: Surroundings,
-    outline: Outline,
-    language: str,
-    parses: Callable[[str], bool],
-    max_lines: int,
-) -> RestOfLine | EmptyBlock:
-    """A block is empty if it holds only comments, a docstring and the cursor's blank line."""
-    one_line = RestOfLine(around.tail)
+@dataclass(frozen=True)
+class EmptyBlock:
+    """The scope of an answer that may fill the block under a header."""
+
+    head: str
+    language: str
+    header_indent: int
+    is_closed_below: bool
+    parses: Callable[[str], bool]
+    max_lines: int
+    max_tokens: ClassVar[int] = MAX_BLOCK_ANSWER_TOKENS
+
+    def is_whole(self, written: str) -> bool:
+        return self.end_of(written) is not None
+
+    def may_end(self, written: str) -> bool:
+        """Whether these lines leave no bracket or inner block open."""
+        code = bare(self.head + written, self.language)
+        lines = list(lines_of(code, self.language))
+        if not lines or balance(code).awaited or opens_block(lines[-1].code, self.language):
+            return False
+        return lines[-1].indent <= lines[0].indent or self.parses(written.rstrip())
+
+    def end_of(self, written: str) -> int | None:
+        """How much of `written` belongs in the block. None while it may yet go on."""
+        text = self.head + written
+        *ended, _ = lines = text.split("\n")
+        ends = [self._where_block_ends(text)]
+        if (kept := lines_before_loop(ended)) < len(ended):
+            ends.append(len("\n".join(lines[:kept])))
+        first = next((index for index, line in enumerate(ended) if line.strip()), len(ended))
+        if len(ended) - first >= self.max_lines:
+            ends.append(len("\n".join(lines[: first + self.max_lines])))
+        if blanks := re.search(r"(\n[ \t\r]*){3}\n", text):
+            ends.append(blanks.start())
+        end = min((end for end in ends if end is not None), default=None)
+        return None if end is None else max(0, end - len(self.head))
+
+    def _where_block_ends(self, text: str) -> int | None:
+        code = bare(text, self.language)
+        for number, line in enumerate(lines_of(code, self.language)):
+            line_end = code.find("\n", line.offset)
+            is_outside = line.indent <= self.header_indent
+            if not number:  # Whatever it is, the first line is the model's guess for this line.
+                if line_end >= 0 and (is_outside or balance(line.code).stray):
+                    return line_end
+                continue
+            if not is_outside and line.code[0] not in ")]}":
+                continue
+            awaited = balance(code[: line.offset]).awaited
+            if awaited and not (is_outside and awaited[0] == "}"):
+                continue
+            if self.is_closed_below or line.indent < self.header_indent:
+                return line.offset - 1
+            # The editor added no closer, so the answer brings its own.
+            if line_end < 0 and (len(line.code) < len("until") or CLOSER.match(line.code)):
+                return None
+            last = LAST_LINE.match(code[line.offset : line_end if line_end >= 0 else None])
+            return line.offset + last.end() if last and CLOSER.match(line.code) else line.offset - 1
+        return None
+
+
+def empty_block_at(outline: Outline) -> tuple[int, bool] | None:
+    """If the cursor's blank line is in a block that holds only comments and a docstring: the
+    indentation of its header, and whether the file closes it."""
     if not outline.enclosing or outline.cursor_kind != "x":
-        return one_line
+        return None
     header, last = outline.enclosing[0], outline.lines_above[-1]
     # A header of several lines may open its block with its first word, as `def` does in Ruby.
     statement = " ".join(line.code for line in outline.lines_above if line.offset >= header.offset)
     is_wrapped = bool(balance(header.code).awaited) and not balance(statement).faults
-    if not opens_block(statement if is_wrapped else last.code, language):
-        return one_line
+    if not opens_block(statement if is_wrapped else last.code, outline.language):
+        return None
     # A `case` is part of the statement above it, and has a block of its own.
     indent = last.indent if re.match(r"(case|default|when)\b", last.code) else header.indent
     needs_no_closer = last.code.endswith(":")
     if not outline.lines_below:
-        return EmptyBlock(around.head, language, indent, needs_no_closer, parses, max_lines)
+        return indent, needs_no_closer
     following = outline.lines_below[0]
     is_closer = bool(CLOSER.match(following.code))
     if following.indent > (last.indent if is_closer else indent):
-        return one_line
+        return None
     if last.code.endswith("{") and not is_closer and re.match(r"case\b", following.code):
-        return one_line
+        return None
     is_closed = following.indent >= indent and (is_closer or NEXT_CLAUSE.match(following.code))
-    is_closed_below = needs_no_closer or bool(is_closed)
-    return EmptyBlock(around.head, language, indent, is_closed_below, parses, max_lines)
+    return indent, needs_no_closer or bool(is_closed)
 
 
 class Fitted(NamedTuple):
@@ -195,41 +256,6 @@ def without_artifacts(answer: str, around: Surroundings, head: str, language: st
             end -= 1
         return answer[:end]
     return answer
-
-
-def without_loop(answer: str) -> str:
-    """An answer that never ended is often stuck on one phrase, which is then kept once."""
-    loop = LOOP.search(answer, len(answer) - len(answer.lstrip()))
-    return answer[: loop.end(1)] if loop else answer
-
-
-def without_echo(answer: str, head: str) -> str:
-    typed = head.strip()
-    may_be_doubled = re.fullmatch(r"\s*\w+\s+", head)  # As in `long long`, or `Point Point`.
-    is_telling = len(typed) >= MIN_ECHO_CHARS and re.search(r"\w", typed) and not may_be_doubled
-    if is_telling and answer.lstrip().startswith(typed):
-        answer = answer.lstrip().removeprefix(typed)
-        return answer.lstrip() if head[-1].isspace() else answer
-    return answer
-
-
-def repeats_next_line(line: str, below: str) -> bool:
-    following = re.search(r"(?m)^[ \t]*\S.*", below)
-    next_line = following[0].rstrip() if following else ""
-    return line.rstrip().expandtabs(TAB_WIDTH) == next_line.expandtabs(TAB_WIDTH)
-
-
-def repeats_own_header(line: str, above: str) -> bool:
-    """Models often start a function again after its docstring."""
-    if not DEFINITION.search(line):
-        return False
-    depth = indent_width(line)
-    for other in reversed(above[-NEARBY_CHARS:].split("\n")):
-        if other.strip() and indent_width(other) < depth:
-            if other.strip() == line.strip():
-                return True
-            depth = indent_width(other)
-    return False
 
 
 def within_tag(answer: str, around: Surroundings) -> str:

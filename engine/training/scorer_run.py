@@ -141,8 +141,8 @@ def choices_along(pipeline: Pipeline, request: Request, line: str) -> Floats:
     """The tables that decoding would score, if it wrote `line`. One pass brings them all."""
     decoder, task = pipeline.decoder, pipeline.task(request)
     assert isinstance(decoder, BlockDecoder)
-    greedy = decoder.greedy(task, *decoder.read(task))
-    prompt, steps = greedy.prompt, []
+    writer = decoder.writer(task)
+    greedy, prompt, steps = writer.greedy, writer.greedy.prompt, []
     sequence = prompt.first_sequence()
     while not greedy.is_over(sequence, max_line_breaks=0):
         path = prompt.next_path(sequence, f"{line}\n"[len(sequence.written) :])
@@ -153,12 +153,12 @@ def choices_along(pipeline: Pipeline, request: Request, line: str) -> Floats:
         sequence = greedy.extended(sequence, Option(1.0, path))
 
     queries = {query.path: query for sequence, _ in steps for query in greedy.queries(sequence)}
-    found = run_alone(decoder.runner.predict(task.meter, prompt.tokens, list(queries.values())))
+    found = run_alone(writer.predict(list(queries.values())))
     predictions, tables = dict(zip(queries, found, strict=True)), []
     for sequence, true_path in steps:
         options = greedy.model_options(sequence, predictions)
         if options and options[0].probability < SURE_PROBABILITY:
-            paths, rows = greedy.features.table(sequence, options)
+            paths, rows = writer.features.table(sequence, options)
             right = [*map(prompt.with_plain_line_end, paths), true_path].index(true_path)
             tables.append(np.column_stack([rows, np.arange(len(rows)) == right]))
     return stacked(tables)

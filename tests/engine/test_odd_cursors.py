@@ -2,8 +2,7 @@ import pytest
 
 from midspan.core.completion import Trigger
 from midspan.engine import load
-from midspan.engine.text.blocks import EmptyBlock
-from midspan.engine.text.trimming import RestOfLine
+from midspan.engine.text.trimming import EmptyBlock, RestOfLine
 from tests.engine.tiny import CODE, open_checkpoint, random_adapter, request_at
 
 SOURCES = [

@@ -11,11 +11,9 @@ from midspan.engine.decoding import writer
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import Effort, Search, Stages
 from midspan.engine.decoding.chooser import Candidate, Chooser
-from midspan.engine.decoding.drafts import Draft, Source, from_matches
-from midspan.engine.decoding.fill_format import FillFormat
 from midspan.engine.decoding.prompts import Filling, Windows, native_format
 from midspan.engine.decoding.task import Task
-from midspan.engine.decoding.writer import Drafting
+from midspan.engine.decoding.writer import Draft, Drafting, Source, from_matches
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.vocabulary import STOP
@@ -35,7 +33,7 @@ def decoder_for(folder, fills=False, search=None, prefix_tokens=64, **drafting):
     checkpoint = open_checkpoint(folder)
     vocabulary, (masks, filling) = checkpoint.vocabulary, random_adapters(checkpoint)
     runner = eager_runner(checkpoint, Adapters(masks, filling if fills else None), slots=2048)
-    fill = Filling(FillFormat(vocabulary, filling.markers))
+    fill = Filling(vocabulary, filling.markers)
     windows = Windows(vocabulary, prefix_tokens, 16)
     prompt_format = fill if fills else native_format(vocabulary, ())
     scorer = shipped_scorers()[0] if search else None
@@ -206,7 +204,7 @@ def test_text_of_several_tokens_a_character_stays_within_the_limit(tiny):
     request = Request(f"{line}\n" * 3 + line, f"{line}\n{line}", snippets=(Snippet("a", line * 3),))
     _, tokens = decoder.read(task_for(request))
     assert 500 < len(tokens) <= decoder.windows.max_prompt_tokens
-    assert tokens[0] == decoder.format.format.markers.file
+    assert tokens[0] == decoder.format.markers.file
 
 
 def spelt_prompt(decoder, request):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from midspan.core.completion import Trigger
+from midspan.engine.decoding.continuation import may_continue, widened
 from midspan.engine.decoding.writer import Drafting
-from midspan.engine.text.continuation import ContinuationGap, may_continue
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 from tests.engine.tiny import ask, request_at
@@ -41,16 +41,14 @@ def gap_at(source, language="python", **fields):
     ],
 )
 def test_a_stretch_ends_where_it_leaves_the_code_that_it_leads_to(source, language, kept, dropped):
-    assert ContinuationGap(gap_at(source, language), kept).fit(kept + dropped).text == kept
+    assert widened(gap_at(source, language), kept).fit(kept + dropped).text == kept
 
 
 @pytest.mark.parametrize(("step", "written_step"), [("  ", "  "), ("\t", "    ")])
 @pytest.mark.parametrize("closer", ["}", " }"])
 def test_a_stray_space_before_a_header_does_not_move_its_body(step, written_step, closer):
     gap = gap_at(f"function f() {{\n{step}a();\n}}\n\n|", "javascript")
-    fitted = ContinuationGap(gap, "function g() {").fit(
-        f" function g() {{\n{written_step}b();\n{closer}\n"
-    )
+    fitted = widened(gap, "function g() {").fit(f" function g() {{\n{written_step}b();\n{closer}\n")
     assert fitted.text == f"function g() {{\n{step}b();\n}}"
 
 

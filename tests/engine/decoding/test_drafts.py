@@ -1,4 +1,4 @@
-from midspan.engine.decoding.drafts import Acceptance, Draft, Source, mask_gain, plan_tree
+from midspan.engine.decoding.writer import Acceptance, Draft, Source, mask_gain, plan_tree
 
 TIP, NEWLINE = (1,), 99
 CPU_ROW_COST, GPU_ROW_COST = 0.08, 0.002
@@ -44,5 +44,5 @@ def test_masks_that_bring_nothing_are_dropped_and_later_tried_again():
         acceptance.add(mask_gain(1), False)
     assert not plan([], CPU_ROW_COST, acceptance).blocks
     for _ in range(400):
-        acceptance.fade(mask_gain(0))
+        acceptance.add(mask_gain(0), False, was_judged=False)
     assert plan([], CPU_ROW_COST, acceptance).blocks

@@ -3,10 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from midspan.core.completion import Request
-from midspan.engine.decoding.branching import Evidence, Ranker, Stages, odds_of, reranked
+from midspan.engine.decoding import branching
+from midspan.engine.decoding.branching import Evidence, Stages, odds_of, reranked
 from midspan.engine.decoding.sequence import Sequence
-from midspan.engine.decoding.task import Task
 from midspan.engine.runner.causal_runner import Prediction, Query
 from midspan.engine.runner.steps import run_alone
 
@@ -18,18 +17,16 @@ def scored(table, stages=STAGED, row_cost=CPU_ROW_COST, end_shares=None):
     """`table` has each line's logprobs of the suffix. Returns their sums, and each pass's rows."""
     passes = []
 
-    def predict(meter, prompt, queries, salt):
+    def predict(queries):
         passes.append(len(queries))
         yield from ()
         return [Prediction([], [], 0.0, table[line][token]) for (line, token), *_ in queries]
 
-    runner = SimpleNamespace(
-        predict=predict, cached_predictions=lambda *_: {}.get, row_cost=row_cost
-    )
+    runner = SimpleNamespace(row_cost=row_cost)
+    writer = SimpleNamespace(runner=runner, predict=predict, cached_predictions=lambda: {}.get)
     queries = [[Query((line, n)) for n in range(len(row))] for line, row in enumerate(table)]
     lines = [Evidence(0.2, share) for share in end_shares or [1.0] * len(table)]
-    ranker = Ranker(runner, Task(Request(""), None, None), SimpleNamespace(tokens=()))
-    steps = ranker.scored(lines, queries, stages)
+    steps = branching.scored(writer, lines, queries, stages)
     return [line.suffix_logprob for line in run_alone(steps)], passes
 
 

@@ -1,6 +1,7 @@
 """What the shipped scorer does to a model's options. `|` is the cursor."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,7 @@ from safetensors.numpy import load_file, save_file
 from midspan.core.completion import Hints, Resolution
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.scorer import COLUMNS, Features, Scorer
-from midspan.engine.decoding.sequence import HealedPrompt, Sequence
-from midspan.engine.decoding.writer import Greedy
+from midspan.engine.decoding.sequence import Greedy, HealedPrompt, Sequence
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.runner.causal_runner import Prediction
 from midspan.engine.text.gap import gap_for
@@ -49,7 +49,8 @@ def weighed(source, odds, hints=None, scorer=None):
     gap, words = gap_for(request_at(source, language="python"), count_errors), Words()
     prompt = HealedPrompt(words, (0,))
     features = Features(prompt, gap, Matches(gap.around, hints or Hints(), prompt_lines=3))
-    greedy = Greedy(prompt, gap, features, shipped_scorers()[0] if scorer is None else scorer)
+    scorer = shipped_scorers()[0] if scorer is None else scorer
+    greedy = Greedy(prompt, gap, scorer and partial(scorer.weigh, features))
     tokens = [words.encode_draft(f"\0{text}")[1] for text in odds]
     prediction = Prediction(tokens, np.log(list(odds.values())).tolist(), 0.0, 0.0)
     options = greedy.options(Sequence((0,), (1.0,)), {(0,): prediction})

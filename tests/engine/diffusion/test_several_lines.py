@@ -6,7 +6,7 @@ from midspan.core.completion import Trigger
 from midspan.engine.diffusion.expanding import expand_and_delete
 from midspan.engine.diffusion.length_search import LengthSearch
 from midspan.engine.diffusion.self_ending import slide_block
-from midspan.engine.text.blocks import MAX_BLOCK_ANSWER_TOKENS
+from midspan.engine.text.trimming import MAX_BLOCK_ANSWER_TOKENS
 from tests.engine.scripted import believing, scripted_pipeline
 from tests.engine.tiny import encoder_of, open_checkpoint, request_at
 

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from midspan.core.grammars import GRAMMARS
-from midspan.engine.text.blocks import EmptyBlock
 from midspan.engine.text.gap import Gap
 from midspan.engine.text.lexing import is_left_open
 from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.syntax import MAX_REGION_CHARS, PARSED_LANGUAGES, count_errors
+from midspan.engine.text.trimming import EmptyBlock
 
 GARBAGE = "if (ball.G 0 ball.radius"
 

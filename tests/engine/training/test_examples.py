@@ -4,7 +4,6 @@ from random import Random
 import pytest
 import torch
 
-from midspan.engine.decoding.fill_format import FillFormat
 from midspan.engine.decoding.prompts import LAYOUTS, Filling, native_format
 from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import Document, split_documents
@@ -23,14 +22,14 @@ def base(tiny):
 
 @pytest.fixture
 def fill(base):
-    return FillFormat(base.vocabulary, random_adapter(base, "filling").markers)
+    return Filling(base.vocabulary, random_adapter(base, "filling").markers)
 
 
 def test_a_filling_prompt_holds_the_file_up_to_the_cursor(fill):
     names = {token: f"<{name}>".encode() for name, token in fill.markers._asdict().items()}
     lines, prompts = lines_of(CODE), []
     for seed in range(30):
-        trunk, branches = filling_tree(Filling(fill), FILE, lines, range(len(lines)), Random(seed))
+        trunk, branches = filling_tree(fill, FILE, lines, range(len(lines)), Random(seed))
         for split_point, tokens in branches:
             pieces = (names.get(t, fill.vocabulary.pieces[t]) for t in trunk[:split_point] + tokens)
             prompts.append(b"".join(pieces).decode())
@@ -72,7 +71,7 @@ def test_a_hole_and_its_suffix_are_the_file_in_order():
 )
 def test_odd_files_fill_a_pack_without_overflowing_it(base, fill, text, fills):
     files, config = [Document("repo", "a.py", "python", text)], DeviceConfig(torch.device("cpu"))
-    prompts = Filling(fill) if fills else native_format(base.vocabulary, ())
+    prompts = fill if fills else native_format(base.vocabulary, ())
     packs = Examples(files, {}, base, prompts, config, "0")[0]
     assert packs.has_hole[:, 0].all()
     assert packs.cursors[packs.has_hole].max() + 32 < config.rows_per_pack - 1
