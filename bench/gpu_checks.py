@@ -13,7 +13,7 @@ from torch import Tensor
 from midspan.bench.estimates import Figures
 from midspan.bench.passes import typical_passes
 from midspan.engine.loading.causal import CausalBuilder
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.batch import TOP_K
@@ -48,7 +48,7 @@ def check_kernels(builder: CausalBuilder, config: BackendConfig, text: Tokens) -
 
     checking: dict[str, Any] = {name: partial(checked, name) for name in vars(config.kernels)}
     device = torch.device(config.device)
-    model = CausalModel(builder.checkpoint, device, config.dtype, builder.adapters)
+    model = Llama(builder.checkpoint, device, config.dtype, builder.adapters)
     backend = StaticBackend(model, len(text) + 256, replace(config.kernels, **checking))
     runner = CausalRunner(backend, len(text))
     for case, asked in typical_passes(text, model.max_masks).items():

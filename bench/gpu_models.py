@@ -84,7 +84,7 @@ def made_up(shape: Shape, texts: Iterable[str], folder: Path) -> CausalBuilder:
 def transformers_model(builder: CausalBuilder, backend: BackendConfig) -> Any:
     """Over the same weights, with any filling adapter merged in."""
     model = empty_reference(builder.checkpoint, torch.device(backend.device), backend.dtype)
-    weights = LlamaWeights(builder.checkpoint, builder.adapters.filling)
+    weights = LlamaWeights(builder.checkpoint, builder.adapters)
     for name, parameter in model.named_parameters():
         parameter.data.copy_(torch.from_numpy(weights[name]))
     return model.eval()

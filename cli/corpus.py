@@ -8,9 +8,8 @@ import click
 
 from midspan.bench.tasks import read_tasks
 from midspan.cli.progress import terminal_progress
-from midspan.engine.training.corpus_builder import CorpusBuilder
+from midspan.engine.training.corpus_builder import MANIFEST, CorpusBuilder, read_manifest
 from midspan.engine.training.corpus_selection import BenchmarkLines
-from midspan.engine.training.repositories import MANIFEST, read_manifest
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -15,9 +15,9 @@ from midspan.cli.progress import terminal_progress
 from midspan.core.completion import Progress
 from midspan.core.languages import canonical_language
 from midspan.core.tables import table
-from midspan.engine.training.report import Report
 
 if TYPE_CHECKING:
+    from midspan.engine.training.run import Report
     from midspan.engine.training.scorer_run import ScorerReport
 
 DEFAULT_MINUTES = 30
@@ -155,7 +155,7 @@ def parse_weight(text: str) -> tuple[str, float]:
     raise click.BadParameter(f"{text!r} is not like python=2", param_hint="--weight")
 
 
-def follow(reports: Iterator[Report], progress: Progress) -> Report:
+def follow(reports: Iterator["Report"], progress: Progress) -> "Report":
     """Show each report, with a lasting line for each held-out score. Returns the last.
 
     A log gets no bar, so it gets a line for the first step, each tenth, and each half minute.
@@ -176,7 +176,7 @@ def follow(reports: Iterator[Report], progress: Progress) -> Report:
     return last
 
 
-def compare(report: Report, output: Path) -> None:
+def compare(report: "Report", output: Path) -> None:
     scores = report.before, report.latest
     rows = [("Loss", *(f"{score.loss:.3f}" for score in scores))]
     for number, shares in enumerate(zip(*(score.accepted for score in scores), strict=True), 1):

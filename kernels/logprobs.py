@@ -7,7 +7,9 @@ NEVER = 1
 """The kind of the tokens that have no probability at all, such as a mask."""
 
 
-def top_logprobs(logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, k: int) -> Tensor:
+def top_logprobs(
+    logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, k: int, temperature: float = 0.0
+) -> Tensor:
     """Natural logarithms, of the whole distribution less the kind NEVER.
 
     logits: [queries, vocab]. ranks, kinds: int32 [vocab]. k: a power of two
@@ -20,6 +22,9 @@ def top_logprobs(logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, 
     logprobs = logits.float().masked_fill(kinds & NEVER != 0, -torch.inf).log_softmax(-1)
     is_allowed = (ranks >= first_rank) & (ranks < stop_rank) & (kinds & banned_kinds.int() == 0)
     allowed = torch.where(is_allowed, logprobs, -torch.inf)
-    top, tokens = allowed.topk(k)
-    total = allowed.logsumexp(-1, keepdim=True)
+    scores = allowed
+    if temperature:  # With Gumbel noise, the largest of any set is a sample from it.
+        scores = allowed - temperature * torch.empty_like(allowed).exponential_().log()
+    tokens = scores.topk(k).indices
+    top, total = allowed.gather(1, tokens), allowed.logsumexp(-1, keepdim=True)
     return torch.cat([tokens.float(), top, total, logprobs.gather(1, target)], 1)

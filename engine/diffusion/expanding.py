@@ -3,8 +3,7 @@
 import math
 
 from midspan.engine.decoding.sequence import possible_cuts
-from midspan.engine.diffusion.filling import Filling
-from midspan.engine.diffusion.hole import Hole
+from midspan.engine.diffusion.decoder import Filling, Hole
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import EXPAND
 from midspan.engine.runner.causal_runner import ANY_RANK

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from midspan.engine.decoding.sequence import Cut, possible_cuts
-from midspan.engine.diffusion.filling import Filling
-from midspan.engine.diffusion.hole import Hole
+from midspan.engine.diffusion.decoder import Filling, Hole
 from midspan.engine.diffusion.runner import MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK
@@ -51,7 +50,7 @@ class LengthSearch:
 
     def __call__(self, hole: Hole) -> Steps[list[Filling]]:
         """Goes line after line while the scope has room, each after the best of the last."""
-        vocabulary, head, scope = hole.encoder.vocabulary, hole.window.head, hole.gap.scope
+        vocabulary, head, scope = hole.encoder.vocabulary, hole.window.head, hole.task.gap.scope
         cuts = possible_cuts(vocabulary, head)
         del cuts[1:-1]
         spans, has_stopped = yield from self._search(hole, head, cuts)
@@ -75,7 +74,7 @@ class LengthSearch:
     ) -> Steps[tuple[list[Span], bool]]:
         """Returns one line's spans, best first, and whether the request has stopped."""
         # On an empty line, one token would be its indentation alone.
-        shortest = 2 if earlier or not hole.gap.around.head.strip() else 1
+        shortest = 2 if earlier or not hole.task.gap.around.head.strip() else 1
         spans = [
             Span(cut, [hole.encoder.markers.mask] * length, [0.0] * length, list(range(length)))
             for cut in cuts

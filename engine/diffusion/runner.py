@@ -12,12 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from midspan.engine.runner.batch import QUERY_FIELDS, Backend, Batch, Segment
+from midspan.engine.runner.batch import QUERY_FIELDS, Backend, Batch, Ints, Segment
 from midspan.engine.runner.causal_runner import ANY_RANK, Prediction
 from midspan.engine.runner.steps import Step
-
-CONTEXT_MASKS = 8
-"""In a context, so many masks stand for the hole, whose length is not known yet."""
 
 
 class MaskQuery(NamedTuple):
@@ -27,6 +24,15 @@ class MaskQuery(NamedTuple):
     ranks: range = ANY_RANK
     banned_kinds: int = 0
     target: int = 0
+
+
+@dataclass(frozen=True)
+class AdaptedBatch(Batch):
+    """For a version-1 adapter, whose rows have two positions. `self_ending.py` says why."""
+
+    suffix_positions: Ints
+    is_suffix_key: NDArray[np.bool_]
+    """[keys]: whether distances to each key are counted by `suffix_positions`."""
 
 
 class Context(NamedTuple):

@@ -2,6 +2,15 @@
 
 A block of masks slides along the line. Each pass commits its first mask and the unbroken run of
 confident ones after it. A confident `)` beyond an unsure mask would fix a length too early.
+
+The adapters were trained on this attention pattern, and must be run with it:
+
+    prefix | closed tokens | open tokens, masks |  ...gap...  | tail | suffix
+
+The context never sees the cursor's line, and the adapter acts on that line's rows alone. All rows
+see the tail. A block, which is the open tokens and the masks, sees itself whole. Closed tokens are
+causal. As the hole's length is unknown, a row has one position counted from the prefix and another
+counted from the suffix.
 """
 
 import math
@@ -9,24 +18,31 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
+import numpy as np
+
 from midspan.engine.decoding.sequence import Cut, possible_cuts
-from midspan.engine.diffusion.adapted_rows import predict_blocks
-from midspan.engine.diffusion.filling import Filling
-from midspan.engine.diffusion.hole import Hole
-from midspan.engine.diffusion.lookup import look_up
-from midspan.engine.diffusion.runner import MaskQuery
+from midspan.engine.diffusion.decoder import CONTEXT_MASKS, Filling, Hole
+from midspan.engine.diffusion.runner import AdaptedBatch, Context, MaskQuery
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import ANY_RANK, Prediction
 from midspan.engine.runner.steps import Steps
+from midspan.engine.text.surroundings import Surroundings
 from midspan.engine.text.trimming import EmptyBlock
 
 BLOCK_MASKS, PROBE_MASKS = 5, 3
+GAP_TOKENS, OPEN_TOKENS = 8, 12
+TAIL, CLOSED = -1, -2
 COMMIT_PROBABILITY = 0.7
 MIN_FIRST_PROBABILITY = 0.1
 """Later masks were predicted without knowing the first. After a surprise there, they wait."""
 DOUBLING_MATCH_CHARS = 5
+MAX_MATCH_CHARS, MAX_OCCURRENCES, MAX_LINE_CHARS = 48, 64, 160
+LAST_THREE_CHARS = re.compile(r"(\s*\S){3}")
+"""It is matched against reversed text, and does not count spaces."""
 EMPTY_LINE = re.compile(r"\n[ \t]*(?=\n)")
 
 
@@ -43,9 +59,9 @@ class Copy(NamedTuple):
 
 def slide_block(hole: Hole) -> Steps[list[Filling]]:
     """Writes the whole rest of the line, tail included. In an empty block, it goes on."""
-    vocabulary, line, scope = hole.encoder.vocabulary, hole.window.head, hole.gap.scope
+    vocabulary, line, scope = hole.encoder.vocabulary, hole.window.head, hole.task.gap.scope
     cuts, settled = possible_cuts(vocabulary, line), Filling((), ())
-    if isinstance(scope, EmptyBlock) and not hole.gap.around.head:
+    if isinstance(scope, EmptyBlock) and not hole.task.gap.around.head:
         cuts = [Cut(len(line), 0, vocabulary.ranks_starting_with(b" "))]
     while True:
         cut, longer = yield from denoise_block(hole, line, cuts, settled)
@@ -96,6 +112,37 @@ def denoise_block(
     return cut, longer
 
 
+def predict_blocks(
+    hole: Hole, line: Sequence[int], blocks: Mapping[int, Sequence[MaskQuery]]
+) -> Steps[dict[int, list[Prediction]]]:
+    """For each n in `blocks`, a block of masks follows `line[:n]`. Its queries count from there."""
+    (above, head, tail, below), markers = hole.window, hole.encoder.markers
+    blank = [head[0], *[markers.mask] * CONTEXT_MASKS, hole.encoder.vocabulary.newline_id]
+    context = Context(above + blank + below, range(len(above), len(above) + len(blank)))
+
+    # A row is its token, its two positions, its group, and how many closed tokens it sees.
+    rows = [(token, GAP_TOKENS + i, i - len(tail), TAIL, 0) for i, token in enumerate(tail)]
+    closed, far = line[: max(blocks)][:-OPEN_TOKENS], -len(tail) - GAP_TOKENS - OPEN_TOKENS - 1
+    rows += [(token, i, far, CLOSED, i + 1) for i, token in enumerate(closed)]
+    asked = []
+    for n, queries in blocks.items():
+        first, length = max(0, n - OPEN_TOKENS), n + GAP_TOKENS + len(tail)
+        asked += [query._replace(row=len(rows) + n - first + query.row) for query in queries]
+        block = [*line[first:n], *[markers.mask] * (1 + max(query.row for query in queries))]
+        rows += [(token, i, i - length, n, first) for i, token in enumerate(block, first)]
+
+    tokens, left, right, group, seen = np.array(rows, np.int32).T
+    visible = np.where(group == CLOSED, left < seen[:, None], group == group[:, None])
+    visible |= group == TAIL
+    plain = context.batch(tokens, context.replaced.start + left, visible, asked, markers.shift)
+    is_suffix_key = np.concatenate([np.arange(len(above + below)) >= len(above), group == TAIL])
+    batch = AdaptedBatch(
+        **vars(plain), suffix_positions=context.replaced.stop + right, is_suffix_key=is_suffix_key
+    )
+    predictions = iter((yield from hole.predict(context, batch)))
+    return {n: [next(predictions) for _ in queries] for n, queries in blocks.items()}
+
+
 def likeliest_start(
     found: Mapping[int, Sequence[Prediction]], cuts: Sequence[Cut], copy: Copy
 ) -> tuple[Cut, int, float]:
@@ -118,7 +165,7 @@ def likeliest_start(
 
 def copy_for(hole: Hole, line: list[int], cuts: Sequence[Cut], written: str) -> Copy:
     """The longest match, from the first cut that suits it. With none, the odds are 1."""
-    around, vocabulary = hole.gap.around, hole.encoder.vocabulary
+    around, vocabulary = hole.task.gap.around, hole.encoder.vocabulary
     is_blank = not (around.head + written).rpartition("\n")[2].strip()
     lengths = look_up(around, written)
     text = max(
@@ -134,13 +181,36 @@ def copy_for(hole: Hole, line: list[int], cuts: Sequence[Cut], written: str) -> 
     return Copy(cuts[0], [0], 1.0)
 
 
+def look_up(around: Surroundings, written: str) -> dict[str, int]:
+    """Maps each rest of a line, nearest first, to the length of the match that it follows."""
+    before = around.above + around.head + written
+    source = f"{around.elsewhere}{before}\0{around.below}\n"
+    cursor = len(around.elsewhere) + len(before)
+    if not (anchor := LAST_THREE_CHARS.match(before[-MAX_LINE_CHARS:][::-1])):
+        return {}
+
+    def backwards_from(end: int) -> str:
+        text = source[max(0, end - 4 * MAX_MATCH_CHARS) : end]
+        return "".join(text.split())[::-1][:MAX_MATCH_CHARS]
+
+    own = range(cursor - len(around.head + written) + 1, cursor + 1)  # Copying this would loop.
+    ends = [m.end() for m in re.finditer(re.escape(anchor[0][::-1]), source) if m.end() not in own]
+    lengths: dict[str, int] = {}
+    for end in sorted(ends, key=lambda end: abs(end - cursor))[:MAX_OCCURRENCES]:
+        line = source[end : source.find("\n", end) + 1]
+        if "\0" not in line and 0 < len(line) <= MAX_LINE_CHARS:
+            length = sum(takewhile(bool, map(eq, backwards_from(cursor), backwards_from(end))))
+            lengths[line] = max(length, lengths.get(line, 0))
+    return lengths
+
+
 def is_whole(hole: Hole, written: str) -> bool:
     """The model ends its span with an empty line."""
     ends = (written[: empty.start()] for empty in EMPTY_LINE.finditer(written))
-    return hole.gap.scope.is_whole(written) or any(map(hole.gap.scope.may_end, ends))
+    return hole.task.gap.scope.is_whole(written) or any(map(hole.task.gap.scope.may_end, ends))
 
 
 def needs_code(hole: Hole, written: str) -> bool:
     """A blank first line is no guess at all, and a later one may end the span too soon."""
-    is_blank = not (hole.gap.around.head + written).rpartition("\n")[2].strip()
-    return is_blank and not (written.strip() and hole.gap.scope.may_end(written))
+    is_blank = not (hole.task.gap.around.head + written).rpartition("\n")[2].strip()
+    return is_blank and not (written.strip() and hole.task.gap.scope.may_end(written))

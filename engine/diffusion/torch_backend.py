@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from midspan.engine.diffusion.adapted_rows import AdaptedBatch
+from midspan.engine.diffusion.runner import AdaptedBatch
+from midspan.engine.models.causal_adapter import read_adapter
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.diffusion_adapter import read_low_ranks
 from midspan.engine.models.llama import Llama
-from midspan.engine.models.llama_weights import LlamaWeights
-from midspan.engine.models.model import TorchWeights, token_tables
 from midspan.engine.models.modernbert import ModernBert
 from midspan.engine.runner.batch import TOP_K, Batch, Logprobs
 from midspan.kernels.logprobs import top_logprobs
@@ -31,26 +29,23 @@ class TorchBackend:
         slots: int,
     ) -> None:
         family = ModernBert if checkpoint.config["model_type"] == "modernbert" else Llama
-        weights = TorchWeights(LlamaWeights(checkpoint), device, dtype)
-        with checkpoint.reading():
-            self._model = family(checkpoint.config, weights)
-        self._low_ranks = read_low_ranks(adapter, checkpoint, self._model) if adapter else {}
-        self._tables = token_tables(checkpoint, device)
-        self._cache = self._model.geometry.empty_cache(slots)
+        self._model = model = family(checkpoint, device, dtype)
+        arrays = read_adapter(adapter, checkpoint, model.projection_shapes)[0] if adapter else {}
+        self._adapter, self._cache = model.tensors(arrays), model.empty_cache(slots)
         self._positions = torch.zeros(slots, dtype=torch.long, device=device)
         self.slots, self.slot_bytes = slots, self._cache.nbytes // slots
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> Logprobs:
-        model, geometry, [segment] = self._model, self._model.geometry, batch.segments
-        positions, low_ranks = [batch.positions], {}
+        model, [segment] = self._model, batch.segments
+        positions, adapter = [batch.positions], {}
         is_suffix_key = np.zeros(len(segment.keys), np.bool_)
         if isinstance(batch, AdaptedBatch):
             positions.append(batch.suffix_positions)
-            is_suffix_key, low_ranks = batch.is_suffix_key, self._low_ranks
+            is_suffix_key, adapter = batch.is_suffix_key, self._adapter
         arrays = batch.tokens, batch.slots, batch.queries, segment.keys, segment.whole_visibility()
         tokens, slots, queries, keys, visible, sides, key_sides = (
-            torch.tensor(array, dtype=torch.long, device=geometry.device)
+            torch.tensor(array, dtype=torch.long, device=model.device)
             for array in (*arrays, np.stack(positions), is_suffix_key)
         )
         # sides: [1 or 2 (from the prefix, from the suffix), rows]. key_sides: [keys], 0 or 1.
@@ -59,18 +54,19 @@ class TorchBackend:
         distances = (sides[key_sides].T - self._positions[keys]).abs()
 
         def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-            reach, cache = geometry.reaches[layer], self._cache[layer]
-            rotated = geometry.rotation(reach, own)(keys_values[0])
+            reach, cache = model.reaches[layer], self._cache[layer]
+            rotated = model.rotation(own, layer)(keys_values[0])
             cache.index_copy_(2, slots, torch.stack([rotated, keys_values[1]]))
             # Half precision is too coarse for the scores of models with large key biases.
             seen = cache.index_select(2, keys).float()
             seen = seen.repeat_interleave(len(queries) // len(rotated), 1)
-            by_side = geometry.rotation(reach, sides[:, None])(queries).float() @ seen[0].mT
-            scores = torch.where(key_sides > 0, by_side[-1], by_side[0]) * geometry.head_dim**-0.5
+            by_side = model.rotation(sides[:, None], layer)(queries).float() @ seen[0].mT
+            scores = torch.where(key_sides > 0, by_side[-1], by_side[0]) * model.head_dim**-0.5
             is_hidden = (visible == 0) | (distances > reach.max_distance)
             attended: Tensor = scores.masked_fill_(is_hidden, -torch.inf).softmax(-1) @ seen[1]
-            return attended.to(geometry.dtype)
+            return attended.to(model.dtype)
 
-        hidden = model.hidden(model.embed(tokens), attend, low_ranks)
-        logits = model.logits(hidden[queries[:, 0] - slots[0]], low_ranks)
-        return Logprobs.of(top_logprobs(logits, queries[:, 1:], *self._tables, TOP_K).cpu().numpy())
+        hidden = model.hidden(tokens, attend, adapter)
+        logits = model.logits(hidden[queries[:, 0] - slots[0]], adapter)
+        found = top_logprobs(logits, queries[:, 1:], model.ranks, model.kinds, TOP_K)
+        return Logprobs.of(found.cpu().numpy())

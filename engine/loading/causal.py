@@ -103,17 +103,13 @@ class CausalBuilder:
     def torch_runner(
         self, config: BackendConfig, before_pass: Callable[[], None] = lambda: None
     ) -> CausalRunner:
-        import torch
-
-        from midspan.engine.models.causal_model import CausalModel
+        from midspan.engine.models.llama import Llama
         from midspan.engine.runner.eager import EagerBackend
         from midspan.engine.runner.graphs import GraphCapture, uncaptured
         from midspan.engine.runner.static import StaticBackend
 
-        model = CausalModel(
-            self.checkpoint, torch.device(config.device), config.dtype, self.adapters
-        )
-        is_cpu, slot_bytes = config.device == "cpu", model.geometry.empty_cache(1).nbytes
+        model = Llama(self.checkpoint, config.device, config.dtype, self.adapters)
+        is_cpu, slot_bytes = config.device == "cpu", model.empty_cache(1).nbytes
         slots = max(
             self.cpu_slots if is_cpu else GPU_CACHE_BYTES // slot_bytes, self._least_slots(is_cpu)
         )

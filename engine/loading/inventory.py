@@ -14,8 +14,8 @@ from platformdirs import user_cache_path
 
 from midspan.engine.models import files
 from midspan.engine.models.families import refuse_unsupported
+from midspan.engine.models.files import stored_tensors
 from midspan.engine.models.gguf_file import Reader, read_gguf
-from midspan.engine.models.stored_tensors import stored_tensors
 
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 OLLAMA_SERVICE = "/usr/share/ollama/.ollama/models"

@@ -1,12 +1,13 @@
-"""The adapters of causal models, in version 2 of the adapter format. No torch.
+"""Adapter files. No torch.
 
-Both kinds add `inputs @ down @ up` to each fused projection. A *drafting* adapter does so on mask
-rows alone, so it changes how fast the model answers and never what. A *filling* adapter acts on
-every row, and teaches the model to read the suffix.
+An adapter adds `inputs @ down @ up` to each projection. Version 2 of the format is for causal
+models. A *drafting* adapter acts on mask rows alone, so it changes how fast the model answers and
+never what. A *filling* adapter acts on every row, and teaches the model to read the suffix.
+Version 1 is for diffusion models, and has only each `NAME.down` and `NAME.up`, in float16.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -18,13 +19,14 @@ from safetensors.numpy import load_file, save
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.models.files import Floats
 
 FORMAT_VERSION = 2
 METADATA_KEY = "midspan"
 LEVELS = 127
 
 Kind = Literal["drafting", "filling"]
-Floats = NDArray[np.float32]
+Arrays = dict[str, NDArray[Any]]
 
 
 class FillMarkers(NamedTuple):
@@ -44,7 +46,7 @@ class FillMarkers(NamedTuple):
 @dataclass(frozen=True)
 class CausalAdapter:
     kind: Kind
-    tensors: Mapping[str, NDArray[Any]]
+    tensors: Arrays
     """`embeddings`; and for each projection, such as `layers.0.qkv`, `.down`: int8 [inputs, rank],
     `.up`: int8 [rank, outputs] and `.scale`: float32 [rank]."""
     card: Mapping[str, Any] = field(default_factory=dict)
@@ -58,7 +60,7 @@ class CausalAdapter:
         factors: Mapping[str, tuple[Floats, Floats]],
         card: Mapping[str, Any],
     ) -> Self:
-        tensors: dict[str, NDArray[Any]] = {"embeddings": embeddings}
+        tensors: Arrays = {"embeddings": embeddings}
         for name, (down, up) in factors.items():
             down_step = np.abs(down).max(0).clip(1e-12) / LEVELS
             up_step = np.abs(up).max(1).clip(1e-12) / LEVELS
@@ -69,29 +71,12 @@ class CausalAdapter:
 
     @classmethod
     def read(cls, path: Path, base: Checkpoint) -> Self:
-        card = read_card(path)
-        check_base(path, card, base)
-        if card["version"] != FORMAT_VERSION or card.get("kind") not in ("drafting", "filling"):
-            raise MidspanError(
-                f"{base.name} is a causal model, and {path} is for a diffusion model"
-            )
-        adapter = cls(card["kind"], load_file(path), card)
-        shapes = {name: tensor.shape for name, tensor in adapter.tensors.items()}
-        for name, (outputs, inputs) in base.projection_shapes.items():
-            [rank] = shapes.get(f"{name}.scale", [0])
-            found = shapes.get(f"{name}.down"), shapes.get(f"{name}.up")
-            if found != ((inputs, rank), (rank, outputs)) or "embeddings" not in shapes:
-                raise MidspanError(f"{path} is not whole: nothing in it fits {name}")
-        return adapter
+        tensors, card = read_adapter(path, base, base.projection_shapes)
+        return cls(card["kind"], tensors, card)
 
     def save(self, path: Path, base: Checkpoint) -> None:
-        """Replace `path` in one step, so that a kill leaves the old file or the new one."""
         card = {**self.card, "version": FORMAT_VERSION, "kind": self.kind}
-        card |= {"base": base.name, "base_fingerprint": base.fingerprint}
-        tensors = {name: np.ascontiguousarray(tensor) for name, tensor in self.tensors.items()}
-        partial = path.with_name(f"{path.name}.partial")
-        partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(card)}))
-        partial.replace(path)
+        write_with_card(path, self.tensors, card, base)
 
     @property
     def embeddings(self) -> Floats:
@@ -115,10 +100,20 @@ class CausalAdapter:
         down, up, scale = (self.tensors[f"{projection}.{part}"] for part in ("down", "up", "scale"))
         return down * np.sqrt(scale), up * np.sqrt(scale)[:, None]
 
+    def in_float32(self) -> dict[str, Floats]:
+        arrays = {"embeddings": self.embeddings}
+        for name in self.projections:
+            arrays[f"{name}.down"], arrays[f"{name}.up"] = self.factors(name)
+        return arrays
+
 
 class Adapters(NamedTuple):
     drafting: CausalAdapter | None = None
     filling: CausalAdapter | None = None
+
+    @property
+    def max_masks(self) -> int:
+        return len(self.drafting.embeddings) if self.drafting else 0
 
 
 NO_ADAPTERS = Adapters()
@@ -139,8 +134,39 @@ def read_card(path: Path) -> dict[str, Any]:
     return card
 
 
-def check_base(path: Path, card: Mapping[str, Any], base: Checkpoint) -> None:
+def read_with_card(path: Path, base: Checkpoint) -> tuple[Arrays, dict[str, Any]]:
+    card = read_card(path)
     if card["base_fingerprint"] != base.fingerprint:
-        raise MidspanError(
-            f"{path} was trained for {card['base']}, whose weights {base.name} lacks"
-        )
+        lack = f"whose weights {base.name} lacks"
+        raise MidspanError(f"{path} was trained for {card['base']}, {lack}")
+    return load_file(path), card
+
+
+def write_with_card(path: Path, tensors: Arrays, card: dict[str, Any], base: Checkpoint) -> None:
+    """Replaces `path` in one step, so that a kill leaves the old file or the new one."""
+    card = card | {"base": base.name, "base_fingerprint": base.fingerprint}
+    tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(card)}))
+    partial.replace(path)
+
+
+def read_adapter(
+    path: Path, base: Checkpoint, projection_shapes: Mapping[str, Sequence[int]]
+) -> tuple[Arrays, dict[str, Any]]:
+    """In the version that suits `base`. Each shape is (outputs, inputs)."""
+    tensors, card = read_with_card(path, base)
+    if card.get("kind") == "scorer":
+        raise MidspanError(f"{path} is no adapter: name it as `scorer` in a preset file")
+    is_causal = card["version"] == FORMAT_VERSION and card.get("kind") in ("drafting", "filling")
+    if is_causal != base.is_causal:
+        own, other = ("causal", "diffusion") if base.is_causal else ("diffusion", "causal")
+        raise MidspanError(f"{base.name} is a {own} model, and {path} is for a {other} model")
+    for name, (outputs, inputs) in projection_shapes.items():
+        rank = len(tensors.get(f"{name}.up", ()))
+        shapes = {f"{name}.down": (inputs, rank), f"{name}.up": (rank, outputs)}
+        shapes |= {f"{name}.scale": (rank,)} if is_causal else {}
+        is_whole = all(np.shape(tensors.get(key)) == shape for key, shape in shapes.items())
+        if not is_whole or (is_causal and "embeddings" not in tensors):
+            raise MidspanError(f"{path} is not whole: nothing in it fits {name}")
+    return tensors, card

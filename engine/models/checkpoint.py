@@ -7,17 +7,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from safetensors import SafetensorError
+import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.families import FUSED_PROJECTIONS, markers_of, standard_tensor_name
-from midspan.engine.models.files import read_folder
-from midspan.engine.models.originals import original_of
+from midspan.engine.models.files import Floats, StoredTensor, read_folder
 from midspan.engine.models.vocabulary import BLANK, EXPAND, LINE_BREAK, NEVER, STOP, Vocabulary
 
 DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError
+ROUNDING_STEPS = 4
+"""Rounding to b bits moves a row by about 2 / 2 ** b of its length. We allow twice that."""
+
+
+class Original(NamedTuple):
+    """The preset of which a GGUF file is a quantised copy. They share an adapter and a scorer."""
+
+    preset: str
+    fingerprint: str
 
 
 class Checkpoint:
@@ -72,10 +81,8 @@ class Checkpoint:
         """(outputs, inputs) of each fused projection of a Llama-family model."""
         shapes = {}
         for layer in range(self.config["num_hidden_layers"]):
-            for name, parts in FUSED_PROJECTIONS:
-                sizes = [
-                    self.tensors[f"model.layers.{layer}.{part}.weight"].shape for part in parts
-                ]
+            for name, parts in FUSED_PROJECTIONS.items():
+                sizes = [self.tensors[f"model.layers.{layer}.{one}.weight"].shape for one in parts]
                 shapes[f"layers.{layer}.{name}"] = sum(size[0] for size in sizes), sizes[0][1]
         return shapes
 
@@ -107,3 +114,22 @@ class Checkpoint:
             raise MidspanError(
                 f"{self.name} is damaged or incomplete ({type(error).__name__}: {error}){remedy}"
             ) from error
+
+
+def original_of(tensors: Mapping[str, StoredTensor]) -> Original | None:
+    """A preset ships the first rows of some tensors. GGUF keeps norms in float32, so they must be
+    equal. A fine-tune passes only if it also moved the matrices less than rounding does."""
+    for path in sorted((Path(__file__).parents[1] / "data").glob("*.sample.safetensors")):
+        with safe_open(path, "np") as sample:
+            names = sample.offset_keys()
+            if all(is_rounded(tensors.get(name), sample.get_tensor(name)) for name in names):
+                return Original(path.name.split(".")[0], sample.metadata()["fingerprint"])
+    return None
+
+
+def is_rounded(tensor: StoredTensor | None, rows: Floats) -> bool:
+    if tensor is None or tensor.shape[1:] != rows.shape[1:] or tensor.shape[0] < len(rows):
+        return False
+    bits = 8 * tensor.storage.itemsize / tensor.block_size
+    error = np.linalg.norm(tensor.read(slice(len(rows))) - rows)
+    return bool(error <= ROUNDING_STEPS / 2**bits * np.linalg.norm(rows))

@@ -13,12 +13,12 @@ Length = Literal["search", "calibrated-search", "expand", "causal"]
 MODEL_TYPES = ("modernbert", "llama", "qwen2", "qwen3", "Dream", "llada")
 OWN_SERVER = "run it in llama.cpp, Ollama or vLLM, and name that in the `engine` setting"
 OPEN_DCODER_MASK = "<M>"
-FUSED_PROJECTIONS = (
-    ("qkv", ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")),
-    ("out", ("self_attn.o_proj",)),
-    ("gate_up", ("mlp.gate_proj", "mlp.up_proj")),
-    ("down", ("mlp.down_proj",)),
-)
+FUSED_PROJECTIONS = {
+    "qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    "out": ("self_attn.o_proj",),
+    "gate_up": ("mlp.gate_proj", "mlp.up_proj"),
+    "down": ("mlp.down_proj",),
+}
 MODERNBERT_CONFIG = {
     **dict.fromkeys(("hidden_activation", "classifier_activation"), "gelu"),
     **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False),

@@ -1,5 +1,6 @@
 """A GGUF file in the terms of the checkpoint folder that it was converted from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +13,7 @@ from numpy.typing import NDArray
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.families import OWN_SERVER, model_type_of, refuse_unsupported
-from midspan.engine.models.files import Contents, gguf_parts
-from midspan.engine.models.gguf_tokenizer import tokenizer_of
-from midspan.engine.models.stored_tensors import StoredTensor
+from midspan.engine.models.files import Contents, Floats, StoredTensor, gguf_parts
 
 CONFIG_KEYS = {
     "block_count": "num_hidden_layers",
@@ -40,6 +39,21 @@ TENSOR_NAMES = {
 }
 INTERLEAVED_TYPES = ("llama", "llada")
 LIST_HEADER = np.dtype([("kind", "<u4"), ("count", "<u8")])
+
+WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+QWEN2 = WORDS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+SPLIT_PATTERNS = {
+    **dict.fromkeys(("gpt-2", "mellum"), (GPT2,)),
+    **dict.fromkeys(("smollm", "starcoder", "refact"), (r"\p{N}", GPT2)),
+    **dict.fromkeys(("qwen2", "deepseek-r1-qwen", "bailingmoe"), (QWEN2,)),
+    "llama-bpe": (WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES,),
+    "seed-coder": (WORDS + r"\p{N}| ?[^\s\p{L}\p{N}\r\n]+" + SPACES,),
+}
+"""Applied in turn. Qwen2's pattern cuts `f(x12);\\n` into `f`, `(x`, `1`, `2`, `);\\n`."""
+PADDING = re.compile(r"\[PAD\d+\]")
+"""The converter's name for an id that the tokenizer lacks. Older files call it user-defined."""
 
 
 class Reader(gguf.GGUFReader):
@@ -116,6 +130,34 @@ def config_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return config | {"vocab_size": len(tokens)}
 
 
+def tokenizer_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """As a tokenizer.json. The file only names the rules that split a text."""
+    if metadata["tokenizer.ggml.model"] != "gpt2":
+        raise MidspanError(f"only byte-level BPE tokenizers are supported: {OWN_SERVER}")
+    if (rules := metadata.get("tokenizer.ggml.pre", "default")) not in SPLIT_PATTERNS:
+        raise MidspanError(f"the pre-tokenizer {rules!r} is not supported: {OWN_SERVER}")
+    tokens, types = metadata["tokenizer.ggml.tokens"], metadata["tokenizer.ggml.token_type"]
+    ids = {text: token for token, text in enumerate(tokens) if not PADDING.fullmatch(text)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in SPLIT_PATTERNS[rules]
+    ]
+    options = dict.fromkeys(("add_prefix_space", "trim_offsets", "use_regex"), False)
+    byte_level = {"type": "ByteLevel", **options}
+    model = {"type": "BPE", "vocab": ids, "merges": metadata["tokenizer.ggml.merges"]}
+    return {
+        "model": model | {"ignore_merges": rules == "llama-bpe"},
+        "added_tokens": [
+            {"id": token, "content": text, **flags}
+            for text, token in ids.items()
+            if types[token] != gguf.TokenType.NORMAL
+        ],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
+        "decoder": byte_level,
+    }
+
+
 def stored_tensor(path: Path, tensor: gguf.ReaderTensor, config: Mapping[str, Any]) -> StoredTensor:
     """A tensor that we do not know, such as an expert's or `rope_freqs`, changes the arithmetic."""
     *words, role = tensor.name.split(".")
@@ -131,7 +173,7 @@ def stored_tensor(path: Path, tensor: gguf.ReaderTensor, config: Mapping[str, An
     return StoredTensor(*fields)
 
 
-def dequantised(kind: gguf.GGMLQuantizationType, blocks: NDArray[Any]) -> NDArray[np.float32]:
+def dequantised(kind: gguf.GGMLQuantizationType, blocks: NDArray[Any]) -> Floats:
     """GGUF has no checksum, but random bytes soon make a scale that is no number."""
     if not blocks.size:  # A pass may have no rows, which the library cannot reshape.
         return np.zeros((0, blocks.shape[-1] * gguf.GGML_QUANT_SIZES[kind][0]), np.float32)

@@ -5,41 +5,23 @@ belong to the `Attend` that the caller passes in.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.llama_weights import LlamaWeights
+from midspan.kernels.projection import LowRank
 from midspan.kernels.rotary import Rotation
 
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 """(layer, queries [heads, rows, head_dim], keys and values [2, kv heads, rows, head_dim]),
 neither rotated yet -> [heads, rows, head_dim]"""
-
-
-@dataclass(frozen=True)
-class TorchWeights:
-    """A checkpoint's tensors by name, on the device and in the type to run in."""
-
-    weights: LlamaWeights
-    device: torch.device | str
-    dtype: torch.dtype
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.weights
-
-    def __getitem__(self, name: str) -> Tensor:
-        return torch.from_numpy(self.weights[name]).to(self.device, self.dtype)
-
-
-def token_tables(checkpoint: Checkpoint, device: torch.device | str) -> tuple[Tensor, Tensor]:
-    """returns: each token's rank and kind, int32 [vocab]"""
-    ranks, kinds = checkpoint.vocabulary.ranks, checkpoint.token_kinds
-    return torch.tensor(ranks).to(device, torch.int32), torch.tensor(kinds).to(device, torch.int32)
+Factors = Mapping[str, Tensor]
+"""An adapter, or empty for none: each projection's `NAME.down` and `NAME.up`. One that drafts also
+has its masks' `embeddings`, and acts on masks alone."""
 
 
 class Reach(NamedTuple):
@@ -49,20 +31,32 @@ class Reach(NamedTuple):
     max_distance: float = math.inf
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """The shape of a model's attention, and where it runs."""
-
+class Model:
     reaches: tuple[Reach, ...]
     kv_heads: int
     head_dim: int
-    device: torch.device
-    dtype: torch.dtype
 
-    def rotation(self, reach: Reach, positions: Tensor) -> Rotation:
-        return Rotation.at(positions, reach.theta, self.head_dim, self.dtype)
+    def __init__(self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype):
+        self.device, self.dtype = torch.device(device), dtype
+        self.ranks = torch.tensor(checkpoint.vocabulary.ranks, dtype=torch.int32, device=device)
+        self.kinds = torch.tensor(checkpoint.token_kinds, dtype=torch.int32, device=device)
+        self.every_row = torch.ones(1, dtype=torch.bool, device=device)
+
+    def tensors(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
+        """On the model's device, and in its type."""
+        return {name: self.tensor(array) for name, array in arrays.items()}
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.tensor(array, device=self.device, dtype=self.dtype).contiguous()
+
+    def rotation(self, positions: Tensor, layer: int = 0) -> Rotation:
+        return Rotation.at(positions, self.reaches[layer].theta, self.head_dim, self.dtype)
 
     def empty_cache(self, tokens: int) -> Tensor:
         """returns: [layers, 2 (keys, values), kv heads, tokens, head_dim]"""
         shape = (len(self.reaches), 2, self.kv_heads, tokens, self.head_dim)
         return torch.empty(shape, device=self.device, dtype=self.dtype)
+
+
+def low_rank(adapter: Factors, name: str, is_adapted: Tensor) -> LowRank | None:
+    return LowRank(adapter[f"{name}.down"], adapter[f"{name}.up"], is_adapted) if adapter else None

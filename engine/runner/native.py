@@ -1,6 +1,7 @@
 """The CPU's back end: a whole pass in one native call, in int8. No torch."""
 
 import hashlib
+import inspect
 import mmap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from midspan.core.completion import Progress
-from midspan.engine.models.causal_adapter import Adapters
+from midspan.engine.models.causal_adapter import Adapters, Arrays
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.models.families import rope_theta
+from midspan.engine.models.llama_weights import LlamaWeights
+from midspan.engine.models.numpy_llama import NumpyPass
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.batch import Batch, Logprobs, Segment
 from midspan.engine.runner.native_cache import cached
-from midspan.engine.runner.native_calibration import sink_tokens
-from midspan.engine.runner.native_weights import embedding_of, pack_model, shape_of
+from midspan.engine.runner.native_weights import pack_model, shape_of, sink_tokens
 from midspan.kernels.cpu import compiler
 from midspan.kernels.cpu.attention import KEY_TILE
 from midspan.kernels.cpu.compiler import Forward, Processor, compile_forward
@@ -27,18 +28,17 @@ from midspan.kernels.cpu.layout import ACTIVATIONS, CHOICE, GROUP, LANES, SEEN, 
 from midspan.kernels.cpu.targets import Target
 from midspan.kernels.cpu.team import Team
 
-Arrays = dict[str, NDArray[Any]]
-
 
 class NativeBackend:
-    """`threads` is asked before each pass. `target` is the processor's fastest, unless given."""
+    """`threads` is asked before each pass. `folder` keeps the packed weights and the compiled
+    kernels. `target` is the processor's fastest, unless given."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         adapters: Adapters,
         slots: int,
-        cache_folder: Path,
+        folder: Path,
         threads: Callable[[], int],
         progress: Progress = lambda message, fraction: None,
         target: Target | None = None,
@@ -46,24 +46,16 @@ class NativeBackend:
         processor, source = Processor.host(), source_digest()
         self.target = target = target or processor.targets[0]
         self.slots, self._threads, self._team = slots, threads, Team()
-        self.max_masks = len(adapters.drafting.embeddings) if adapters.drafting else 0
+        self.max_masks = adapters.max_masks
         with checkpoint.reading():
-            self._shape = shape = shape_of(checkpoint, adapters)
-            self._theta = rope_theta(checkpoint.config)
-            model = cached(
-                cache_folder,
-                "weights",
-                (source, shape, self._theta, weights_identity(checkpoint, adapters)),
-                lambda: pack_model(checkpoint, adapters, shape, progress),
-            )
-            self._embedding = embedding_of(checkpoint, adapters)
-        object_file = cached(
-            cache_folder,
-            "kernels",
-            (source, shape, processor, target.name, llvmlite.__version__),
-            lambda: np.frombuffer(compile_forward(shape, target, processor), np.uint8),
-        )
-        self._forward = Forward(object_file.tobytes())
+            weights = LlamaWeights(checkpoint, adapters)
+            shape = shape_of(weights)
+            key: object = source, shape, weights_identity(weights)
+            model = cached(folder, "weights", key, lambda: pack_model(weights, shape, progress))
+            self._shape, self._theta, self._embed = shape, weights.theta, weights.embedder()
+        key = source, shape, processor, target.name, llvmlite.__version__
+        code = cached(folder, "kernels", key, lambda: compile_forward(shape, target, processor))
+        self._forward = Forward(code.tobytes())
 
         cache_bytes = shape.layers * shape.kv_heads * shape.cached.itemsize
         hidden_bytes = shape.width // GROUP * ACTIVATIONS.itemsize
@@ -80,7 +72,7 @@ class NativeBackend:
             "hidden": untouched(slots * hidden_bytes),
         }
         # In a diffusion model the first row sees all the others, so it cannot be had in advance.
-        sinks = sink_tokens(checkpoint, adapters) if checkpoint.is_causal else []
+        sinks = sink_tokens(weights) if checkpoint.is_causal else []
         self._sinks = {token: n for n, token in enumerate(sinks)}
         self._room = (0, 0)
         self._addresses: dict[str, int] = {}
@@ -90,7 +82,7 @@ class NativeBackend:
         self._check(batch)
         self._make_room(rows, threads)
         stream = self._lasting["stream"].view(np.float32).reshape(-1, shape.width)
-        stream[:rows, : shape.true_width] = self._embedding[batch.tokens]
+        stream[:rows, : shape.true_width] = self._embed(batch.tokens)
         segments = [
             Segment(one.rows, as_ints(one.keys), np.ascontiguousarray(one.visible, np.bool_))
             for one in batch.segments
@@ -168,23 +160,20 @@ def untouched(size_bytes: int) -> NDArray[np.uint8]:
 
 
 def source_digest() -> str:
-    paths = [
-        *sorted(Path(compiler.__file__).parent.glob("*.py")),
-        *sorted(Path(__file__).parent.glob("native_*.py")),
-    ]
+    """Of the code that packs weights and compiles kernels."""
+    paths = sorted(Path(compiler.__file__).parent.glob("*.py"))
+    paths += [Path(inspect.getfile(one)) for one in (LlamaWeights, NumpyPass, shape_of)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def weights_identity(checkpoint: Checkpoint, adapters: Adapters) -> str:
+def weights_identity(weights: LlamaWeights) -> str:
     """The fingerprint is only a sample, and quantised copies share it, so the files count too."""
+    checkpoint = weights.checkpoint
     files = sorted({tensor.path for tensor in checkpoint.tensors.values()})
     stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    digest = hashlib.sha256(
-        repr(
-            (checkpoint.fingerprint, stamps, checkpoint.markers, sink_tokens(checkpoint, adapters))
-        ).encode()
-    )
-    for adapter in filter(None, adapters):
+    facts = checkpoint.fingerprint, stamps, checkpoint.markers, weights.theta, sink_tokens(weights)
+    digest = hashlib.sha256(repr(facts).encode())
+    for adapter in filter(None, weights.adapters):
         digest.update(repr((adapter.kind, adapter.card.get("markers"))).encode())
         for _, tensor in sorted(adapter.tensors.items()):
             digest.update(tensor.tobytes())

@@ -20,7 +20,7 @@ KEPT_FILES = 4
 """So many files of each kind are kept, namely those used last."""
 
 
-def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes]) -> Bytes:
+def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes | bytes]) -> Bytes:
     """What `make` returns, kept in a file for the next start. `key` has a stable repr.
 
     A file is the content, MAGIC, and the content's CRC-32.
@@ -28,7 +28,7 @@ def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes]) -> B
     path = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.{kind}"
     with suppress(OSError, ValueError):
         return read(path)
-    content = make()
+    content = np.frombuffer(make(), np.uint8)
     with suppress(OSError):
         write(path, content)
     return content

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.runner.batch import QUERY_FIELDS, TOP_K, Batch, Logprobs, Segment
 from midspan.engine.runner.graphs import Capture, CaptureError, Launch, uncaptured
 from midspan.kernels.rotary import Rotation
@@ -43,15 +43,15 @@ class Bucket(NamedTuple):
 class StaticBackend:
     def __init__(
         self,
-        model: CausalModel,
+        model: Llama,
         slots: int,
         kernels: Kernels = TORCH,
         capture: Capture = uncaptured,
     ) -> None:
         self._model, self.slots, self._kernels, self._capture = model, slots, kernels, capture
-        self.max_masks, device = model.max_masks, model.geometry.device
+        self.max_masks, device = model.max_masks, model.device
         # Padding rows write to one more slot, which no real row sees.
-        self._keys_values = model.geometry.empty_cache(slots + 1).zero_()
+        self._keys_values = model.empty_cache(slots + 1).zero_()
         self._hidden = self._keys_values.new_zeros(slots + 1, model.width)
         self.slot_bytes = (self._keys_values.nbytes + self._hidden.nbytes) // (slots + 1)
         self._staged = torch.zeros(UPLOAD_LENGTH, dtype=torch.long, pin_memory=self._hidden.is_cuda)
@@ -112,21 +112,21 @@ class StaticBackend:
 
         inputs: as `pack` lays them out. returns: [bucket.queries, 2 * TOP_K + 2]
         """
-        model, kernels, geometry = self._model, self._kernels, self._model.geometry
+        model, kernels = self._model, self._kernels
         lengths = bucket.table_lengths
         rows, queries, lists = inputs.split([*lengths, len(inputs) - sum(lengths)])
         if bucket.rows:
             rows = rows.view(ROW_FIELDS, -1)
             (tokens, positions, slots), sight = rows[:3], Sight(rows[3:], lists, bucket.keys)
-            theta = geometry.reaches[0].theta
-            rotation = Rotation.at(positions, theta, geometry.head_dim, torch.float32)
+            rotation = Rotation.at(positions, model.reaches[0].theta, model.head_dim, torch.float32)
 
             def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
                 cache = self._keys_values[layer]
                 queries = kernels.rotate_to_slots(queries, keys_values, rotation, cache, slots)
                 return kernels.tree_attention(queries, cache, sight)
 
-            self._hidden.index_copy_(0, slots, model.hidden(tokens, attend, kernels))
+            hidden = model.hidden(tokens, attend, model.drafting, kernels)
+            self._hidden.index_copy_(0, slots, hidden)
         queries = queries.view(bucket.queries, -1)
         logits = model.logits(self._hidden.index_select(0, queries[:, 0]))
         return kernels.top_logprobs(logits, queries[:, 1:], model.ranks, model.kinds, TOP_K)

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -18,11 +19,11 @@ from midspan.engine.decoding.prompts import LAYOUTS, Format, PrefixOnly, Templat
 from midspan.engine.driver import Engine
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.presets import BUILT_IN
+from midspan.engine.models.llama_weights import LlamaWeights
+from midspan.engine.models.numpy_llama import SAMPLE, next_token_logprobs
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query
-from midspan.engine.runner.native_calibration import SAMPLE
 from midspan.engine.runner.steps import Meter, run_alone
-from midspan.engine.runner.streamed_reference import next_token_logprobs
 from midspan.engine.training.documents import Document
 from midspan.engine.training.typed_holes import TypedHoles
 
@@ -94,7 +95,8 @@ def compare(
 def float32_difference(runner: CausalRunner, builder: CausalBuilder, progress: Progress) -> float:
     base = builder.checkpoint
     tokens = (*base.markers.start, *base.vocabulary.encode(SAMPLE))
-    wanted = next_token_logprobs(base, builder.adapters, tokens, progress)[-COMPARED_TOKENS:]
+    weights = LlamaWeights(base, builder.adapters)
+    wanted = next_token_logprobs(weights, tokens, progress)[-COMPARED_TOKENS:]
     prompt, rest = tokens[:-COMPARED_TOKENS], tokens[-COMPARED_TOKENS:]
     queries = [Query(rest[:length], target=token) for length, token in enumerate(rest)]
     found = [one.target_logprob for one in run_alone(runner.predict(Meter(), prompt, queries))]
@@ -128,14 +130,13 @@ def shipped_holes() -> list[Hole]:
     return holes
 
 
-def project_holes(files: Sequence[Document], folder: Path) -> Iterator[Hole]:
+def project_holes(files: Sequence[Document]) -> Generator[Hole]:
     """Rests of lines. A few come from each place, since they share the text above them."""
-    if not files:
-        return
-    for run in TypedHoles(files, {}, folder).runs(files, range(MAX_ROUNDS * PROJECT_HOLES)):
-        whole = ((one, line) for one, line in run if line.strip() and one.suffix.startswith("\n"))
-        for request, line in islice(whole, 0, None, HOLES_APART):
-            yield as_typed(request), line
+    with closing(TypedHoles(files, {})) as holes:
+        for run in holes.runs(files, range(MAX_ROUNDS * PROJECT_HOLES if files else 0)):
+            whole = ((one, line) for one, line in run if line.strip() and one.suffix[:1] == "\n")
+            for request, line in islice(whole, 0, None, HOLES_APART):
+                yield as_typed(request), line
 
 
 def as_typed(request: Request) -> Request:

@@ -1,9 +1,11 @@
-"""Builds the corpus that a manifest describes: text to train on, and held-out trees."""
+"""A manifest of repositories, and the corpus built from it: training text, and held-out trees."""
 
 import json
 import lzma
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from midspan.core.completion import Progress
@@ -16,7 +18,62 @@ from midspan.engine.training.corpus_selection import (
 )
 from midspan.engine.training.documents import HELD_OUT_TREES, TRAINING_TEXT, Document
 from midspan.engine.training.git_directory import GitDirectory
-from midspan.engine.training.repositories import Repository, Role
+
+MANIFEST = Path(__file__).parents[1] / "data" / "corpus.tsv"
+COLUMNS = ("repository", "commit", "licence", "role")
+PERMISSIVE_LICENCES = ("Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "MIT", "Unlicense")
+
+
+class Role(StrEnum):
+    TRAIN = "train"
+    CALIBRATION = "calibration"
+    TEST = "test"
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    """OWNER/NAME on GitHub."""
+    commit: str
+    licence: str
+    role: Role
+
+    @property
+    def folder_name(self) -> str:
+        return self.name.replace("/", "+")
+
+
+def read_manifest(path: Path = MANIFEST) -> list[Repository]:
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    if not lines or tuple(lines[0].split()) != COLUMNS:
+        raise MidspanError(f"{path} must start with the line: {' '.join(COLUMNS)}")
+    repositories = [
+        parse_row(line, f"{path}, line {number}")
+        for number, line in enumerate(lines[1:], start=2)
+        if line.strip()
+    ]
+    names = [each.name.lower() for each in repositories]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise MidspanError(f"{path} names {repeated[0]} more than once")
+    if not any(each.role is Role.TRAIN for each in repositories):
+        raise MidspanError(f"{path} names no repository with the role `train`")
+    return repositories
+
+
+def parse_row(line: str, place: str) -> Repository:
+    fields = line.split()
+    if len(fields) != len(COLUMNS):
+        raise MidspanError(f"{place}: expected {', '.join(COLUMNS)}")
+    name, commit, licence, role = fields
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]*/[\w.-]+", name):
+        raise MidspanError(f"{place}: {name} is not like OWNER/NAME")
+    if not re.fullmatch(r"[0-9a-f]{40}", commit):
+        raise MidspanError(f"{place}: {commit} is not a whole commit id, of 40 digits")
+    if licence not in PERMISSIVE_LICENCES:
+        raise MidspanError(f"{place}: the licence must be one of {', '.join(PERMISSIVE_LICENCES)}")
+    if role not in list(Role):
+        raise MidspanError(f"{place}: the role must be one of {', '.join(Role)}")
+    return Repository(name, commit, licence, Role(role))
 
 
 @dataclass(frozen=True)
@@ -70,8 +127,10 @@ class CorpusBuilder:
             raise MidspanError(f"cannot fetch {names}. For the first, {failures[0][1]}")
 
     def _files(self, repositories: Sequence[Repository]) -> list[Document]:
-        read = self._each("Reading files", repositories)
-        return [file for each in read for file in candidate_files(each, self._git(each))]
+        files = []
+        for each in self._each("Reading files", repositories):
+            files += candidate_files(each.name, each.commit, self._git(each))
+        return files
 
     def _each(self, step: str, repositories: Sequence[Repository]) -> Iterator[Repository]:
         for done, repository in enumerate(repositories):

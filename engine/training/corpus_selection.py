@@ -4,15 +4,14 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from midspan.core.languages import language_of
 from midspan.engine.training.cleaning import MAX_FILE_BYTES, MIN_FILE_BYTES, cleaned, is_own_source
 from midspan.engine.training.documents import Document
 from midspan.engine.training.git_directory import GitDirectory, TreeFile
-from midspan.engine.training.repositories import Repository
 
 SHARES = {
     "python": 30,
@@ -64,20 +63,18 @@ def line_pairs(text: str) -> Iterator[tuple[str, str]]:
     return (pair for pair in pairwise(lines) if len(pair[0] + pair[1]) >= MIN_PAIR_CHARACTERS)
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     files: list[Document]
     contaminated_files: int
 
 
-def candidate_files(repository: Repository, git: GitDirectory) -> list[Document]:
+def candidate_files(name: str, commit: str, git: GitDirectory) -> list[Document]:
     """A repository's clean files, in a shuffled order that depends on their paths alone."""
-    wanted = [file for file in git.files(repository.commit) if is_candidate(file)]
-    wanted = sorted(wanted, key=lambda file: hash_fraction("order", file.path))[
-        :MAX_REPOSITORY_FILES
-    ]
+    wanted = [file for file in git.files(commit) if is_candidate(file)]
+    wanted.sort(key=lambda file: hash_fraction("order", file.path))
+    del wanted[MAX_REPOSITORY_FILES:]
     return [
-        Document(repository.name, file.path, language_of(PurePosixPath(file.path)), text)
+        Document(name, file.path, language_of(PurePosixPath(file.path)), text)
         for file, data in zip(wanted, git.contents(wanted), strict=True)
         if (text := cleaned(data))
     ]

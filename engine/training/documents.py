@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from midspan.core.privacy import Privacy
 
 TRAINING_TEXT, TRAINING_EDITS, HELD_OUT_TREES = "train.jsonl.xz", "edits.jsonl.xz", "heldout"
-HELD_OUT_PERCENT, ENOUGH_HELD_OUT_CHARS = 5, 5_000
+ENOUGH_HELD_OUT_CHARS = 5_000
 MAX_WEIGHED_CHARS = 16_000
 SIZE_EXPONENT = 0.85
 """Below 1, since long files repeat themselves."""
@@ -47,7 +47,7 @@ def read_documents(
 
 
 def split_documents(
-    files: Sequence[Document], percent: int = HELD_OUT_PERCENT
+    files: Sequence[Document], percent: int
 ) -> tuple[list[Document], list[Document]]:
     """returns: the files to train on, and those held out
 
@@ -64,6 +64,11 @@ def split_documents(
             held_out.add(file)
             held_out_chars += weighed_chars(file)
     return [file for file in files if file not in held_out], sorted(held_out)
+
+
+def credited(files: Sequence[Document]) -> set[str]:
+    """A corpus's repositories. The user's own folders are nobody else's business."""
+    return {file.repo for file in files if not Path(file.repo).is_absolute()}
 
 
 def name_percentile(file: Document) -> int:

@@ -4,7 +4,7 @@ Mask n, from 0, stands where the nth token after its text would, and predicts wh
 would: the greedy choice, and the distribution that it was chosen from.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from midspan.engine.training.continuations import Continuations, continue_holes
+from midspan.engine.models.model import Factors
+from midspan.engine.models.vocabulary import NEVER, STOP
+from midspan.engine.training.examples import CONTINUATION_TOKENS, Packs
 from midspan.engine.training.network import Network
-from midspan.engine.training.packs import CONTINUATION_TOKENS, Packs
-from midspan.engine.training.report import Score
 
 BLOCK_SIZES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7, 8, 8)
 """CPUs send short blocks, and GPUs whole ones."""
@@ -30,6 +30,24 @@ SWEEPS = 2
 SOFT_TARGET_SHARE, SOFT_TARGET_TEMPERATURE = 0.5, 0.6
 
 
+class Score(NamedTuple):
+    """How well drafts match the model's own continuations of held-out files."""
+
+    loss: float
+    accepted: list[float]
+    """How often a block's first draft is accepted, how often its second is too, and so on."""
+
+
+class Continuations(NamedTuple):
+    lengths: np.ndarray
+    """[packs, holes]: in tokens, with the one that stops it. 0 where there is no hole."""
+    tokens: Tensor
+    """[packs, holes, CONTINUATION_TOKENS]"""
+    hidden: Tensor
+    """[packs, holes, CONTINUATION_TOKENS, width]: the states that chose them."""
+    cache: Tensor
+
+
 class Masks(NamedTuple):
     """Each is [packs, masks], but for `spans`."""
 
@@ -42,9 +60,7 @@ class Masks(NamedTuple):
     """[3 (trunk, branch, block), 2 (start, stop), packs, masks]. Masks follow the text's rows."""
 
 
-def losses(
-    network: Network, adapter: Mapping[str, Tensor], packs: Packs, seed: int
-) -> Iterator[Tensor]:
+def losses(network: Network, adapter: Factors, packs: Packs, seed: int) -> Iterator[Tensor]:
     """One loss for each pass."""
     written, random = continue_holes(network, packs), np.random.default_rng(seed)
     tensor = network.config.tensor
@@ -72,7 +88,7 @@ def mixed_loss(logits: Tensor, own_logits: Tensor, targets: Tensor, weights: Ten
 
 
 @torch.no_grad()
-def score(network: Network, adapter: Mapping[str, Tensor], batches: Sequence[Packs]) -> Score:
+def score(network: Network, adapter: Factors, batches: Sequence[Packs]) -> Score:
     """Drafts are judged against the model's own continuations."""
     random, parts = np.random.default_rng(0), []
     for packs in batches:
@@ -91,9 +107,37 @@ def score(network: Network, adapter: Mapping[str, Tensor], batches: Sequence[Pac
     return Score(float(row_losses.sum() / max(1, len(row_losses))), accepted)
 
 
+@torch.no_grad()
+def continue_holes(network: Network, packs: Packs) -> Continuations:
+    """The frozen model's greedy continuations, for all the holes of a batch at once."""
+    llama, config = network.llama, network.config
+    tokens, positions, spans, cursors = map(config.tensor, packs)
+    cache, prefilled = network.empty_cache(*tokens.shape), []
+    slots = torch.arange(tokens.shape[1], device=llama.device).expand_as(tokens)
+    for part in config.passes(len(tokens)):
+        inputs = tokens[part], positions[part], spans[:, :, part]
+        prefilled.append(network.run_text(*inputs, cache[:, :, part], slots[part]))
+
+    def greedy(hidden: Tensor) -> Tensor:
+        return llama.logits(hidden).masked_fill_(llama.kinds & NEVER != 0, -torch.inf).argmax(-1)
+
+    pack = torch.arange(len(tokens), device=llama.device)[:, None]
+    states, has_hole = [torch.cat(prefilled)[pack, cursors]], config.tensor(packs.has_hole)
+    chosen = [greedy(states[-1])]
+    for step in range(1, CONTINUATION_TOKENS):
+        slots = cursors + step * has_hole
+        inputs = chosen[-1], positions[pack, slots], spans[:, :, pack, slots]
+        states.append(network.run_text(*inputs, cache, slots))
+        chosen.append(greedy(states[-1]))
+    written = torch.stack(chosen, 2)
+    has_stopped = (llama.kinds[written] & STOP).cumsum(-1).cpu().numpy() > 0
+    lengths = np.minimum(CONTINUATION_TOKENS, (~has_stopped).sum(-1) + 1) * packs.has_hole
+    return Continuations(lengths, written, torch.stack(states, 2), cache)
+
+
 def mask_passes(
     network: Network,
-    adapter: Mapping[str, Tensor],
+    adapter: Factors,
     packs: Packs,
     written: Continuations,
     random: np.random.Generator,
@@ -102,8 +146,7 @@ def mask_passes(
     config = network.config
     sizes = CPU_BLOCK_SIZES if config.device.type == "cpu" else BLOCK_SIZES
     placed = place_masks(packs, written, random, sizes)
-    for start in range(0, len(packs.tokens), config.packs_per_pass):
-        part = slice(start, start + config.packs_per_pass)
+    for part in config.passes(len(packs.tokens)):
         masks = Masks(*(column[..., part, :] for column in placed))
         numbers, positions, _, spans = map(config.tensor, masks)
         hidden = network.run_masks(adapter, numbers, positions, spans, written.cache[:, :, part])

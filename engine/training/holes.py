@@ -13,7 +13,6 @@ from midspan.engine.text.surroundings import plain
 
 MAX_LINE_CHARS = 400
 MAX_HOLE_LINES = 40
-COMMENT = re.compile(r"\s*(#(\s|$)|//|/\*|\*|--|\"\"\"|>>>)")
 OPENER = re.compile(r"""[(\[{"'](?=.)""")
 CLOSER = re.compile(r"\s*([)\]}]|end\b|</)")
 
@@ -49,11 +48,6 @@ def lines_of(text: str) -> list[str]:
 
 def indent_of(line: str) -> int:
     return len(line.lstrip("\n")) - len(line.lstrip())
-
-
-def appeal(line: str) -> float:
-    """The odds that a hole starts at this line, where a line of ordinary code has 1."""
-    return 0.3 if COMMENT.match(line) or len(line.strip()) < 5 or len(line) > 140 else 1.0
 
 
 def cut_hole(lines: Sequence[str], start: int, random: Random) -> Hole:

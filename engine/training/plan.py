@@ -1,23 +1,23 @@
-"""What a training run is asked to do, and the checks that need no model."""
+"""What a training run is asked to do, and how far it has come."""
 
 import math
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.prompts import Layout
 from midspan.engine.loading.download import Consent
 from midspan.engine.loading.presets import is_adapter_file, user_path
-from midspan.engine.training.documents import (
-    HELD_OUT_PERCENT,
-    Document,
-    read_documents,
-    split_documents,
-)
+from midspan.engine.models.causal_adapter import Arrays, read_with_card, write_with_card
+from midspan.engine.models.checkpoint import Checkpoint
+from midspan.engine.training.documents import Document, read_documents, split_documents
 
 DEFAULT_RANK = 16
+SAVE_EVERY_S = 60
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Plan:
     rank: int | None = None
     language_weights: Mapping[str, float] = field(default_factory=dict)
     held_out_holes: int = 100
-    held_out_percent: int = HELD_OUT_PERCENT
+    held_out_percent: int = 5
     seed: int = 0
     device: str = "auto"
     threads: int = 0
@@ -55,39 +55,17 @@ class Plan:
             )
         return split_documents(files, self.held_out_percent)
 
-    def fraction_done(self, holes: int, seconds: float) -> float:
-        return min(1.0, max(holes / self.budget_holes, seconds / self.budget_s))
-
     @property
     def state_path(self) -> Path:
         return self.output.with_name(f"{self.output.name}.resume")
 
     @property
-    def identity(self) -> dict[str, object]:
-        """What a resumed run must share with the killed one, under the command line's names."""
-        is_file = is_adapter_file(self.adapter)
-        return {
-            "PATHS": sorted(str(path.resolve()) for path in self.paths),
-            "--adapter": str(user_path(self.adapter).resolve()) if is_file else self.adapter,
-            "--rank": self.rank or DEFAULT_RANK,
-            "--weight": dict(self.language_weights),
-            "--held-out-holes": self.held_out_holes,
-            "--seed": self.seed,
-        }
-
-    def check_resumes(self, killed: Mapping[str, object]) -> None:
-        """`killed` is the `identity` of the run that left the state."""
-        for name, value in killed.items():
-            if self.identity.get(name) != value:
-                raise MidspanError(
-                    f"{self.state_path} is from a run with {name} = {value}: "
-                    "repeat that command, or choose another --output"
-                )
+    def adapter_path(self) -> Path | None:
+        return user_path(self.adapter).resolve() if is_adapter_file(self.adapter) else None
 
     def check_output(self, start_path: Path | None) -> None:
-        """Fails now rather than after an hour. Only the adapter trained further may be replaced."""
-        output = self.output
-        is_start = start_path is not None and start_path.resolve() == output.resolve()
+        """Fails now rather than after an hour. Only the file trained further may be replaced."""
+        output, is_start = self.output, self.output.resolve() == start_path
         if output.exists() and not (is_start or self.state_path.exists()):
             raise MidspanError(
                 f"{output} exists: choose another --output, "
@@ -96,3 +74,56 @@ class Plan:
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=output.parent):
             pass
+
+
+@dataclass
+class Position:
+    """An adapter's card keeps that of its last run."""
+
+    batches: int = 0
+    passes: int = 0
+    holes: int = 0
+    seconds: float = 0.0
+    curve: list[dict[str, Any]] = field(default_factory=list)
+
+
+class State:
+    """A run's work so far. It starts as a killed run of the same command left it, or else empty."""
+
+    def __init__(self, plan: Plan, base: Checkpoint, objective: str) -> None:
+        self.plan, self._base, self._saved_at_s = plan, base, time.monotonic()
+        identity = {
+            "--objective": objective,
+            "PATHS": sorted(str(path.resolve()) for path in plan.paths),
+            "--adapter": str(plan.adapter_path or plan.adapter),
+            "--rank": plan.rank or DEFAULT_RANK,
+            "--weight": dict(plan.language_weights),
+            "--held-out-holes": plan.held_out_holes,
+            "--seed": plan.seed,
+        }
+        self.tensors: Arrays = {}
+        self.notes: dict[str, Any] = {"identity": identity, "position": {}}
+        if plan.state_path.exists():
+            self.tensors, card = read_with_card(plan.state_path, base)
+            self.notes = card["notes"]
+        for name, value in ({"--objective": "drafting"} | self.notes["identity"]).items():
+            if identity.get(name) != value:
+                raise MidspanError(
+                    f"{plan.state_path} is from a run with {name} = {value}: "
+                    "repeat that command, or choose another --output"
+                )
+        self.position = Position(**self.notes["position"])
+
+    @property
+    def fraction_done(self) -> float:
+        plan, position = self.plan, self.position
+        return min(1.0, max(position.holes / plan.budget_holes, position.seconds / plan.budget_s))
+
+    @property
+    def is_save_due(self) -> bool:
+        return time.monotonic() - self._saved_at_s > SAVE_EVERY_S
+
+    def save(self, tensors: Arrays) -> None:
+        card = {"version": 1, "notes": self.notes | {"position": asdict(self.position)}}
+        write_with_card(self.plan.state_path, tensors, card, self._base)
+        self._saved_at_s = time.monotonic()

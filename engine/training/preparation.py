@@ -4,10 +4,9 @@ Each step keeps its result, so a run that was ended goes on where it was.
 """
 
 import math
-import tempfile
 import time
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, takewhile
@@ -165,8 +164,7 @@ class Preparation:
         except MidspanError as error:
             return Verdict(Stage.TURNED_DOWN, str(error))
         other = Loader(replace(loader.options, model=rival, must_pass=False), self.progress).load()
-        with tempfile.TemporaryDirectory() as folder:
-            holes = project_holes(self.files, Path(folder).resolve())
+        with closing(project_holes(self.files)) as holes:
             progress = self._titled(f"Auditioning {loader.options.model}")
             return audition(engine, loader.builder(), other, holes, progress)
 
@@ -238,8 +236,7 @@ def fit_drafts(plan: Plan, progress: Progress) -> None:
     pipeline, passes = Loader(options, progress).load().pipeline, {True: 0.0, False: 0.0}
     decoder = cast(BlockDecoder, pipeline.decoder)
     sides = {masks: replace(decoder, drafting=Drafting(uses_masks=masks)) for masks in passes}
-    with tempfile.TemporaryDirectory() as folder:
-        holes = project_holes(plan.split_files()[1], Path(folder).resolve())
+    with closing(project_holes(plan.split_files()[1])) as holes:
         for index, (request, _) in enumerate(islice(holes, DRAFT_TRIAL_HOLES)):
             progress("Trying the drafts", index / DRAFT_TRIAL_HOLES)
             for masks, side in sides.items():

@@ -1,17 +1,16 @@
-"""A whole training run: its budget, its schedule, held-out scores, saving and resuming."""
+"""Training a drafting adapter: the schedule, held-out scores, and what is written."""
 
 import hashlib
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
-from midspan.engine.decoding.prompts import Format
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.presets import (
@@ -20,28 +19,32 @@ from midspan.engine.loading.presets import (
     causal_adapters,
     find_preset,
     model_for_adapter,
-    user_path,
 )
 from midspan.engine.models.causal_adapter import Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.runner.backend_config import BackendConfig, Hardware
 from midspan.engine.training import drafting
-from midspan.engine.training.device_config import choose_config
-from midspan.engine.training.documents import Document
-from midspan.engine.training.examples import Examples
-from midspan.engine.training.learner import Learner, blank_tensors, trained_tensors
-from midspan.engine.training.network import Network
-from midspan.engine.training.packs import Packs
-from midspan.engine.training.plan import DEFAULT_RANK, Plan
-from midspan.engine.training.report import Report, Score
+from midspan.engine.training.documents import credited
+from midspan.engine.training.examples import Examples, Packs
+from midspan.engine.training.learner import Learner, blank_state, state_of
+from midspan.engine.training.network import DeviceConfig, Network, choose_config
+from midspan.engine.training.plan import DEFAULT_RANK, Plan, State
 
-SAVE_EVERY_S = 60
 SCORES_PER_RUN = 5
 WARM_UP_STEPS = 30
 STEADY_SHARE = 0.2
 """After this share of the budget, the learning rate falls in a straight line to nothing."""
 RATE_PER_ROOT_ROW = 2.2e-5
 """The default peak rate grows with the square root of a step's rows: 4e-3 on a GPU."""
+
+
+class Report(NamedTuple):
+    """Its counts include earlier attempts at the same run."""
+
+    holes: int
+    fraction_done: float
+    before: drafting.Score
+    latest: drafting.Score
 
 
 def train(plan: Plan, progress: Progress) -> Iterator[Report]:
@@ -54,25 +57,16 @@ def train(plan: Plan, progress: Progress) -> Iterator[Report]:
             f"{preset.name} is a masked model, and only causal models can be trained now: "
             "use --model block-small. Adapters that you trained earlier still load"
         )
-    adapters = first_adapters(plan, preset, base)
-    hardware = Hardware.probe(plan.device)
-    config = choose_config(hardware, base)
-    # On a card, `choose_config` has fitted the batches to the memory.
+    preset = replace(preset, layout=plan.layout or preset.layout)
+    builder = CausalBuilder(base, preset, first_adapters(plan, preset, base))
+    hardware, threads = Hardware.probe(plan.device), torch.get_num_threads()
+    # On a card, `choose_config` fits the batches to the memory.
     in_float32 = BackendConfig("cpu")
     if not hardware.card and (shortage := hardware.memory_shortage(in_float32, base.parameters)):
         raise TooLargeError(shortage)
-    progress("Reading source files", None)
-    training, held_out = plan.split_files()
-    prompts = CausalBuilder(
-        base, replace(preset, layout=plan.layout or preset.layout), adapters
-    ).format
-    threads = torch.get_num_threads()
     torch.set_num_threads(plan.threads or threads)
     try:
-        progress(f"Loading {preset.name}", None)
-        network = Network(base, config, adapters.filling)
-        progress(f"Scoring on {len(held_out)} held-out files; {len(training)} to train on", None)
-        yield from Run(plan, network, adapters, prompts, training, held_out).steps()
+        yield from Run(plan, builder, choose_config(hardware, base), progress).steps()
     except torch.OutOfMemoryError as error:
         raise MidspanError(
             f"the card has too little free memory to train {preset.name}: close other programs"
@@ -95,85 +89,63 @@ def first_adapters(plan: Plan, preset: Preset, base: Checkpoint) -> Adapters:
         raise MidspanError(
             f"the adapter has rank {start.rank}: --rank {plan.rank} needs --adapter none"
         )
-    plan.check_output(user_path(plan.adapter) if start and plan.adapter != "auto" else None)
+    plan.check_output(plan.adapter_path if start else None)
     return adapters
-
-
-@dataclass
-class Position:
-    """How far this run has gone. The adapter's card keeps it."""
-
-    batches: int = 0
-    passes: int = 0
-    holes: int = 0
-    seconds: float = 0.0
-    curve: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Run:
     def __init__(
-        self,
-        plan: Plan,
-        network: Network,
-        adapters: Adapters,
-        prompts: Format,
-        training: list[Document],
-        held_out: list[Document],
+        self, plan: Plan, builder: CausalBuilder, config: DeviceConfig, progress: Progress
     ) -> None:
-        self._plan, self._network = plan, network
-        base, config, start = network.base, network.config, adapters.drafting
+        base, (start, filling) = builder.checkpoint, builder.adapters
+        self._plan, self._state = plan, State(plan, base, "drafting")
+        self._position, notes = self._state.position, self._state.notes
+        progress("Reading source files", None)
+        training, held_out = plan.split_files()
+        progress(f"Loading {builder.preset.name}", None)
+        self._network, rank = Network(base, config, filling), plan.rank or DEFAULT_RANK
+        first = state_of(start) if start else blank_state(base, rank, plan.seed)
+        self._learner = Learner(self._state.tensors or first, config.device)
+
         pass_rows = config.packs_per_pass * config.rows_per_pack
         step_rows = plan.step_rows or config.default_step_rows
         self._passes_per_step = max(1, round(step_rows / pass_rows))
         default_rate = RATE_PER_ROOT_ROW * (self._passes_per_step * pass_rows) ** 0.5
         self._peak_rate = plan.learning_rate or default_rate
 
-        if plan.state_path.exists():
-            self._learner, self._notes = Learner.from_state(plan.state_path, base, config.device)
-            plan.check_resumes(self._notes["identity"])
-        else:
-            rank = plan.rank or DEFAULT_RANK
-            tensors = trained_tensors(start) if start else blank_tensors(base, rank, plan.seed)
-            self._learner = Learner(tensors, config.device)
-            self._notes = {"identity": plan.identity}
-        self._position = Position(**self._notes.get("position", {}))
         card = start.card if start else {}
         # The resume file keeps this count, since a run may overwrite the adapter it began with.
-        self._earlier_holes: int = self._notes.setdefault("earlier_holes", card.get("holes", 0))
-        # A corpus's repositories are credited. The user's own folders are private.
-        public = {file.repo for file in training if not Path(file.repo).is_absolute()}
-        self._repositories = sorted({*card.get("repositories", []), *public})
+        self._earlier_holes: int = notes.setdefault("earlier_holes", card.get("holes", 0))
+        self._repositories = sorted({*card.get("repositories", []), *credited(training)})
 
-        weights, seed = plan.language_weights, f"{plan.seed}:{self._earlier_holes}"
-        self._examples = Examples(training, weights, base, prompts, config, seed)
-        scored = Examples(held_out, weights, base, prompts, config, "held out")
-        self._held_out: list[Packs] = []
+        progress(f"Scoring on {len(held_out)} held-out files; {len(training)} to train on", None)
+        setting = plan.language_weights, base, builder.format, config
+        self._examples = Examples(training, *setting, f"{plan.seed}:{self._earlier_holes}")
+        scored, self._held_out = Examples(held_out, *setting, "held out"), list[Packs]()
         while sum(packs.has_hole.sum() for packs in self._held_out) < plan.held_out_holes:
             self._held_out.append(scored[len(self._held_out)])
         # Files may have been edited since a kill, and scores on other holes cannot be compared.
         digest = hashlib.sha256(b"".join(packs.tokens.tobytes() for packs in self._held_out))
-        if self._notes.get("held_out") != digest.hexdigest():
-            self._notes["held_out"], self._position.curve = digest.hexdigest(), []
+        if notes.get("held_out") != digest.hexdigest():
+            notes["held_out"], self._position.curve = digest.hexdigest(), []
             self._score()
 
     def steps(self) -> Iterator[Report]:
-        position, saved_at = self._position, time.monotonic()
+        state, position = self._state, self._position
         yield self._report()
         batches = self._examples.starting_at(position.batches)
-        while (done_before := self._fraction_done) < 1:
+        while (done_before := state.fraction_done) < 1:
             began = time.monotonic()
             self._learn_from(next(batches))
             # Compiling, in the first batch, is not charged to the budget.
             if position.batches > 1 or not self._network.config.compiles:
                 position.seconds += time.monotonic() - began
-            scores_due = int(SCORES_PER_RUN * self._fraction_done)
+            scores_due = int(SCORES_PER_RUN * state.fraction_done)
             if int(SCORES_PER_RUN * done_before) < scores_due < SCORES_PER_RUN:
                 self._score()
-            if time.monotonic() - saved_at > SAVE_EVERY_S:
+            if state.is_save_due:
                 self._save_adapter()
-                notes = self._notes | {"position": asdict(position)}
-                self._learner.save_state(self._plan.state_path, self._network.base, notes)
-                saved_at = time.monotonic()
+                state.save(self._learner.state())
             yield self._report()
         if position.passes < self._passes_per_step:
             raise MidspanError(
@@ -191,18 +163,14 @@ class Run:
             position.passes += 1
             steps, passes_left = divmod(position.passes, self._passes_per_step)
             if not passes_left:
-                cooling = (1 - self._fraction_done) / (1 - STEADY_SHARE)
+                cooling = (1 - self._state.fraction_done) / (1 - STEADY_SHARE)
                 self._learner.step(self._peak_rate * min(1.0, steps / WARM_UP_STEPS, cooling))
         position.batches += 1
         position.holes += int(packs.has_hole.sum())
 
-    @property
-    def _fraction_done(self) -> float:
-        return self._plan.fraction_done(self._position.holes, self._position.seconds)
-
     def _score(self) -> None:
         score = drafting.score(self._network, self._learner.tensors, self._held_out)
-        self._position.curve.append({"holes": self._position.holes, "score": asdict(score)})
+        self._position.curve.append({"holes": self._position.holes, "score": score._asdict()})
 
     def _save_adapter(self) -> None:
         card = {
@@ -213,5 +181,5 @@ class Run:
         self._learner.adapter(card).save(self._plan.output, self._network.base)
 
     def _report(self) -> Report:
-        before, latest = (Score(**self._position.curve[end]["score"]) for end in (0, -1))
-        return Report(self._position.holes, self._fraction_done, before, latest)
+        before, latest = (drafting.Score(**self._position.curve[end]["score"]) for end in (0, -1))
+        return Report(self._position.holes, self._state.fraction_done, before, latest)

@@ -1,16 +1,12 @@
 """Fitting a model's scorer, and then the calibration of the two together."""
 
-import json
-import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.format import MAGIC_PREFIX
 
 from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
@@ -21,13 +17,12 @@ from midspan.engine.decoding.sequence import Option
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
-from midspan.engine.loading.presets import is_adapter_file, user_path
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.steps import run_alone
 from midspan.engine.training.calibration import MIN_ANSWERS, fit_calibration
-from midspan.engine.training.documents import Document
-from midspan.engine.training.plan import Plan
+from midspan.engine.training.documents import Document, credited
+from midspan.engine.training.plan import Plan, State
 from midspan.engine.training.scorer_network import Choices, Fit
 from midspan.engine.training.typed_holes import TypedHoles
 
@@ -48,74 +43,56 @@ class ScorerReport(NamedTuple):
 
 def train_scorer(plan: Plan, progress: Progress) -> ScorerReport:
     training, held_out = plan.split_files()
-    start_path = user_path(plan.adapter) if is_adapter_file(plan.adapter) else None
-    plan.check_output(start_path)
+    plan.check_output(plan.adapter_path)
     options = Options(plan.model, "auto", plan.device, plan.threads, agrees_to=plan.agrees_to)
     loader = Loader(options, progress)
     pipeline = replace(loader.load().pipeline, calibration=NEUTRAL)
     if not isinstance(decoder := pipeline.decoder, BlockDecoder):
         raise MidspanError(f"only a causal model has a scorer, and {loader.preset.name} is not one")
-    if start_path:
-        start: Scorer | None = Scorer.read(start_path)
+    if plan.adapter_path:
+        start: Scorer | None = Scorer.read(plan.adapter_path)
     else:  # Most of what a scorer learns holds for any model, so a new one starts from another's.
         start = None if plan.adapter == "none" else decoder.scorer or shipped_scorers()[0]
 
-    with tempfile.TemporaryDirectory() as folder:
-        holes = TypedHoles(training + held_out, plan.language_weights, Path(folder).resolve())
-        tables, count = collect(plan, pipeline, holes, training, progress)
+    state = State(plan, loader.checkpoint, "scorer")
+    with closing(TypedHoles(training + held_out, plan.language_weights)) as holes:
+        choices = collect(state, pipeline, holes, training, progress)
         progress("Fitting the scorer", None)
-        scorer = Choices(np.concatenate(tables)).fit(start, plan.seed)
+        scorer = Choices(choices).fit(start, plan.seed)
         pipeline = replace(pipeline, decoder=replace(decoder, scorer=scorer))
         answers, tables = try_out(plan, pipeline, holes, held_out, progress)
     fingerprint, calibration = loader.checkpoint.fingerprint, fit_calibration(answers)
     scorer = replace(scorer, base_fingerprint=fingerprint, calibration=calibration)
-    # The user's own folders are named by absolute paths, and are nobody else's business.
-    credited = sorted({file.repo for file in training if not Path(file.repo).is_absolute()})
-    scorer.save(plan.output, {"base": loader.preset.name, "holes": count, "repositories": credited})
+    count, credits = state.position.holes, sorted(credited(training))
+    scorer.save(plan.output, {"base": loader.preset.name, "holes": count, "repositories": credits})
     plan.state_path.unlink()
-    judge = Choices(np.concatenate(tables)).judge
+    judge = Choices(stacked(tables)).judge
     return ScorerReport(count, scorer, judge(None), judge(scorer))
 
 
 def collect(
-    plan: Plan, pipeline: Pipeline, holes: TypedHoles, files: list[Document], progress: Progress
-) -> tuple[list[Floats], int]:
-    """The choices along true lines, and the number of holes. A killed run's are read back."""
-    identity = {"identity": plan.identity, "model": plan.model}
-    tables, count, seconds = list[Floats](), 0, 0.0
-    plan.state_path.touch()
-    with plan.state_path.open("r+b") as state:
-        kept_bytes = 0
-        with suppress(EOFError, ValueError):  # The last record may be cut short.
-            while True:
-                done, table = json.loads(str(np.load(state))), np.load(state)
-                plan.check_resumes(done["identity"])
-                if done["model"] != plan.model:
-                    raise MidspanError(f"{plan.state_path} is from a run for {done['model']}")
-                tables.append(table)
-                count, seconds, kept_bytes = done["holes"], done["seconds"], state.tell()
-        state.seek(0)
-        if not MAGIC_PREFIX.startswith(state.read(len(MAGIC_PREFIX))):
-            raise MidspanError(f"{plan.state_path} is from another kind of run")
-        state.truncate(state.seek(kept_bytes))
-
-        first_seed = plan.seed * SEEDS_PER_RUN
-        for run in holes.runs(files, range(first_seed + len(tables), first_seed + SEEDS_PER_RUN)):
-            fraction = plan.fraction_done(count, seconds)
-            if fraction >= 1 or (not count and len(tables) >= MAX_EMPTY_RUNS):
-                break
-            found = []
-            for request, line in run:
-                progress("Reading true lines", fraction)  # It may wait, which is not charged.
-                began_s = time.monotonic()
-                found.append(choices_along(pipeline, request, line))
-                count, seconds = count + 1, seconds + time.monotonic() - began_s
-            tables.append(stacked(found))
-            np.save(state, json.dumps(identity | {"holes": count, "seconds": seconds}))
-            np.save(state, tables[-1])
-    if not sum(map(len, tables)):
+    state: State, pipeline: Pipeline, holes: TypedHoles, files: list[Document], progress: Progress
+) -> Floats:
+    """The choices along true lines. The state has a table for each run of neighbouring holes."""
+    position, tables, seed = state.position, state.tensors, state.plan.seed
+    seeds = range(seed * SEEDS_PER_RUN, (seed + 1) * SEEDS_PER_RUN)
+    for run in holes.runs(files, seeds[len(tables) :]):
+        if state.fraction_done >= 1 or (not position.holes and len(tables) >= MAX_EMPTY_RUNS):
+            break
+        found = []
+        for request, line in run:
+            progress("Reading true lines", state.fraction_done)  # A wait here is not charged.
+            began_s = time.monotonic()
+            found.append(choices_along(pipeline, request, line))
+            position.seconds += time.monotonic() - began_s
+            position.holes += 1
+        tables[str(len(tables))] = stacked(found)
+        if state.is_save_due:
+            state.save(tables)
+    if not sum(map(len, tables.values())):
         raise MidspanError("there is too little code to fit a scorer on")
-    return tables, count
+    state.save(tables)
+    return stacked([tables[name] for name in sorted(tables, key=int)])
 
 
 def try_out(

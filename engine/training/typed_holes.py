@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 from midspan.core.completion import Request, Trigger
 from midspan.core.project.at_once import index_now, with_hints
@@ -12,7 +13,7 @@ from midspan.core.project.search import Search
 from midspan.core.schema import Settings
 from midspan.engine.text.matches import IMPORT
 from midspan.engine.training.documents import Document, Lottery
-from midspan.engine.training.holes import COMMENT, appeal, cut_hole, indent_of, lines_of, suffix_of
+from midspan.engine.training.holes import cut_hole, indent_of, lines_of, suffix_of
 
 NEIGHBOURING_LINES = 20
 """Their holes share the time that it takes to read the text above them."""
@@ -21,6 +22,8 @@ ALONE_SHARE, HINTED_SHARE = 0.2, 0.7
 TOP_SHARE = 0.15
 WHOLE_SUFFIX_SHARE = 0.6
 """The other holes may lack further lines, or have text after the cursor."""
+TYPED_COMMENT_SHARE = 0.6
+COMMENT = re.compile(r"\s*(#(\s|$)|//|/\*|\*|--|\"\"\"|>>>)")
 LONG_NAME = re.compile(r"\b[^\W\d]\w{7,}")
 MEMBER_OR_KEYWORD = re.compile(r"(?:(?<=\w\.|\)\.)|(?<=::))[^\W\d]\w{2,}|\b\w{3,}(?==[^=])")
 PROSE_LINE = re.compile(r".*\w \w.{,120}$", re.DOTALL)
@@ -28,12 +31,15 @@ WORD_START = re.compile(r"(?<=[ .(])\w")
 
 
 class TypedHoles:
-    def __init__(
-        self, project_files: Sequence[Document], language_weights: Mapping[str, float], folder: Path
-    ) -> None:
-        """A repository is copied into `folder` and indexed when a hole first needs its hints."""
-        self._files, self._language_weights, self._folder = project_files, language_weights, folder
+    """A repository is copied to a temporary folder, and indexed, when its hints are needed."""
+
+    def __init__(self, project_files: Sequence[Document], language_weights: Mapping[str, float]):
+        self._files, self._language_weights = project_files, language_weights
+        self._folder = TemporaryDirectory()
         self._searches: dict[str, tuple[Path, Search]] = {}
+
+    def close(self) -> None:
+        self._folder.cleanup()
 
     def runs(
         self, files: Sequence[Document], seeds: range
@@ -67,7 +73,7 @@ class TypedHoles:
 
     def _search_in(self, repo: str) -> tuple[Path, Search]:
         if repo not in self._searches:
-            root = self._folder / str(len(self._searches))
+            root = Path(self._folder.name, str(len(self._searches))).resolve()
             for file in self._files:
                 if file.repo == repo and (path := root / file.path).resolve().is_relative_to(root):
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,11 +84,9 @@ class TypedHoles:
 
 def is_typed(line: str, random: Random) -> bool:
     """Every ordinary line of code, and some of the comments that hold words."""
-    return random.random() < appeal(line) * 2 if is_prose(line) else appeal(line) == 1
-
-
-def is_prose(line: str) -> bool:
-    return bool(COMMENT.match(line) and PROSE_LINE.match(line))
+    if COMMENT.match(line):
+        return bool(PROSE_LINE.match(line)) and random.random() < TYPED_COMMENT_SHARE
+    return len(line.strip()) >= 5 and len(line) <= 140
 
 
 def definition_around(lines: Sequence[str], index: int) -> range:

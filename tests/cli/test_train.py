@@ -3,7 +3,8 @@ from click.testing import CliRunner
 
 from midspan.cli import train
 from midspan.core.errors import MidspanError
-from midspan.engine.training.report import Report, Score
+from midspan.engine.training.drafting import Score
+from midspan.engine.training.run import Report
 from tests.engine.tiny import CODE
 
 

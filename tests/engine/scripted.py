@@ -6,7 +6,7 @@ import torch
 
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
-from midspan.engine.models.model import token_tables
+from midspan.engine.models.model import Model
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import TOP_K, Logprobs
 from midspan.engine.text.syntax import count_errors
@@ -29,7 +29,8 @@ class ScriptedBackend:
 
     def __init__(self, checkpoint, predict):
         self.predict, self.shift = predict, checkpoint.markers.shift
-        self.tables, self.passes, self.window = token_tables(checkpoint, "cpu"), [], None
+        model = Model(checkpoint, "cpu", torch.float32)
+        self.tables, self.passes, self.window = (model.ranks, model.kinds), [], None
 
     def run(self, batch):
         places = batch.positions - len(self.window.above)

@@ -71,7 +71,7 @@ def test_one_requests_fault_is_its_own(make):
     plain = pipeline.decoder.decoder
 
     def sampler(hole):
-        if "bad" in hole.gap.around.head:
+        if "bad" in hole.task.gap.around.head:
             hole = replace(hole, window=hole.window._replace(tail=[10**6]))
         return slide_block(hole)
 

@@ -10,14 +10,14 @@ import transformers
 from midspan.core.completion import Request
 from midspan.engine.decoding.chooser import Chooser
 from midspan.engine.decoding.task import Task
-from midspan.engine.diffusion import hole as holes
-from midspan.engine.diffusion.hole import Hole
+from midspan.engine.diffusion import decoder
+from midspan.engine.diffusion.decoder import Hole
 from midspan.engine.diffusion.runner import DiffusionRunner, MaskQuery
 from midspan.engine.diffusion.torch_backend import TorchBackend
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.models.vocabulary import NEVER
 from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.native import NativeBackend
@@ -39,7 +39,7 @@ def backend_of(tmp_path_factory):
             return TorchBackend(checkpoint, None, "cpu", torch.float32, SLOTS)
         if kind == "native":
             return NativeBackend(checkpoint, NO_ADAPTERS, SLOTS, folder, lambda: 2)
-        model = CausalModel(checkpoint, torch.device("cpu"))
+        model = Llama(checkpoint, torch.device("cpu"))
         return {"eager": EagerBackend, "static": StaticBackend}[kind](model, SLOTS)
 
     return build
@@ -112,8 +112,8 @@ def test_lines_that_share_a_pass_do_not_change_each_other(tiny, backend_of):
 
 
 def test_lines_that_compute_all_of_their_neighbours_are_exact(tiny, backend_of, monkeypatch):
-    monkeypatch.setattr(holes, "OWN_PREFIX_TOKENS", SLOTS)
-    monkeypatch.setattr(holes, "OWN_SUFFIX_TOKENS", SLOTS)
+    monkeypatch.setattr(decoder, "OWN_PREFIX_TOKENS", SLOTS)
+    monkeypatch.setattr(decoder, "OWN_SUFFIX_TOKENS", SLOTS)
     checkpoint = open_checkpoint(tiny("llada"))
     hole = hole_in(checkpoint, backend_of(checkpoint, "eager"))
     lines = lines_of(hole, [2, 5])

@@ -1,7 +1,7 @@
 from random import Random
 
 from midspan.core.completion import Snippet
-from midspan.engine.diffusion.lookup import look_up
+from midspan.engine.diffusion.self_ending import look_up
 from midspan.engine.text.surroundings import Surroundings
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from midspan.core.completion import Trigger
 from midspan.engine.decoding.chooser import Candidate
+from midspan.engine.diffusion.decoder import Filling
 from midspan.engine.diffusion.expanding import MAX_TOKENS, expand_and_delete
-from midspan.engine.diffusion.filling import Filling
 from midspan.engine.diffusion.length_search import LengthSearch, calibrated, log_bonus
 from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.runner.steps import run_alone

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from midspan.core.errors import MidspanError
 from midspan.engine import load
-from midspan.engine.models.causal_model import CausalModel
-from midspan.engine.models.stored_tensors import stored_tensors
+from midspan.engine.models.files import stored_tensors
+from midspan.engine.models.llama import Llama
 from midspan.engine.models.vocabulary import EXPAND, NEVER, STOP
 from midspan.engine.text.surroundings import Surroundings
 from tests.engine.tiny import CODE, VOCAB_SIZE, encoder_of, open_checkpoint, random_adapter
@@ -83,7 +83,7 @@ def test_a_head_in_the_file_wins_over_a_config_that_says_tied(tiny, copy_of):
         tensors | {"lm_head.weight": -tensors["lm_head.weight"]}, folder / "model.safetensors"
     )
     tied, own = (
-        CausalModel(open_checkpoint(one), CPU).logits(torch.ones(1, 32))
+        Llama(open_checkpoint(one), CPU).logits(torch.ones(1, 32))
         for one in (tiny("dcoder"), folder)
     )
     torch.testing.assert_close(own, -tied)

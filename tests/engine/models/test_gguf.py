@@ -12,7 +12,8 @@ from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import BUILT_IN, find_preset, with_defaults
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
-from midspan.engine.models.originals import Original, original_of
+from midspan.engine.models.checkpoint import Original, original_of
+from midspan.engine.models.llama_weights import LlamaWeights
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.native import NativeBackend, weights_identity
 from tests.engine.gguf_writer import write_gguf
@@ -69,7 +70,7 @@ def test_two_copies_of_one_model_are_packed_apart(tiny, tmp_path):
         os.utime(path := write_gguf(tiny("llama"), tmp_path / "m.gguf", kind), (1, 1))
         checkpoint = open_checkpoint(path)
         checkpoint.original = Original("block-small", "0123")
-        identities.add(weights_identity(checkpoint, NO_ADAPTERS))
+        identities.add(weights_identity(LlamaWeights(checkpoint)))
     assert len(identities) == 2
 
 

@@ -7,19 +7,19 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from tests.engine.tiny import CODE, open_checkpoint, reference_model
 
 
 def our_logits(checkpoint, ids):
-    model = CausalModel(checkpoint, torch.device("cpu"))
-    rotate = model.geometry.rotation(model.geometry.reaches[0], torch.arange(len(ids)))
+    model = Llama(checkpoint, torch.device("cpu"))
+    rotate = model.rotation(torch.arange(len(ids)))
 
     def attend(layer, queries, keys_values):
         parts = rotate(queries), rotate(keys_values[0]), keys_values[1]
         return scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True)
 
-    return model.logits(model.hidden(torch.tensor(ids), attend))
+    return model.logits(model.hidden(torch.tensor(ids), attend, {}))
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])

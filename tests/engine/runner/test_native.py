@@ -16,7 +16,7 @@ from midspan.core.languages import comment_in, language_of
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.runner import native, native_cache
 from midspan.engine.runner.backend_config import NATIVE
 from midspan.engine.runner.batch import Batch, Segment
@@ -101,7 +101,7 @@ def test_qwens_widths_and_outliers_agree_with_torch(tiny, tmp_path):
     checkpoint = open_checkpoint(write_qwen_like(tiny("qwen2"), tmp_path / "model", sizes))
     batch = text_batch(checkpoint.vocabulary.encode(f"# a.py\n{CODE}"))
     found = NativeBackend(checkpoint, NO_ADAPTERS, 256, tmp_path, lambda: 1).run(batch)
-    expected = EagerBackend(CausalModel(checkpoint, torch.device("cpu")), 256).run(batch)
+    expected = EagerBackend(Llama(checkpoint, torch.device("cpu")), 256).run(batch)
     assert np.abs(found.top - expected.top).mean() < 0.05
 
 
@@ -270,7 +270,7 @@ def test_only_the_files_used_last_are_kept(tmp_path):
 def test_the_top_token_is_float32s_on_real_code(tmp_path):
     checkpoint = fetch_checkpoint(find_preset("block-small"), lambda message, fraction: None)
     backend = NativeBackend(checkpoint, NO_ADAPTERS, 256, tmp_path, lambda: 2)
-    reference, agrees = EagerBackend(CausalModel(checkpoint, torch.device("cpu")), 256), []
+    reference, agrees = EagerBackend(Llama(checkpoint, torch.device("cpu")), 256), []
     modules = "argparse ast calendar csv difflib ftplib gzip heapq pdb random shutil tarfile"
     for path in (Path(os.__file__).with_name(f"{name}.py") for name in modules.split()):
         middle = path.read_text(encoding="utf-8")[8000:].partition("\n\n")[2][:3000]

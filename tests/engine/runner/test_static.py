@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from midspan.engine.models.causal_adapter import NO_ADAPTERS
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.runner import static
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks
 from midspan.engine.runner.graphs import CaptureError, GraphCapture
@@ -32,7 +32,7 @@ def checkpoint(tiny):
 
 def assert_agrees_with_eager(checkpoint, adapters, trees, device=CPU, slots=256, **options):
     """trees: a list for each round of shared passes. Asking again needs no rows but masks."""
-    model = CausalModel(checkpoint, device, adapters=adapters)
+    model = Llama(checkpoint, device, adapters=adapters)
     ours = CausalRunner(StaticBackend(model, slots, **options), slots // 4)
     eager = eager_runner(checkpoint, adapters, slots)
     for shared in [*trees, trees[-1]]:
@@ -80,7 +80,7 @@ def test_one_client_needs_no_capture_after_loading_and_one_replay_a_pass(checkpo
         captured.append(launch)
         return lambda: replays.append(launch) or launch()
 
-    model = CausalModel(checkpoint, CPU, adapters=random_adapters(checkpoint))
+    model = Llama(checkpoint, CPU, adapters=random_adapters(checkpoint))
     runner = CausalRunner(StaticBackend(model, 2048, TORCH, capture), 1024)
     at_load = len(captured)
     replays.clear()
@@ -168,7 +168,7 @@ def test_a_failed_capture_is_undone(monkeypatch, torch_cleans_up):
 
 
 def test_a_step_reads_nothing_back_and_no_shape_depends_on_data(checkpoint):
-    model = CausalModel(checkpoint, torch.device("meta"), adapters=random_adapters(checkpoint))
+    model = Llama(checkpoint, torch.device("meta"), adapters=random_adapters(checkpoint))
     inputs = torch.empty(9999, dtype=torch.long, device="meta")
     assert StaticBackend(model, 64).step(Bucket(32, 16, 2048), inputs).shape == (16, 18)
 

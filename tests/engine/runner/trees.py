@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters, CausalAdapter, FillMarkers
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.models.vocabulary import LINE_BREAK
 from midspan.engine.runner.causal_runner import CausalRunner, Query, TreeStep, masks
 from midspan.engine.runner.eager import EagerBackend
@@ -33,7 +33,7 @@ def random_adapters(checkpoint, rank=4, max_masks=4, strength=0.1):
 
 
 def eager_runner(checkpoint, adapters=NO_ADAPTERS, slots=1024, chunk_rows=64):
-    model = CausalModel(checkpoint, torch.device("cpu"), adapters=adapters)
+    model = Llama(checkpoint, torch.device("cpu"), adapters=adapters)
     return CausalRunner(EagerBackend(model, slots), chunk_rows)
 
 

@@ -46,7 +46,7 @@ def test_a_back_end_is_held_to_float32(tiny, family):
 def test_a_back_end_that_computes_something_else_is_turned_down(block_small, monkeypatch):
     builder, runner = Loader(Options("block-small")).builder(), block_small.pipeline.decoder.runner
     assert float32_difference(runner, builder, quietly) < MAX_DIFFERENCE / 2
-    monkeypatch.setattr("midspan.engine.runner.streamed_reference.rope_theta", lambda config: 10.0)
+    monkeypatch.setattr("midspan.engine.models.llama_weights.rope_theta", lambda config: 10.0)
     verdict = audition.audition(block_small, builder, block_small, iter(()), quietly)
     assert verdict.stage == Stage.TURNED_DOWN and "differ from float32" in verdict.reason
 

@@ -8,10 +8,9 @@ from click.testing import CliRunner
 
 from midspan.cli.main import midspan
 from midspan.core.errors import MidspanError
-from midspan.engine.training.corpus_builder import CorpusBuilder
+from midspan.engine.training.corpus_builder import CorpusBuilder, Repository, Role
 from midspan.engine.training.corpus_selection import BenchmarkLines
 from midspan.engine.training.documents import read_documents
-from midspan.engine.training.repositories import Repository, Role
 from tests.engine.training.histories import commit, git, source
 
 

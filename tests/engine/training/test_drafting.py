@@ -10,19 +10,16 @@ import torch
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.presets import Preset
 from midspan.engine.models.causal_adapter import Adapters
-from midspan.engine.models.causal_model import CausalModel
+from midspan.engine.models.llama import Llama
 from midspan.engine.runner.causal_runner import CausalRunner, Query, TreeStep, masks
 from midspan.engine.runner.eager import EagerBackend
 from midspan.engine.runner.steps import Meter
 from midspan.engine.training import drafting
-from midspan.engine.training.attention import attend, banded, dense, tiled
-from midspan.engine.training.continuations import continue_holes
-from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import Document
-from midspan.engine.training.examples import Examples
-from midspan.engine.training.learner import trained_tensors
-from midspan.engine.training.network import Network
-from midspan.engine.training.packs import CONTINUATION_TOKENS, Branch, Packs, Tree
+from midspan.engine.training.drafting import continue_holes
+from midspan.engine.training.examples import CONTINUATION_TOKENS, Branch, Examples, Packs, Tree
+from midspan.engine.training.learner import Learner, state_of
+from midspan.engine.training.network import DeviceConfig, Network, attend, banded, dense, tiled
 from tests.engine.tiny import CODE, open_checkpoint
 from tests.engine.training.adapters import random_adapter
 
@@ -31,7 +28,7 @@ CPU = DeviceConfig(torch.device("cpu"), rows_per_pack=ROWS)
 
 
 def predictor(base, adapters):
-    runner = CausalRunner(EagerBackend(CausalModel(base, CPU.device, adapters=adapters), 4096), 512)
+    runner = CausalRunner(EagerBackend(Llama(base, CPU.device, adapters=adapters), 4096), 512)
     return lambda prompt, queries: runner.run(
         [TreeStep(runner, Meter(), tuple(prompt), queries)], ROWS
     )[0]
@@ -47,8 +44,9 @@ def test_continuations_and_masks_are_the_runners(tiny, family, fills):
     forests = [examples.forest(Random(seed)) for seed in (1, 2)]
     packs, network = Packs.of(forests, ROWS), Network(base, CPU, filling)
     written, predict = continue_holes(network, packs), predictor(base, adapters)
+    tensors = Learner(state_of(adapters.drafting), CPU.device).tensors
     *_, (placed, logits) = drafting.mask_passes(
-        network, trained_tensors(adapters.drafting), packs, written, np.random.default_rng(0)
+        network, tensors, packs, written, np.random.default_rng(0)
     )
     drafts = logits.masked_fill(torch.tensor(base.token_kinds) == 1, -torch.inf)
 
@@ -80,7 +78,7 @@ def test_tiled_and_banded_attention_are_dense_attention():
     bias, bands = dense(spans, ROWS, 2, torch.float32), banded(spans, ROWS, 2, torch.float32)
     torch.testing.assert_close(attend(*vectors, tiled(spans, ROWS)), attend(*vectors, bias))
     torch.testing.assert_close(attend(*vectors, bands), attend(*vectors, bias))
-    assert sum(len(band.keys) for band in bands) < 0.6 * len(bands) * ROWS
+    assert sum(len(keys) for keys, _ in bands) < 0.6 * len(bands) * ROWS
 
 
 def test_the_loss_mixes_the_token_with_the_models_own_distribution():

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from midspan.engine.decoding.prompts import LAYOUTS, Filling, native_format
-from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import Document, split_documents
 from midspan.engine.training.examples import Examples, filling_tree
 from midspan.engine.training.holes import closers, cut_hole, lines_of, suffix_of
+from midspan.engine.training.network import DeviceConfig
 from tests.engine.tiny import CODE, open_checkpoint
 from tests.engine.training.adapters import random_adapter
 
@@ -92,11 +92,11 @@ def documents(sizes):
 
 def test_whole_files_are_held_out_and_keep_their_side():
     files = documents({f"module_{number}.py": 2000 for number in range(400)})
-    training, held_out = split_documents(files)
+    training, held_out = split_documents(files, 5)
     assert sorted(training + held_out) == sorted(files)
     assert 8 < len(held_out) < 40
-    assert set(split_documents(files[:300])[1]) <= set(held_out)
-    assert [len(side) for side in split_documents(files[:2])] == [1, 1]
+    assert set(split_documents(files[:300], 5)[1]) <= set(held_out)
+    assert [len(side) for side in split_documents(files[:2], 5)] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,6 @@ def test_whole_files_are_held_out_and_keep_their_side():
     ids=["the first choice is empty", "the first choice is most of the code", "one name"],
 )
 def test_a_small_project_has_code_on_both_sides(sizes):
-    sides = split_documents(documents(sizes))
+    sides = split_documents(documents(sizes), 5)
     training_chars, held_out_chars = (sum(len(file.text) for file in side) for side in sides)
     assert training_chars >= held_out_chars >= 900

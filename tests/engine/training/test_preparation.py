@@ -97,12 +97,13 @@ def stranger(tiny, monkeypatch, project):
     return SimpleNamespace(name=name, prepare=prepare, auditions=auditions)
 
 
-def test_a_fit_waits_for_enough_code_resumes_and_is_used_from_then_on(stranger):
+def test_a_fit_waits_for_enough_code_resumes_and_is_used_from_then_on(stranger, monkeypatch):
+    monkeypatch.setattr("midspan.engine.training.plan.SAVE_EVERY_S", 0)
     fractions = []
 
     def report(message, fraction):
         fractions.extend([fraction] if message.endswith("reading true lines") else [])
-        if fractions[-1:] > [0] and not was_ended:
+        if fractions[-1:] > [0.9] and not was_ended:
             raise SystemExit
 
     assert stranger.prepare(paths=[]).stage == Stage.NEEDS_FIT

@@ -1,7 +1,7 @@
 import pytest
 
 from midspan.core.errors import MidspanError
-from midspan.engine.training.repositories import Role, read_manifest
+from midspan.engine.training.corpus_builder import Role, read_manifest
 
 HEADER = "repository\tcommit\tlicence\trole\n"
 COMMIT = "a" * 40

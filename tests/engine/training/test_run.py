@@ -15,8 +15,8 @@ import torch
 from midspan.core.errors import MidspanError
 from midspan.engine.models.causal_adapter import CausalAdapter
 from midspan.engine.training import examples, run
-from midspan.engine.training.device_config import DeviceConfig
 from midspan.engine.training.documents import read_documents
+from midspan.engine.training.network import DeviceConfig
 from midspan.engine.training.plan import Plan
 from midspan.engine.training.run import train
 from tests.engine.tiny import CODE, open_checkpoint
@@ -71,7 +71,7 @@ def test_drafts_are_learnt_for_a_model_with_a_filling_adapter_which_is_kept(plan
 
 
 def test_a_killed_run_resumes_to_the_same_adapter(plan, monkeypatch, tmp_path):
-    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr("midspan.engine.training.plan.SAVE_EVERY_S", 0)
     whole = replace(plan, output=plan.output.with_name("whole"))
     *_, expected = quietly(whole)
 
@@ -122,7 +122,7 @@ def test_a_corpus_folder_gives_its_training_text_alone_and_is_credited(tiny, pla
 
 
 def test_a_run_that_replaces_its_start_counts_each_hole_once_after_a_kill(plan, monkeypatch):
-    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr("midspan.engine.training.plan.SAVE_EVERY_S", 0)
     *_, first = quietly(replace(plan, budget_holes=1))
     further = replace(plan, adapter=str(plan.output))
     list(islice(quietly(further), 2))
@@ -148,7 +148,7 @@ def test_a_budget_too_small_for_one_step_writes_nothing(plan):
 
 
 def test_held_out_files_that_changed_since_a_kill_are_scored_again(plan, monkeypatch):
-    monkeypatch.setattr(run, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr("midspan.engine.training.plan.SAVE_EVERY_S", 0)
     *_, killed = islice(quietly(plan), 2)
     for path in plan.paths[0].iterdir():
         path.write_text(CODE * 3)

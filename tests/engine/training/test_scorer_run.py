@@ -10,10 +10,11 @@ from midspan.cli import train
 from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
 from midspan.engine import load
+from midspan.engine.decoding.chooser import NEUTRAL
 from midspan.engine.decoding.scorer import COLUMNS
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
-from midspan.engine.training import scorer_run
+from midspan.engine.training import run, scorer_run
 from midspan.engine.training.plan import Plan
 from tests.engine.decoding.test_block import decoder_for
 from tests.engine.tiny import CODE, ask
@@ -47,27 +48,30 @@ def test_the_command_fits_a_scorer_that_a_preset_can_use(plan, tiny, tmp_path):
         engine_for("qwen2")
 
 
-def test_a_killed_run_goes_on_from_its_last_whole_record(plan):
-    plan, fractions = replace(plan, budget_holes=999), []
+def test_a_killed_run_resumes_to_the_same_scorer(plan, monkeypatch):
+    monkeypatch.setattr("midspan.engine.training.plan.SAVE_EVERY_S", 0)
+    plan, fractions = replace(plan, held_out_holes=1), []
 
-    def run(plan, kills_at):
-        earlier = len(fractions)
+    def progress(message, fraction):
+        fractions.extend([fraction] if message == "Reading true lines" else [])
 
-        def progress(message, fraction):
-            if message == "Reading true lines" and fraction not in fractions[earlier:]:
-                fractions.append(fraction)
-            if len(fractions) == kills_at or message == "Fitting the scorer":
-                raise KeyboardInterrupt
+    def kill(message, fraction):
+        if plan.state_path.exists():
+            raise KeyboardInterrupt
 
-        with pytest.raises(KeyboardInterrupt):
-            scorer_run.train_scorer(plan, progress)
-
-    run(plan, kills_at=3)
-    plan.state_path.write_bytes(plan.state_path.read_bytes()[:-9])
-    run(plan, kills_at=4)
-    assert fractions[3] == fractions[1] > 0
+    monkeypatch.setattr(scorer_run, "MIN_ANSWERS", 1)
+    monkeypatch.setattr(scorer_run, "fit_calibration", lambda answers: NEUTRAL)
+    whole = scorer_run.train_scorer(replace(plan, output=plan.output.with_name("whole")), progress)
+    with pytest.raises(KeyboardInterrupt):
+        scorer_run.train_scorer(plan, kill)
     with pytest.raises(MidspanError, match="--seed"):
-        run(replace(plan, seed=1), kills_at=0)
+        scorer_run.train_scorer(replace(plan, seed=1), progress)
+    with pytest.raises(MidspanError, match="--objective = scorer"):
+        next(run.train(plan, progress))
+    fractions.clear()
+    resumed = scorer_run.train_scorer(plan, progress)
+    assert 0 < fractions[0] < 1 and resumed.holes == whole.holes
+    np.testing.assert_allclose(resumed.scorer.output, whole.scorer.output, atol=1e-4)
 
 
 def test_the_true_indentation_is_the_right_row_at_the_start_of_a_line(tiny):

@@ -9,14 +9,16 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from midspan.bench.gpu_models import SHAPES
+from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama import Llama
-from midspan.kernels.projection import LowRank
 from midspan.kernels.rotary import Rotation
 from midspan.kernels.tree import Sight
 from tests.kernels.triton.compiler import compiled_instead_of_launched, resources
@@ -44,26 +46,30 @@ def one_layer_of(preset):
     config = SHAPES[preset]._replace(num_hidden_layers=1)._asdict()
     config = AutoConfig.for_model("qwen2" if preset.startswith("code") else "llama", **config)
     with torch.device("meta"):
-        weights = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).state_dict()
-    return Llama(config.to_dict(), weights)
+        weights = AutoModelForCausalLM.from_config(config).state_dict()
+    checkpoint = Checkpoint.__new__(Checkpoint)
+    checkpoint.config, checkpoint.token_kinds = config.to_dict(), []
+    checkpoint.vocabulary = SimpleNamespace(ranks=[])
+    checkpoint.tensors = {
+        name: SimpleNamespace(shape=one.shape, read=lambda _, one=one: np.empty(one.shape, np.int8))
+        for name, one in weights.items()
+    }
+    return Llama(checkpoint, "meta", torch.bfloat16)
 
 
 def launch_pass(kernels, model, count, rank):
-    geometry = model.geometry
     sight = Sight(empty(3, count, dtype=torch.long), empty(9999, dtype=torch.long), 2048)
-    rotation = Rotation.at(sight.spans[0], 1e5, geometry.head_dim, torch.float32)
-    cache, is_mask = geometry.empty_cache(SLOTS)[0], empty(count).bool()
+    rotation = Rotation.at(sight.spans[0], 1e5, model.head_dim, torch.float32)
+    cache = model.empty_cache(SLOTS)[0]
 
     def attend(layer, queries, keys_values):
         queries = kernels.rotate_to_slots(queries, keys_values, rotation, cache, sight.spans[0])
         return kernels.tree_attention(queries, cache, sight)
 
-    low_ranks = {
-        name: LowRank(empty(weight.shape[1], rank), empty(rank, len(weight)), is_mask)
-        for name, weight in model.weights.items()
-        if rank
-    }
-    logits = model.logits(model.hidden(model.embed(sight.spans[0]), attend, low_ranks, kernels))
+    adapter = {"embeddings": empty(8, model.width)}
+    for name, (outputs, inputs) in model.projection_shapes.items():
+        adapter |= {f"{name}.down": empty(inputs, rank), f"{name}.up": empty(rank, outputs)}
+    logits = model.logits(model.hidden(sight.spans[0], attend, adapter if rank else {}, kernels))
     ranks, asked = empty(logits.shape[1]).int(), empty(count, 5, dtype=torch.long)[:, 1:]
     kernels.top_logprobs(logits, asked, ranks, ranks, 8)
 
