@@ -160,6 +160,9 @@ def test_the_arenas_blind_mode(editor, server, arena):
 
 
 def test_inside_an_auto_closed_bracket(editor):
+    # VS Code loads a language's brackets some time after its first file opens.
+    editor.open("first.py", "|\n")
+    wait_for(lambda: editor.type("(") or editor.screen().endswith(")"))
     suggest(editor, "bracket.py", "|\n", "print(", "print(len(xs))")
     editor.press("Tab")
     editor.expect_saved("print(len(xs))\n")
@@ -285,6 +288,24 @@ def test_cycling_and_dismissing(editor):
     wait_for(editor.screen, "colour = green")
     editor.press("Escape")
     wait_for(editor.screen, "colour =")
+
+
+def test_a_dismissed_suggestion_stays_away_when_a_model_has_loaded(editor, server):
+    def has_loaded():
+        states = [status["state"] for status in server.params_of("didChangeStatus")]
+        return "loading" in states and states[-1] == "ready"
+
+    suggest(editor, "dismissed.txt", "|\n", "colour = ", "colour = red")
+    editor.press("Escape")
+    wait_for(editor.screen, "colour =")
+    server.forget()
+    editor.run("midspan: Restart Server")
+    wait_for(has_loaded)
+    editor.page.wait_for_timeout(2000)
+    assert editor.screen() == "colour ="
+
+    editor.press("Alt+\\")
+    wait_for(editor.screen, "colour = red")
 
 
 def test_an_untitled_file(editor):

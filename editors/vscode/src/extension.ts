@@ -55,7 +55,7 @@ export function activate(context: vscode.ExtensionContext): void {
     trigger: () => vscode.commands.executeCommand("editor.action.inlineSuggest.trigger"),
     acceptWord: () => inActiveEditor((editor) => suggestions.acceptWord(editor)),
     acceptLine: () => inActiveEditor((editor) => suggestions.acceptLine(editor)),
-    dismissSuggestion: () => suggestions.dismiss(),
+    dismissSuggestion: () => inActiveEditor((editor) => suggestions.dismiss(editor)),
     chooseTop: () => pair.choose(0),
     chooseBottom: () => pair.choose(1),
     dismissPair: () => pair.hide(),

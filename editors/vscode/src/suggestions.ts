@@ -20,6 +20,10 @@ function firstNonAsciiWord(text: string): string | undefined {
   return /^\w*\P{ASCII}/u.test(run) ? space + WORDS.segment(run).containing(0)?.segment : undefined;
 }
 
+function placeKey(document: vscode.TextDocument, position: vscode.Position): string {
+  return `${document.uri} ${document.version} ${document.offsetAt(position)}`;
+}
+
 function onTheWire({ insertText, range, command }: vscode.InlineCompletionItem): object {
   return { insertText, range: range && { start: range.start, end: range.end }, command };
 }
@@ -46,6 +50,7 @@ export class Suggestions {
   private continuesPopup = false;
   private isRetrying = false;
   private lastShown = "";
+  private dismissedAt = "";
 
   constructor(
     private readonly pair: Pair,
@@ -60,7 +65,8 @@ export class Suggestions {
   }
 
   /** VS Code does not say when it hides ghost text, and a next edit may be waiting behind it. */
-  async dismiss(): Promise<void> {
+  async dismiss({ document, selection }: vscode.TextEditor): Promise<void> {
+    this.dismissedAt = placeKey(document, selection.active);
     await vscode.commands.executeCommand("editor.action.inlineSuggest.hide");
     if (this.offer) {
       this.remember({ ...this.offer, items: [] });
@@ -86,7 +92,9 @@ export class Suggestions {
         ? next(document, position, { ...context, triggerKind }, token)
         : [];
     const answer = await (isByHand ? this.statusBar.whileThinking(request) : request);
-    if (token.isCancellationRequested || document.version !== version) {
+    // Ghost text that came back unasked would take the Tab that is meant for something else.
+    const isDismissed = !isByHand && this.dismissedAt === placeKey(document, position);
+    if (token.isCancellationRequested || document.version !== version || isDismissed) {
       return [];
     }
     const items = Array.isArray(answer) ? answer : (answer?.items ?? []);
@@ -130,7 +138,10 @@ export class Suggestions {
   /** Asks on behalf of keystrokes that came while the server started or its model loaded. */
   async retry(): Promise<void> {
     const editor = vscode.window.activeTextEditor;
-    if (editor?.document.isDirty && editor.selection.isEmpty && this.fitting(editor).length === 0) {
+    if (!editor || this.dismissedAt === placeKey(editor.document, editor.selection.active)) {
+      return;
+    }
+    if (editor.document.isDirty && editor.selection.isEmpty && this.fitting(editor).length === 0) {
       // VS Code would answer an automatic trigger from its copy of the empty answer.
       this.isRetrying = true;
       try {
