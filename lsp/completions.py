@@ -8,14 +8,17 @@ from pydantic.alias_generators import to_camel
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.core.completion import Trigger
+from midspan.core.editor_config import indent_step
 from midspan.lsp.document import Encoding
 from midspan.lsp.memory import Suggestion, Suggestions
 from midspan.lsp.rpc import InlineParams, Json, dig
 from midspan.lsp.session import Session
 from midspan.lsp.suggester import Channel
+from midspan.lsp.workspace import OpenFile
 
 ACCEPT_COMMAND = "midspan.accept"
 PAIR_MARK = "pair"
+OVERTAKEN = "The last request was cancelled, or overtaken by typing"
 LABEL_CHARS = 80
 WORD_CHARS = 200
 
@@ -26,25 +29,24 @@ class Completions:
         self._ledger, self._outcomes = session.ledger, session.outcomes
         self._last = Suggestions(reason="No suggestion has been asked for yet")
 
-    async def inline(self, params: InlineParams) -> types.InlineCompletionList:
+    async def inline(self, params: InlineParams) -> Json:
         is_invoked = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
         trigger = Trigger.INVOKED if is_invoked else Trigger.AUTOMATIC
-        replaced, selected = types.Range(start=params.position, end=params.position), ""
+        replaced, typed = types.Range(start=params.position, end=params.position), ""
         # While the menu is open, ghost text shows only if it continues the highlighted entry.
         if entry := params.context.selected_completion_info:
-            replaced, selected = entry.range, entry.text
+            replaced, typed = entry.range, entry.text
         uri = params.text_document.uri
-        if file := self._session.workspace.get(uri):
-            self._session.formatting_options[file.key] = params.formatting_options
-        found = await self._suggest(uri, replaced, selected, trigger, "ghost text")
+        match self._session.workspace.get(uri), params.formatting_options:
+            case OpenFile() as file, {"insertSpaces": bool(uses_spaces), **others}:
+                file.indent = indent_step(not uses_spaces, others.get("tabSize"))
+        found = await self._suggest(uri, replaced, typed, trigger, "ghost text")
         is_pair = self._ledger.is_pair([each.id for each in found])
         items = [
-            types.InlineCompletionItem(
-                insert_text=selected + each.text, range=replaced, command=_accept(each, is_pair)
-            )
+            {"insertText": typed + each.text, "range": replaced, "command": _accept(each, is_pair)}
             for each in found
         ]
-        return types.InlineCompletionList(items=items)
+        return {"items": items}
 
     async def _suggest(
         self, uri: str, replaced: types.Range, typed: str, trigger: Trigger, channel: Channel
@@ -59,9 +61,7 @@ class Completions:
             self._last = Suggestions(reason=reason or "The editor has not opened this document")
         else:
             place = self._session.place(file, replaced, typed, settings)
-            self._last = Suggestions(
-                reason="The last request was cancelled, or overtaken by typing"
-            )
+            self._last = Suggestions(reason=OVERTAKEN)
             self._last = await self._suggester.suggest(place, trigger, settings, channel)
             self._outcomes.offered(self._last.items, file.language)
         self._ledger.offered(each.id for each in self._last.items)
@@ -69,8 +69,7 @@ class Completions:
 
     async def plain(self, params: types.CompletionParams) -> types.CompletionList:
         session, uri, position = self._session, params.text_document.uri, params.position
-        file = session.workspace.get(uri)
-        settings, _ = session.focus(file)
+        settings, _ = session.focus(file := session.workspace.get(uri))
         if not settings.plain_completion:
             return types.CompletionList(is_incomplete=False, items=[])
         # Editors call a menu that opens while typing "invoked" too, so the kind says little.

@@ -2,25 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from midspan.core.paths import on_this_system, stamp_of
+from midspan.core.paths import Stamp, on_this_system, stamp_of
 from midspan.core.privacy import Privacy
 from midspan.core.projects import WORKSPACE_FILE, user_config_path
 from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
 
 
-@dataclass(frozen=True)
-class _Loaded:
+class _Loaded(NamedTuple):
     settings: Settings
     problems: list[str]
-    files: list[str]
-    sources: object
-    """Compares unequal once any source has changed."""
+    stamps: dict[str, Stamp]
+    """Of the files that it was read from."""
+    from_editor: Mapping[str, Any]
 
 
 class Configuration:
@@ -29,8 +27,7 @@ class Configuration:
         self.from_editor: Mapping[str, Any] = {}
         self.revision = 0
         """Rises when the settings of a root are seen to have changed."""
-        self._flags = flags
-        self._on_problem = on_problem
+        self._flags, self._on_problem = flags, on_problem
         self._loaded: dict[PurePath | None, _Loaded] = {}
         self._root_of = lru_cache(maxsize=256)(_root_of)
 
@@ -60,14 +57,15 @@ class Configuration:
 
     def for_root(self, root: PurePath | None) -> Settings:
         old = self._loaded.get(root)
-        if old is not None and old.sources == self._sources(old.files):
+        is_current = old and all(stamp_of(file) == stamp for file, stamp in old.stamps.items())
+        if old and is_current and old.from_editor == self.from_editor:
             return old.settings
         folder = on_this_system(root) if root else None
-        files = [str(user_config_path()), *([str(folder / WORKSPACE_FILE)] if folder else [])]
-        sources = self._sources(files)
+        files = [user_config_path(), *([folder / WORKSPACE_FILE] if folder else [])]
+        stamps = {str(file): stamp_of(file) for file in files}
         settings, problems = load_settings(folder, self.from_editor, self._flags)
         known = {problem for each in self._loaded.values() for problem in each.problems}
-        self._loaded[root] = _Loaded(settings, problems, files, sources)
+        self._loaded[root] = _Loaded(settings, problems, stamps, self.from_editor)
         self.revision += old is not None and old.settings != settings
         if new := [problem for problem in problems if problem not in known]:
             more = f"\n(and {len(new) - 5} more)" if len(new) > 5 else ""
@@ -77,9 +75,6 @@ class Configuration:
     def first_problem(self, root: PurePath | None) -> str:
         """As of the last `for_root(root)`."""
         return next(iter(self._loaded[root].problems), "")
-
-    def _sources(self, files: list[str]) -> object:
-        return [stamp_of(file) for file in files], self.from_editor
 
 
 def _root_of(path: PurePath, roots: tuple[PurePath, ...]) -> PurePath | None:

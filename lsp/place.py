@@ -1,6 +1,7 @@
 """A cursor and the text around it: all that an answer depends on."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from midspan.core.completion import Request, Snippet, Trigger
@@ -9,10 +10,11 @@ from midspan.lsp.document import LINE_END
 WINDOW_CHARS = 16_000
 # The window's start moves in steps, so that a keystroke does not shift what the engine cached.
 WINDOW_STEP_CHARS = 4_000
-# Two windows can start a step apart, so only this much of their prefixes is compared.
+# Two windows can start a step apart, so only this much of each side is compared.
 COMPARED_CHARS = WINDOW_CHARS - WINDOW_STEP_CHARS
 
 BLOCK_OPENERS = (":", "{", "(", "[", " then", " do")
+CLOSERS = {"(": ")", "[": "]", "{": "}", '"': '"', "'": "'", "`": "`"}
 
 
 @dataclass(frozen=True)
@@ -58,32 +60,42 @@ class Place:
             return None
         cut = len(self.prefix) - count
         before = self.prefix[max(cut - COMPARED_CHARS, 0) : cut]
-        if before != earlier.prefix[-COMPARED_CHARS:] or self.snippets != earlier.snippets:
-            return None
-        return LINE_END.sub("\n", self.prefix[cut:])
+        is_unchanged = before == earlier.prefix[-COMPARED_CHARS:]
+        return LINE_END.sub("\n", self.prefix[cut:]) if is_unchanged else None
 
     def inserted_since(self, earlier: "Place", limit: int) -> str | None:
         """Up to `limit` characters that the suffix has gained in front. None if it changed more."""
+        before = earlier.suffix[:COMPARED_CHARS]
         for count in range(min(limit, len(self.suffix)) + 1):
-            rest = self.suffix[count:]
-            was_cut = len(self.suffix) >= WINDOW_CHARS
-            if rest == (earlier.suffix[: len(rest)] if was_cut else earlier.suffix):
+            if self.suffix[count : count + COMPARED_CHARS] == before:
                 return self.suffix[:count]
         return None
 
     def is_same(self, other: "Place") -> bool:
-        return self.typed_since(other) == "" and self.inserted_since(other, limit=0) == ""
+        has_same_text = self.typed_since(other) == "" and self.inserted_since(other, limit=0) == ""
+        return has_same_text and self.snippets == other.snippets
 
     def after_typing(self, text: str) -> "Place":
         line_end = LINE_END.search(self.suffix) or LINE_END.search(self.prefix)
         text = text.replace("\n", line_end[0] if line_end else "\n")
         return replace(self, offset=self.offset + len(text), prefix=self.prefix + text)
 
-    def after_keys(self, keys: str) -> "Place | None":
-        """Like `after_typing`, but a line break at the end is Enter."""
-        if keys.endswith("\n"):
-            return self.after_typing(keys[:-1]).after_enter()
-        return self.after_typing(keys)
+    def closer_for(self, key: str) -> str:
+        """What an editor that closes brackets and quotes would add to `key` here."""
+        closer = CLOSERS.get(key, "")
+        is_end_quote = closer == key and (self.prefix[-1:].isalnum() or self.suffix[:1] == key)
+        return "" if is_end_quote or re.match(r"\w", self.suffix) else closer
+
+    def after_key(self, key: str, closed: Collection[str]) -> "Place | None":
+        """The editor closes the openers in `closed`, and steps over a closer that is typed."""
+        if key == "\n":
+            return self.after_enter()
+        suffix = self.suffix
+        if suffix.startswith(key) and key in map(CLOSERS.get, closed):
+            suffix = suffix[1:]
+        elif key in closed:
+            suffix = self.closer_for(key) + suffix
+        return replace(self.after_typing(key), suffix=suffix)
 
     def after_enter(self) -> "Place | None":
         """Where Enter would lead, with a guess at the editor's indentation. None in mid-line."""

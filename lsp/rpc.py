@@ -5,12 +5,11 @@ parsed, or replies to one that was never dispatched.
 """
 
 import asyncio
-import inspect
 import json
 import re
+import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from io import BufferedReader
 from typing import Any
 
@@ -19,8 +18,8 @@ from lsprotocol import types
 from pygls import exceptions as errors
 from pygls.protocol import LanguageServerProtocol
 
-from midspan.core.logs import log, log_failure
-from midspan.lsp.stdio import MAX_MESSAGE_BYTES, Oversized, read_message
+from midspan.core.logs import log
+from midspan.lsp.stdio import MAX_MESSAGE_BYTES, Excerpt, read_message
 
 MessageId = int | str
 Json = dict[str, Any]
@@ -51,12 +50,12 @@ class Protocol(LanguageServerProtocol):
     def use_only(self, handlers: Mapping[str, Handler]) -> None:
         """In place of pygls' built-in handlers, which corrupt documents and leak."""
         self.fm.builtin_features.clear()
-        self.fm.features.update({name: _guarded(each) for name, each in handlers.items()})
+        self.fm.features.update(handlers)
 
     async def read(self, stream: BufferedReader) -> None:
         """Handle the editor's messages until it closes the stream."""
         loop, room = asyncio.get_running_loop(), threading.Semaphore(READ_AHEAD_MESSAGES)
-        inbox: asyncio.Queue[bytes | Oversized | None] = asyncio.Queue()
+        inbox: asyncio.Queue[bytes | None] = asyncio.Queue()
 
         def read_all() -> None:
             try:
@@ -72,65 +71,54 @@ class Protocol(LanguageServerProtocol):
             # A request's handler must take its view of the text before the next edit is applied.
             await asyncio.sleep(0)
 
-    def receive(self, body: bytes | Oversized) -> None:
-        if isinstance(body, Oversized):
-            self._refuse_oversized(body.excerpt)
-            return
+    def receive(self, body: bytes) -> None:
+        if isinstance(body, Excerpt):
+            return self._refuse_oversized(body)
         try:
             message = json.loads(_decode(body))
         except (ValueError, RecursionError):
-            self._refuse(_find_id(body), errors.JsonRpcParseError())
-            return
+            return self._refuse(_find_id(body), errors.JsonRpcParseError())
         if not isinstance(message, dict):
-            self._refuse(None, errors.JsonRpcInvalidRequest("A message is one JSON object"))
-        elif "method" not in message and ("result" in message or "error" in message):
-            self._receive_response(message)
-        elif "id" in message or not isinstance(message.get("method"), str):
-            self._receive_request(message)
-        else:
-            self._receive_notification(message["method"], message.get("params"))
+            return self._refuse(None, errors.JsonRpcInvalidRequest("A message is one JSON object"))
+        if "method" not in message and ("result" in message or "error" in message):
+            return self._receive_response(message)
+        if "id" in message or not isinstance(message.get("method"), str):
+            return self._receive_request(message)
+        return self._receive_notification(message["method"], message.get("params"))
 
     async def finish_replies(self, timeout_s: float) -> None:
         """Give handlers that are about to finish the time to send their replies."""
-        futures: list[object] = list(self._request_futures.values())
-        if running := [each for each in futures if asyncio.isfuture(each)]:
+        if running := list(filter(asyncio.isfuture, self._request_futures.values())):
             await asyncio.wait(running, timeout=timeout_s)
 
     def _receive_request(self, message: Json) -> None:
-        message_id, method = _as_id(message.get("id")), message.get("method")
+        message_id, method = _id_of(message), message.get("method")
         try:
             if message_id is None or not isinstance(method, str) or message.get("jsonrpc") != "2.0":
                 raise errors.JsonRpcInvalidRequest("A request needs jsonrpc, id and method")
-            self._check_lifecycle(method)
+            if self.is_shut_down:
+                raise errors.JsonRpcInvalidRequest("The server is shutting down")
+            if method == types.INITIALIZE and self.initialized:
+                raise errors.JsonRpcInvalidRequest("The server is already initialized")
+            if method != types.INITIALIZE and not self.initialized:
+                raise errors.JsonRpcServerNotInitialized("Send initialize first")
             if method not in self.fm.features:
                 raise errors.JsonRpcMethodNotFound()
-            params = self._structure(method, message.get("params"))
+            self._handle_request(message_id, method, self._structure(method, message.get("params")))
         except errors.JsonRpcException as error:
             self._refuse(message_id, error)
-        else:
-            self._handle_request(message_id, method, params)
-
-    def _check_lifecycle(self, method: str) -> None:
-        if self.is_shut_down:
-            raise errors.JsonRpcInvalidRequest("The server is shutting down")
-        if method == types.INITIALIZE and self.initialized:
-            raise errors.JsonRpcInvalidRequest("The server is already initialized")
-        if method != types.INITIALIZE and not self.initialized:
-            raise errors.JsonRpcServerNotInitialized("Send initialize first")
 
     def _receive_notification(self, method: str, params: object) -> None:
         is_known = method in self.fm.features or method == types.CANCEL_REQUEST
         is_welcome = method == types.EXIT or (self.initialized and not self.is_shut_down)
         if is_known and is_welcome:
             try:
-                params = self._structure(method, params)
+                self._handle_notification(method, self._structure(method, params))
             except errors.JsonRpcInvalidParams:
                 log.warning("Ignored %s: its parameters are not valid", method)
-            else:
-                self._handle_notification(method, params)
 
     def _receive_response(self, message: Json) -> None:
-        message_id = _as_id(message.get("id"))
+        message_id = _id_of(message)
         # pygls keeps the editor's requests and ours in one table. Only the editor's are tasks.
         if message_id is not None and not asyncio.isfuture(self._request_futures.get(message_id)):
             refusal = types.ResponseError(code=-32603, message="The editor refused")
@@ -158,29 +146,18 @@ class Protocol(LanguageServerProtocol):
             self._refuse(_find_id(excerpt), errors.JsonRpcInvalidRequest(reason))
 
     def _refuse(self, message_id: MessageId | None, error: errors.JsonRpcException) -> None:
-        described = {"code": error.code, "message": error.message}
-        self._send_data({"jsonrpc": "2.0", "id": message_id, "error": described})
+        self._send_response(message_id, error=error.to_response_error())
 
-
-def _guarded(handler: Handler) -> Handler:
-    async def answer_later(params: Any) -> Any:
-        with _failure_without_text():
-            return await handler(params)
-
-    is_async = inspect.iscoroutinefunction(handler)
-    return answer_later if is_async else _failure_without_text()(handler)
-
-
-@contextmanager
-def _failure_without_text() -> Iterator[None]:
-    """pygls would send the editor an exception's message, which may quote the user's code."""
-    try:
-        yield
-    except errors.JsonRpcException:
-        raise
-    except Exception as error:
-        log_failure("Handling a message", error)
-        raise errors.JsonRpcInternalError(type(error).__name__) from None
+    def _send_response(
+        self, msg_id: MessageId | None, result: Any = None, error: types.ResponseError | None = None
+    ) -> None:
+        """For an exception, pygls would send its stack, and a message that may quote the code."""
+        reply = {"result": result}
+        if error is not None:
+            is_failure = error.code == errors.JsonRpcInternalError.CODE
+            message = type(sys.exception()).__name__ if is_failure else error.message
+            reply = {"error": {"code": error.code, "message": message}}
+        self._send_data({"jsonrpc": "2.0", "id": msg_id, **reply})
 
 
 def dig(value: object, *keys: str) -> Any:
@@ -198,8 +175,8 @@ def _decode(body: bytes) -> str:
         return body.decode(errors="surrogateescape").encode(errors="replace").decode()
 
 
-def _as_id(value: object) -> MessageId | None:
-    return value if isinstance(value, int | str) and not isinstance(value, bool) else None
+def _id_of(message: Json) -> MessageId | None:
+    return message["id"] if type(message.get("id")) in (int, str) else None
 
 
 def _find_id(broken: bytes) -> MessageId | None:

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from io import BufferedReader, BufferedWriter
 from pathlib import PurePath
 from typing import Any, NoReturn
@@ -18,7 +19,6 @@ from pygls.io_ import StdoutWriter
 from pygls.lsp.server import LanguageServer
 
 from midspan.core.logs import log, log_failure, start_logging
-from midspan.lsp import host
 from midspan.lsp.completions import ACCEPT_COMMAND, Completions
 from midspan.lsp.document import Encoding
 from midspan.lsp.next_edits import NextEdits
@@ -48,10 +48,8 @@ def serve(
     """Serve one editor, then end the process. `factory` is called on the engine's thread."""
 
     async def run() -> NoReturn:
-        server = Server(factory, flags or {}, upgrade_command)
-        exit_code = await server.run(*streams)
         # An orderly exit would wait for the threads that are reading, decoding or stuck.
-        os._exit(exit_code)
+        os._exit(await Server(factory, flags or {}, upgrade_command).run(*streams))
 
     start_logging()
     # By default a busy engine thread may keep the GIL from an answer for 5 ms at a time.
@@ -109,9 +107,7 @@ class Server(LanguageServer):
 
     async def run(self, from_editor: BufferedReader, to_editor: BufferedWriter) -> int:
         self.protocol.set_writer(StdoutWriter(to_editor))
-        tasks = [
-            asyncio.create_task(each) for each in (self.protocol.read(from_editor), self._tick())
-        ]
+        tasks = list(map(asyncio.create_task, (self.protocol.read(from_editor), self._tick())))
         for task in tasks:
             task.add_done_callback(self._exit_with)
         exit_code = await self._exit_code
@@ -121,18 +117,18 @@ class Server(LanguageServer):
         return exit_code
 
     def report_server_error(self, error: Exception, source: object) -> None:
-        # A handler's failure is already logged, and a refusal is no failure.
-        if not isinstance(error, JsonRpcException):
-            log_failure("Sending a message", error)
+        """pygls calls this as it handles an exception, and would show the user its message."""
+        if (cause := sys.exception()) and not isinstance(cause, JsonRpcException):
+            log_failure("Handling a message", cause)
 
     async def _tick(self) -> None:
         """Ends when the editor's process does."""
         for tick in itertools.count():
             if tick % TICKS_PER_BATTERY_CHECK == 0:
-                self._session.suggester.on_battery = await asyncio.to_thread(host.is_on_battery)
+                self._session.on_battery = await asyncio.to_thread(is_on_battery)
             await asyncio.sleep(TICK_S)
             gc.collect(0)
-            if self._editor is not None and host.has_ended(self._editor):
+            if self._editor is not None and _has_ended(self._editor):
                 return
             if self.protocol.initialized and not self.protocol.is_shut_down:
                 self._session.gatherer.tick()
@@ -147,7 +143,9 @@ class Server(LanguageServer):
         self._capabilities = params.get("capabilities")
         self._session.client_shows_pairs = self._client_has("experimental", "midspanPair")
         self._next_edits.client_dismisses = self._client_has("experimental", "midspanEditDismissed")
-        self._editor = host.find_process(params.get("processId"))
+        if isinstance(process_id := params.get("processId"), int) and process_id > 0:
+            with suppress(psutil.Error, OverflowError):  # A container cannot see the editor.
+                self._editor = psutil.Process(process_id)
         offered = dig(self._capabilities, "general", "positionEncodings")
         known = [name for name in _as_list(offered) if name in list(Encoding)]
         self._session.workspace.encoding = Encoding(known[0]) if known else Encoding.UTF16
@@ -182,11 +180,10 @@ class Server(LanguageServer):
             self._take_settings(settings)
         self._refresh()
 
-    def _take_settings(self, settings: object) -> None:
+    def _take_settings(self, settings: Any) -> None:
         # Lua cannot tell an empty table from an empty list.
         if isinstance(settings, dict) or settings in (None, []):
-            table = settings if isinstance(settings, dict) else {}
-            self._session.configuration.take_editor_settings(table)
+            self._session.configuration.take_editor_settings(settings or {})
         else:
             self._status.alert("The editor's settings should be an object; they are ignored")
 
@@ -228,6 +225,21 @@ class Server(LanguageServer):
         if not self._exit_code.done():
             self._exit_code.set_result(exit_code)
             self._shut_down({})
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def is_on_battery() -> bool:
+    try:
+        battery = psutil.sensors_battery()
+    except Exception:  # It is missing on some systems, and fails in many ways on odd drivers.
+        return False
+    return battery is not None and battery.power_plugged is False
 
 
 def _as_list(value: object) -> list[Any]:

@@ -11,9 +11,8 @@ from lsprotocol import types
 from midspan.arena.ledger import SEARCHED_CHARS, Ledger
 from midspan.arena.log import EventLog, log_folder
 from midspan.core.completion import CURSOR
-from midspan.core.editor_config import configured_indent, indent_step
+from midspan.core.editor_config import configured_indent
 from midspan.core.logs import log
-from midspan.core.paths import on_this_system
 from midspan.core.projects import path_in_project
 from midspan.core.schema import Settings
 from midspan.core.stats import StatsWriter, stats_folder
@@ -31,6 +30,7 @@ from midspan.lsp.workspace import MAX_DOCUMENT_CHARS, OpenFile, Workspace
 SWITCHED_OFF = "midspan is switched off by the `enabled` setting"
 INDENTED_LINE = re.compile(r"[\r\n](\t|  )[ \t]*\S")
 INDENT_SEARCH_CHARS = 1000
+BATTERY_DEBOUNCE_MS = 150
 
 
 class Session:
@@ -38,15 +38,13 @@ class Session:
         self.workspace = Workspace()
         self.configuration = Configuration(flags, on_problem=status.alert)
         self.ledger = Ledger(EventLog(log_folder()))
-        self.client_shows_pairs = False
+        self.client_shows_pairs = self.on_battery = False
         self.gatherer = Gatherer(self.workspace, self.configuration, worker.queue)
         self.suggester = Suggester(worker, status, self.ledger, self.gatherer)
         self.edits = EditWatcher(self.workspace, self._has_next_edits)
         self.revisions = (0, 0)
         """The revisions of the settings and of the ignore rules that are in force."""
         self.outcomes = Outcomes(StatsWriter(stats_folder()))
-        self.formatting_options: dict[str, object] = {}
-        """By document, as its latest request for ghost text gave them."""
         self.settings = Settings()
         """The settings that hold for the whole server."""
         self.worker, self._status = worker, status
@@ -61,10 +59,13 @@ class Session:
         settings, off_reason = self.refresh()
         if file is not None and not off_reason:
             self.gatherer.visit(file)
+        if self.on_battery and settings.battery_saver:
+            debounce_ms = max(settings.debounce_ms, BATTERY_DEBOUNCE_MS)
+            settings = settings.model_copy(update={"prefetch": False, "debounce_ms": debounce_ms})
         return settings, off_reason
 
     def refresh(self) -> tuple[Settings, str]:
-        """Take up changed settings and ignore files. Returns what `focus` does."""
+        """Take up changed settings and ignore files. Returns the current file's verdict."""
         server_settings = self.configuration.for_server()
         file = self.workspace.files.get(self._current)
         root = self.configuration.root_of(file.path) if file else self.configuration.main_root
@@ -100,7 +101,7 @@ class Session:
             eagerness=settings.eagerness,
             max_lines=settings.max_lines,
             path=path_in_project(file.path, self.configuration.root_of(file.path)),
-            indent="" if shows_indent else self._indent_step(file),
+            indent="" if shows_indent else file.indent or configured_indent(file.path),
         )
         budget_tokens = settings.context_tokens
         return self.gatherer.with_snippets(place, file, budget_tokens) if budget_tokens else place
@@ -160,10 +161,3 @@ class Session:
     def _has_next_edits(self, file: OpenFile) -> bool:
         settings, off_reason = self._verdict(file, self.configuration.root_of(file.path))
         return settings.next_edits and not off_reason
-
-    def _indent_step(self, file: OpenFile) -> str:
-        match self.formatting_options.get(file.key):
-            case {"insertSpaces": bool(uses_spaces), **others}:
-                return indent_step(not uses_spaces, others.get("tabSize"))
-        path = on_this_system(file.path)
-        return configured_indent(path) if path else ""

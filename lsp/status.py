@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
@@ -27,14 +27,14 @@ class Task(NamedTuple):
     """A slow step."""
 
     message: str
-    fraction: float | None
+    percentage: int | None
 
-    @property
-    def percent(self) -> int | None:
-        return None if self.fraction is None else int(100 * max(0.0, min(1.0, self.fraction)))
+    @classmethod
+    def of(cls, message: str, fraction: float | None) -> Self:
+        return cls(message, None if fraction is None else int(100 * max(0.0, min(1.0, fraction))))
 
     def __str__(self) -> str:
-        return self.message if self.fraction is None else f"{self.message} ({self.percent}%)"
+        return self.message if self.percentage is None else f"{self.message} ({self.percentage}%)"
 
 
 class Facts(NamedTuple):
@@ -66,14 +66,13 @@ class Facts(NamedTuple):
 
     @property
     def slow_step(self) -> Task | None:
-        return Task(self.message, self.fraction) if self.is_loading else self.task
+        return Task.of(self.message, self.fraction) if self.is_loading else self.task
 
 
 class Status:
     def __init__(self, server: LanguageServer) -> None:
         self.facts = Facts()
-        self.client_wants_status = False
-        self.client_wants_progress = False
+        self.client_wants_status = self.client_wants_progress = False
         self._server = server
         self._sent: dict[str, Any] = {}
         self._alerted: set[str] = set()
@@ -86,8 +85,8 @@ class Status:
         if self.client_wants_status and (params := _describe(self.facts)) != self._sent:
             self._sent = params
             self._server.protocol.notify("didChangeStatus", params)
-        if self.client_wants_progress and self.facts.slow_step and self._progress is None:
-            self._progress = asyncio.create_task(self._show_progress())
+        if self.client_wants_progress and not self._progress and (step := self.facts.slow_step):
+            self._progress = asyncio.create_task(self._show_progress(step))
 
     def show(self, state: State, message: str, fraction: float | None = None, **more: Any) -> None:
         self.update(state=state, message=message, fraction=fraction, **more)
@@ -103,23 +102,17 @@ class Status:
         params = types.ShowMessageParams(type=kind, message=f"midspan: {text}")
         self._server.window_show_message(params)
 
-    async def _show_progress(self) -> None:
+    async def _show_progress(self, shown: Task) -> None:
         progress, token = self._server.work_done_progress, str(uuid.uuid4())
-        step = self.facts.slow_step or Task(self.facts.message, None)
-        shown = step.message, step.percent
         try:
             await progress.create_async(token)
         except JsonRpcException:
             return
-        progress.begin(
-            token,
-            types.WorkDoneProgressBegin(title="midspan", message=shown[0], percentage=shown[1]),
-        )
-        while latest := self.facts.slow_step:
-            if (now := (latest.message, latest.percent)) != shown:
-                shown = now
-                report = types.WorkDoneProgressReport(message=now[0], percentage=now[1])
-                progress.report(token, report)
+        progress.begin(token, types.WorkDoneProgressBegin(title="midspan", **shown._asdict()))
+        while step := self.facts.slow_step:
+            if step != shown:
+                progress.report(token, types.WorkDoneProgressReport(**step._asdict()))
+                shown = step
             self._changed.clear()
             await self._changed.wait()
         progress.end(token, types.WorkDoneProgressEnd(message=self.facts.message))
@@ -143,16 +136,17 @@ def _describe(facts: Facts) -> dict[str, Any]:
         kind, message = "Warning", warning
     elif facts.task or facts.note:
         message += f". {facts.task or facts.note}"
-    busy = facts.busy or facts.is_loading
-    latency = {} if facts.latency_ms is None else {"latencyMs": facts.latency_ms}
-    params = {"busy": busy, "kind": kind, "message": message, "state": state.value, **latency}
-    if facts.task:
-        params["preparing"] = True
-    if not facts.enabled:
-        params["enabled"] = False
     if facts.remote_hosts and not facts.off_reason:
-        notice = f"{message}. The arena sends code to {', '.join(facts.remote_hosts)}"
-        params |= {"message": notice, "remote": True}
-    elif facts.engine_host and not facts.off_reason:
-        params["remote"] = True
-    return params
+        message += f". The arena sends code to {', '.join(facts.remote_hosts)}"
+    is_remote = (facts.remote_hosts or facts.engine_host) and not facts.off_reason
+    params = {
+        "state": state.value,
+        "kind": kind,
+        "message": message,
+        "busy": facts.busy or facts.is_loading,
+        "latencyMs": facts.latency_ms,
+        "enabled": None if facts.enabled else False,
+        "remote": True if is_remote else None,
+        "preparing": True if facts.task else None,
+    }
+    return {name: value for name, value in params.items() if value is not None}

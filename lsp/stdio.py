@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
 from io import BufferedReader, BufferedWriter
 
 MAX_MESSAGE_BYTES = 128 << 20
@@ -17,11 +16,8 @@ CONTENT_LENGTH = re.compile(LENGTH_HEADER.pattern + rb"\Z", re.IGNORECASE)
 HEADER_BYTES = 128
 
 
-@dataclass(frozen=True)
-class Oversized:
-    """A message past the limit. Its two ends are kept, to tell what it was."""
-
-    excerpt: bytes
+class Excerpt(bytes):
+    """The two ends of a message that is past the limit. They tell what it was."""
 
 
 def claim_standard_streams() -> tuple[BufferedReader, BufferedWriter]:
@@ -35,16 +31,16 @@ def claim_standard_streams() -> tuple[BufferedReader, BufferedWriter]:
     return os.fdopen(from_editor, "rb"), os.fdopen(to_editor, "wb")
 
 
-def read_message(stream: BufferedReader) -> bytes | Oversized | None:
+def read_message(stream: BufferedReader) -> bytes | None:
     """The next message's body, or None at the end. Anything between messages is skipped."""
     length = _read_headers(stream)
     if length is None:
         return None
     if length > MAX_PLAUSIBLE_BYTES:
         # Waiting for so many bytes would swallow every later message.
-        return Oversized(LENGTH_HEADER.split(stream.peek()[:EXCERPT_BYTES])[0])
+        return Excerpt(LENGTH_HEADER.split(stream.peek()[:EXCERPT_BYTES])[0])
     if length > MAX_MESSAGE_BYTES:
-        return Oversized(_skip_body(stream, length))
+        return Excerpt(_skip_body(stream, length))
     body = stream.read(length)
     return body if len(body) == length else None
 

@@ -56,7 +56,7 @@ class Upgrades:
                 worker.unload("Changing the model")
                 worker.load()
             may_start = self.client_can_ask and self._command and not self._preparing
-            if may_start and not self._session.suggester.on_battery:
+            if may_start and not self._session.on_battery:
                 self._preparing = asyncio.create_task(self._prepare())
 
     async def _prepare(self) -> None:
@@ -86,7 +86,7 @@ class Upgrades:
                             self._status.update(task=None)
                             send(child.stdin, await self._ask(question, answers))
                         case {"message": message, "fraction": fraction}:
-                            self._status.update(task=Task(message, fraction))
+                            self._status.update(task=Task.of(message, fraction))
                         case {"note": note, "is_news": is_news}:
                             if is_news:
                                 self._status.alert(note, types.MessageType.Info)

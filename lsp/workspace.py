@@ -1,7 +1,7 @@
 """The open documents and notebooks, kept in step with the editor."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote
@@ -44,9 +44,11 @@ class OpenFile:
     """For a cell, the notebook's."""
     language: str
     is_secret: bool
+    notebook: str = ""
     text: Document | None = None
     """None for a file that is secret or too large: its text is not kept."""
-    notebook: str | None = None
+    indent: str = ""
+    """One step, as the editor's latest request gave it."""
     visited_at: int | None = None
     """The offset of the latest edit, or of the cursor at the latest request or rest."""
     revision: int = 0
@@ -57,7 +59,8 @@ class Workspace:
         self.encoding = Encoding.UTF16
         self.files: dict[str, OpenFile] = {}
         """By key, the most recently used last."""
-        self._cells: dict[str, list[str]] = {}
+        self.notebooks: dict[str, list[str]] = {}
+        """By key, the keys of its cells in their order."""
 
     def get(self, uri: str) -> OpenFile | None:
         return self.files.get(document_key(uri))
@@ -65,18 +68,16 @@ class Workspace:
     def touch(self, file: OpenFile) -> None:
         self.files[file.key] = self.files.pop(file.key)
 
-    def open(self, item: types.TextDocumentItem, notebook_uri: str | None = None) -> OpenFile:
-        path = path_of(notebook_uri or item.uri)
+    def open(self, item: types.TextDocumentItem, notebook_uri: str = "") -> OpenFile:
+        key, path = document_key(item.uri), path_of(notebook_uri or item.uri)
         language = canonical_language(item.language_id) or language_of(path)
-        file = OpenFile(document_key(item.uri), path, language, holds_secrets(path, language))
-        file.notebook = document_key(notebook_uri) if notebook_uri else None
+        is_secret = holds_secrets(path, language)
+        file = self.files[key] = OpenFile(
+            key, path, language, is_secret, document_key(notebook_uri)
+        )
         self._set_text(file, item.text)
-        self.files[file.key] = file
         self.touch(file)
         return file
-
-    def close(self, uri: str) -> None:
-        self.files.pop(document_key(uri), None)
 
     def edit(self, file: OpenFile, changes: Iterable[types.TextDocumentContentChangeEvent]) -> None:
         for change in changes:
@@ -91,34 +92,6 @@ class Workspace:
                     file.visited_at = start
         file.revision += 1
         self.touch(file)
-
-    def open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
-        notebook = params.notebook_document
-        self._cells[document_key(notebook.uri)] = _keys(notebook.cells)
-        for item in params.cell_text_documents:
-            self.open(item, notebook.uri)
-
-    def change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> None:
-        uri, change = params.notebook_document.uri, params.change.cells
-        cells = self._cells.get(document_key(uri))
-        if cells is None or change is None:
-            return
-        if change.structure is not None:
-            splice = change.structure.array
-            cells[splice.start : splice.start + splice.delete_count] = _keys(splice.cells or ())
-            # A cell whose language changes is closed and opened in one message.
-            for closed in change.structure.did_close or ():
-                self.close(closed.uri)
-            for item in change.structure.did_open or ():
-                self.open(item, uri)
-        for content in change.text_content or ():
-            if file := self.get(content.document.uri):
-                self.edit(file, content.changes)
-
-    def close_notebook(self, params: types.DidCloseNotebookDocumentParams) -> None:
-        self._cells.pop(document_key(params.notebook_document.uri), None)
-        for cell in params.cell_text_documents:
-            self.close(cell.uri)
 
     def place(self, file: OpenFile, replaced: types.Range, typed: str = "") -> Place:
         """The cursor as it would stand with `typed` in place of the range `replaced`."""
@@ -139,7 +112,7 @@ class Workspace:
 
     def _neighbour_cells(self, file: OpenFile) -> tuple[list[Document], list[Document]]:
         """The notebook's cells in the same language, above and below this one."""
-        keys = self._cells.get(file.notebook or "", [])
+        keys = self.notebooks.get(file.notebook, [])
         if file.key not in keys:
             return [], []
 
@@ -159,7 +132,3 @@ def _span(text: Document, span: types.Range) -> tuple[int, int]:
     start = text.offset_at(span.start.line, span.start.character)
     end = start if span.end == span.start else text.offset_at(span.end.line, span.end.character)
     return min(start, end), max(start, end)
-
-
-def _keys(cells: Sequence[types.NotebookCell]) -> list[str]:
-    return [document_key(cell.document) for cell in cells]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lsp.editor import Editor
+from tests.lsp.editor import INVOKED, Editor
 
 
 @pytest.fixture
@@ -41,7 +41,8 @@ def editor(module_editor, request):
     """That server, ready, with nothing remembered, no prefetch and an empty record of calls."""
     editor = module_editor
     editor.configure(prefetch=False, exclude=[f"unique-{abs(hash(request.node.nodeid))}"])
-    editor.open("warm.txt", "|", "plaintext")
+    # The answer comes only once the last test's call has ended, and has recorded that.
+    editor.open("warm.txt", "|", "plaintext").items(INVOKED)
     editor.wait_until("ready")
     (editor.home / "calls.jsonl").write_text("")
     return editor

@@ -126,18 +126,17 @@ def main():
 
     from midspan.arena import ledger
     from midspan.cli.completers import build_contest
-    from midspan.lsp import host
-    from midspan.lsp.server import serve
+    from midspan.lsp import server
 
     # Tests must not depend on whether the laptop that runs them is plugged in.
-    host.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
+    server.is_on_battery = lambda: "SCRIPTED_ON_BATTERY" in os.environ
     ledger.KEPT_AFTER_S = float(os.environ.get("SCRIPTED_KEPT_AFTER_S", ledger.KEPT_AFTER_S))
 
     def build_any(settings, progress):
         is_alone = settings.arena == "off"
         return build(settings, progress) if is_alone else build_contest(settings, progress, build)
 
-    serve(streams, build_any, upgrade_command=sys.argv[2:])
+    server.serve(streams, build_any, upgrade_command=sys.argv[2:])
 
 
 if __name__ == "__main__":

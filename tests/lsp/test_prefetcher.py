@@ -8,8 +8,8 @@ import pytest
 from midspan.core.completion import Cost, Trigger
 from midspan.core.schema import Settings
 from midspan.lsp import prefetcher
-from midspan.lsp.memory import Memory, Suggestion, Suggestions
-from midspan.lsp.place import Place
+from midspan.lsp.memory import Entry, Memory, Suggestion, Suggestions
+from midspan.lsp.place import CLOSERS, Place
 from tests.lsp.editor import eventually
 
 START = Place("a.py", 4, "x = ", "\n")
@@ -43,15 +43,14 @@ def work_ahead(monkeypatch):
             if not memory.recall(place, Trigger.AUTOMATIC):
                 asked.append((keys, clock.now_s - 100))
                 clock.now_s += answer_s
-                memory.remember(place, Trigger.AUTOMATIC, answers.get(keys, answer()))
+                memory.remember(Entry(place, Trigger.AUTOMATIC, answers.get(keys, answer())))
             return None
 
         async def run():
-            memory.remember(START, Trigger.AUTOMATIC, answers[""])
+            memory.remember(Entry(START, Trigger.AUTOMATIC, answers[""]))
             cursor = START.after_typing(typed)
             shown = memory.recall(cursor, Trigger.AUTOMATIC)
-            plugged_in = prefetcher.Prefetcher(ask, lambda: False)
-            plugged_in.start(cursor, shown, memory, Settings(**settings))
+            prefetcher.Prefetcher(ask).start(cursor, shown, memory, Settings(**settings))
             await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
         asyncio.run(run())
@@ -126,3 +125,56 @@ def test_an_answer_made_at_a_resting_cursor_gets_its_block_once_it_is_shown(star
     eventually(lambda: editor.calls("prepare"))
     assert buffer.ghost() == "lock()"
     eventually(lambda: buffer.ghost() == "lock()\n    work()")
+
+
+def test_a_first_line_gets_its_block_though_another_was_answered_since(start):
+    first_line = {"after": ":\n    ", "max_lines": 1, "text": "lock()", "may_go_on": True}
+    editor = start(first_line, {"after": ":\n    ", "text": "lock()\n    work()"})
+    buffers = [editor.open(name, "def f():\n    |\n") for name in ("a.py", "b.py")]
+    editor.wait_until("ready")
+    for buffer in buffers:
+        editor.notify("midspan/cursorRested", buffer.at_cursor())
+        path = buffer.uri.rpartition("/")[2]
+        eventually(lambda path=path: path in [call["path"] for call in editor.calls("prepare")])
+    eventually(lambda: buffers[0].ghost() == "lock()\n    work()")
+
+
+@pytest.mark.parametrize(("opener", "closer"), ["()", "[]", '""', ("(", ""), ('"', "")])
+@pytest.mark.parametrize("shows", [False, True], ids=["unsure", "typed through"])
+def test_the_key_that_opens_a_bracket_is_foreseen_as_the_editor_types_it(
+    start, opener, closer, shows
+):
+    line = f"{opener}xs{CLOSERS[opener]} + 1"
+    editor = start(
+        {"after": "n = ", "text": line * shows, "continuations": [[line, 0.9]]},
+        {"after": f"n = {opener}", "text": "xs"},
+    )
+    buffer = editor.open("a.py", "m = |\n")
+    editor.wait_until("ready")
+    buffer.items()
+    buffer.type(opener, auto_closed=closer)
+    buffer.items()
+    buffer = editor.open("b.py", "n = |\n")
+    buffer.items()
+    eventually(lambda: editor.calls("prepare") and editor.calls("prepare")[-1]["path"] == "b.py")
+    buffer.type(opener, auto_closed=closer)
+    assert buffer.ghost().startswith("xs")
+    assert editor.call("midspan/explain")["source"] == "memory"
+
+
+@pytest.mark.parametrize(
+    ("before", "key", "after"),
+    [
+        ("f|\n", "(", "f(|)\n"),
+        ("f|x", "(", "f(|x"),
+        ("f(x|)", ")", "f(x)|"),
+        ("f[x|]", "]", "f[x]|]"),
+        ("s = |", "'", "s = '|'"),
+        ("s = 'a|'", "'", "s = 'a'|"),
+        ("# it|", "'", "# it'|"),
+    ],
+)
+def test_a_key_in_an_editor_that_closes_some_openers(before, key, after):
+    prefix, suffix = before.split("|")
+    place = Place("a.py", len(prefix), prefix, suffix).after_key(key, closed={"(", "'"})
+    assert f"{place.prefix}|{place.suffix}" == after

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 from pygls.exceptions import JsonRpcException
-from pygls.lsp.server import LanguageServer
 
-from midspan.lsp.rpc import Protocol
+from midspan.core.logs import start_logging
+from midspan.lsp.server import Server
 
 
 def connect(**handlers):
-    protocol, sent = LanguageServer("test", "1", protocol_cls=Protocol).protocol, []
+    start_logging()
+    protocol, sent = Server(None, {}, ()).protocol, []
     writer = SimpleNamespace(write=lambda body: sent.append(json.loads(body)))
     protocol.set_writer(writer, include_headers=False)
     protocol.use_only(handlers)
