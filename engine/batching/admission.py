@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
-from threading import Event
 
-from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import BusyError
-from midspan.engine.driver import CANCELLED
+from midspan.engine.driver import CANCELLED, Job
+from midspan.engine.runner.steps import Step
 
 REMEMBERED_CLIENTS = 4096
 STOPPED = "the engine was stopped"
@@ -29,16 +29,25 @@ class Limits:
     """The longest wait in the queue, or for a long prefill to start."""
 
 
-@dataclass(eq=False)
-class Ticket:
-    """A submitted request, with its client, its arrival time and its future."""
+@dataclass(eq=False, kw_only=True)
+class Ticket(Job):
+    """A client's job, from its arrival to its answer."""
 
-    request: Request
     client: str
-    cancel: Event
     max_wait_s: float = math.inf
     arrived_s: float = field(default_factory=time.perf_counter)
     future: Future[Completion] = field(default_factory=Future)
+    served_s: float = 0.0
+    noted_step: Step | None = None
+    is_prefilling: bool = False
+    """Whether `noted_step` came with a long prefill."""
+    last_rows: int = 0
+    """The rows after the prompt in its last pass. 0 means that all queried tokens were cached."""
+
+    def __post_init__(self) -> None:
+        self.served_s = self.arrived_s
+        if self.request.deadline_s is not None:
+            self.max_wait_s = min(self.max_wait_s, self.request.deadline_s)
 
     @property
     def is_urgent(self) -> bool:
@@ -49,18 +58,9 @@ class Ticket:
     def age_s(self) -> float:
         return time.perf_counter() - self.arrived_s
 
-    def request_now(self) -> Request:
-        """With what is left of its deadline."""
-        if (deadline_s := self.request.deadline_s) is None:
-            return self.request
-        return replace(self.request, deadline_s=max(0.0, deadline_s - self.age_s))
-
     def why_not_start(self) -> str:
         """Why work that it has been waiting for is no longer worth starting, if it is not."""
-        if self.cancel.is_set():
-            return CANCELLED
-        deadline_s = math.inf if self.request.deadline_s is None else self.request.deadline_s
-        return TOO_LATE if self.age_s > min(deadline_s, self.max_wait_s) else ""
+        return CANCELLED if self.is_cancelled else TOO_LATE if self.age_s > self.max_wait_s else ""
 
     def end(self, outcome: Completion | Exception) -> None:
         """The first outcome stands: closing may overtake an answer."""
@@ -71,36 +71,16 @@ class Ticket:
                 self.future.set_exception(outcome)
 
 
-class Turns:
-    """Clients in the order in which they were last served, or else first seen.
-
-    The place is the client's and not the request's, so a keystroke that replaces a waiting request
-    does not go to the back.
-    """
-
-    def __init__(self) -> None:
-        self._places: OrderedDict[str, int] = OrderedDict()
-        self._clock = count()
-
-    def place(self, client: str) -> int:
-        if client not in self._places:
-            self.send_back(client)
-        return self._places[client]
-
-    def send_back(self, client: str) -> None:
-        self._places[client] = next(self._clock)
-        self._places.move_to_end(client)
-        if len(self._places) > REMEMBERED_CLIENTS:
-            self._places.popitem(last=False)
-
-
 class Admission:
     """A bounded queue before a bounded number of running requests. It has no lock of its own."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits, self._turns = limits, Turns()
         self.waiting: list[Ticket] = []
-        self.running: set[Ticket] = set()
+        self.running: list[Ticket] = []
+        self.turns: dict[str, int] = {}
+        """When each client was last served, or else first seen. The turn is the client's and not
+        the request's, so a keystroke that replaces a waiting request does not go to the back."""
+        self._limits, self._clock = limits, count()
 
     def add(self, ticket: Ticket) -> Ticket | None:
         """Returns the waiting request that had to make room, if any. Raises `BusyError`."""
@@ -110,7 +90,8 @@ class Admission:
             displaced = self._displace(own, ticket)
         elif len(self.waiting) >= self._limits.waiting:
             displaced = self._displace(self.waiting, ticket)
-        self._turns.place(ticket.client)
+        if ticket.client not in self.turns:
+            self._send_back(ticket.client)
         self.waiting.append(ticket)
         return displaced
 
@@ -126,24 +107,30 @@ class Admission:
         shares = Counter(ticket.client for ticket in self.running)
         # Prompts are read one at a time, so a second prefetch would only hold a place.
         takes_prefetch = all(ticket.is_urgent for ticket in self.running)
-        ticket = min(
-            (
-                ticket
-                for ticket in self.waiting
-                if shares[ticket.client] < self._limits.running_per_client
-                and (ticket.is_urgent or takes_prefetch)
-            ),
-            key=lambda one: (not one.is_urgent, shares[one.client], self._turns.place(one.client)),
-            default=None,
-        )
-        if ticket:
+        eligible = [
+            ticket
+            for ticket in self.waiting
+            if shares[ticket.client] < self._limits.running_per_client
+            and (ticket.is_urgent or takes_prefetch)
+        ]
+
+        def rank(ticket: Ticket) -> tuple[bool, int, int]:
+            return not ticket.is_urgent, shares[ticket.client], self.turns.get(ticket.client, 0)
+
+        if ticket := min(eligible, key=rank, default=None):
             self.waiting.remove(ticket)
-            self.running.add(ticket)
+            self.running.append(ticket)
         return ticket
 
     def release(self, ticket: Ticket) -> None:
         self.running.remove(ticket)
-        self._turns.send_back(ticket.client)
+        self._send_back(ticket.client)
+
+    def _send_back(self, client: str) -> None:
+        self.turns.pop(client, None)
+        self.turns[client] = next(self._clock)
+        if len(self.turns) > REMEMBERED_CLIENTS:
+            del self.turns[next(iter(self.turns))]
 
     def _displace(self, rivals: list[Ticket], ticket: Ticket) -> Ticket:
         """A prefetch gives way, or else the newest request of a client with far more waiting."""

@@ -7,16 +7,15 @@ row was measured to cost, so that it slows a keystroke by a bounded share, and i
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from midspan.core.completion import Completion
 from midspan.engine.batching.admission import Ticket
-from midspan.engine.driver import Job
+from midspan.engine.driver import Driver, Engine
 from midspan.engine.runner.causal_runner import PassTimes
-from midspan.engine.runner.steps import Runner, Step
+from midspan.engine.runner.steps import Runner
 
 MAX_KEYSTROKE_ROWS = 32
 """A prefill of so few rows is a keystroke's own, such as an accepted line, and is not chunked."""
@@ -29,23 +28,6 @@ MAX_PAUSE_S = 0.1
 REMEMBERED_PASSES = 32
 TYPING_S = 60.0
 """For so long after a client's request, another may come from it at any moment."""
-
-
-@dataclass(eq=False, kw_only=True)
-class ClientJob(Job):
-    ticket: Ticket
-    noted_step: Step | None = None
-    is_prefilling: bool = False
-    """Whether `noted_step` came with a long prefill."""
-    last_rows: int = 0
-    """The rows after the prompt in its last pass. 0 means that all queried tokens were cached."""
-    served_s: float = 0.0
-
-
-class Pass(NamedTuple):
-    runner: Runner
-    jobs: list[ClientJob]
-    max_prefill_rows: int
 
 
 @dataclass
@@ -63,62 +45,96 @@ class Costs:
 
 
 class Scheduler:
-    """It only plans. Call it from one thread."""
+    """Call it from one thread. Any thread may read its counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self.passes = self.rows = self.cache_bytes = 0
+        self.jobs: list[Ticket] = []
+        self._driver = Driver(engine)
         self._costs: WeakKeyDictionary[Runner, Costs] = WeakKeyDictionary()
         self._seen_s: dict[str, float] = {}
 
-    @property
-    def cache_bytes(self) -> int:
-        return sum(runner.cache_bytes for runner in self._costs)
+    def add(self, job: Ticket) -> None:
+        self._seen_s = self._typists() | {job.client: job.arrived_s}
+        if (deadline_s := job.request.deadline_s) is not None:
+            job.request = replace(job.request, deadline_s=max(0.0, deadline_s - job.age_s))
+        self.jobs.append(job)
+        self._driver.jobs.append(job)
 
-    def note_arrival(self, ticket: Ticket) -> None:
-        since_s = time.perf_counter() - TYPING_S
-        self._seen_s = {client: s for client, s in self._seen_s.items() if s > since_s}
-        self._seen_s[ticket.client] = ticket.arrived_s
+    def turn(self) -> dict[Ticket, Completion | Exception]:
+        """Runs one pass. Returns the jobs that have ended, with their outcomes."""
+        if self._driver.ready_jobs():
+            self._note_new_steps()
+            self._run(*self._plan())
+            self._note_new_steps()
+            self._drop_stale()
+        ended = {job: job.outcome for job in self.jobs if job.outcome is not None}
+        self.jobs = [job for job in self.jobs if job not in ended]
+        return ended
 
-    def note_pass(self, runner: Runner, context_rows: int, rows: int, seconds: float) -> None:
-        """Call it for each pass that decoded."""
-        if rows:
-            self._costs[runner].times.add(context_rows + rows, seconds)
-            self._costs[runner].decoding_rows.append(rows)
+    def _note_new_steps(self) -> None:
+        for job in self.jobs:
+            if (step := job.step) and step is not job.noted_step:
+                job.is_prefilling = step.runner.prefill_rows(step) > MAX_KEYSTROKE_ROWS
+            job.noted_step = step
 
-    def plan(self, ready: Sequence[ClientJob]) -> Pass:
-        """The pass of whoever has waited longest. A prefetch gets only idle time."""
-        waiting = {job: job.step for job in ready if job.step}
-        jobs = [job for job in waiting if job.ticket.is_urgent] or list(waiting)
+    def _plan(self) -> tuple[Runner, list[Ticket], int]:
+        """The runner, jobs and prefill rows of the pass of whoever has waited longest."""
+        steps = {job: job.step for job in self.jobs if job.step}
+        # A prefetch gets only idle time.
+        jobs = [job for job in steps if job.is_urgent] or list(steps)
         jobs.sort(key=lambda job: job.served_s)
-        runner = waiting[jobs[0]].runner
+        runner = steps[jobs[0]].runner
         costs = self._costs.setdefault(runner, Costs())
-        left = {
-            job: runner.prefill_rows(waiting[job]) for job in jobs if waiting[job].runner is runner
-        }
+        left = {job: runner.prefill_rows(steps[job]) for job in jobs if steps[job].runner is runner}
         decoding = [job for job in left if not job.is_prefilling]
-        reading = reading_order([job for job in left if job.is_prefilling], left)
+        reading = _reading_order({job: left[job] for job in left if job.is_prefilling})
         rows = sum(left[job] for job in decoding)
         if decoding and not rows and not any(job.last_rows for job in decoding):
             reading = [job for job in reading if time.perf_counter() - job.served_s > MAX_PAUSE_S]
-        if readers := {job.ticket.client for job in reading}:
+        if readers := {job.client for job in reading}:
             if not all(job.is_prefilling for job in jobs):
                 rows += costs.rows_lasting(RIDING_SHARE * len(readers), is_alone=False)
-            elif self._typists() - readers:
+            elif self._typists().keys() - readers:
                 rows += costs.rows_lasting(LONE_CHUNK_PASSES * len(readers), is_alone=True)
             else:
                 rows = runner.chunk_rows
-        return Pass(runner, [*decoding, *reading], min(rows, runner.chunk_rows))
+        return runner, [*decoding, *reading], min(rows, runner.chunk_rows)
 
-    def _typists(self) -> set[str]:
+    def _run(self, runner: Runner, jobs: list[Ticket], max_prefill_rows: int) -> None:
+        meters = {job: (job.step.meter, replace(job.step.meter)) for job in jobs if job.step}
+        self._driver.run_pass(jobs, max_prefill_rows)
+        context_rows = rows = 0
+        for job, (meter, before) in meters.items():
+            job.last_rows = meter.rows - before.rows
+            context_rows += meter.context_rows - before.context_rows
+            rows += job.last_rows
+            if job.step is not job.noted_step or job.is_prefilling:
+                job.served_s = time.perf_counter()
+        if rows:
+            self._costs[runner].times.add(context_rows + rows, self._driver.last_pass_s)
+            self._costs[runner].decoding_rows.append(rows)
+        self.passes, self.rows = self.passes + 1, self.rows + context_rows + rows
+        self.cache_bytes = sum(each.cache_bytes for each in self._costs)
+
+    def _drop_stale(self) -> None:
+        """Ends jobs that waited too long. A completion that has begun keeps its own deadline."""
+        for job in self.jobs:
+            if job.step and (why := job.why_not_start()):
+                has_begun = job.step.meter.context_rows or job.step.meter.passes
+                if not job.is_urgent or (job.is_prefilling and not has_begun):
+                    self._driver.finish(job, Completion("", why))
+
+    def _typists(self) -> dict[str, float]:
         since_s = time.perf_counter() - TYPING_S
-        return {client for client, seen_s in self._seen_s.items() if seen_s > since_s}
+        return {client: seen_s for client, seen_s in self._seen_s.items() if seen_s > since_s}
 
 
-def reading_order(jobs: Sequence[ClientJob], rows_left: dict[ClientJob, int]) -> list[ClientJob]:
+def _reading_order(rows_left: dict[Ticket, int]) -> list[Ticket]:
     """By rows left for each second waited, so short prompts overtake long ones, but not for ever.
 
     A client's claim is split among its prompts.
     """
-    shares = Counter(job.ticket.client for job in jobs)
-    return sorted(
-        jobs, key=lambda job: shares[job.ticket.client] * rows_left[job] / (job.ticket.age_s + 1e-6)
-    )
+    shares = Counter(job.client for job in rows_left)
+    ranks = {job: shares[job.client] * rows / (job.age_s + 1e-6) for job, rows in rows_left.items()}
+    return sorted(ranks, key=ranks.__getitem__)

@@ -1,5 +1,6 @@
 """One engine for many clients, whose requests join and leave between passes."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 from threading import Condition, Event, Thread
@@ -7,10 +8,11 @@ from threading import Condition, Event, Thread
 from midspan.core.completion import Completion, Request
 from midspan.core.service import Load
 from midspan.engine.batching.admission import GAVE_WAY, STOPPED, Admission, Limits, Ticket
-from midspan.engine.batching.loop import Loop
+from midspan.engine.batching.scheduler import Scheduler
 from midspan.engine.driver import Engine
 
 CLOSE_PATIENCE_S = 2.0
+LIMITS = Limits()
 
 
 class BatchingService:
@@ -19,23 +21,18 @@ class BatchingService:
     Without `batches`, requests run one after another, with the same queue and caches.
     """
 
-    def __init__(self, engine: Engine, batches: bool = True, limits: Limits | None = None) -> None:
+    def __init__(self, engine: Engine, batches: bool = True, limits: Limits = LIMITS) -> None:
         self.description = engine.summary
-        self._limits = limits or Limits()
-        if not batches:
-            self._limits = replace(self._limits, running=1)
-        self._changed = Condition()
-        self._admission = Admission(self._limits)
-        self._admitted: list[Ticket] = []
-        self._is_closed = False
-        self._loop = Loop(engine, self._end)
+        self._limits = limits if batches else replace(limits, running=1)
+        self._admission, self._scheduler = Admission(self._limits), Scheduler(engine)
+        self._changed, self._is_closed = Condition(), False
         self._thread = Thread(target=self._serve, name="midspan-model", daemon=True)
         self._thread.start()
 
     def submit(self, request: Request, client: str, cancel: Event) -> Future[Completion]:
         salt = f"salt {request.cache_salt}" if request.cache_salt else f"client {client}"
         request = replace(request, cache_salt=salt)
-        ticket = Ticket(request, client, cancel, self._limits.wait_s)
+        ticket = Ticket(request, cancel, client=client, max_wait_s=self._limits.wait_s)
         ticket.future.set_running_or_notify_cancel()  # From here on, only `cancel` cancels.
         self._drop_stale()
         with self._changed:
@@ -51,7 +48,8 @@ class BatchingService:
     def load(self) -> Load:
         with self._changed:
             waiting, running = len(self._admission.waiting), len(self._admission.running)
-        return Load(waiting, running, self._loop.cache_bytes, self._loop.passes, self._loop.rows)
+        done = self._scheduler
+        return Load(waiting, running, done.cache_bytes, done.passes, done.rows)
 
     def close(self) -> None:
         """It does not wait out a pass that hangs, since that is why a server closes."""
@@ -61,8 +59,11 @@ class BatchingService:
     def _serve(self) -> None:
         try:
             while self._take_admitted():
-                self._loop.turn()
+                ended = self._scheduler.turn()
                 self._drop_stale()
+                self._admit(ended)
+                for ticket, outcome in ended.items():
+                    ticket.end(outcome)
         except Exception as error:  # With no thread to answer them, requests would wait for ever.
             self._stop(error)
             raise
@@ -70,24 +71,19 @@ class BatchingService:
     def _take_admitted(self) -> bool:
         """Waits for work. It returns False once the service is closed."""
         with self._changed:
-            if not (self._loop.jobs or self._admitted or self._is_closed):
-                self._changed.wait()
-            while self._admitted:
-                self._loop.add(self._admitted.pop(0))
+            self._changed.wait_for(lambda: self._admission.running or self._is_closed)
+            for ticket in self._admission.running:
+                if ticket not in self._scheduler.jobs:
+                    self._scheduler.add(ticket)
             return not self._is_closed
 
-    def _admit(self) -> None:
-        while ticket := self._admission.admit():
-            self._admitted.append(ticket)
-            self._changed.notify()
-
-    def _end(self, ticket: Ticket, outcome: Completion | Exception) -> None:
-        self._drop_stale()
+    def _admit(self, ended: Iterable[Ticket] = ()) -> None:
         with self._changed:
             if not self._is_closed:
-                self._admission.release(ticket)
-                self._admit()
-        ticket.end(outcome)
+                for ticket in ended:
+                    self._admission.release(ticket)
+            while self._admission.admit():
+                self._changed.notify()
 
     def _drop_stale(self) -> None:
         with self._changed:

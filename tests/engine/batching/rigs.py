@@ -1,4 +1,4 @@
-"""The loop, turned by hand: over tiny models, or over a runner whose passes take simulated time."""
+"""The scheduler, turned by hand: over tiny models, or over a runner with simulated times."""
 
 from dataclasses import dataclass, replace
 from threading import Event
@@ -8,7 +8,7 @@ import pytest
 
 from midspan.core.completion import Completion, Trigger
 from midspan.engine.batching.admission import Ticket
-from midspan.engine.batching.loop import Loop
+from midspan.engine.batching.scheduler import Scheduler
 from midspan.engine.driver import Engine
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import Meter, Step
@@ -33,22 +33,23 @@ def engine_of(*pipelines):
 class Rig:
     def __init__(self, *pipelines):
         self.engine, self.ended = engine_of(*pipelines), []
-        self.loop = Loop(self.engine, self._end)
+        self.scheduler = Scheduler(self.engine)
 
-    def _end(self, ticket, outcome):
-        self.ended.append(ticket.client)
-        ticket.end(outcome)
+    def turn(self):
+        for ticket, outcome in self.scheduler.turn().items():
+            self.ended.append(ticket.client)
+            ticket.end(outcome)
 
     def add(self, client, request, **fields):
-        ticket = Ticket(request, client, Event(), **fields)
-        self.loop.add(ticket)
+        ticket = Ticket(request, Event(), client=client, **fields)
+        self.scheduler.add(ticket)
         return ticket
 
     def outcome(self, ticket):
         for _ in range(10_000):
             if ticket.future.done():
                 break
-            self.loop.turn()
+            self.turn()
         return ticket.future.exception(0) or ticket.future.result(0)
 
     def answer(self, client, request):
@@ -127,6 +128,6 @@ class TimedRunner:
 
 def simulated_clock(monkeypatch):
     clock = SimpleNamespace(now_s=0.0, perf_counter=lambda: clock.now_s)
-    for module in ("batching.admission", "batching.loop", "batching.scheduler", "driver"):
+    for module in ("batching.admission", "batching.scheduler", "driver"):
         monkeypatch.setattr(f"midspan.engine.{module}.time", clock)
     return clock

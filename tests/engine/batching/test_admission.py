@@ -12,14 +12,13 @@ from midspan.engine.batching.admission import (
     Admission,
     Limits,
     Ticket,
-    Turns,
 )
 
 
 def ticket(name, **fields):
     """A capital letter is a prefetch of the same client."""
     trigger = Trigger.PREPARE if name.isupper() else Trigger.AUTOMATIC
-    return Ticket(Request(name, trigger=trigger), name.lower(), Event(), **fields)
+    return Ticket(Request(name, trigger=trigger), Event(), client=name.lower(), **fields)
 
 
 def queue(names, **limits):
@@ -43,7 +42,7 @@ def test_clients_take_turns_and_prefetches_come_last():
 
 def test_a_next_edit_waits_for_completions():
     admission = queue("", running=1)
-    admission.add(Ticket(Request("e", next_edit=EditQuestion((), ())), "e", Event()))
+    admission.add(Ticket(Request("e", next_edit=EditQuestion((), ())), Event(), client="e"))
     admission.add(ticket("a"))
     assert one_by_one(admission) == "ae"
 
@@ -93,8 +92,8 @@ def test_no_request_waits_for_ever():
 
 
 def test_the_memory_of_turns_is_bounded():
-    turns = Turns()
-    first = turns.place("first")
-    for client in range(REMEMBERED_CLIENTS):
-        turns.place(str(client))
-    assert turns.place("first") > first
+    admission = queue("")
+    for client in range(REMEMBERED_CLIENTS + 1):
+        admission.add(ticket(f"c{client}"))
+        admission.release(admission.admit())
+    assert len(admission.turns) == REMEMBERED_CLIENTS and "c0" not in admission.turns

@@ -49,9 +49,9 @@ def test_batched_answers_equal_lone_ones(make, family, packs, monkeypatch):
     ]
     rig = Rig(pipeline := make(family))
     rig.together(rounds[0])
-    before = rig.loop.passes
+    before = rig.scheduler.passes
     asked = sum(answer.cost.passes for answer in rig.together(rounds[1]))
-    assert (rig.loop.passes - before < asked) is packs
+    assert (rig.scheduler.passes - before < asked) is packs
     assert_same(pipeline.decoder, alone(make(family), rounds[0] + rounds[1]))
 
 
@@ -63,7 +63,7 @@ def test_a_right_guess_at_anothers_text_costs_what_it_would_on_a_new_engine(make
 
     rig, unused = Rig(make(family)), Rig(make(family))
     assert cost(rig, "owner").context_rows > 32 and not cost(rig, "owner").context_rows
-    assert cost(rig, "other") == cost(unused, "other") and rig.loop.cache_bytes
+    assert cost(rig, "other") == cost(unused, "other") and rig.scheduler.cache_bytes
 
 
 def test_one_requests_fault_is_its_own(make):
@@ -130,6 +130,6 @@ def test_without_the_cache_each_request_of_a_batch_reads_its_prompt_once(make):
     lone, rig = uncached(), Rig(uncached())
     expected = [lone.complete(request).cost.context_rows for request in requests * 2]
     first = rig.add("early", requests[0])
-    rig.loop.turn()
+    rig.turn()
     later = rig.together((requests * 2)[1:])
     assert [one.cost.context_rows for one in (rig.outcome(first), *later)] == expected

@@ -43,7 +43,7 @@ def test_a_new_file_at_most_doubles_anothers_keystroke(clock, costs, fields):
     opening, waits_s = rig.ask("opening", "2000 1", **fields), []
     while not opening.future.done():
         pressed_s = clock.now_s  # At the worst moment: as a chunk begins.
-        rig.loop.turn()
+        rig.turn()
         rig.seconds("typing", KEYSTROKE)
         waits_s.append(clock.now_s - pressed_s)
     assert len(waits_s) > 1 and fmean(waits_s) / usual_s > 1.2
@@ -56,7 +56,7 @@ def test_a_wide_ranking_pass_does_not_lengthen_the_next_chunk(clock):
     rig.seconds("typing", "1 1 55")
     rig.ask("opening", "2000 1")
     began_s = clock.now_s
-    rig.loop.turn()
+    rig.turn()
     assert clock.now_s - began_s < usual_s
 
 
@@ -86,9 +86,9 @@ def test_a_prompt_goes_in_whole_chunks_once_nobody_else_types(clock):
     rig.seconds("typing", KEYSTROKE)
     shared_s = rig.seconds("opening", "1024 1")
     clock.now_s += 120
-    before = rig.loop.passes
+    before = rig.scheduler.passes
     assert rig.seconds("opening", "1024 1") < shared_s
-    assert rig.loop.passes - before == 1024 / rig.runner.chunk_rows
+    assert rig.scheduler.passes - before == 1024 / rig.runner.chunk_rows
 
 
 def test_a_prefetch_gets_only_idle_time(clock):
@@ -103,14 +103,14 @@ def test_waiting_steps_share_each_pass_and_each_request_costs_only_those_it_was_
     tickets = [rig.ask(str(passes), f"1 {passes}") for passes in (2, 3, 5)]
     clock.now_s += 10
     costs_ms = [rig.outcome(ticket).cost.elapsed_ms for ticket in tickets]
-    assert (rig.loop.passes, rig.loop.rows) == (5, 3 + 4 * 10)
+    assert (rig.scheduler.passes, rig.scheduler.rows) == (5, 3 + 4 * 10)
     assert costs_ms[0] < costs_ms[1] < costs_ms[2] == pytest.approx(1000 * (clock.now_s - 10))
 
 
 def test_a_short_prompt_overtakes_a_long_one_but_a_stream_of_them_does_not(clock):
     rig = TimedRig(clock)
     long = rig.ask("long", "2000 1")
-    rig.loop.turn()
+    rig.turn()
     while not long.future.done():
         rig.seconds("short", "100 1")
         assert len(rig.ended) < 100
@@ -131,23 +131,23 @@ def test_two_runners_take_turns(clock):
     rig.engine.pipeline = SimpleNamespace(steps=lambda asked: runners[asked.path].steps(asked))
     rig.ask("a", "1 100", path="a")
     rig.outcome(rig.ask("b", "1 3", path="b"))
-    assert rig.loop.passes == 6
+    assert rig.scheduler.passes == 6
 
 
 def test_cancelling_ends_a_prompt_between_chunks_and_nobody_else(clock):
     rig = TimedRig(clock)
     opening, typing = rig.ask("opening", "5000 1"), rig.ask("typing", KEYSTROKE)
-    rig.loop.turn()
+    rig.turn()
     opening.cancel.set()
     assert (rig.outcome(opening).reason, rig.outcome(typing).text) == (CANCELLED, "answer")
-    assert rig.loop.rows < 50
+    assert rig.scheduler.rows < 50
 
 
 def test_a_deadline_ends_a_request_that_has_not_begun_and_not_one_that_has(clock):
     rig = TimedRig(clock)
     begun, late = (rig.ask(client, "2000 1", deadline_s=0.01) for client in "ab")
     assert (rig.outcome(begun).text, rig.outcome(late).reason) == ("answer", TOO_LATE)
-    assert rig.loop.rows == 2004
+    assert rig.scheduler.rows == 2004
 
 
 def test_a_short_prefetch_that_typing_starves_gives_up_its_place(clock):
