@@ -3,10 +3,11 @@
 import asyncio
 import importlib.metadata
 import json
-import logging
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from midspan.core.completion import Completion, Request
+from midspan.core.completion import Completion, Request, Trigger
+from midspan.core.logs import log
 from midspan.core.secrets import is_secret
 from midspan.serve import limits, replies, wire
 from midspan.serve.bodies import Body, InfillBody, PromptBody, TabbyBody
@@ -28,10 +30,10 @@ from midspan.serve.guard import HEALTH_ROUTE, Guard
 from midspan.serve.identity import MIN_SECRET_CHARS, identify
 from midspan.serve.limits import Cause, RefusedError
 from midspan.serve.metrics import Metrics
-from midspan.serve.prefetch import Prefetcher
 from midspan.serve.replies import json_response, refusal_response
 
 CLIENT_CLOSED = 499
+PREFILL_AFTER_S = 1.0
 NO_SECRET = (
     "A plugin sends no secret of its own, so its file is read again at every key. Set its API key "
     f"to KEY:SECRET, where SECRET is {MIN_SECRET_CHARS} or more random characters"
@@ -62,13 +64,13 @@ class Routes:
         """`defaults` holds what an HTTP request cannot say, such as whether it was asked for."""
         self._gateway, self._defaults = gateway, defaults
         self._identify = partial(identify, key=key, trusts_own_account=trusts_own_account)
-        self._metrics, self._prefetcher = Metrics(gateway), Prefetcher(gateway)
-        self._started_at, self._has_warned = int(time.time()), False
+        self._metrics = Metrics(gateway)
+        self._prefills: dict[str, asyncio.Task[None]] = {}
+        """By cache salt."""
+        self._started_at = int(time.time())
+        self._warn_once = cache(log.warning)
         routes = [
-            *(
-                Route(path, partial(self._complete, api), methods=["POST"], name=path)
-                for path, api in APIS.items()
-            ),
+            *(Route(path, self._complete, methods=["POST"]) for path in APIS),
             WebSocketRoute(wire.ROUTE, self._channel),
             Route(HEALTH_ROUTE, self._health),
             Route("/metrics", self._show_metrics),
@@ -79,8 +81,8 @@ class Routes:
         handlers = dict.fromkeys((404, 405, RefusedError), _refuse)
         self.app = Guard(Starlette(routes=routes, exception_handlers=handlers), key, self._metrics)
 
-    async def _complete(self, api: HttpApi, http: HttpRequest) -> Response:
-        arrived_at = time.perf_counter()
+    async def _complete(self, http: HttpRequest) -> Response:
+        api, arrived_at = APIS[http.scope["route"].path], time.perf_counter()
         try:
             fields = await _read_json(http)
             if api is OPENAI and isinstance(fields, dict) and "segments" in fields:
@@ -108,7 +110,7 @@ class Routes:
         if is_secret(PurePosixPath(given.path)):
             return Completion("")
         request = client.salted(given)
-        self._prefetcher.cancel(request.cache_salt)
+        self._cancel_prefill(salt := request.cache_salt)
         hung_up = asyncio.create_task(until_hung_up())
         try:
             completion = await self._gateway.complete(request, client.label, hung_up)
@@ -116,12 +118,23 @@ class Routes:
                 raise ClientDisconnect
         finally:
             hung_up.cancel()
-        if client.can_cache(given):
-            self._prefetcher.schedule(request, client.label)
-        elif not self._has_warned:
-            self._has_warned = True
-            logging.getLogger("midspan").warning(NO_SECRET)
+        self._cancel_prefill(salt)  # A request that ran beside this one may have left one.
+        if not client.can_cache(given):
+            self._warn_once(NO_SECRET)
+        elif len(self._prefills) < limits.MAX_HTTP_IN_FLIGHT:
+            self._prefills[salt] = asyncio.create_task(self._prefill(request, client.label))
         return completion
+
+    async def _prefill(self, answered: Request, client: str) -> None:
+        """Our own editors ask for this while they are idle, but plugins never do."""
+        await asyncio.sleep(PREFILL_AFTER_S)
+        with suppress(RefusedError):
+            await self._gateway.complete(replace(answered, trigger=Trigger.PREPARE), client)
+        del self._prefills[answered.cache_salt]
+
+    def _cancel_prefill(self, cache_salt: str) -> None:
+        if prefill := self._prefills.pop(cache_salt, None):
+            prefill.cancel()
 
     async def _channel(self, socket: WebSocket) -> None:
         await Channel(socket, self._identify(socket), self._gateway, self._metrics).run()

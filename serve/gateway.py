@@ -1,14 +1,13 @@
 """Where requests of every protocol meet the engine: its state, time-outs and merged requests."""
 
 import asyncio
-import logging
 import time
-import traceback
 from dataclasses import dataclass
 from threading import Event
 
 from midspan.core.completion import Completion, DownloadMessage, Request
 from midspan.core.errors import BusyError, MidspanError
+from midspan.core.logs import log_failure
 from midspan.core.service import Load, Service
 from midspan.serve.limits import Cause, RefusedError
 from midspan.serve.wire import Status
@@ -110,12 +109,10 @@ class Gateway:
             if is_own and job.request == request and not job.cancel.is_set():
                 return job
         try:
-            job = _Job(
-                request, asyncio.wrap_future(service.submit(request, client, cancel)), cancel
-            )
+            answer = asyncio.wrap_future(service.submit(request, client, cancel))
         except BusyError as error:
             raise _refusal_for(error) from None
-        self._jobs.add(job)
+        self._jobs.add(job := _Job(request, answer, cancel))
         job.answer.add_done_callback(lambda _: self._finish(job))
         return job
 
@@ -124,17 +121,14 @@ class Gateway:
         self._moved_at = time.monotonic()
         error = None if job.answer.cancelled() else job.answer.exception()
         if error and not isinstance(error, MidspanError):
-            # The error's own message may quote someone's code, so only its stack is logged.
-            name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            logging.getLogger("midspan").error("The engine failed with %s\n%s", name, stack)
+            log_failure("The engine", error)
 
 
 def _refusal_for(error: BaseException) -> RefusedError:
     if isinstance(error, RefusedError):
         return error
+    cause = Cause.BUSY if isinstance(error, BusyError) else Cause.FAILED
     if isinstance(error, MidspanError):
-        return RefusedError(
-            Cause.BUSY if isinstance(error, BusyError) else Cause.FAILED, str(error)
-        )
-    message = f"The engine failed with {type(error).__name__}; its log has the stack"
-    return RefusedError(Cause.FAILED, message)
+        return RefusedError(cause, str(error))
+    name = type(error).__name__
+    return RefusedError(cause, f"The engine failed with {name}; its log has the stack")

@@ -23,7 +23,8 @@ from midspan.serve.limits import MAX_MESSAGE_BYTES
 
 ServiceFactory = Callable[[Progress], Service]
 
-TICK_S = 0.25
+TELL_FAILURE_S = 0.25
+"""Waiting clients are told of a failure within this time, before their connections close."""
 SHUTDOWN_GRACE_S = 2
 KEEP_ALIVE_S = 75
 
@@ -105,12 +106,21 @@ class Server(uvicorn.Server):
         loop = asyncio.get_running_loop()
         # A daemon, so that Ctrl-C need not wait for a download.
         threading.Thread(target=self._load, args=[loop], name="load", daemon=True).start()
-        watching = asyncio.create_task(self._watch())
+        self._used_at_s = time.monotonic()
         try:
             await super().main_loop()
+            if self.gateway.status.state == "failed":
+                await asyncio.sleep(TELL_FAILURE_S)
         finally:
-            watching.cancel()
             self.gateway.close()
+
+    async def on_tick(self, counter: int) -> bool:
+        self.gateway.check_not_stuck()
+        if self._app.in_flight.total():
+            self._used_at_s = time.monotonic()
+        is_idle = time.monotonic() - self._used_at_s > self._idle_exit_s
+        self.should_exit |= is_idle or self.gateway.status.state == "failed"
+        return await super().on_tick(counter)
 
     def _load(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
@@ -122,13 +132,3 @@ class Server(uvicorn.Server):
         else:
             if not self.should_exit:
                 loop.call_soon_threadsafe(self.gateway.open, service)
-
-    async def _watch(self) -> None:
-        used_at = time.monotonic()
-        while not self.should_exit:
-            self.gateway.check_not_stuck()
-            has_failed = self.gateway.status.state == "failed"
-            await asyncio.sleep(TICK_S)  # After a failure, waiting clients are told why meanwhile.
-            if self._app.in_flight.total():
-                used_at = time.monotonic()
-            self.should_exit |= has_failed or time.monotonic() - used_at > self._idle_exit_s

@@ -13,7 +13,7 @@ import pytest
 from midspan.cli.completers import build_service
 from midspan.core.completion import Request
 from midspan.core.schema import Settings
-from midspan.serve import identity, prefetch
+from midspan.serve import app, identity
 from midspan.serve.client import Address, RemoteEngine
 from tests.engine.tiny import CODE
 from tests.lsp.editor import PATIENCE_S, eventually
@@ -153,7 +153,7 @@ def test_equal_requests_of_two_clients_are_not_merged(team):
 
 
 def test_each_client_is_prefilled_under_its_own_salt_and_a_stranger_not_at_all(team, monkeypatch):
-    monkeypatch.setattr(prefetch, "IDLE_AFTER_S", 0.3)
+    monkeypatch.setattr(app, "PREFILL_AFTER_S", 0.3)
     _, *salts = (salt_of(team, bearing(who)) for who in ("", ANN, BO))
     eventually(lambda: len(team.service.prepared) >= 2)
     assert [request.cache_salt for request, _ in team.service.prepared] == salts
