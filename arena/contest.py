@@ -4,14 +4,13 @@ import math
 import random
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass
-from functools import partial
 from threading import Event
 
 from midspan.arena.arms import Arm, Call, Reply
-from midspan.arena.events import MAX_NAME_CHARS, ArmAnswer, EditOffer, EditOutcome, Mode
+from midspan.arena.events import MAX_NAME_CHARS, ArmAnswer, Mode
 from midspan.core.completion import Completion, Request, Trigger
 
 CANCEL_POLL_S = 0.005
@@ -21,35 +20,15 @@ CLOSE_WAIT_S = 5
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A text to offer, and who gets the credit."""
-
-    text: str
-    answers: tuple[ArmAnswer, ...]
-    """There are two if both arms of a pair gave this text."""
-
-
-@dataclass(frozen=True)
 class Round(Completion):
+    """A pair's top and bottom are its text and its one alternative."""
+
     answers: tuple[ArmAnswer, ...] = ()
     """One for each arm that was asked."""
-    entries: tuple[Entry, ...] = ()
-    """The top and the bottom of a pair, or one arm's answer and its alternatives."""
 
     @property
     def is_pair(self) -> bool:
-        return len(self.answers) == len(self.entries) == 2
-
-
-@dataclass(frozen=True)
-class EditRound(Completion):
-    """Next edits are never paired: one arm answers, and is not named."""
-
-    offer: Callable[..., EditOffer] = EditOffer
-    """It knows the arm, the language and the latency already."""
-
-    def event(self, offer_id: str, outcome: EditOutcome) -> EditOffer:
-        return self.offer(id=offer_id, outcome=outcome)
+        return len(self.answers) == 2 and bool(self.alternatives)
 
 
 class Contest:
@@ -57,9 +36,7 @@ class Contest:
         self, mode: Mode, arms: Sequence[Arm], absent: str = "", rng: random.Random | None = None
     ) -> None:
         """`absent` says why other arms that the user named take no part."""
-        self._mode = mode
-        self._arms = arms
-        self._absent = absent
+        self._mode, self._arms, self._absent = mode, arms, absent
         self._rng = rng or random.Random()
 
     @property
@@ -78,14 +55,14 @@ class Contest:
         if request.trigger is Trigger.PREPARE:
             self._prepare(request, cancel)
             return Completion("")
-        if request.next_edit:
-            return self._rewrite(request, cancel)
-        drawn = self._rng.sample(self._arms, min(len(self._arms), 2 if self._mode == "pair" else 1))
+        able = [arm for arm in self._arms if arm.rewrites or not request.next_edit]
+        if not able:
+            return Completion("", "no arm offers next edits")
+        is_pair = self._mode == "pair" and len(able) > 1 and not request.next_edit
+        drawn, pair = self._rng.sample(able, 1 + is_pair), new_id() if is_pair else None
         replies = _collect([arm.ask(request) for arm in drawn], cancel)
         texts = [each.completion.text if each.result == "text" else "" for each in replies]
-        is_pair = len(drawn) == 2
         equal = is_pair and bool(texts[0]) and texts[0].rstrip() == texts[1].rstrip()
-        pair = new_id() if is_pair else None
         answers = tuple(
             ArmAnswer(
                 id=new_id(),
@@ -94,7 +71,7 @@ class Contest:
                 language=request.language[:MAX_NAME_CHARS],
                 pair=pair,
                 slot=slot if is_pair else None,
-                probability=1 / math.perm(len(self._arms), len(drawn)),
+                probability=1 / math.perm(len(able), len(drawn)),
                 result=reply.result,
                 latency_ms=reply.latency_ms,
                 chars=len(text),
@@ -102,35 +79,19 @@ class Contest:
             )
             for slot, (arm, reply, text) in enumerate(zip(drawn, replies, texts, strict=True))
         )
-        if equal or not is_pair:
-            alternatives = () if is_pair or not texts[0] else replies[0].completion.alternatives
-            offered = [Entry(text, answers) for text in dict.fromkeys((texts[0], *alternatives))]
-        else:
-            offered = [Entry(text, (each,)) for text, each in zip(texts, answers, strict=True)]
-        entries = tuple(entry for entry in offered if entry.text)
-        text, *others = [entry.text for entry in entries] or [""]
-        reason = "" if text else replies[0].completion.reason
-        notice = max(each.completion.notice for each in replies)
-        return Round(
-            text,
-            reason,
-            alternatives=tuple(others),
-            notice=notice,
-            answers=answers,
-            entries=entries,
-        )
+        first = replies[0].completion
+        if request.next_edit:
+            return Round(**vars(first), answers=answers)
+        if equal:
+            texts.pop()
+        elif texts[0] and not is_pair:
+            texts += first.alternatives
+        text, *others = list(filter(None, dict.fromkeys(texts))) or [""]
+        reason, notice = "" if text else first.reason, max(one.completion.notice for one in replies)
+        return Round(text, reason, alternatives=tuple(others), notice=notice, answers=answers)
 
     def close(self) -> None:
         futures.wait([arm.close() for arm in self._arms], timeout=CLOSE_WAIT_S)
-
-    def _rewrite(self, request: Request, cancel: Event) -> Completion:
-        if not (able := [arm for arm in self._arms if arm.rewrites]):
-            return Completion("", "no arm offers next edits")
-        arm = self._rng.choice(able)
-        [reply] = _collect([arm.ask(request)], cancel)
-        language = request.language[:MAX_NAME_CHARS]
-        offer = partial(EditOffer, arm=arm.name, language=language, latency_ms=reply.latency_ms)
-        return EditRound(**vars(reply.completion), offer=offer)
 
     def _prepare(self, request: Request, cancel: Event) -> None:
         """Any arm may be drawn next, so all get ready."""
@@ -151,18 +112,18 @@ def _collect(calls: Sequence[Call], cancel: Event) -> list[Reply]:
         futures.wait([call.reply for call in waiting], CANCEL_POLL_S, futures.FIRST_COMPLETED)
         answered_s = [each.latency_ms / 1000 for each in replies.values() if each.result == "text"]
         for call in waiting:
-            arm, waited_s = call.arm, time.monotonic() - call.asked_at
+            arm, waited_s = call.arm, time.monotonic() - call.asked_at_s
             is_stalled = arm.failure is not None and arm.failure.result == "timeout"
             if call.reply.done():
                 replies[call] = call.reply.result()
             elif cancel.is_set():
                 call.cancel.set()
-                replies[call] = call.give_up("cancelled", "Cancelled")
+                replies[call] = call.reply_now("cancelled", Completion("", "Cancelled"))
             elif waited_s > arm.timeout_s:
                 call.cancel.set()
                 reason = f"no answer within {arm.timeout_s:g} s"
-                replies[call] = arm.failure = call.give_up("timeout", reason)
+                replies[call] = arm.failure = call.reply_now("timeout", Completion("", reason))
             elif is_stalled and answered_s and waited_s > answered_s[0] + STALLED_WAIT_S:
                 # The call goes on, so that a late answer shows that the arm is back.
-                replies[call] = call.give_up("timeout", "still no answer")
+                replies[call] = call.reply_now("timeout", Completion("", "still no answer"))
     return [replies[call] for call in calls]

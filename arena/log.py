@@ -5,10 +5,8 @@ could die holding, no line is interleaved with another, and no file is ever rena
 """
 
 import json
-import logging
 import os
 import secrets
-import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -16,10 +14,9 @@ from pathlib import Path
 import platformdirs
 
 from midspan.arena.events import FORMAT_VERSION, Event
+from midspan.core.logs import log
 
 ROTATE_BYTES = 16 << 20
-
-logger = logging.getLogger(__name__)
 
 
 def log_folder() -> Path:
@@ -32,31 +29,25 @@ class EventLog:
     def __init__(self, folder: Path, rotate_bytes: int = ROTATE_BYTES) -> None:
         self.problem = ""
         """Why the last event was lost; empty if it was written."""
-        self._folder = folder
-        self._rotate_bytes = rotate_bytes
-        self._lock = threading.Lock()
+        self._folder, self._rotate_bytes = folder, rotate_bytes
         self._path, self._written_bytes = folder / _new_file_name(), 0
 
     def write(self, event: Event) -> None:
         """Append `event`. It never raises: completion matters more than its statistics."""
-        with self._lock:
-            try:
-                # A write that failed may have left a part of its line.
-                self._append(b"\n" * bool(self.problem) + _encode(event))
-                self.problem = ""
-            except OSError as error:
-                if not self.problem:
-                    logger.warning("the arena's log cannot be written: %s", error)
-                self.problem = f"the arena's log cannot be written: {error.strerror}"
-
-    def _append(self, line: bytes) -> None:
-        """The file is opened for each line, so that the user may delete it while editors run."""
-        if not self._folder.is_dir():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A write that failed may have left a part of its line.
+        line = b"\n" * bool(self.problem) + _encode(event)
         if self._written_bytes + len(line) > self._rotate_bytes:
             self._path, self._written_bytes = self._folder / _new_file_name(), 0
-        with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
-            self._written_bytes += file.write(line)
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # The file is opened for each line, so that the user may delete it while editors run.
+            with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
+                self._written_bytes += file.write(line)
+            self.problem = ""
+        except OSError as error:
+            if not self.problem:
+                log.warning("the arena's log cannot be written: %s", error)
+            self.problem = f"the arena's log cannot be written: {error.strerror}"
 
 
 def _new_file_name() -> str:

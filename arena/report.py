@@ -9,16 +9,7 @@ from typing import Any, get_args
 import numpy as np
 from scipy import stats
 
-from midspan.arena.events import (
-    ArmAnswer,
-    EditOffer,
-    Event,
-    Failure,
-    Mode,
-    Reaction,
-    Unreadable,
-    Vote,
-)
+from midspan.arena.events import ArmAnswer, EditOffer, Event, Failure, Reaction, Unreadable, Vote
 from midspan.arena.ranking import Estimate, Ranking, rank
 from midspan.core.errors import MidspanError
 
@@ -76,8 +67,9 @@ class Tally:
             counts[event.event] += 1
             counts["accepted_chars"] += event.chars
 
-    def usage(self, mode: Mode, arm: str, language: str | None) -> Usage:
+    def usage(self, mode: str, arm: str, language: str | None) -> Usage:
         counts, checked_chars = self.counts, self.counts["checked_chars"]
+        taken = counts["accepted"] + counts["partly_accepted"]
         p50, p95 = np.percentile(self.latencies_ms, [50, 95]) if self.latencies_ms else (None, None)
         return {
             "mode": mode,
@@ -87,9 +79,7 @@ class Tally:
             "answered": counts["text"],
             "failures": {kind: counts[kind] for kind in get_args(Failure)},
             # It is a share of all requests, so a late or empty answer counts against the arm.
-            "acceptance": _share(
-                counts["accepted"] + counts["partly_accepted"], counts["requests"]
-            ),
+            "acceptance": _share(taken, counts["requests"]),
             # Only the files that were still open could be checked.
             "kept_share": counts["kept_chars"] / checked_chars if checked_chars else None,
             "latency_p50_ms": p50,
@@ -99,7 +89,7 @@ class Tally:
 
 def build_report(items: Iterable[Event | Unreadable]) -> Report:
     votes: Counter[tuple[str, str, int]] = Counter()
-    tallies: defaultdict[tuple[Mode, str, str | None], Tally] = defaultdict(Tally)
+    tallies: defaultdict[tuple[str, str, str | None], Tally] = defaultdict(Tally)
     next_edits: defaultdict[str, Counter[str]] = defaultdict(Counter)
     unreadable_rows: list[Unreadable] = []
     events = unreadable = equal_pairs = 0

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from midspan.arena.events import Mode, Unreadable
-from midspan.arena.ranking import SMALLEST_GAP, Comparison, Estimate, votes_to_find
+from midspan.arena.ranking import SMALLEST_GAP, Comparison, Estimate, Rating, votes_to_find
 from midspan.arena.report import Report, Usage
 from midspan.core.tables import plain, table
 
@@ -27,17 +27,7 @@ NOTHING_YET = (
 def paragraphs(report: Report) -> Iterator[str]:
     yield summary(report)
     if ratings := report.ranking.ratings:
-        rows = (
-            (
-                one.arm,
-                f"{one.rating.value:.0f}",
-                interval(one.rating),
-                f"{one.votes:,}",
-                f"{one.wins:,}",
-            )
-            for one in ratings
-        )
-        yield table(("Arm", "Rating", "95% interval", "Votes", "Wins"), rows)
+        yield table(("Arm", "Rating", "95% interval", "Votes", "Wins"), map(_rating_cells, ratings))
     if sentences := [*verdicts(report), *next_edits(report)]:
         yield "\n".join(sentences)
     for mode, title in MODE_TITLES.items():
@@ -103,6 +93,11 @@ def _verdict(comparison: Comparison) -> str:
     if comparison.verdict == "close":
         return f"{ahead} and {behind} are close: the gap is {interval(gap)} points."
     return f"{ahead} or {behind}: not enough votes yet; about {comparison.more_votes:,} more."
+
+
+def _rating_cells(one: Rating) -> tuple[str, ...]:
+    rating = one.rating
+    return one.arm, f"{rating.value:.0f}", interval(rating), f"{one.votes:,}", f"{one.wins:,}"
 
 
 def usage_cells(row: Usage) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ editor's settings, flags. A wrong value is named and skipped, so the one beneath
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,21 +35,24 @@ def load_settings(
     flags: Mapping[str, Any] | None = None,
 ) -> tuple[Settings, list[str]]:
     """The settings in force, and one line for each problem. A value of None means "not set"."""
-    layers = _Layers()
-    layers.add_file(user_config_path(), trusted=True)
+    values: dict[str, Any] = {"languages": {}}
+    problems: list[str] = []
+    layer = partial(_Layer, values, problems)
+    layer(str(user_config_path())).add_file()
     if workspace is not None:
-        layers.add_file(workspace / WORKSPACE_FILE, trusted=False)
-    layers.add_environment(os.environ)
-    layers.add("editor settings", lsp or {})
-    layers.add("command line", flags or {})
-    if layers.values.get("arena", "off") != "off" and len(layers.values.get("arms", ())) < 2:
-        layers.problems.append("`arena` needs two `arms` or more, so it is off")
-        del layers.values["arena"]
-    settings = Settings(**layers.values, languages=layers.languages)
+        layer(str(workspace / WORKSPACE_FILE), is_trusted=False).add_file()
+    for name, text in os.environ.items():
+        layer(name).add(_in_variable(name, text))
+    layer("editor settings").add(lsp or {})
+    layer("command line").add(flags or {})
+    if values.get("arena", "off") != "off" and len(values.get("arms", ())) < 2:
+        problems.append("`arena` needs two `arms` or more, so it is off")
+        del values["arena"]
+    settings = Settings(**values)
     if workspace and settings.is_remote and not settings.send_project:
         # A workspace file comes with someone else's repository, and may not widen what is sent.
         settings = _with_context_tokens_within(settings, load_settings(None, lsp, flags)[0])
-    return settings, layers.problems
+    return settings, problems
 
 
 def _with_context_tokens_within(settings: Settings, own: Settings) -> Settings:
@@ -62,100 +66,84 @@ def _with_context_tokens_within(settings: Settings, own: Settings) -> Settings:
     return settings.model_copy(update={**least(""), "languages": languages})
 
 
-@dataclass
-class _Layers:
-    values: dict[str, Any] = field(default_factory=dict)
-    languages: dict[str, Any] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+def _in_variable(name: str, text: str) -> dict[str, object]:
+    key = name.removeprefix(VARIABLE_PREFIX).lower()
+    # Other variables share the prefix, so only a near miss counts as a mistake.
+    is_setting = name.startswith(VARIABLE_PREFIX) and _closest(key, Settings.model_fields, 0.85)
+    if not (is_setting and text.strip()):
+        return {}
+    return {key: [part.strip() for part in text.split(",")] if key == "exclude" else text}
 
-    def add_file(self, path: Path, trusted: bool) -> None:
+
+@dataclass
+class _Layer:
+    """One source, which adds to the values and the problems of those beneath it."""
+
+    values: dict[str, Any]
+    problems: list[str]
+    source: str
+    is_trusted: bool = True
+
+    def add_file(self) -> None:
         try:
-            table = read_toml(path)
+            table = read_toml(Path(self.source))
         except MidspanError as error:
             self.problems.append(f"{error}; {PRIVATE_MEANWHILE}")
-        else:
-            if str(table.pop("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-                self.problems.append(
-                    f"{path}: this midspan knows only `version = {FORMAT_VERSION}`, "
-                    "and reads the file as that"
-                )
-            self.add(str(path), table, trusted)
-
-    def add_environment(self, environment: Mapping[str, str]) -> None:
-        for name, text in environment.items():
-            key = name.removeprefix(VARIABLE_PREFIX).lower()
-            # Other variables share the prefix, so only a near miss counts as a mistake.
-            is_setting = name.startswith(VARIABLE_PREFIX) and _closest(
-                key, Settings.model_fields, cutoff=0.85
+            return
+        if str(table.pop("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+            self.problems.append(
+                f"{self.source}: this midspan knows only `version = {FORMAT_VERSION}`, "
+                "and reads the file as that"
             )
-            if is_setting and text.strip():
-                value = [part.strip() for part in text.split(",")] if key == "exclude" else text
-                self.add(name, {key: value})
+        self.add(table)
 
-    def add(self, source: str, table: Mapping[str, Any], trusted: bool = True) -> None:
+    def add(self, table: Mapping[str, Any]) -> None:
         for key, value in table.items():
             if key == "languages":
-                self._add_languages(source, value, trusted)
+                self._add_languages(value)
             elif key == "arms" and (isinstance(value, Mapping) or value == []):
                 for name, arm in dict(value).items():
-                    arms = {**self.values.get(key, {}), name: arm}
-                    self.values |= self._check(source, Settings, {key: arms}, trusted)
+                    self._set(self.values, Settings, key, {**self.values.get(key, {}), name: arm})
             elif key == "exclude":
-                self._add_exclusions(source, value)
+                self._add_exclusions(value)
             else:
-                self.values |= self._check(source, Settings, {key: value}, trusted)
+                self._set(self.values, Settings, key, value)
 
-    def _add_exclusions(self, source: str, given: object) -> None:
+    def _add_exclusions(self, given: object) -> None:
         """They are read as `Privacy` reads them, so that a problem says what really happens."""
         try:
-            patterns = exclusions.in_settings(source, {"exclude": given})
+            patterns = exclusions.in_settings(self.source, {"exclude": given})
+            self.values["exclude"] = (*self.values.get("exclude", ()), *patterns)
         except MidspanError as error:
             self.problems.append(f"{error}; {PRIVATE_MEANWHILE}")
-        else:
-            self.values["exclude"] = (*self.values.get("exclude", ()), *patterns)
 
-    def _add_languages(self, source: str, tables: object, trusted: bool) -> None:
+    def _add_languages(self, tables: object) -> None:
+        for name, given in self._table("languages", tables).items():
+            where = f"languages.{name}"
+            table = {"enabled": given} if isinstance(given, bool) else self._table(where, given)
+            for key, value in table.items():
+                own = self.values["languages"].setdefault(canonical_language(name), {})
+                self._set(own, LanguageSettings, key, value, f"{where}.")
+
+    def _table(self, name: str, value: object) -> Mapping[str, Any]:
         # Lua cannot tell an empty table from an empty list.
-        if tables in (None, []):
-            return
-        if not isinstance(tables, Mapping):
-            self.problems.append(f"{source}: `languages` should be a table; it is ignored")
-            return
-        for name, table in tables.items():
-            if isinstance(table, bool):
-                table = {"enabled": table}  # noqa: PLW2901
-            if isinstance(table, Mapping):
-                checked = self._check(
-                    source, LanguageSettings, table, trusted, f"languages.{name}."
-                )
-                self.languages.setdefault(canonical_language(name), {}).update(checked)
-            elif table not in (None, []):
-                self.problems.append(
-                    f"{source}: `languages.{name}` should be a table; it is ignored"
-                )
+        if not isinstance(value, Mapping) and value not in (None, []):
+            self.problems.append(f"{self.source}: `{name}` should be a table; it is ignored")
+        return value if isinstance(value, Mapping) else {}
 
-    def _check(
-        self,
-        source: str,
-        schema: type[BaseModel],
-        table: Mapping[str, Any],
-        trusted: bool,
-        key_prefix: str = "",
-    ) -> dict[str, Any]:
-        """The valid entries of `table`. The others become problems."""
-        valid = {}
-        for key, value in table.items():
-            if value is None:
-                continue
-            try:
-                checked = _validate(schema, key, value, trusted)
-            except MidspanError as error:
-                self.problems.append(f"{source}: `{key_prefix}{key}` {error}; it is ignored")
-                continue
-            # A workspace saying `enabled = true` must not undo the user's `false`.
-            if trusted or not (key in WORKSPACE_OFF_ONLY_KEYS and checked):
-                valid[key] = checked
-        return valid
+    def _set(
+        self, into: dict[str, Any], schema: type[BaseModel], key: str, value: object, path: str = ""
+    ) -> None:
+        if value is None:
+            return
+        try:
+            value = _validate(schema, key, value, self.is_trusted)
+        except MidspanError as error:
+            self.problems.append(f"{self.source}: `{path}{key}` {error}; it is ignored")
+            return
+        # A workspace saying `enabled = true` must not undo the user's `false`.
+        if self.is_trusted or not (key in WORKSPACE_OFF_ONLY_KEYS and value):
+            into[key] = value
 
 
 def _validate(schema: type[BaseModel], key: str, value: object, trusted: bool) -> Any:

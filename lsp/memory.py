@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from midspan.arena.ledger import TextAround
 from midspan.core.completion import Cost, Trigger
 from midspan.core.insertion_rules import glues, takes_indenting_tab
 from midspan.lsp.document import LINE_END
@@ -16,9 +17,6 @@ LANDED_CHARS = 80
 MAX_AUTO_CLOSED = 8
 MAX_INDENT_CHARS = 200
 DELETED = "This was accepted here and then deleted, so it comes only when asked for"
-
-TextAround = Callable[[str, int], str | None]
-"""(document, offset) -> the text there now"""
 
 
 @dataclass(frozen=True)

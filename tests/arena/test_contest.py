@@ -57,9 +57,8 @@ def test_each_draw_is_as_likely_as_the_log_says(mode, draws):
 def test_equal_answers_are_one_suggestion_that_credits_both():
     with contest_of("pair", a=Says("1"), b=Says("1 ")) as (contest, _):
         round_ = contest.complete(REQUEST)
-    [entry] = round_.entries
-    assert not round_.is_pair
-    assert [answer.equal for answer in entry.answers] == [True, True]
+    assert round_.text and not round_.alternatives and not round_.is_pair
+    assert [answer.equal for answer in round_.answers] == [True, True]
 
 
 def test_one_arms_alternatives_are_not_a_pair():

@@ -17,7 +17,7 @@ class Desk:
         self.ledger = Ledger(SimpleNamespace(write=self.events.append), lambda: self.now_s)
         with contest_of(mode, **arms) as (contest, _):
             round_ = contest.complete(REQUEST)
-        self.ids = [entry.text for entry in round_.entries]
+        self.ids = [round_.text, *round_.alternatives]
         self.ledger.answered(round_, self.ids, SPOT)
         self.ledger.offered(self.ids)
 
