@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pygls.exceptions import JsonRpcInvalidParams
 
-from midspan.arena.contest import EditRound, new_id
+from midspan.arena.contest import Round, new_id
 from midspan.core.completion import Completion, Trigger
 from midspan.core.edits.line_changes import lines_diff
 from midspan.core.edits.page import MAX_FURTHER_FILES, Found
@@ -95,8 +95,8 @@ class NextEdits:
         key = uri if uri in session.workspace.files else document_key(uri)
         at, old, new, _ = found.change.narrowed()
         offer = Offer(new_id(), key, found.page, at, old, new, cursor, found.column, uri)
-        if isinstance(answer, EditRound):
-            offer.settle = lambda outcome: session.ledger.log.write(answer.event(offer.id, outcome))
+        if isinstance(answer, Round):
+            offer.settle = partial(session.ledger.edit_settled, answer, offer.id)
         return offers.show(offer)
 
     def _others(self, file: OpenFile) -> list[OpenFile]:
