@@ -127,8 +127,7 @@ def connect(settings: Settings, progress: Progress) -> Remote:
 def build_contest(
     settings: Settings, progress: Progress, build_arm: Callable[[Settings, Progress], Completer]
 ) -> Completer:
-    from midspan.arena.arms import Arm
-    from midspan.arena.contest import Contest
+    from midspan.arena.contest import Arm, Contest
 
     arms, problems, limit_s = [], [], SHARE_OF_TIMEOUT * settings.timeout_s
     for name, arm in settings.arms.items():

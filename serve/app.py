@@ -26,8 +26,7 @@ from midspan.serve import limits, replies, wire
 from midspan.serve.bodies import Body, InfillBody, PromptBody, TabbyBody
 from midspan.serve.channel import Channel
 from midspan.serve.gateway import Gateway
-from midspan.serve.guard import HEALTH_ROUTE, Guard
-from midspan.serve.identity import MIN_SECRET_CHARS, identify
+from midspan.serve.guard import HEALTH_ROUTE, MIN_SECRET_CHARS, Guard, identify
 from midspan.serve.limits import Cause, RefusedError
 from midspan.serve.metrics import Metrics
 from midspan.serve.replies import json_response, refusal_response

@@ -9,11 +9,11 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from midspan.core.completion import Request, Snippet
 from midspan.core.credentials import without_credentials
+from midspan.core.fill_templates import TEMPLATES
 from midspan.core.languages import canonical_language, language_of
 from midspan.core.secrets import is_secret
 from midspan.serve.language_guess import guess_language
 from midspan.serve.limits import MAX_NAME_CHARS, MAX_OTHER_FILES, Cause, RefusedError
-from midspan.serve.templated_prompts import request_in
 
 Item = TypeVar("Item")
 Few = Annotated[list[Item], Field(max_length=MAX_OTHER_FILES, fail_fast=True)]
@@ -37,6 +37,14 @@ HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
 }
 BLANK_SUFFIX = "<|endoftext|>"  # Continue's Inception provider sends this for an empty suffix.
 LANGUAGE_COMMENT = re.compile(r"\S{1,4} language: ([\w+#]{1,30})")  # minuet's first line
+
+# Plugins also write Code Llama's and Codestral's formats, in which midspan prompts no model.
+FORMATS = (
+    *(template.own_file for template in TEMPLATES if "{path}" not in template.own_file),
+    "<fim_suffix>{suffix}<fim_prefix>{prefix}<fim_middle>",  # Mellum's, without its path.
+    "<PRE> {prefix} <SUF>{suffix} <MID>",
+)
+FILE_SEPARATOR = re.compile(r"<\|file_sep\|>|<file_sep>|<filename>")
 
 
 class Body(BaseModel):
@@ -161,3 +169,27 @@ class TabbyBody(Body):
         snippets = (Snippet(each.name, each.text) for group in groups for each in group or ())
         suffix, path = segments.suffix or "", segments.filepath or ""
         return Request(segments.prefix, suffix, self.language, snippets=tuple(snippets), path=path)
+
+
+def request_in(prompt: str) -> Request:
+    """Takes apart a prompt in some model's own template. Any other prompt is all prefix."""
+    for each in FORMATS:
+        opens, first_side, divides, _, closes = re.split(r"\{(prefix|suffix)\}", each)
+        before, _, rest = prompt.removesuffix(closes).partition(opens)
+        first, is_divided, second = rest.partition(divides)
+        if is_divided and prompt.endswith(closes):
+            prefix, suffix = (first, second) if first_side == "prefix" else (second, first)
+            snippets, path = _files_in(before)
+            return Request(prefix, suffix, snippets=snippets, path=path)
+    if prompt.startswith("[SUFFIX]") and "[PREFIX]" in prompt:
+        suffix, _, prefix = prompt.removeprefix("[SUFFIX]").partition("[PREFIX]")
+        return Request(prefix, suffix)
+    return Request(prompt)
+
+
+def _files_in(text: str) -> tuple[tuple[Snippet, ...], str]:
+    """Other files, the nearest to the prefix first, and the name that the prefix stands under."""
+    parts = FILE_SEPARATOR.split(text)[1:][-MAX_OTHER_FILES:]
+    files = [part.partition("\n") for part in reversed(parts)]
+    path = files[0][0].strip() if files and not files[0][2].strip() else ""
+    return tuple(Snippet(name, lines) for name, _, lines in files if lines.strip()), path

@@ -9,7 +9,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from midspan.core.completion import Completion
 from midspan.serve import wire
 from midspan.serve.gateway import Gateway
-from midspan.serve.identity import Client
+from midspan.serve.guard import Client
 from midspan.serve.limits import RefusedError, validated
 from midspan.serve.metrics import Metrics
 

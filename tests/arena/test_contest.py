@@ -5,8 +5,7 @@ from threading import Event
 
 import pytest
 
-from midspan.arena.arms import Arm
-from midspan.arena.contest import Contest
+from midspan.arena.contest import Arm, Contest
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import BusyError
 

@@ -1,8 +1,7 @@
 from pathlib import Path
 
 from midspan.arena import wording
-from midspan.arena.arms import Arm
-from midspan.arena.contest import Contest
+from midspan.arena.contest import Arm, Contest
 from midspan.arena.reading import read_events
 from midspan.arena.report import build_report
 from midspan.core.completion import Request

@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from midspan.arena import bradley_terry
-from midspan.arena.ranking import POINTS_PER_LOG_ODDS, rank, votes_to_find
+from midspan.arena.ranking import (
+    POINTS_PER_LOG_ODDS,
+    PRIOR_SD,
+    design_matrix,
+    fit_and_bootstrap,
+    fit_columns,
+    rank,
+    votes_to_find,
+)
 from midspan.core.errors import MidspanError
 from tests.arena.simulation import calibrate, draw_votes
 
@@ -34,14 +41,14 @@ def test_fitting_together_agrees_with_fitting_one_at_a_time():
     top, bottom = np.array([0, 1, 1, 2, 0]), np.array([1, 0, 2, 1, 2])
     votes = np.array([100_000, 80_000, 6, 3, 1])
     wins, centres = rng.binomial(votes[:, None], 0.8, (5, 50)), rng.normal(0, 2, (4, 50))
-    design = bradley_terry.design_matrix(top, bottom, 3)
-    start = bradley_terry.fit_and_bootstrap(design, votes, wins[:, 0], 1, seed=0)[:, 0]
-    together = bradley_terry.fit_columns(design, votes, wins, centres, start)
+    design = design_matrix(top, bottom, 3)
+    start = fit_and_bootstrap(design, votes, wins[:, 0], 1, seed=0)[:, 0]
+    together = fit_columns(design, votes, wins, centres, start)
 
     def loss(x, fit):
         chance = special.expit(x[top] - x[bottom] + x[3])
         likelihood = wins[:, fit] @ np.log(chance) + (votes - wins[:, fit]) @ np.log(1 - chance)
-        return np.sum((x - centres[:, fit]) ** 2) / 2 / bradley_terry.PRIOR_SD**2 - likelihood
+        return np.sum((x - centres[:, fit]) ** 2) / 2 / PRIOR_SD**2 - likelihood
 
     for fit in range(5):
         alone = optimize.minimize(loss, np.zeros(4), args=(fit,), jac="3-point")

@@ -13,7 +13,7 @@ import pytest
 from midspan.cli.completers import build_service
 from midspan.core.completion import Request
 from midspan.core.schema import Settings
-from midspan.serve import app, identity
+from midspan.serve import app, guard
 from midspan.serve.client import Address, RemoteEngine
 from tests.engine.tiny import CODE
 from tests.lsp.editor import PATIENCE_S, eventually
@@ -121,7 +121,7 @@ def test_a_forwarded_request_cannot_borrow_the_accounts_connection(server):
 
 
 def test_where_accounts_cannot_be_looked_up_nothing_is_shared(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(identity, "TCP_TABLES", [tmp_path / "missing"])
+    monkeypatch.setattr(guard, "TCP_TABLES", [tmp_path / "missing"])
     assert salt_of(server) != salt_of(server)
 
 
