@@ -14,11 +14,18 @@ from midspan.core.auditions import Stage, changed_record, read_record
 from midspan.core.errors import MidspanError
 from midspan.core.projects import find_root
 from midspan.core.tables import plain, table
-from midspan.engine.loading.automatic_model import is_here, models_for, time_if_due
-from midspan.engine.loading.choice import INVOKED_S, LADDER, TYPING_S, Machine, timed_machine
+from midspan.engine.loading.automatic_model import (
+    INVOKED_S,
+    LADDER,
+    TYPING_S,
+    is_here,
+    models_for,
+    time_if_due,
+)
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.inventory import cached_models
 from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.machine_profile import Machine, timed_machine
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
     AUTOMATIC,

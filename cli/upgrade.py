@@ -16,8 +16,8 @@ from midspan.core.project.background import lower_priority
 from midspan.core.project.indexer import is_project
 from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
-from midspan.engine.loading.automatic_model import is_here
-from midspan.engine.loading.choice import choose, timed_machine
+from midspan.engine.loading.automatic_model import choose, is_here
+from midspan.engine.loading.machine_profile import timed_machine
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.training.preparation import Preparation, advice, durations, pending, setbacks
 from midspan.lsp.stdio import claim_standard_streams

@@ -1,7 +1,8 @@
 """`model = "auto"`: the best model that has passed its audition and suits this machine."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from midspan.core.auditions import read_record
 from midspan.core.completion import Progress, Trigger
@@ -10,9 +11,14 @@ from midspan.core.free_memory import release_memory
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.driver import Engine
 from midspan.engine.larger_model import LargerModel
-from midspan.engine.loading.choice import TIMED_STARTS, Choice, choose, time_machine, timings
 from midspan.engine.loading.download import is_downloaded
 from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.machine_profile import (
+    TIMED_STARTS,
+    time_machine,
+    timed_machine,
+    timings,
+)
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
     AUTOMATIC,
@@ -21,9 +27,18 @@ from midspan.engine.loading.presets import (
     is_adapter_file,
     model_for_adapter,
     only_drafts,
-    user_path,
 )
 from midspan.engine.pipeline import Pipeline
+
+LADDER = ("code-large", "code-medium", "code-small", "block-medium", DEFAULT_PRESET)
+"""The best first. The first is never for typing, since no card gives its line in 25 ms."""
+TYPING_S, INVOKED_S = 0.12, 0.75
+"""The longest that a typical request's passes may take."""
+
+
+class Choice(NamedTuple):
+    typing: str = DEFAULT_PRESET
+    invoked: str = DEFAULT_PRESET
 
 
 def load_engine(options: Options, progress: Progress | None = None) -> Engine:
@@ -77,8 +92,22 @@ def models_for(options: Options, failed: Container[str] = ()) -> Choice:
         return choice
     # An adapter keeps its model. Drafts change no answer, so a larger model may stand beside it.
     own = model_for_adapter(options.adapter)
-    is_default = own == DEFAULT_PRESET and only_drafts(user_path(options.adapter))
+    is_default = own == DEFAULT_PRESET and only_drafts(options.adapter)
     return Choice(own, choice.invoked if is_default and options.serves is None else own)
+
+
+def choose(options: Options, names: Container[str]) -> Choice:
+    """The best of `names` for each kind of request. The default preset suits every machine."""
+    if not (machine := timed_machine(options)):
+        return Choice()
+
+    def best(ladder: Sequence[str], limit_s: float, beside: str = "") -> str:
+        offered = (one for one in ladder if one in names)
+        return next((one for one in offered if not machine.objection(one, limit_s, beside)), "")
+
+    typing = best(LADDER[1:], TYPING_S) or DEFAULT_PRESET
+    better = LADDER[: LADDER.index(typing)] if options.verify in ("auto", "rank") else ()
+    return Choice(typing, invoked=best(better, INVOKED_S, beside=typing) or typing)
 
 
 def is_here(name: str) -> bool:

@@ -20,6 +20,7 @@ from midspan.engine.decoding.prompts import (
     native_format,
 )
 from midspan.engine.decoding.scorer import Scorer
+from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import Preset
 from midspan.engine.loading.self_check import check_agrees
 from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
@@ -45,12 +46,7 @@ class CausalBuilder:
     checkpoint: Checkpoint
     preset: Preset
     adapters: Adapters = NO_ADAPTERS
-    temperature: float = 0.0
-    cache: bool = True
-    follows_on: bool = True
-    """Whether a window may follow on from an earlier one. Answers then depend on their order."""
-    progress: Progress = field(default=lambda message, fraction: None)
-    cpu_slots: int = CPU_SLOTS
+    options: Options = field(default_factory=Options)
 
     @property
     def format(self) -> Format:
@@ -75,7 +71,7 @@ class CausalBuilder:
     def decoder(self, runner: CausalRunner, verify: str = "rank") -> BlockDecoder:
         """With `verify` off, invoked requests spend no more. `exact` writes the first line only."""
         search = WITH_SUFFIX if self.format.reads_suffix else WITHOUT_SUFFIX
-        if self.temperature or verify == "exact":
+        if self.options.temperature or verify == "exact":
             search = Search()
         elif verify == "off":
             search = search._replace(invoked=search.automatic)
@@ -84,20 +80,19 @@ class CausalBuilder:
             self._windows(is_cpu=runner.chunk_rows < GPU_CHUNK_ROWS),
             self.format,
             search,
-            scorer=None if self.temperature else self.scorer,
-            samples=bool(self.temperature),
-            keeps_cache=self.cache,
-            follows_on=self.follows_on and self.cache,
+            scorer=None if self.options.temperature else self.scorer,
+            samples=bool(self.options.temperature),
+            keeps_cache=self.options.cache,
+            follows_on=self.options.follows_on and self.options.cache,
         )
 
-    def native_runner(self, folder: Path, threads: Callable[[], int]) -> CausalRunner:
-        """`folder` keeps the packed weights and the compiled kernels."""
+    def native_runner(
+        self, folder: Path, threads: Callable[[], int], progress: Progress
+    ) -> CausalRunner:
         from midspan.engine.runner.native import NativeBackend
 
-        slots = max(self.cpu_slots, self._least_slots(is_cpu=True))
-        backend = NativeBackend(
-            self.checkpoint, self.adapters, slots, folder, threads, self.progress
-        )
+        slots = self._slots(is_cpu=True)
+        backend = NativeBackend(self.checkpoint, self.adapters, slots, folder, threads, progress)
         return CausalRunner(backend, CPU_CHUNK_ROWS)
 
     def torch_runner(
@@ -109,15 +104,12 @@ class CausalBuilder:
         from midspan.engine.runner.static import StaticBackend
 
         model = Llama(self.checkpoint, config.device, config.dtype, self.adapters)
-        is_cpu, slot_bytes = config.device == "cpu", model.empty_cache(1).nbytes
-        slots = max(
-            self.cpu_slots if is_cpu else GPU_CACHE_BYTES // slot_bytes, self._least_slots(is_cpu)
-        )
+        is_cpu = config.device == "cpu"
+        slots = self._slots(is_cpu, slot_bytes=model.empty_cache(1).nbytes)
         chunk_rows = CPU_CHUNK_ROWS if is_cpu else GPU_CHUNK_ROWS
         if not config.is_static:
-            return CausalRunner(
-                EagerBackend(model, slots, self.temperature), chunk_rows, before_pass
-            )
+            backend = EagerBackend(model, slots, self.options.temperature)
+            return CausalRunner(backend, chunk_rows, before_pass)
         capture = GraphCapture() if config.uses_graphs else uncaptured
         runner = CausalRunner(StaticBackend(model, slots, config.kernels, capture), chunk_rows)
         reference = CausalRunner(EagerBackend(model, CPU_SLOTS), chunk_rows)
@@ -135,11 +127,13 @@ class CausalBuilder:
         budgets = preset.prefix_tokens, preset.suffix_tokens
         return Windows(vocabulary, *budgets, long_tokens, context_tokens)
 
-    def _least_slots(self, is_cpu: bool) -> int:
-        """Room for the longest prompt, and a short one's worth for what is written and ranked."""
+    def _slots(self, is_cpu: bool, slot_bytes: int = 1) -> int:
+        """At least the longest prompt's, and a short one's for what is written and ranked."""
         preset = self.preset
+        cpu_slots = SERVER_CPU_SLOTS if self.options.has_many_users else CPU_SLOTS
         short_tokens = MAX_GROWTH * preset.prefix_tokens + preset.suffix_tokens + SPARE_TOKENS
-        return self._windows(is_cpu).max_prompt_tokens + short_tokens
+        least = self._windows(is_cpu).max_prompt_tokens + short_tokens
+        return max(least, cpu_slots if is_cpu else GPU_CACHE_BYTES // slot_bytes)
 
 
 def shipped_scorers() -> list[Scorer]:

@@ -21,7 +21,7 @@ from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.diffusion.window import WindowEncoder
 from midspan.engine.driver import BackendError, Engine
 from midspan.engine.loading import machine_profile
-from midspan.engine.loading.causal import CPU_SLOTS, SERVER_CPU_SLOTS, CausalBuilder
+from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import TooLargeError, fetch_checkpoint
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import (
@@ -32,7 +32,6 @@ from midspan.engine.loading.presets import (
     full_name,
     is_adapter_file,
     only_drafts,
-    user_path,
     with_defaults,
 )
 from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
@@ -106,7 +105,7 @@ class Loader:
     def _as_fitted(self, verdict: Verdict) -> Preset:
         """With what `midspan models use` found and fitted, where the preset has nothing itself."""
         preset, name, adapter = self.preset, full_name(self.options.model), self.options.adapter
-        if is_adapter_file(adapter) and not only_drafts(user_path(adapter)):
+        if is_adapter_file(adapter) and not only_drafts(adapter):
             return preset  # Such an adapter makes another model of it.
         paths = (fitted_path(name, verdict, kind) for kind in ("scorer", "drafting"))
         scorer, drafts = (str(path) if path.is_file() else "" for path in paths)
@@ -120,23 +119,14 @@ class Loader:
         return not self.checkpoint.is_causal and (has_adapter or is_modernbert)
 
     def builder(self) -> CausalBuilder:
-        options = self.options
-        return CausalBuilder(
-            self.checkpoint,
-            self.preset,
-            causal_adapters(self.preset, options.adapter, self.checkpoint),
-            options.temperature,
-            options.cache,
-            options.follows_on,
-            self.progress,
-            SERVER_CPU_SLOTS if options.has_many_users else CPU_SLOTS,
-        )
+        adapters = causal_adapters(self.preset, self.options.adapter, self.checkpoint)
+        return CausalBuilder(self.checkpoint, self.preset, adapters, self.options)
 
     def _runner(self, builder: CausalBuilder, config: BackendConfig) -> CausalRunner:
         if config != NATIVE:
             return builder.torch_runner(config, self.governor.adjust)
         folder = user_cache_path("midspan", appauthor=False) / "native"
-        return builder.native_runner(folder, self.governor.count)
+        return builder.native_runner(folder, self.governor.count, self.progress)
 
     def _causal_pipeline(self, config: BackendConfig) -> Pipeline:
         builder, name = self.builder(), self.preset.name

@@ -147,9 +147,10 @@ def is_adapter_file(adapter: str) -> bool:
     return adapter not in ("auto", "none")
 
 
-def only_drafts(adapter: Path) -> bool:
+def only_drafts(adapter: str | Path) -> bool:
     """Such an adapter changes no answer, and no confidence."""
-    return adapter.is_file() and read_card(adapter).get("kind") == "drafting"
+    path = user_path(adapter)
+    return path.is_file() and read_card(path).get("kind") == "drafting"
 
 
 def read_preset(path: Path) -> Preset:
@@ -189,6 +190,6 @@ def causal_adapters(preset: Preset, adapter: str, checkpoint: Checkpoint) -> Ada
     return Adapters(**{adapter.kind: adapter for adapter in adapters})
 
 
-def user_path(text: str) -> Path:
+def user_path(text: str | Path) -> Path:
     """pathlib's `expanduser` raises on `~typo`, where a missing file's message says more."""
     return Path(os.path.expanduser(text))  # noqa: PTH111

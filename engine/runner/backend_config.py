@@ -113,11 +113,9 @@ class Hardware:
         if self.card and config.device == "cuda":
             owner, free_bytes = f"the {self.card.name}", self.card.free_bytes
         else:
-            import psutil  # A bare GPU host lacks it.
+            from midspan.engine.runner.host import host_memory  # A bare GPU host lacks psutil.
 
-            # However busy a system is, it can make room for an eighth of its memory.
-            memory = psutil.virtual_memory()
-            owner, free_bytes = "this machine", max(memory.available, memory.total // 8)
+            owner, _, free_bytes = host_memory()
         if (needed_bytes := config.needed_bytes(parameters)) <= free_bytes:
             return ""
         return (

@@ -9,6 +9,8 @@ import time
 
 import psutil
 
+from midspan.engine.runner.host import usable_cores
+
 MAX_THREADS = 8
 """A pass over a few rows is bound by memory, so more threads only take cores from the user."""
 MIN_SAMPLE_S = 0.1
@@ -20,15 +22,6 @@ def others_cpu_s(is_niced: bool) -> float:
     times = psutil.cpu_times()
     niced_s = getattr(times, "nice", 0.0) if is_niced else 0.0
     return times.user + times.system + niced_s - time.process_time()
-
-
-def usable_cores() -> int:
-    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return (
-        min(physical, len(os.sched_getaffinity(0)))
-        if hasattr(os, "sched_getaffinity")
-        else physical
-    )
 
 
 class ThreadGovernor:

@@ -30,10 +30,10 @@ from midspan.core.privacy import Privacy
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.driver import cause_of
-from midspan.engine.loading.automatic_model import is_here, models_for
-from midspan.engine.loading.choice import LADDER, Machine, choose, timed_machine
+from midspan.engine.loading.automatic_model import LADDER, choose, is_here, models_for
 from midspan.engine.loading.download import TooLargeError
 from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.machine_profile import Machine, timed_machine
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import DEFAULT_PRESET, Preset, find_preset
 from midspan.engine.training.audition import audition, project_holes

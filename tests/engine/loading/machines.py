@@ -2,7 +2,7 @@
 
 from midspan.core.auditions import Stage, Verdict, changed_record
 from midspan.engine.loading import machine_profile
-from midspan.engine.loading.choice import TIMED_STARTS, Machine, topic_of
+from midspan.engine.loading.machine_profile import TIMED_STARTS, Machine, topic_of
 from midspan.engine.loading.options import Options
 
 GIB = 2**30

@@ -1,4 +1,5 @@
 import shutil
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,9 +9,9 @@ from midspan.core.auditions import Stage, changed_record, models_folder, read_re
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 from midspan.engine.loading import automatic_model
-from midspan.engine.loading.automatic_model import load_engine, models_for
-from midspan.engine.loading.choice import LADDER, TIMED_STARTS, choose, timings
+from midspan.engine.loading.automatic_model import LADDER, choose, load_engine, models_for
 from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.machine_profile import TIMED_STARTS, timings
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
 from midspan.engine.runner.backend_config import NATIVE
@@ -122,6 +123,14 @@ def test_the_default_preset_is_timed_at_its_first_few_starts(loads):
     timed = timings(Options())
     load_engine(Options())
     assert len(timed) == TIMED_STARTS and timings(Options()) == timed
+
+
+def test_time_without_a_core_does_not_make_a_machine_slow(tiny, monkeypatch):
+    runner = decoder_for(tiny("llama")).runner
+    run = runner.backend.run
+    monkeypatch.setattr(runner.backend, "run", lambda batch: time.sleep(0.1) or run(batch))
+    automatic_model.time_machine(Options(), NATIVE, runner)
+    assert timings(Options())[0].request_s < 0.3
 
 
 def test_a_machine_that_lost_its_timings_finds_its_model_again(loads, monkeypatch):

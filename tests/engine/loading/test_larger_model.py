@@ -12,7 +12,7 @@ from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.driver import CANCELLED, Engine
 from midspan.engine.larger_model import LargerModel
-from midspan.engine.loading import choice
+from midspan.engine.loading import automatic_model
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
@@ -124,7 +124,7 @@ def test_the_default_answers_an_invoked_request_as_the_larger_preset_does(
     monkeypatch, tmp_path, block_small, adapter
 ):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    monkeypatch.setattr(choice, "timed_machine", lambda options: SLOW_CPU)
+    monkeypatch.setattr(automatic_model, "timed_machine", lambda options: SLOW_CPU)
     award("block-medium", fingerprint=Loader(Options("block-medium")).checkpoint.fingerprint)
     request = request_at("def is_even(number):\n    return |\n", language="python", deadline_s=600)
     engine = load(device="cpu", adapter=adapter)
