@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
 
 Stamp = tuple[int, ...] | None
@@ -13,6 +14,11 @@ def on_this_system(path: PurePath) -> Path | None:
     """`path` if it is absolute and of this system's kind, so that it can be opened here."""
     is_native = isinstance(path, PureWindowsPath) == (os.name == "nt")
     return Path(path) if is_native and path.is_absolute() and "\0" not in str(path) else None
+
+
+@lru_cache(maxsize=4096)
+def folders_of(path: str) -> frozenset[str]:
+    return frozenset(map(str, PurePath(path).parents))
 
 
 def stamp_of(path: Path | str) -> Stamp:

@@ -81,6 +81,11 @@ class Privacy:
             for name in (IGNORE_FILE, WORKSPACE_FILE):
                 self._source(f"{folder.rstrip(os.sep)}{os.sep}{name}")
 
+    def look_again(self) -> None:
+        """The same for all the rules' files that were looked at so far."""
+        for file in list(self._stamps):
+            self._source(file)
+
     def first_problem(self) -> str:
         """Why one of the rules' files that were looked at so far cannot be read."""
         sources = (self._source(file) for file, stamp in list(self._stamps.items()) if stamp)

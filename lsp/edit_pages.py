@@ -4,8 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache, partial
-from itertools import islice
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from midspan.core.credentials import credential_lines
@@ -14,9 +13,7 @@ from midspan.core.edits.question import Edit
 from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
 from midspan.core.paths import Stamp, on_this_system, stamp_of
-from midspan.core.project.indexer import distance
-from midspan.core.project.search import Search
-from midspan.core.project.store import File, Store, family_of, file_of
+from midspan.core.project.store import File, family_of
 from midspan.core.projects import path_in_project
 from midspan.core.source_files import hand_written_text, is_passed_over
 from midspan.lsp.engine_queue import Job, Priority
@@ -117,7 +114,10 @@ class Pages:
 
     async def _look_up(self, name: str) -> dict[str, File]:
         session, queue, file = self._session, self._session.worker.queue, self._file
-        search = session.gatherer.search(file, partial(_files_with, name, file))
+        near = File(str(file.path), file.language)
+        search = session.gatherer.search(
+            file, lambda one: one.files_with(name, near, MAX_FURTHER_FILES)
+        )
         job = queue.add(Job(Priority.NEXT_EDIT, lambda _: queue.on_thread(search)))
         found, opened = {}, {str(one.path): one for one in self._kin}
         for one in await job.result or ():
@@ -134,17 +134,6 @@ class Pages:
 def _holds_credential(edit: Edit, language: str) -> bool:
     texts = ("\n".join((*edit.above, *lines)) for lines in ((edit.old,), edit.new))
     return any(credential_lines(text, language) for text in texts)
-
-
-def _files_with(name: str, near: OpenFile, search: Search) -> list[File]:
-    """Those that define it come first, and then the nearest. None is private or ignored."""
-    search.begin()
-    family, own = family_of(near.language), str(near.path)
-    definers = {file for file, _ in search.definers(family, name)}
-    holders = set(map(file_of, search.ask(Store.passages_with, family, (name,), MAX_PASSAGES)))
-    paths = {one: file.path for one in holders for file, _ in search.ask(Store.file, one)}
-    ranked = sorted(paths, key=lambda one: (one not in definers, distance(own, paths[one])))
-    return list(islice(filter(None, map(search.allowed, ranked)), MAX_FURTHER_FILES))
 
 
 def read_page(file: File, name: str, stamp: Stamp) -> Page:

@@ -131,7 +131,7 @@ class Server(LanguageServer):
             if self._editor is not None and _has_ended(self._editor):
                 return
             if self.protocol.initialized and not self.protocol.is_shut_down:
-                self._session.gatherer.tick()
+                self._session.configuration.privacy.look_again()
                 self._refresh()
                 self._worker.tick()
                 self._upgrades.tick()

@@ -123,7 +123,7 @@ class Session:
         if place and (file := self.workspace.files.get(place.document)):
             # This notices any ignore rule made since, which makes `refresh` forget the prompt.
             self._verdict(file, self.configuration.root_of(file.path))
-        self.gatherer.tick()
+        self._privacy.look_again()
         self.refresh()
         place = self.suggester.last_asked
         if place is None or self.suggester.last_prompt:

@@ -206,6 +206,7 @@ class Suggester:
             is_block = asked.extends and asked.extends is self.memory.first_line(shown)
             if asked.place.typed_since(place) is None and not is_block:
                 self._stop_latest()
+        self._gatherer.prepare(place)
         self._prefetcher.start(place, shown, self.memory, settings)
 
     async def _ask_ahead(self, question: Question) -> Suggestions | None:

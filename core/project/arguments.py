@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from posixpath import basename
 from typing import NamedTuple
 
 from midspan.core.completion import Arguments, Resolution
 from midspan.core.project.cursor import NEAR_CHARS, Cursor
+from midspan.core.project.definitions import OWN_FILE
 from midspan.core.project.signatures import ANY_NUMBER, NO_VALUES, Kind, declaration_in, ending_of
 from midspan.core.project.symbols import Symbol, Symbols, chain_before
 
@@ -16,6 +18,8 @@ OPENS_NO_CALL = re.compile(  # The bracket after `def run` or `if ready`.
 )
 COMPARES = re.compile(r"([=!]?==?|\sis( not)?)\s*\Z")  # mode ==
 ANNOTATED = re.compile(r"\b(\w+): [^=\n(]+= *\Z")  # mode: Mode =
+GO_CASE = re.compile(r"\bcase (.*, )?\Z")
+GO_SWITCH = re.compile(r"\bswitch (?:.*; )?(.*) ?\{")  # switch mode {
 STARTS_VALUE = re.compile(r"[(,{]\s*(\w+\s*[=:]\s*)?\Z")  # run(4, mode=
 QUOTED_WORD = re.compile(r"""["'](\w+)([^"']*)["']""")
 WORDS_OF_LITERAL_TYPES = frozenset({"typing", "Literal", "Optional", *NO_VALUES})
@@ -39,13 +43,31 @@ class Calls:
     cursor: Cursor
 
     def keywords(self, text: str, opened: list[int]) -> Resolution:
-        """Where none may come, the name of the enum that is wanted, if one is."""
+        """Where none may come, the way to the values of the enum that is wanted, if one is."""
         listed, _ = self._listed(text, opened)
-        wanted = None if listed.names else self.symbols.type_of(self._slot(text, opened))
-        if wanted and wanted.kind is Kind.TYPE and "Enum" in wanted.declaration.type:
-            names = {wanted.declaration.name: "::" if self.cursor.language == "rust" else "."}
-            return Resolution(names, are_keywords=True, arguments=listed.arguments)
-        return listed
+        names = {} if listed.names else self._enum_starts(text, opened)
+        return Resolution(names, are_keywords=True, arguments=listed.arguments) if names else listed
+
+    def constants(self, text: str, opened: list[int]) -> tuple[str, list[str]]:
+        """Go's enums: the constants of the type that is wanted, and their package if another."""
+        symbols, modules = self.symbols, self.symbols.modules
+        wanted = symbols.type_of(self._slot(text, opened))
+        if not wanted or wanted.kind is not Kind.TYPE:
+            return "", []
+        name, folder = wanted.declaration.name, modules.folder(wanted.file)
+        beside = (one for one in modules.defined_in([wanted.file])[0] if name in one.signature)
+        typed = (symbols.read(one).declaration for one in beside)
+        names = [one.name for one in typed if (one.kind, one.type) == (Kind.VARIABLE, name)]
+        return "" if folder == modules.folder(OWN_FILE) else basename(folder), names
+
+    def _enum_starts(self, text: str, opened: list[int]) -> dict[str, str]:
+        if self.symbols.language == "go":
+            package, names = self.constants(text, opened)
+            return {package: "."} if package and names else dict.fromkeys(names, "")
+        wanted = self.symbols.type_of(self._slot(text, opened))
+        if not (wanted and wanted.is_enum):
+            return {}
+        return {wanted.declaration.name: "::" if self.symbols.language == "rust" else "."}
 
     def literals(self, text: str, opened: list[int]) -> Resolution:
         """The last of `opened` is a quote. The type of its value may be an alias."""
@@ -108,9 +130,9 @@ class Calls:
         if callee and callee.kind is Kind.TYPE and not callee.declaration.parameters:
             by_name, is_complete = self.symbols.members(callee)
             names = ("__init__", "constructor", callee.declaration.name)
-            if not (row := next(filter(None, map(by_name.get, names)), None)):
+            if not (constructor := next(filter(None, map(by_name.get, names)), None)):
                 return self._fields(callee) if self.cursor.language == "python" else None
-            callee = self.symbols.read(row)._replace(is_sure=is_complete and callee.is_sure)
+            callee = self.symbols.read(constructor).sure_if(is_complete and callee.is_sure)
         if not callee or (parameters := callee.declaration.parameters) is None:
             return None
         return Slots(
@@ -122,8 +144,8 @@ class Calls:
             return None
         by_name, is_complete = self.symbols.members(owner)
         takes_methods = self.cursor.language.startswith("typescript")
-        rows = [row for row in by_name.values() if takes_methods or not ending_of(row[1])]
-        members = map(self.symbols.read, rows)
+        kept = (one for one in by_name.values() if takes_methods or not ending_of(one))
+        members = map(self.symbols.read, kept)
         fields = {
             one.declaration.name: one for one in members if one.declaration.type or takes_methods
         }
@@ -135,6 +157,9 @@ class Calls:
             return Symbol(declaration_in(annotated[0], annotated[1], self.cursor.language))
         if STARTS_VALUE.search(text) and (slot := self._listed(text, opened)[1]):
             return slot
+        if self.symbols.language == "go" and GO_CASE.search(text):
+            subjects = GO_SWITCH.findall(self.cursor.above[-NEAR_CHARS:])
+            return self.symbols.here(subjects[-1]) if subjects else None
         compares = COMPARES.search(text)
         return self.symbols.here(chain_before(text[: compares.start()])) if compares else None
 

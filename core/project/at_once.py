@@ -5,9 +5,9 @@ from pathlib import Path
 
 from midspan.core.completion import Request
 from midspan.core.privacy import Privacy
-from midspan.core.project.context import as_snippets, context_for
+from midspan.core.project.context import context_for
 from midspan.core.project.cursor import Cursor
-from midspan.core.project.hints import hints_for
+from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits, is_project
 from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
@@ -21,14 +21,14 @@ def index_now(root: Path | None, settings: Settings, limits: Limits, near: str =
         for _ in Indexer(store, root, privacy, limits).sweep(near):
             pass
     permission = Permission(privacy, root)
-    permission.is_enabled = lambda language: settings.for_language(language).enabled
-    return Search(store, permission)
+    permission.settings = settings
+    return Search(Index(store, permission))
 
 
 def with_hints(search: Search, path: Path, request: Request, has_context: bool) -> Request:
     """The request as an editor would make it. With `has_context`, it has the idle-time context."""
     cursor = Cursor.at(str(path), request.language, request.prefix, request.suffix)
-    hints = hints_for(search, cursor)
+    hints = search.hints(cursor)
     if has_context:
-        hints = replace(hints, context=as_snippets(search, context_for(search, cursor, ())))
+        hints = replace(hints, context=tuple(context_for(search, cursor)))
     return replace(request, hints=hints)

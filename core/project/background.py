@@ -1,29 +1,24 @@
-"""The indexing process. In a thread, it would hold Python's lock while a keystroke needs it.
+"""The indexing process. In a thread, it would hold Python's lock while a keystroke needs it."""
 
-It reads `Orders` as lines of JSON until its input ends, and writes `Report`s as msgpack.
-"""
-
-import json
 import math
 import os
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
 
 import apsw
-import msgpack
 import psutil
 
 from midspan.core.paths import stamp_of
 from midspan.core.privacy import Privacy
 from midspan.core.project import cache
 from midspan.core.project.indexer import Indexer, is_encodable, is_project
+from midspan.core.project.messages import Buffers, Orders, Saved, read_messages, write_message
 from midspan.core.project.store import DISK_ERRORS, File, Store, entry_for
 from midspan.core.source_files import is_own_source, is_passed_over
 
@@ -36,41 +31,8 @@ SWEEP_GAP_FACTOR = 10
 AFTER_DISK_ERROR_S = 600
 
 
-class ProblemKind(StrEnum):
-    DISK = "disk"
-    IGNORE_RULES = "ignore rules"
-
-
-class Problem(NamedTuple):
-    kind: ProblemKind
-    message: str
-
-
-class Orders(TypedDict, total=False):
-    roots: list[str]
-    called_secret: list[str]
-    editor_settings: dict[str, Any]
-    """It comes with the two above, whenever a privacy rule may have changed."""
-    near: str
-    buffers: list[tuple[str, str, str | None]]
-    """Path, language and text, which is None once the file is closed."""
-    holds: bool
-    """Whether the model is working for the user, and should have the cores to itself."""
-    is_damaged: bool
-
-
-class Report(TypedDict, total=False):
-    database: str
-    """The shared index's path, once it may be searched. It is empty while there is none."""
-    problem: Problem | None
-    buffers: bytes
-    """The index of this window's open files, which never touches the disk."""
-    texts: dict[str, str]
-    """It comes with `buffers`: what other files may see of each."""
-
-
 class Background:
-    def __init__(self, root: Path | None, report: Callable[[Report], None]) -> None:
+    def __init__(self, root: Path | None, report: Callable[[Saved | Buffers], None]) -> None:
         self._root, self._report = root if root and is_project(root) else None, report
         self._privacy, self._near = Privacy(), ""
         self._buffers = Store.for_buffers()
@@ -78,7 +40,7 @@ class Background:
         self._folder: Path | None = None
         self._indexer: Indexer | None = None
         self._sweep: Iterator[None] | None = None
-        self._reported = Report(database="", problem=None)
+        self._reported = Saved()
         self._held_until_s = 0.0
         self._due_s = math.inf  # The first sweep waits for the privacy rules.
         self._is_wanted = False
@@ -87,7 +49,7 @@ class Background:
     def run(self, inbox: queue.Queue[Orders | None]) -> None:
         while True:
             # Checking a kept index is brief, and the user has none of it until then.
-            held_s = self._held_until_s - time.monotonic() if self._reported["database"] else 0
+            held_s = self._held_until_s - time.monotonic() if self._reported.database else 0
             try:
                 orders = inbox.get(timeout=max(held_s, 0) if self._sweep else TICK_S)
             except queue.Empty:
@@ -98,31 +60,29 @@ class Background:
             self._follow(orders)
 
     def _follow(self, orders: Orders) -> None:
-        self._is_wanted, self._near = True, orders.get("near", self._near)
-        if "roots" in orders:
-            self._privacy.roots = tuple(map(Path, orders["roots"]))
-            self._privacy.called_secret = frozenset(map(Path, orders["called_secret"]))
-            self._privacy.take_editor_settings(orders["editor_settings"])
-        self._set_buffers(orders.get("buffers", []))
-        if "holds" in orders:
-            hold_s = MAX_HOLD_S if orders["holds"] else AFTER_HOLD_S
-            self._held_until_s = time.monotonic() + hold_s
-        if "is_damaged" in orders:
-            self._discard(None)
-        if "roots" in orders or (self._sweep is None and time.monotonic() > self._due_s):
+        self._is_wanted, self._near = True, orders.near or self._near
+        if orders.rules:
+            self._privacy.roots, self._privacy.called_secret, editor_settings = orders.rules
+            self._privacy.take_editor_settings(editor_settings)
+        if orders.buffers:
+            self._set_buffers(orders.buffers)
+        if orders.holds is not None:
+            self._held_until_s = time.monotonic() + (MAX_HOLD_S if orders.holds else AFTER_HOLD_S)
+        if orders.is_damaged:
+            self._discard()
+        if orders.rules or (self._sweep is None and time.monotonic() > self._due_s):
             self._start_sweep()
 
-    def _set_buffers(self, buffers: list[tuple[str, str, str | None]]) -> None:
-        for path, language, text in (one for one in buffers if is_encodable(one[0])):
-            self._buffers.remove(path)
-            self._texts.pop(path, None)
+    def _set_buffers(self, buffers: Sequence[tuple[File, str | None]]) -> None:
+        for file, text in (one for one in buffers if is_encodable(one[0].path)):
+            self._buffers.remove(file.path)
+            self._texts.pop(file.path, None)
             if text is not None:
                 # One that is left out gets an empty entry, which hides its saved text too.
-                usable = text if is_own_source(self._root, Path(path), text) else ""
-                self._buffers.add([entry := entry_for(File(path, language), usable)])
-                self._texts[path] = entry.text
-        if buffers:
-            self._report({"buffers": self._buffers.to_bytes(), "texts": self._texts})
+                usable = text if is_own_source(self._root, Path(file.path), text) else ""
+                self._buffers.add([entry := entry_for(file, usable)])
+                self._texts[file.path] = entry.text
+        self._report(Buffers(self._buffers.to_bytes(), self._texts))
 
     def _work(self) -> None:
         if self._sweep is None:
@@ -138,10 +98,9 @@ class Background:
         except DISK_ERRORS as error:
             message = f"Only open files are indexed: cannot write to {cache.cache_folder()}"
             was_deleted = self._folder and not self._folder.exists()
-            problem = Problem(ProblemKind.DISK, f"{message} ({error})")
-            self._discard(None if was_deleted else problem)
+            self._discard("" if was_deleted else f"{message} ({error})")
         except (apsw.Error, UnicodeDecodeError):
-            self._discard(None)
+            self._discard()
 
     def _start_sweep(self) -> None:
         self._sweep, self._is_wanted = self._sweep_steps(), False
@@ -167,27 +126,26 @@ class Background:
         began_s = time.monotonic()
         for path in [path for path, text in self._texts.items() if text and path not in wanted]:
             if self._privacy.why_private(Path(path)) or is_passed_over(self._root, Path(path)):
-                self._set_buffers([(path, "", "")])
+                self._set_buffers([(File(path, ""), "")])
         listing_s += time.monotonic() - began_s
         self._due_s = time.monotonic() + max(LEAST_SWEEP_GAP_S, SWEEP_GAP_FACTOR * listing_s)
 
     def _tell(self, database: str, rules_problem: str) -> None:
         message = f"Some files are not indexed until this is mended: {rules_problem}"
-        problem = Problem(ProblemKind.IGNORE_RULES, message) if rules_problem else None
-        if (report := Report(database=database, problem=problem)) != self._reported:
+        if (report := Saved(database, message if rules_problem else "")) != self._reported:
             self._report(report)
             self._reported = report
             if database:
                 lower_priority()
 
-    def _discard(self, problem: Problem | None) -> None:
+    def _discard(self, problem: str = "") -> None:
         """An index that cannot be written cannot be rid of private text either."""
         if self._folder:
             cache.discard(self._folder)
         self._folder = self._indexer = self._sweep = None
         self._is_wanted = True
         self._due_s = time.monotonic() + (AFTER_DISK_ERROR_S if problem else LEAST_SWEEP_GAP_S)
-        self._reported = Report(database="", problem=problem)
+        self._reported = Saved(problem=problem)
         self._report(self._reported)
 
     def _checkout_stamps(self) -> list[object]:
@@ -205,15 +163,11 @@ def main(root: str) -> None:
     inbox: queue.Queue[Orders | None] = queue.Queue()
 
     def read_orders() -> None:
-        with suppress(ValueError, OSError):  # The server may die in the middle of a line.
-            for line in sys.stdin.buffer:
-                inbox.put(json.loads(line))
+        for orders in read_messages(sys.stdin.buffer):
+            inbox.put(orders)
         inbox.put(None)
 
-    def report(message: Report) -> None:
-        sys.stdout.buffer.write(msgpack.packb(message, unicode_errors="surrogatepass"))
-        sys.stdout.buffer.flush()
-
+    report = partial(write_message, sys.stdout.buffer)
     os.umask(0o077)
     threading.Thread(target=read_orders, daemon=True).start()
     with suppress(BrokenPipeError):

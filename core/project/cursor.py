@@ -1,20 +1,21 @@
 """What the index is asked about: the words around a cursor, and the scope that it is in."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 from operator import attrgetter
 from typing import Self
 
 from midspan.core.project.definitions import FIELD_OF_SELF
-from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD
+from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD, family_of
 
 MAX_SIDE_CHARS = 200_000
 ENGINES_CHARS = 15_000
 """On each side of the cursor, the engine reads this much for itself."""
 NEAR_CHARS = 2000
 NEAR_LINES_ABOVE, NEAR_LINES_BELOW = 8, 3
+NEAREST_WORDS, PHRASE_WORDS = 20, 8
 HEADER_CHARS = 30_000
 TOP_CHARS = 6000
 TOKEN = re.compile(r"\w+")
@@ -30,7 +31,6 @@ TYPE_HEADER = re.compile(  # class NAME or impl<T> Trait for NAME
     r"|^\s*impl\b(?:.* for |<.*?> | )(\w+)"
 )
 FUNCTION_HEADER = re.compile(r"\w(<.*>)?\(|=> \{$")
-SELF = ("self", "this", "cls", "Self", "super")
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class Cursor:
         path = path.encode(errors="replace").decode()
         return cls(path, language, before[:start], before[start:][-MAX_LINE_CHARS:], below)
 
-    def has(self, text: str) -> bool:
-        """The index may be behind the editor, so only this says what the cursor's file holds."""
-        return text in self.above or text in self.below
+    @cached_property
+    def family(self) -> int:
+        return family_of(self.language)
 
     @cached_property
     def far_text(self) -> str:
@@ -73,12 +73,17 @@ class Cursor:
         return self.head.removesuffix(self.word)
 
     @cached_property
-    def last_words(self) -> list[str]:
-        return TOKEN.findall(self.above[-MAX_LINE_CHARS:] + self.before_word)
+    def last_words(self) -> tuple[str, ...]:
+        return tuple(TOKEN.findall(self.above[-MAX_LINE_CHARS:] + self.before_word)[-PHRASE_WORDS:])
 
     @cached_property
-    def next_words(self) -> list[str]:
-        return TOKEN.findall(self.below[:MAX_LINE_CHARS])
+    def next_words(self) -> tuple[str, ...]:
+        return tuple(TOKEN.findall(self.below[:MAX_LINE_CHARS])[:PHRASE_WORDS])
+
+    @property
+    def words_around(self) -> object:
+        """Cursors that agree in this have nearly the same passages."""
+        return self.path, self.language, self.last_words, self.next_words
 
     @cached_property
     def near_words(self) -> dict[str, float]:
@@ -92,6 +97,10 @@ class Cursor:
             for word in WORD.findall(line):
                 weights.setdefault(word, 1 / (1 + distance / 2))
         return weights
+
+    @property
+    def nearest_words(self) -> list[tuple[str, float]]:
+        return list(islice(self.near_words.items(), NEAREST_WORDS))
 
     @cached_property
     def imports(self) -> list[str]:
@@ -116,48 +125,42 @@ class Cursor:
 
     @cached_property
     def enclosing_type(self) -> str:
-        headers = filter(None, (TYPE_HEADER.search(line) for _, line in self.headers()))
+        headers = filter(None, (TYPE_HEADER.search(line) for _, line in self.headers))
         return next((header[1] or header[2] for header in headers), "")
 
     @cached_property
     def outside_function(self) -> tuple[object, ...]:
         """All that the file's definitions depend on. Typing in a function seldom changes it."""
-        start, end = len(self.above), 0
-        for distance, line in self.headers():
+        above, later = self.above, self.later_lines
+        body_start, body_end = len(above), 0
+        for distance, line in self.headers:
             if TYPE_HEADER.search(line):
                 break
             if FUNCTION_HEADER.search(line):
                 depth = len(line) - len(line.lstrip())
-                outside = re.search(rf"(?m)^[ \t]{{0,{depth}}}\S|\Z", self.later_lines)
-                start, end = (
-                    len(self.above) - distance + len(line),
-                    outside.start() if outside else 0,
-                )
-        fields = FIELD_OF_SELF.findall(self.above[start:] + self.later_lines[:end])
-        return (
-            self.path,
-            self.language,
-            self.above[:start],
-            self.later_lines[end:],
-            fields,
-            self.imports,
-        )
+                dedent = re.search(rf"(?m)^[ \t]{{0,{depth}}}\S|\Z", later)
+                body_start = len(above) - distance + len(line)
+                body_end = dedent.start() if dedent else 0
+        fields = FIELD_OF_SELF.findall(above[body_start:] + later[:body_end])
+        return self.path, self.language, above[:body_start], later[body_end:], fields, self.imports
 
     def is_same_line(self, other: "Cursor") -> bool:
         """Whether they differ only in what is typed on the line."""
         parts = attrgetter("path", "language", "indent", "above", "later_lines", "imported_from")
         return bool(parts(self) == parts(other))
 
-    def headers(self) -> Iterator[tuple[int, str]]:
+    @cached_property
+    def headers(self) -> list[tuple[int, str]]:
         """The lines that open the blocks around the cursor, innermost first, and how far up."""
-        depth, distance = len(self.indent), 0
+        headers, depth, distance = [], len(self.indent), 0
         for line in reversed(self.above[-HEADER_CHARS:].split("\n")):
             if not depth:
-                return
+                break
             code, distance = line.lstrip(), distance + len(line) + 1
             if len(line) - len(code) < depth and code[:1].isalpha():
                 depth = len(line) - len(code)
-                yield distance, line[:MAX_LINE_CHARS]
+                headers.append((distance, line[:MAX_LINE_CHARS]))
+        return headers
 
 
 @lru_cache(maxsize=1)

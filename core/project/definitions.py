@@ -29,6 +29,8 @@ CLOSED_TYPE = re.compile(
 NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
 # These have keys and properties, which other files do not use as names.
 DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
+OWN_FILE = 0
+"""Stands for the id of the cursor's file, whose text comes from the editor."""
 MAX_DEPTH = 8
 MAX_SIGNATURE_CHARS, MAX_DECORATORS_CHARS = 800, 120
 NO_OWNERS = ("mod_item", "namespace_declaration", "file_scoped_namespace_declaration")
@@ -49,6 +51,8 @@ class Definition(NamedTuple):
     """Its first line, and any further lines of its parameters. Overloads follow each other."""
     offset: int = 0
     """It orders a file's definitions."""
+    file: int = OWN_FILE
+    """Its file's id in the index."""
 
 
 def definitions(text: str, language: str) -> list[Definition]:
@@ -63,7 +67,7 @@ def definitions_in(scopes: Scopes) -> list[Definition]:
     tree, text = scopes.tree, "\n".join(scopes.lines)
     for one in _defined(tree.root_node, text, "", MAX_DEPTH) if tree else ():
         first = found.setdefault(one[:2], one)
-        is_overload = one is not first and f" {one.name}(" in one.signature
+        is_overload = one is not first and f" {one.name}(" in one.signature.replace("<", "(")
         if is_overload and "\n\n" not in first.signature:
             found[one[:2]] = first._replace(signature=f"{first.signature}\n\n{one.signature}")
     return [one for one in found.values() if one.name.isidentifier()]
@@ -74,12 +78,20 @@ def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Defini
         start, stop = name.byte_range
         return Definition(text[start:stop], owner, _signature(text, start), start)
 
+    constants_type = ""
     for node in parent.named_children:
         kind, inner_owner = node.type, owner
         if kind in DEFINING_TYPES or kind.endswith(DEFINING_ENDS):
             name, own_type = _name_of(node), _type_named_by(node, text)
             if name.child_count == 0:
-                yield (defined := named(name, own_type or owner))
+                defined = named(name, own_type or owner)
+                if kind == "const_spec":
+                    # In Go, a constant without a value has the type of the one before it.
+                    if node.child_by_field_name("value"):
+                        constants_type = _text_of(node.child_by_field_name("type"), text)
+                    elif constants_type:
+                        defined = defined._replace(signature=f"\t{defined.name} {constants_type}")
+                yield defined
                 inner_owner = defined.name
             inner_owner = own_type or inner_owner
             if kind in NO_OWNERS or node.child_by_field_name("declarator"):
@@ -141,9 +153,12 @@ def _name_of(node: Node) -> Node:
 def _type_named_by(node: Node, text: str) -> str:
     """Go's receiver, or what Rust's `impl` is for."""
     named = node.child_by_field_name("type" if node.type == "impl_item" else "receiver")
-    written = text[slice(*named.byte_range)][:MAX_SIGNATURE_CHARS] if named else ""
-    found = re.search(r"(\w+)\s*([<\[].*)?\)?$", written)
+    found = re.search(r"(\w+)\s*([<\[].*)?\)?$", _text_of(named, text))
     return found[1] if found else ""
+
+
+def _text_of(node: Node | None, text: str) -> str:
+    return text[node.start_byte : node.end_byte][:MAX_SIGNATURE_CHARS] if node else ""
 
 
 def _signature(text: str, name_at: int) -> str:

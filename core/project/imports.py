@@ -4,46 +4,58 @@ import importlib
 import posixpath
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, reduce
 from inspect import getattr_static
 
-from midspan.core.edits.missing_imports import ACT_WHEN_IMPORTED
 from midspan.core.paths import stamp_of
 
-PACKAGE_FILE = re.compile(r"(/src)?(/(__init__|index|mod|lib))?(\.d)?\.\w+$")
+ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
+PACKAGE_FILE = re.compile(r"(/(__init__|index|mod|lib))?(\.d)?\.\w+$")
 """What a file's path has beyond its module's."""
-HANDS_ON = re.compile(  # from a import (b, c); import d; export * from "e"; pub use f::{g}
-    r"(?m)^\s*(?:from \S+ import|import(?= [\w., ]+$)|export(?: type)?|pub use [\w:]+) ?"
-    r"([({][^)}]*|\*|(?<=import ).*)"
+HANDS_ON = re.compile(
+    r"(?m)^\s*(?:from \S+ import|import(?= [\w., ]+$)|export(?: type)?|pub\S* use [\w:]*::) ?"
+    r"([({][^)}]*|\*|(?<=import ).*|(?<=::).*)"
 )
-GO_IMPORT = r'(?m)\b{0} "(.*)"|^(?:import)?\s*"((?:.*/)?{0})(?:/v\d+)?"'  # NAME "a/b" or "a/NAME"
+"""`from a import (b, c)`, `import d`, `export * from "e"` or `pub use f::{g}`"""
+HANDS_ON_ALL = re.compile(r"""(?m)^(?:export \* from (.*)|from (\S+) import \*)""")
+GO_IMPORT = re.compile(r'(?m)^(?:import)?\s*(?:(\w+) )?"(.*)"')  # alias "a/b"
 QUOTED_MODULE = re.compile(r"""['"](.*?)(\.[cm]?[jt]sx?)?['"]""")  # "./cart.js"
 PACKAGE = re.compile(r"from\s+(\S+)\s+import|(?:pub )?use ([\w:]+)::\{|\w+( static)? ")  # use a::{
-BINDS = r"(?:([\w.:*]+) as |((?:\w+(?:\.|::))*)){0}\b(?! as |::|\.\w+;)"  # b as NAME or b.NAME
+IMPORTED = re.compile(r"([\w.:*]+)(?: as (\w+))?")  # a.b as c
 
 
 def imported_path(name: str, statements: Iterable[str], language: str) -> str:
     """The path of what `name` is imported as, such as `shop/core/Scheduler`. It may be empty."""
-    paths = (_path_in(statement, name, language) for statement in statements if name in statement)
-    return next(filter(None, paths), "")
+    read = _go_bindings if language == "go" else _bindings
+    bindings = (one for statement in statements if name in statement for one in read(statement))
+    return next((path for bound, path in bindings if bound == name), "")
 
 
-def _path_in(statement: str, name: str, language: str) -> str:
-    if language == "go":
-        found = re.search(GO_IMPORT.format(name), statement)
-        return "".join(found.groups("")) if found else ""
+def _go_bindings(statement: str) -> Iterator[tuple[str, str]]:
+    for alias, path in GO_IMPORT.findall(statement):
+        yield alias or posixpath.basename(path), path
+        if not alias and (versioned := re.fullmatch(r"(.*)/v\d+", path)):
+            yield posixpath.basename(versioned[1]), versioned[1]
+
+
+def _bindings(statement: str) -> Iterator[tuple[str, str]]:
+    """Each name that an import brings, with its path."""
     quoted = QUOTED_MODULE.search(statement)
     names = statement[: quoted.start()] if quoted else statement
-    start = PACKAGE.match(names)
-    found = start and re.compile(BINDS.format(name)).search(names, start.end())
-    if not (start and found):
-        return ""
-    inner, package = found[1] or found[2] + name, start[1] or start[2]
-    if quoted:
-        return f"{quoted[1]}/{inner}" if "{" in names[: found.start()] else quoted[1]
-    return posixpath.join(module_path(package or ""), module_path(inner))
+    if not (start := PACKAGE.match(names)):
+        return
+    package = module_path(start[1] or start[2] or "")
+    for found in IMPORTED.finditer(names, start.end()):
+        inner, alias = module_path(found[1]), found[2]
+        if not quoted:
+            path = posixpath.join(package, inner)
+        else:
+            path = f"{quoted[1]}/{inner}" if "{" in names[: found.start()] else quoted[1]
+        yield alias or posixpath.basename(inner), path
+        if "." in found[1] and not alias:  # Python's `import os.path`
+            yield inner.partition("/")[0], inner.partition("/")[0]
 
 
 def module_path(dotted: str) -> str:
@@ -57,6 +69,10 @@ def absolute(module: str, importer: str) -> str:
     """A relative path is joined to the importer's folder. Others lose any name for the root."""
     if module.startswith("."):
         return posixpath.normpath(posixpath.join(posixpath.dirname(importer), module))
+    if module == "crate":
+        return f"{importer.rpartition('/src/')[0]}/src"
+    if module == "super":
+        return posixpath.dirname(PACKAGE_FILE.sub("", importer))
     if module.startswith("crate/"):
         return module.replace("crate", "src", 1)
     return re.sub(r"^((self|super|[@~#$])/)+", "", module)
@@ -72,9 +88,20 @@ def is_at(module: str, path: str, language: str) -> bool:
     return not (is_in_package or module.partition("/")[0] in sys.stdlib_module_names)
 
 
+def is_npm_package(module: str, language: str) -> bool:
+    """A script's `react` is not the project's `lib/react.ts`."""
+    return "script" in language and bool(re.fullmatch(r"\w[\w.-]*", module))
+
+
 def handed_on(text: str) -> list[str]:
     """The words of a module's imports, which others may import from it. `*` stands for any."""
     return re.findall(r"\w+|\*", " ".join(HANDS_ON.findall(text)))
+
+
+def wholly_handed_on(text: str) -> list[str]:
+    """The modules behind `export * from` and `import *`."""
+    found = HANDS_ON_ALL.findall(text)
+    return [one[1] if (one := QUOTED_MODULE.match(js)) else module_path(py) for js, py in found]
 
 
 @cache

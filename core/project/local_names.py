@@ -1,7 +1,7 @@
 """The variables that the cursor's line can see, read from the editor's own text."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 
 from midspan.core.project.brackets import flattened
 from midspan.core.project.cursor import Cursor
@@ -17,42 +17,31 @@ class LocalNames:
     """Make one for each line. It reuses the syntax tree of an `earlier` one."""
 
     def __init__(self, cursor: Cursor, earlier: "LocalNames | None") -> None:
-        self.cursor = cursor
+        self.cursor, self.declarations = cursor, cache(self._declarations)
         self._parsed: Scopes | None = None
         file = cursor.path, cursor.language
         if earlier and (earlier.cursor.path, earlier.cursor.language) == file:
             self._parsed = earlier._parsed
-        self._found: dict[tuple[str, Word], list[tuple[Declaration, Word]]] = {}
 
     @cached_property
     def scopes(self) -> Scopes:
-        lines = self._text_without_line().split("\n")
-        if self._parsed:
-            self._parsed = self._parsed.with_lines(lines)
-        else:
-            self._parsed = Scopes(lines, self.cursor.language)
+        old, lines = self._parsed, self._text_without_line().split("\n")
+        self._parsed = old.with_lines(lines) if old else Scopes(lines, self.cursor.language)
         return self._parsed
 
     @cached_property
     def place(self) -> Word:
         return self.scopes.word_at(self.cursor.above.count("\n"), len(self.cursor.indent))
 
-    def declarations(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
+    def _declarations(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
         """Those above `place` that it can see, nearest first, as far as one that tells anything."""
-        if (name, place) not in self._found:
-            self._found[name, place] = self._search(name, place)
-        return self._found[name, place]
-
-    def _search(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
-        visible = [one for one in place.scopes if "class" not in one.tags]
+        visible, found = [one for one in place.scopes if "class" not in one.tags], []
         outermost = visible[-2] if len(visible) > 1 else FILE
-        rows = [row for row in self.scopes.lines_with(name, outermost) if row < place.at[0]]
-        found = []
-        for row in reversed(rows):
+        rows = reversed(range(outermost.start[0], place.at[0]))
+        for row in (row for row in rows if name in self.scopes.lines[row]):
             for word in self.scopes.words_on(row, name):
                 if word.role in DECLARING and word.home in visible and not word.mark("import"):
-                    declared = self._declared_at(word)
-                    found.append((declared, word))
+                    found.append((declared := self._declared_at(word), word))
                     if declared.type or declared.parameters or declared.value not in ("", "None"):
                         return found
         return found

@@ -5,149 +5,146 @@ That file's own come from the editor's text, since the index may be behind it.
 
 import os
 from collections.abc import Iterable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from posixpath import basename, dirname, splitext
+from typing import Literal
 
 from midspan.core.project.cursor import IMPORT
-from midspan.core.project.definitions import Definition, definitions_in
-from midspan.core.project.imports import PACKAGE_FILE, absolute, handed_on, is_at
+from midspan.core.project.definitions import OWN_FILE, Definition, definitions_in
+from midspan.core.project.imports import PACKAGE_FILE, absolute, is_at, is_npm_package
+from midspan.core.project.index import Index
 from midspan.core.project.indexer import distance
 from midspan.core.project.local_names import LocalNames
-from midspan.core.project.search import Search
 from midspan.core.project.signatures import is_type
-from midspan.core.project.store import File, Store, family_of
+from midspan.core.project.store import File
 
-OWN_FILE = 0
-"""Stands for the id of the cursor's file."""
 MAX_ROWS, MAX_FILES, TOP_PASSAGES = 600, 80, 12
 SPREAD_LANGUAGES = ("cpp", "csharp", "go", "rust", "swift")
 """In these, one type's members may lie in several files."""
-
-Row = tuple[int, Definition]
-"""A definition and its file."""
 
 
 class Modules:
     """Files are chosen by their paths, and only those that are used are checked for privacy."""
 
-    def __init__(self, search: Search, local_names: LocalNames) -> None:
-        self._search, self._local_names, self._revision = search, local_names, search.revision
-        cursor = self._cursor = local_names.cursor
-        self._language, self._family = cursor.language, family_of(cursor.language)
-        self._own = search.ask(Store.id_of, cursor.path)
+    def __init__(self, index: Index, local_names: LocalNames) -> None:
+        self.index, self._local_names, self._revision = index, local_names, index.revision
+        self._cursor, self._language = local_names.cursor, local_names.cursor.language
+        self._own_id = index.id_of(self._cursor.path)
         self._checked: dict[int, File | None] = {}
         self.imports, self.files_of = cache(self._imports), cache(self._files_of)
+        self.outermost = cache(self._outermost)
 
     def is_current(self) -> bool:
         """A file that was read may since have changed, or become private."""
-        return self._search.revision == self._revision and all(
-            self._search.allowed(file) == was for file, was in self._checked.items()
+        return self.index.revision == self._revision and all(
+            self.index.allowed(file) == was for file, was in self._checked.items()
         )
 
     def is_allowed(self, file: int) -> bool:
         if file != OWN_FILE and file not in self._checked:
-            self._checked[file] = self._search.allowed(file)
+            self._checked[file] = self.index.allowed(file)
         return file == OWN_FILE or self._checked[file] is not None
 
-    def defines(self, file: int, name: str) -> bool:
-        return any(home == file for home, _ in self.outermost(name))
+    def nearest(self, name: str, file: int) -> Definition | None:
+        by_file = {one.file: one for one in self.outermost(name)[:MAX_FILES]}
+        return next((by_file[one] for one in self._nearest_file(by_file, file)), None)
 
-    def nearest(self, name: str, file: int) -> tuple[Row, bool, bool] | None:
-        """The definition of `name` nearest to `file`, whether it is beside it, and the only one."""
-        rows = {self._path(row[0]): row for row in self.outermost(name)[:MAX_FILES]}
-        path = self._nearest_path(file, rows)
-        if not (path and self.is_allowed(rows[path][0])):
-            return None
-        return rows[path], dirname(path) == dirname(self._path(file)), len(rows) == 1
-
-    def only(self, name: str) -> Row | None:
+    def only(self, name: str) -> Definition | None:
         """The definition of `name`, if there is just one."""
-        rows = self._rows(name, "name")
-        return rows[0] if len(rows) == 1 and self.is_allowed(rows[0][0]) else None
+        found = self._definitions_with("name", name)
+        return found[0] if len(found) == 1 and self.is_allowed(found[0].file) else None
 
-    def members_of(self, name: str, file: int) -> tuple[list[Row], bool]:
+    def has_namesake(self, name: str) -> bool:
+        return len({one.file for one in self.outermost(name)}) > 1
+
+    def members_of(self, name: str, file: int) -> tuple[list[Definition], bool]:
         """Those that a type declares itself, in their order, and whether they are all."""
-        rows = self._rows(name, "owner")
-        is_all = 0 < len(rows) < MAX_ROWS
+        members = self._definitions_with("owner", name)
+        is_all = 0 < len(members) < MAX_ROWS
         if file == OWN_FILE or self._language in SPREAD_LANGUAGES:
             is_all &= not self._local_names.scopes.error_count()  # An error may hide a member.
         if self._language not in SPREAD_LANGUAGES:
-            rows = [row for row in rows if row[0] == file]
-        elif len({home for home, _ in self.outermost(name)}) > 1:
-            folder = dirname(self._path(file))
-            rows = [row for row in rows if dirname(self._path(row[0])) == folder]
-        allowed = [row for row in rows if self.is_allowed(row[0])]
-        allowed.sort(key=lambda row: (row[0], row[1].offset))
-        return allowed, is_all and len(allowed) == len(rows)
+            members = [one for one in members if one.file == file]
+        elif self.has_namesake(name):
+            members = [one for one in members if self.folder(one.file) == self.folder(file)]
+        allowed = [one for one in members if self.is_allowed(one.file)]
+        allowed.sort(key=lambda one: (one.file, one.offset))
+        return allowed, is_all and len(allowed) == len(members)
 
-    def defined_in(self, module: str, importer: int, owner: str = "") -> tuple[list[Row], bool]:
-        """What a module defines at its top level or in one type, and whether that is all."""
-        files, ask = self.files_of(module, importer), self._search.ask
-        rows = [(file, one) for file in files for one in ask(Store.defined_in, file, MAX_ROWS)]
-        is_all = 0 < len(files) < MAX_FILES and len(rows) < MAX_ROWS
-        return [row for row in rows if row[1].owner == owner], is_all
-
-    def handed_on_by(self, module: str, importer: int) -> list[str]:
-        texts = (self._search.ask(Store.text_of, file) for file in self.files_of(module, importer))
-        return handed_on("\n".join(texts))
+    def defined_in(self, files: list[int], owner: str = "") -> tuple[list[Definition], bool]:
+        """What allowed files define at their top level or in one type, and whether that is all."""
+        found = []
+        for file in files:
+            is_own = file == OWN_FILE
+            found += self._own_definitions if is_own else self.index.definitions_in(file, MAX_ROWS)
+        is_all = 0 < len(files) < MAX_FILES and len(found) < MAX_ROWS
+        return [one for one in found if one.owner == owner], is_all
 
     def submodules(self, package: str, importer: int) -> list[str]:
         package = absolute(package, self._path(importer))
         stems = {
-            splitext(basename(path))[0]
-            for path, file in self._files_called(package, "folder").items()
-            if is_at(package, dirname(path), self._language) and self.is_allowed(file)
+            splitext(basename(self._path(file)))[0]
+            for file in self._files_with("folder", basename(package))
+            if is_at(package, self.folder(file), self._language) and self.is_allowed(file)
         }
         return sorted(stems - {"__init__", "mod", "index"})
+
+    def folder(self, file: int) -> str:
+        return dirname(self._path(file))
 
     def _imports(self, file: int) -> list[str]:
         if file == OWN_FILE:
             return self._cursor.imports
-        return IMPORT.findall(self._search.ask(Store.text_of, file, TOP_PASSAGES))
+        return IMPORT.findall(self.index.text_of(file, TOP_PASSAGES))
 
     def _files_of(self, module: str, importer: int) -> list[int]:
-        """A module is one file, except in Go, where it is a folder."""
+        """A module is one file, except in Go, where it is a folder. All of them are allowed."""
+        if is_npm_package(module, self._language):
+            return []
         module = absolute(module, self._path(importer))
-        files = self._files_called(module, "folder")
+        if "script" in self._language:
+            module = module.removesuffix("/index")
+        files = self._files_with("folder", basename(module))
         if self._language == "go":
-            name_of = self._search.permission.name_of
-            folders = {dirname(path): path for path in files}
-            in_project = {one: dirname(name_of(File(path, "go"))) for one, path in folders.items()}
-            paths = [one for one in files if module.endswith(f"/{in_project[dirname(one)]}")]
-        else:
-            files |= self._files_called(module, "stem")
-            paths = [
-                one for one in files if is_at(module, PACKAGE_FILE.sub("", one), self._language)
+            name_of = self.index.permission.name_of
+            folders = {self.folder(file): File(self._path(file), "go") for file in files}
+            meant = [
+                one for one in folders if module.endswith(f"/{dirname(name_of(folders[one]))}")
             ]
-            paths = [self._nearest_path(importer, paths)] if paths else []
-        return [files[path] for path in paths if self.is_allowed(files[path])]
+            return [one for one in files if self.folder(one) in meant and self.is_allowed(one)]
+        files += self._files_with("stem", basename(module))
+        paths = {file: PACKAGE_FILE.sub("", self._path(file)) for file in files}
+        fitting = [file for file in paths if is_at(module, paths[file], self._language)]
+        return self._nearest_file(fitting, importer)
 
-    def _files_called(self, module: str, column: str) -> dict[str, int]:
-        """By path, those whose `stem` or `folder` is the last part of the module's path."""
-        name = basename(module)
-        found = self._search.ask(Store.files_called, self._family, name, MAX_FILES, column)
-        return {self._path(file): file for file in found if file != self._own}
+    def _files_with(self, column: Literal["stem", "folder"], name: str) -> list[int]:
+        found = self.index.files_with(column, name, self._cursor.family, MAX_FILES)
+        return [file for file in found if file != self._own_id]
 
-    def outermost(self, name: str) -> list[Row]:
+    def _outermost(self, name: str) -> list[Definition]:
         """A type within another counts too, since it is mostly used by its bare name. Unchecked."""
-        return [row for row in self._rows(name, "name") if not row[1].owner or is_type(row[1])]
+        return [
+            one for one in self._definitions_with("name", name) if not one.owner or is_type(one)
+        ]
 
-    def _rows(self, name: str, column: str) -> list[Row]:
-        own = [(OWN_FILE, one) for one in self._own_definitions if getattr(one, column) == name]
-        indexed = self._search.ask(Store.defined_as, self._family, name, MAX_ROWS, column)
-        return own + [row for row in indexed if row[0] != self._own]
+    def _definitions_with(self, column: Literal["name", "owner"], name: str) -> list[Definition]:
+        own = [one for one in self._own_definitions if getattr(one, column) == name]
+        indexed = self.index.definitions_with(column, name, self._cursor.family, MAX_ROWS)
+        return own + [one for one in indexed if one.file != self._own_id]
 
     @cached_property
     def _own_definitions(self) -> list[Definition]:
         return definitions_in(self._local_names.scopes)
 
     def _path(self, file: int) -> str:
-        """With `/` between its parts. It is empty for a file that has just left the index."""
-        if file == OWN_FILE:
-            return self._cursor.path.replace(os.sep, "/")
-        found = self._search.ask(Store.file, file)
-        return str(found[0][0].path).replace(os.sep, "/") if found else ""
+        """With `/` between its parts."""
+        return self._native_path(file).replace(os.sep, "/")
 
-    def _nearest_path(self, file: int, paths: Iterable[str]) -> str:
-        from_file = partial(distance, self._path(file).replace("/", os.sep))
-        return min(paths, key=lambda path: from_file(path.replace("/", os.sep)), default="")
+    def _native_path(self, file: int) -> str:
+        return self._cursor.path if file == OWN_FILE else self.index.path_of(file)
+
+    def _nearest_file(self, files: Iterable[int], to: int) -> list[int]:
+        """It is left out if it is not allowed."""
+        path = self._native_path(to)
+        ranked = sorted(files, key=lambda file: distance(path, self._native_path(file)))
+        return list(filter(self.is_allowed, ranked[:1]))

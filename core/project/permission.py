@@ -4,13 +4,14 @@ The index learns of a new rule only at its next sweep, so each answer's source i
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from midspan.core.paths import stamp_of
+from midspan.core.paths import folders_of, stamp_of
 from midspan.core.privacy import Privacy
 from midspan.core.project.store import File
 from midspan.core.projects import path_in_project
+from midspan.core.schema import Settings
 
 
 class Permission:
@@ -18,19 +19,22 @@ class Permission:
         self._privacy, self._root, self._revision = privacy, root, privacy.revision
         self.open_paths: Mapping[str, PurePath] = {}
         """The editor's open files, by their path in the index. They may be another system's."""
-        self.is_enabled: Callable[[str], bool] = lambda language: True
-        self.folders: set[str] = set()
+        self.settings = Settings()
+        """They may switch a language off."""
+        self._folders: set[str] = set()
         """The folders whose rules were looked at since `begin`."""
         self._is_public: dict[File, bool] = {}
 
     def begin(self) -> None:
-        self.folders = set()
+        self._folders = set()
 
     def allows(self, file: File, version: str = "") -> bool:
         """`version` is the file's stamp at the time when its text was read from disk, if it was."""
-        self._privacy.look_for_changes(self._new_folders(file.path))
+        folders = folders_of(file.path)
         if file.path in self.open_paths:  # Only an open file can be a link.
-            self._privacy.look_for_changes(self._new_folders(os.path.realpath(file.path)))
+            folders |= folders_of(os.path.realpath(file.path))
+        self._privacy.look_for_changes(folders - self._folders)
+        self._folders |= folders
         # Text that has left its file, or was never saved, may have moved to where it is private.
         if not (version == repr(stamp_of(file.path)) if version else file.path in self.open_paths):
             return False
@@ -38,7 +42,7 @@ class Permission:
             self._revision, self._is_public = self._privacy.revision, {}
         if file not in self._is_public:
             self._is_public[file] = not self._privacy.why_private(self._path(file), file.language)
-        return self._is_public[file] and self.is_enabled(file.language)
+        return self._is_public[file] and self.settings.for_language(file.language).enabled
 
     def name_of(self, file: File) -> str:
         path, root = self._path(file), self._root
@@ -46,8 +50,3 @@ class Permission:
 
     def _path(self, file: File) -> PurePath:
         return self.open_paths.get(file.path) or Path(file.path)
-
-    def _new_folders(self, path: str) -> Iterator[str]:
-        while (path := os.path.dirname(path)) not in self.folders:  # noqa: PTH120 (it is faster)
-            self.folders.add(path)
-            yield path

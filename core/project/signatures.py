@@ -16,6 +16,8 @@ TYPE_FIRST_LANGUAGES = ("c", "cpp", "csharp", "java")
 NO_VALUES = ("None", "null", "undefined")
 WRAPPERS = ("Box", "Rc", "Arc", "Final", "ClassVar", "Type", "type", "Annotated", "Readonly")
 
+NAME = re.compile(r"(?<![\w@$])\w+")
+
 # These end just before the declared name.
 TYPE_KEYWORD = re.compile(r"\b(class|struct|interface|trait|enum|record|type|object|module)\s+$")
 NO_TYPE = r"var|new|return|final|static|readonly|const|out|ref|in|public|private|protected|internal"
@@ -43,7 +45,7 @@ EMBEDDED = re.compile(r"\s+\*?([\w.]+)\s*(`.*|//.*)?$")  # A type alone on a lin
 OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")  # &mut self
 REST_PARAMETER = re.compile(r"^\*\S|\.\.\.|^params ")  # *args
 AROUND_TYPE = re.compile(  # All but T in &'a mut T?
-    r"^(?:[&*(\s\"']|'\w+ |(?:mut|dyn|impl|const|readonly) )+|[?*&\s\"']+$"
+    r"^(?:'\w+ (?!\|)|[&*(\s\"']|(?:mut|dyn|impl|const|readonly) )+|[?*&\s\"']+$"
 )
 ARRAY = re.compile(r"(.*)\[\]|(?:map\[.*?|\[\w*|\.\.)[\].](.+)|\[(.*)\]")  # T[], []T, ...T, [T]
 
@@ -70,9 +72,10 @@ class Declaration(NamedTuple):
 def declaration_in(text: str, name: str, language: str, at: int = -1) -> Declaration:
     """`text` declares `name`, at that offset or else at its first mention outside brackets."""
     if at < 0:
-        pattern = re.compile(rf"(?<![\w@$]){re.escape(name)}\b")
-        mention = pattern.search(flattened(text, language)[0]) or pattern.search(text)
-        at = mention.start() if mention else len(text)
+        words = (
+            word for one in (flattened(text, language)[0], text) for word in NAME.finditer(one)
+        )
+        at = next((word.start() for word in words if word[0] == name), len(text))
     declared = _Declared(name, text[:at], text[at + len(name) :], language)
     if TYPE_KEYWORD.search(declared.before) or (language == "go" and GO_BODY.match(declared.flat)):
         return declared.as_type()
@@ -84,7 +87,8 @@ class _Declared:
 
     def __init__(self, name: str, before: str, after: str, language: str) -> None:
         self.name, self.before, self.after, self.language = name, before, after, language
-        self.flat = flattened(after, language)[0].replace("\n", " ")
+        # Only after a name does `<` open a bracket.
+        self.flat = flattened(f"_{after}", language)[0][1:].replace("\n", " ")
         self.listed = PARAMETERS.match(self.flat)
 
     def as_type(self) -> Declaration:

@@ -1,10 +1,10 @@
-"""An index's tables, in SQLite. Each question reads a bounded number of rows at any size.
+"""An index's tables, in SQLite, and what goes into them.
 
 It uses APSW's build of SQLite, as Python's is often too old to erase text from a full-text index.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntFlag
 from pathlib import Path
@@ -119,6 +119,14 @@ def file_of(passage: int) -> int:
     return passage >> PLACE_BITS
 
 
+def file_ids(family: int) -> tuple[int, int]:
+    return family << SERIAL_BITS, (family + 1 << SERIAL_BITS) - 1
+
+
+def passage_ids(first_file: int, last_file: int) -> tuple[int, int]:
+    return first_file << PLACE_BITS, (last_file + 1 << PLACE_BITS) - 1
+
+
 class Store:
     """One connection, for one thread at a time. Writers take turns, and hold up no reader."""
 
@@ -126,12 +134,11 @@ class Store:
         """Without a path, the tables are in a nameless file that goes with the connection."""
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         self._db = apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY if is_read_only else flags)
-        self._hidden = ""
         if not is_read_only:
             self._db.set_busy_timeout(LOCK_PATIENCE_MS)
-            self._rows("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
+            self.rows("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
             if not self._db.pragma("user_version"):
-                self._rows(SCHEMA)
+                self.rows(SCHEMA)
 
     @classmethod
     def for_buffers(cls, image: bytes = b"") -> Self:
@@ -154,7 +161,7 @@ class Store:
         db, is_all_new = self._db, True
         with self._transaction():
             for (path, language), version, _, defined, passages, roles in entries:
-                if self._rows("SELECT 1 FROM files WHERE path = ? AND version = ?", path, version):
+                if self.rows("SELECT 1 FROM files WHERE path = ? AND version = ?", path, version):
                     is_all_new = False
                     continue
                 self._delete(path)
@@ -163,9 +170,10 @@ class Store:
                 file = family << SERIAL_BITS | serial
                 row = file, path, language, version, *folder_and_stem(path)
                 db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
-                db.executemany(f"INSERT INTO definitions VALUES ({file}, ?, ?, ?, ?)", defined)
-                rows = enumerate(passages, file << PLACE_BITS)
-                db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", rows)
+                rows = ((file, one.name, one.owner, one.signature, one.offset) for one in defined)
+                db.executemany("INSERT INTO definitions VALUES (?, ?, ?, ?, ?)", rows)
+                numbered = enumerate(passages, file << PLACE_BITS)
+                db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", numbered)
                 db.executemany(f"INSERT INTO words VALUES ({family}, ?, {file}, ?)", roles)
         return is_all_new
 
@@ -177,108 +185,48 @@ class Store:
     def empty_log(self) -> None:
         """The write-ahead log has old copies of pages, and the database gets the new ones late."""
         if (stamp := stamp_of(self._db.filename_wal)) and stamp[2]:
-            self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def hide(self, paths: Iterable[str]) -> None:
-        """Leave these files, and only these, out of this connection's searches."""
-        self._hidden = ", ".join(map(str, filter(None, map(self.id_of, paths))))
+            self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        self._rows("BEGIN IMMEDIATE")
+        self.rows("BEGIN IMMEDIATE")
         try:
             yield
-            self._rows("COMMIT")
+            self.rows("COMMIT")
         finally:
             if self._db.in_transaction:
-                self._rows("ROLLBACK")
+                self.rows("ROLLBACK")
 
     def _delete(self, path: str) -> None:
         if not (file := self.id_of(path)):
             return
-        words = {
-            *WORD.findall(self.text_of(file)),
-            *(one.name for one in self.defined_in(file, -1)),
-        }
+        own_passages = "FROM passages WHERE rowid BETWEEN {} AND {}".format(
+            *passage_ids(file, file)
+        )
+        own_definitions = f"FROM definitions WHERE file = {file}"
+        texts = self.rows(f"SELECT text {own_passages} UNION ALL SELECT name {own_definitions}")
+        words = {word for (text,) in texts for word in WORD.findall(text)}
         own_word = f"family = {file >> SERIAL_BITS} AND word = ? AND file = {file}"
         self._db.executemany(f"DELETE FROM words WHERE {own_word}", zip(sorted(words)))
-        self._rows("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", *_passage_ids(file, file))
-        self._rows("DELETE FROM definitions WHERE file = ?", file)
-        self._rows("DELETE FROM files WHERE id = ?", file)
+        self.rows(f"DELETE {own_passages}")
+        self.rows(f"DELETE {own_definitions}")
+        self.rows("DELETE FROM files WHERE id = ?", file)
 
-    def _rows(self, sql: str, *values: str | int) -> list[Any]:
+    def rows(self, sql: str, *values: str | int) -> list[Any]:
         return self._db.execute(sql, values).fetchall()
 
     @property
     def revision(self) -> tuple[int, int]:
         """Differs after any change."""
-        return self._rows("PRAGMA data_version")[0][0], self._db.total_changes()
+        return self.rows("PRAGMA data_version")[0][0], self._db.total_changes()
 
     def versions(self) -> dict[str, str]:
-        """Of all files, by path. Unlike the other questions, it reads a row for each."""
-        return dict(self._rows("SELECT path, version FROM files"))
-
-    def file(self, file: int) -> list[tuple[File, str]]:
-        """With its version, if this store has it."""
-        rows = self._rows("SELECT path, language, version FROM files WHERE id = ?", file)
-        return [(File(path, language), version) for path, language, version in rows]
+        """Of all files, by path."""
+        return dict(self.rows("SELECT path, version FROM files"))
 
     def id_of(self, path: str) -> int:
         """0 for a file that is not here."""
-        return sum(id_ for (id_,) in self._rows("SELECT id FROM files WHERE path = ?", path))
-
-    def files_called(self, family: int, name: str, limit: int, column: str = "stem") -> list[int]:
-        """Whatever the case. `column` is `stem` or `folder`."""
-        sql = f"SELECT id FROM files WHERE {column} = ? AND id BETWEEN ? AND ?"
-        return [id_ for (id_,) in self._found(sql, "id", limit, name.lower(), *_file_ids(family))]
-
-    def uses(self, family: int, start: str, limit: int) -> list[tuple[str, int, int]]:
-        """The words that begin with `start`: (word, file, roles)."""
-        sql = "SELECT word, file, roles FROM words WHERE family = ? AND word BETWEEN ? AND ?"
-        return self._found(sql, "file", limit, family, start, f"{start}\U0010ffff")
-
-    def text_of(self, file: int, passages: int = -1) -> str:
-        """As far as its first `passages` go. It has no blank lines."""
-        sql = "SELECT text FROM passages WHERE rowid BETWEEN ? AND ? LIMIT ?"
-        texts = [text for (text,) in self._rows(sql, *_passage_ids(file, file), passages)]
-        return "\n".join([*texts[:1], *(text.partition("\n")[2] for text in texts[1:])])
-
-    def defined_in(self, file: int, limit: int) -> list[Definition]:
-        sql = "SELECT name, owner, signature, at FROM definitions WHERE file = ? LIMIT ?"
-        return [Definition(*row) for row in self._rows(sql, file, limit)]
-
-    def defined_as(
-        self, family: int, name: str, limit: int, column: str = "name"
-    ) -> list[tuple[int, Definition]]:
-        """With their files. `column` is `name` or `owner`."""
-        sql = f"SELECT * FROM definitions INDEXED BY definitions_by_{column} WHERE {column} = ?"
-        rows = self._found(
-            f"{sql} AND file BETWEEN ? AND ?", "file", limit, name, *_file_ids(family)
-        )
-        return [(file, Definition(*row)) for file, *row in rows]
-
-    def passages_with(self, family: int, words: Sequence[str], limit: int) -> list[int]:
-        """Those that have `words` in a row, whatever stands between them that is no word."""
-        phrase = '"{}"'.format(" ".join(words).replace('"', " "))
-        sql = "SELECT rowid FROM passages WHERE passages MATCH ? AND rowid BETWEEN ? AND ?"
-        ids = _passage_ids(*_file_ids(family))
-        return [id_ for (id_,) in self._found(sql, f"rowid >> {PLACE_BITS}", limit, phrase, *ids)]
-
-    def passage(self, passage: int) -> str:
-        rows = self._rows("SELECT text FROM passages WHERE rowid = ?", passage)
-        return str(rows[0][0]) if rows else ""
-
-    def _found(self, sql: str, file: str, limit: int, *values: str | int) -> list[Any]:
-        """The first rows of a query, but for those whose expression `file` is a hidden file."""
-        return self._rows(f"{sql} AND {file} NOT IN ({self._hidden}) LIMIT ?", *values, limit)
-
-
-def _file_ids(family: int) -> tuple[int, int]:
-    return family << SERIAL_BITS, (family + 1 << SERIAL_BITS) - 1
-
-
-def _passage_ids(first_file: int, last_file: int) -> tuple[int, int]:
-    return first_file << PLACE_BITS, (last_file + 1 << PLACE_BITS) - 1
+        return next((id_ for (id_,) in self.rows("SELECT id FROM files WHERE path = ?", path)), 0)
 
 
 def _passages_of(text: str) -> list[str]:

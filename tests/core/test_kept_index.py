@@ -11,10 +11,11 @@ import pytest
 
 from midspan.core.privacy import Privacy
 from midspan.core.project import background, cache, indexer
-from midspan.core.project.background import Background, ProblemKind
+from midspan.core.project.background import Background
 from midspan.core.project.cursor import Cursor
-from midspan.core.project.hints import hints_for
+from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits
+from midspan.core.project.messages import Orders, Rules, Saved
 from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import Store
@@ -34,11 +35,14 @@ class Window:
     """The indexing process's loop, a step at a time, and the search that its reports would feed."""
 
     def __init__(self, root, **settings):
-        self.root, self.privacy, self.report = root, Privacy([root]), {"database": ""}
+        self.root, self.privacy, self.reports = root, Privacy([root]), [Saved()]
         self.privacy.take_editor_settings(settings)
-        self.background = Background(root, self.report.update)
-        rules = {"roots": [str(root)], "called_secret": [], "editor_settings": settings}
-        self.background._follow(rules)
+        self.background = Background(root, self.reports.append)
+        self.background._follow(Orders(rules=Rules((root,), frozenset(), settings)))
+
+    @property
+    def report(self):
+        return self.reports[-1]
 
     def step(self):
         self.background._work()
@@ -51,11 +55,11 @@ class Window:
         return self
 
     def names(self):
-        database = self.report["database"]
+        database = self.report.database
         store = Store(database, is_read_only=True) if database else None
-        search = Search(store, Permission(self.privacy, self.root))
+        search = Search(Index(store, Permission(self.privacy, self.root)))
         cursor = Cursor.at(str(self.root / "main.py"), "python", "mark_", "")
-        return {name.removeprefix("mark_") for name, _ in hints_for(search, cursor).names}
+        return {name.removeprefix("mark_") for name, _ in search.hints(cursor).names}
 
 
 def is_on_disk(marker):
@@ -85,7 +89,7 @@ def test_what_one_window_keeps_private_stays_off_the_disk_until_it_lifts_the_rul
     lenient, strict = Window(root).sweep(), Window(root, exclude=["ann.py"]).sweep()
     lenient.sweep()
     assert not is_on_disk(b"mark_ann") and strict.names() == {"bob"}
-    strict.background._follow({"roots": [], "called_secret": [], "editor_settings": {}})
+    strict.background._follow(Orders(rules=Rules((), frozenset(), {})))
     strict.sweep()
     assert lenient.names() == {"ann", "bob"}
 
@@ -112,19 +116,19 @@ def test_past_the_limits_two_windows_do_not_empty_each_others_files(root):
     "damage", [lambda data: b"junk" * 999, lambda data: data[:3000], lambda data: b""]
 )
 def test_a_damaged_index_is_built_again(root, damage):
-    database = Path(Window(root).sweep().report["database"])
+    database = Path(Window(root).sweep().report.database)
     database.write_bytes(damage(database.read_bytes()))
     window = Window(root).sweep().sweep()
-    assert window.names() == {"ann", "bob"} and not window.report["problem"]
+    assert window.names() == {"ann", "bob"} and not window.report.problem
 
 
 def test_a_full_disk_is_reported_and_keeps_nothing(root):
     window = Window(root).sweep()
     window.background._indexer._store._db.pragma("max_page_count", 1)
     (root / "big.py").write_text("".join(f"name_{number} = 1\n" for number in range(999)))
-    assert window.sweep().report["problem"].kind is ProblemKind.DISK
+    assert window.sweep().report.problem.startswith("Only open files are indexed")
     assert not is_on_disk(b"mark_ann")
-    assert window.sweep().names() == {"ann", "bob"} and not window.report["problem"]
+    assert window.sweep().names() == {"ann", "bob"} and not window.report.problem
 
 
 @pytest.mark.parametrize("name", [".gitignore", ".midspanignore"])
@@ -133,11 +137,10 @@ def test_an_ignore_file_that_cannot_be_read_is_reported_until_it_is_mended(root,
     (root / "lib" / "cat.py").write_text("mark_cat = 1\n")
     (root / "lib" / name).write_bytes(b"\0\1\2" * 100)
     window = Window(root).sweep()
-    kind, message = window.report["problem"]
-    assert kind is ProblemKind.IGNORE_RULES and name in message
+    assert "until this is mended" in window.report.problem and name in window.report.problem
     assert window.names() == {"ann", "bob"}
     (root / "lib" / name).write_text("")
-    assert "cat" in window.sweep().names() and not window.report["problem"]
+    assert "cat" in window.sweep().names() and not window.report.problem
 
 
 def test_unused_indexes_go_when_they_expire_lose_their_project_or_pass_the_limit(root, monkeypatch):
@@ -178,6 +181,6 @@ def test_a_deletion_writes_little_and_leaves_no_line(root):
     before = psutil.Process().io_counters().write_chars
     window.sweep()
     written_bytes = psutil.Process().io_counters().write_chars - before
-    assert 0 < written_bytes < Path(window.report["database"]).stat().st_size / 4
+    assert 0 < written_bytes < Path(window.report.database).stat().st_size / 4
     assert not any(is_on_disk(line[-9:-1].encode()) for line in texts[75].split())
     assert all(is_on_disk(line.encode()) for line in texts[76].split())

@@ -11,10 +11,11 @@ from midspan.core.privacy import Privacy
 from midspan.core.project.context import CHARS_PER_TOKEN, context_for
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.definitions import DATA_LANGUAGES, definitions
-from midspan.core.project.hints import hints_for
+from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits
+from midspan.core.project.passages import Found
 from midspan.core.project.permission import Permission
-from midspan.core.project.search import Found, Search
+from midspan.core.project.search import Search
 from midspan.core.project.store import File, Store, entry_for
 from tests.core.made_up_credentials import leaked, made_up_credentials
 
@@ -57,7 +58,8 @@ class Project:
         self.root, self.database = folder / "shop", folder / "index.sqlite"
         self.write(files)
         self.indexer = Indexer(Store(self.database), self.root, Privacy([self.root]), limits)
-        self.search = Search(Store(self.database), Permission(Privacy([self.root]), self.root))
+        self.index = Index(Store(self.database), Permission(Privacy([self.root]), self.root))
+        self.search = Search(self.index)
         self.sweep()
 
     def write(self, files):
@@ -70,15 +72,15 @@ class Project:
 
     def open(self, name, text):
         file = File(str(self.root / name), "python")
-        self.search.buffers.add([entry_for(file, text)])
-        self.search.permission.open_paths |= {file.path: Path(file.path)}
+        self.index.buffers.add([entry_for(file, text)])
+        self.index.permission.open_paths |= {file.path: Path(file.path)}
         return file
 
     def cursor(self, marked, name="app/main.py", language="python"):
         return Cursor.at(str(self.root / name), language, *marked.split("|"))
 
     def hints(self, *where):
-        return hints_for(self.search, self.cursor(*where))
+        return self.search.hints(self.cursor(*where))
 
     def names(self, *where):
         word = self.cursor(*where).word
@@ -86,7 +88,7 @@ class Project:
 
     def context(self, marked, recent=(), budget_tokens=400):
         found = context_for(self.search, self.cursor(marked), recent, budget_tokens)
-        return {Path(file.path).name: text for file, text in found}
+        return {Path(file.path).name: snippet.text for snippet, file in found.items()}
 
 
 @pytest.mark.parametrize("language", sorted(GRAMMARS.keys() - DATA_LANGUAGES))
@@ -203,7 +205,7 @@ def test_it_follows_saves_renames_deletions_and_buffers(tmp_path):
     project.open("bills.py", "def invoice_draft(): ...")
     assert project.names("inv|") == ["invoice_draft"]
     assert "number" not in repr(project.hints("invoice_number(inv|"))
-    project.search.buffers.remove(str(path))
+    project.index.buffers.remove(str(path))
     assert project.names("inv|") == ["invoice_number"]
     path.unlink()
     project.sweep()
@@ -281,9 +283,9 @@ def test_a_wide_context_starts_with_the_narrow_one(tmp_path):
 
     project = Project(tmp_path, {f"m{n}.py": module(n) for n in range(20)})
     cursor = project.cursor("total = charge_account(ledger, |")
-    narrow, wide = (context_for(project.search, cursor, (), tokens) for tokens in (400, 2048))
+    narrow, wide = ([*context_for(project.search, cursor, (), tokens)] for tokens in (400, 2048))
     assert wide[: len(narrow)] == narrow and len(set(wide)) == len(wide)
-    assert 1500 < sum(len(text) for _, text in wide) / CHARS_PER_TOKEN <= 2048
+    assert 1500 < sum(len(one.text) for one in wide) / CHARS_PER_TOKEN <= 2048
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -307,16 +309,41 @@ def test_no_credential_enters_the_index_and_its_name_stays(tmp_path, encoding):
 
 def test_a_search_past_its_deadline_gives_up(tmp_path):
     project = Project(tmp_path, {"billing.py": BILLING})
-    project.search.deadline_s = 0
+    project.index.deadline_s = 0
     with pytest.raises(TimeoutError):
         project.hints("inv|")
 
 
-def test_a_search_that_may_lag_leaves_a_new_buffer_to_the_next_one(tmp_path):
+def test_a_prepared_key_leaves_a_new_buffer_to_the_next_search(tmp_path):
     project = Project(tmp_path, {"billing.py": BILLING})
-    assert project.names("invoice_|") == ["invoice_total"]
-    project.search.buffers, project.search.may_lag = Store.for_buffers(), True
+    project.search.prepare(project.cursor("invoice|"), None)
+    project.index.buffers = Store.for_buffers()
     project.open("dates.py", "invoice_date = 1\n")
-    assert project.names("invoice_|") == ["invoice_total"]
-    project.search.may_lag = False
+    assert [*dict(project.search.hints(project.cursor("invoice_|"), is_key=True).names)] == [
+        "invoice_total"
+    ]
     assert set(project.names("invoice_|")) == {"invoice_total", "invoice_date"}
+
+
+def test_prepared_keys_get_the_hints_of_a_whole_search_without_one(tmp_path, monkeypatch):
+    project = Project(tmp_path, {"billing.py": BILLING, "bank.py": "account = open_account()"})
+    line = "total = account.debit(invoice_total(lines), 1)"
+    for column in range(1, len(line) + 1):
+        project.search.prepare(project.cursor(f"{line[: column - 1]}|"), None)
+        cursor = project.cursor(f"{line[:column]}|")
+        with monkeypatch.context() as patch:
+            patch.delattr("midspan.core.project.search.Passages")
+            prepared = project.search.hints(cursor, is_key=True)
+        assert prepared == project.search.hints(cursor)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(".midspanignore", "billing.py"), ("billing.py", "moved = 'away'")]
+)
+def test_a_prepared_key_gets_nothing_of_a_file_that_has_turned_private(tmp_path, name, text):
+    project = Project(tmp_path, {"billing.py": BILLING})
+    project.search.prepare(project.cursor("Ledger().ch|"), None)
+    cursor = project.cursor("Ledger().cha|")
+    assert repr(project.search.hints(cursor, is_key=True)).count("charge_account") == 3
+    project.write({name: text})
+    assert "account" not in repr(project.search.hints(cursor, is_key=True))

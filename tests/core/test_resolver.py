@@ -5,7 +5,7 @@ import pytest
 from midspan.core.completion import Arguments
 from midspan.core.languages import language_of
 from midspan.core.project.cursor import Cursor
-from midspan.core.project.hints import hints_for
+from midspan.core.project.search import Search
 from tests.core.test_project import Project
 
 FILES = {
@@ -50,12 +50,22 @@ export class Cart
   async top(): Promise<Item> {}
 }
 """,
+    "web/index.ts": "export * from './cart'\n",
+    "web/lib/react.ts": "export function mapChildren() {}\n",
     "store/store.go": """package store
 type Base struct{ ID int }
 type Store struct {
 \t*Base
 \tName, Path string
 }
+type Mode int
+const (
+	Fast Mode = iota
+	Slow
+	Limit = 3
+	Other
+)
+func (s *Store) Use(mode Mode) {}
 func Open(path string) (*Store, error) {}
 func (s *Store) Close() {}
 """,
@@ -67,6 +77,13 @@ impl Pool {
     pub fn take(&mut self, count: u8) -> Option<Job> {}
 }
 """,
+    "src/lib.rs": "mod pool;\nuse std::fmt;\npub use pool::Pool;\n",
+    "src/plan.rs": """pub struct Plan<'a> { limit: u8 }
+impl<'a> Plan<'a> {
+    pub fn limit<T>(self, limit: T) -> Self {}
+}
+""",
+    "org/shop/Size.java": "package org.shop;\nenum Size { SMALL; int grams() {} }\n",
     "org/shop/Order.java": """package org.shop;
 public class Order {
     private Line line;
@@ -99,7 +116,7 @@ def project(tmp_path_factory):
 def hints_at(project, name, marked):
     path = project.root / name
     cursor = Cursor.at(str(path), language_of(path), *marked.split("│"))
-    return hints_for(project.search, cursor)
+    return project.search.hints(cursor)
 
 
 def resolved(project, name, marked):
@@ -158,10 +175,10 @@ def resolved(project, name, marked):
         (
             "a.go",
             GO + 'func f() {\n\ts, err := store.Open("")\n\ts.│\n}',
-            "ID Base Name Path Close",
+            "ID Base Name Path Close Use",
             True,
         ),
-        ("a.go", GO + "func f() {\n\tstore.│", "Base Store Open", True),
+        ("a.go", GO + "func f() {\n\tstore.│", "Base Store Open Mode Fast Slow Limit Other", True),
         ("a.go", GO + 'var s = &store.Store{\n\tName: "",\n\t│\n}', "ID Base Path", True),
         (
             "src/a.rs",
@@ -174,7 +191,7 @@ def resolved(project, name, marked):
         ("src/a.rs", "use crate::pool::{Job, │", "Pool Job State", False),
         ("App.java", JAVA + "order.first(0).│\n    }\n}", "price" + JAVA_OBJECT, True),
         ("App.java", "import static org.shop.Order.│", "line first", False),
-        ("App.java", "import org.shop.│", "Order Line", False),
+        ("App.java", "import org.shop.│", "Order Line Size", False),
         (
             "A.cs",
             "class A {\n  void F() {\n    var b = new Bill();\n    b.│\n  }\n}",
@@ -188,6 +205,67 @@ def test_names(project, name, marked, names, is_complete):
     for text in (marked, "\ufeff\r\n" + marked.replace("\n", "\r\n")):
         found = resolved(project, name, text)
         assert (set(found.names), found.is_complete) == (set(names.split()), is_complete)
+
+
+GO_MODE = "package main\ntype Mode int\nconst (\n\tOn Mode = iota\n\tOff\n)\nfunc f(m Mode) {\n\t"
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "names"),
+    [
+        ("a.go", GO_MODE + "f(│\n}", "On Off"),
+        ("a.go", GO_MODE + "if m == O│ {\n\t}\n}", "On Off"),
+        ("a.go", GO_MODE + "switch m {\n\tcase On, │\n\t}\n}", "On Off"),
+        ("a.go", GO + "func f(s store.Store) {\n\ts.Use(│\n}", "store"),
+        ("a.go", GO + "func f(s store.Store) {\n\ts.Use(store.│\n}", "Fast Slow"),
+        ("src/a.rs", RUST + "fn f<'a>(job: &'a Job) {\n    job.│\n}", "id"),
+        ("src/a.rs", "fn f(plan: Plan) {\n    plan.limit(1).│\n}", "limit"),
+        ("src/a.rs", RUST + "fn f() {\n    Job::default().│\n}", "id"),
+        ("src/a.rs", "use crate::{fmt, pool::│", "Pool Job State"),
+        ("org/shop/A.java", "class A {\n  int n = Size.SMALL.│\n}", "SMALL grams"),
+        ("web/a.ts", "import { │ } from 'react'", ""),
+        ("a.py", "from shop.core import Request │", ""),
+        ("a.py", "from shop.core import Request as │", ""),
+    ],
+)
+def test_names_that_are_only_evidence(project, name, marked, names):
+    found = resolved(project, name, marked)
+    assert (set(found.names), found.is_complete) == (set(names.split()), False)
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "some"),
+    [
+        ("src/a.rs", "use crate::│", {"pool", "Pool"}),
+        ("src/a.rs", "use super::{│", {"Pool", "fmt"}),
+        ("web/a.ts", "import { │ } from './index'", {"Cart", "Item"}),
+    ],
+)
+def test_a_module_offers_what_it_hands_on(project, name, marked, some):
+    assert some <= resolved(project, name, marked).names.keys()
+
+
+def test_no_list_is_complete_within_a_long_string(project):
+    assert not resolved(project, "a.go", GO + "var text = `\n\n[store.│\n`\n").is_complete
+
+
+@pytest.mark.parametrize("prepares", [False, True])
+def test_work_kept_from_earlier_lines_changes_no_answer(project, prepares):
+    lines = [
+        *("def f(a: Request, b: SlotTable):", "    c = a", "    a = b", "    if c:"),
+        *("        c = Decoder(1)", "    b = c.first", "def g(c: SlotTable):", "    a = c"),
+    ]
+    path, kept = str(project.root / "a.py"), Search(project.index)
+    for count in (*range(1, len(lines) + 1), 2):
+        above = PY + "\n".join(lines[:count])
+        indent = " " * (8 if lines[count - 1] == "    if c:" else 4)
+        if prepares:
+            typed = [Cursor.at(path, "python", above + end, "") for end in ("", f"\n{indent}")]
+            kept.prepare(*typed)
+        for name in "abc":
+            cursor = Cursor.at(path, "python", f"{above}\n{indent}x = {name}.", "")
+            fresh = Search(project.index).hints(cursor)
+            assert kept.hints(cursor, is_key=True).resolution("") == fresh.resolution("")
 
 
 def test_pythons_own_library_gives_its_names_and_a_package_is_foreign(project):
