@@ -25,8 +25,9 @@ ON_A_CPU = {
 
 
 def measure(pipeline: Pipeline, requests: Iterable[Request]) -> list[Figures]:
-    sides = compare_drafts(pipeline, ON_A_CPU, {"": time_after_prefill}, requests)
-    return [{"drafts": name, **decoding_of(sides[name][""], sides["none"][""])} for name in sides]
+    sides = compare_drafts(pipeline, ON_A_CPU, {"warm": time_after_prefill}, requests)
+    plain = sides["none"]["warm"]
+    return [{"drafts": name, **decoding_of(side["warm"], plain)} for name, side in sides.items()]
 
 
 def compare_drafts(

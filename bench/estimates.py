@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
 Figures = dict[str, Any]
@@ -50,9 +52,7 @@ def paired_gain(before: Sequence[bool], after: Sequence[bool]) -> Estimate:
 
 
 def percentile(samples: Sequence[float], percent: int) -> float:
-    if len(samples) == 1:
-        return samples[0]
-    return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
+    return float(np.percentile(samples, percent))
 
 
 def _clipped(value: float, low: float, high: float) -> Estimate:

@@ -28,7 +28,7 @@ def fingerprint(setup: Mapping[str, object]) -> str:
     """
     digest = hashlib.sha256(json.dumps(setup, sort_keys=True).encode())
     for library in LIBRARIES_THAT_DECIDE:
-        digest.update(metadata.version(library).encode())
+        digest.update(ascii([one.version for one in metadata.distributions(name=library)]).encode())
     for package in PACKAGES_THAT_DECIDE:
         for folder in import_module(package).__path__:
             for path in _files_under(Path(folder)):

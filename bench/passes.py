@@ -3,7 +3,7 @@
 from statistics import median
 
 from midspan.bench.estimates import Figures
-from midspan.bench.timing import Timed, collect, timed
+from midspan.bench.timing import MIDSPAN, Timed, collect, timed
 from midspan.core.completion import Completion, Cost
 from midspan.engine.runner.causal_runner import CausalRunner, Query, Tokens, masks
 from midspan.engine.runner.steps import Meter, run_alone
@@ -50,11 +50,12 @@ def time_passes(runner: CausalRunner, passes: Passes, repeats: int) -> Figures:
         runner.cache.clear()
         return ((name, timed(run, *asked)) for name, asked in passes.items())
 
+    [by_name] = collect({MIDSPAN: run_all}, range(repeats)).values()
     return {
         name: {
             "median_ms": median(sample.cost.model_ms for sample in samples),
             "least_ms": min(sample.cost.model_ms for sample in samples),
             "with_host_ms": median(sample.elapsed_ms for sample in samples),
         }
-        for name, samples in collect({"": run_all}, range(repeats))[""].items()
+        for name, samples in by_name.items()
     }

@@ -49,8 +49,9 @@ class Hole(NamedTuple):
 
 
 def arms_for(has_context: bool, has_each_use: bool) -> list[str]:
-    typing = [OFF, *[NO_NAMES, NO_LINES] * has_each_use, ON]
-    return typing + [*[NO_CONTEXT] * has_each_use, IDLE] * has_context
+    left_out = [] if has_each_use else [NO_NAMES, NO_LINES, NO_CONTEXT]
+    left_out += [] if has_context else [NO_CONTEXT, IDLE]
+    return [arm for arm in (OFF, NO_NAMES, NO_LINES, ON, NO_CONTEXT, IDLE) if arm not in left_out]
 
 
 def sample_holes(roots: Sequence[Path], settings: Settings, seed: int) -> Iterator[Hole]:

@@ -1,6 +1,7 @@
 """The scoring rig: a task is asked, its answer is judged, and the outcomes are summed up."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -8,17 +9,21 @@ from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from midspan.bench.estimates import Figures, mean_score, proportion
+from midspan.bench.estimates import Figures, mean_score, proportion, shares
 from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
 from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Cost
 from midspan.engine.decoding.chooser import visible_chars, worth_showing
+from midspan.engine.text.syntax import count_errors
 
 MIN_SHOWN_CHARS = 3
 """Not counting spaces. A shorter suggestion does not count as one."""
 EAGERNESS_STEPS = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
 CONFIDENCE_BINS = 10
+CONTROL_TOKEN = re.compile(r"<[|｜].{1,30}?[|｜]>|\[(?:MASK|SEP|CLS|PAD|UNK)\]|<fim_\w+>")
+PHRASE_LOOP = re.compile(r"([^\W\d].{1,40}?)\1{5,}")
+MAX_SAME_LINES = 3
 
 
 class Shown(NamedTuple):
@@ -158,6 +163,28 @@ def cut_points(outcomes: Sequence[Outcome]) -> list[list[tuple[float, bool]]]:
 def _shown_at(outcome: Outcome, eagerness: float) -> Shown | None:
     parts = ((part.visible_chars, part.confidence) for part in outcome.stops)
     return next((outcome.stops[index] for index in worth_showing(parts, eagerness)), None)
+
+
+def summarise_bodies(tasks: Sequence[Task], outcomes: Sequence[Outcome]) -> Figures:
+    return shares([_form_of(task, one.answer) for task, one in zip(tasks, outcomes, strict=True)])
+
+
+def _form_of(task: Task, answer: str) -> dict[str, bool]:
+    """These checks are independent of the engine's own, and parse the whole file."""
+    lines = [line.strip() for line in answer.split("\n") if line.strip()]
+    repeats = Counter(line for line in lines if len(re.findall(r"\w+", line)) > 1)
+    repeats_a_line = max(repeats.values(), default=0) > MAX_SAME_LINES
+    errors, own_errors = (
+        count_errors(task.prompt + body + task.suffix, task.language)
+        for body in (answer, task.canonical_solution)
+    )
+    tokens = CONTROL_TOKEN.findall(answer)
+    return {
+        "several_lines": len(lines) > 1,
+        "parse": errors <= own_errors,
+        "control_token": any(token not in task.prompt + task.suffix for token in tokens),
+        "loop": repeats_a_line or any(map(PHRASE_LOOP.search, lines)),
+    }
 
 
 def _whole_lines(task: Task, filling: str) -> list[str]:

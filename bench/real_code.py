@@ -1,6 +1,7 @@
-"""Holes cut from a folder of real code: the rest of a line that someone has begun."""
+"""Holes cut from a folder of real code: the rest of a begun line, or a function's whole body."""
 
 import random
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,18 +13,25 @@ from typing import TypeVar
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, String, is_token_subtype
 from pygments.util import ClassNotFound
+from tree_sitter import Node
 
 from midspan.bench.tasks import Task, with_lf
 from midspan.core.errors import MidspanError
+from midspan.core.grammars import GRAMMARS, parse
 from midspan.core.languages import language_of
 from midspan.core.source_text import read_source
 from midspan.core.sources import find_sources
+from midspan.engine.text.syntax import count_errors
 
 LINE_CHARS = range(15, 71)
 """Without indentation."""
 MIN_LINES_ABOVE = 15
 MIN_TYPED_CHARS = 2
-
+BODY_LINES = range(2, 21)
+FUNCTION = re.compile(
+    r"(function|method|constructor|init)_(definition|declaration|item)"
+    r"|(singleton_)?method|secondary_constructor"
+)
 LEXER_NAMES = {"shellscript": "bash", "javascriptreact": "jsx", "typescriptreact": "tsx"}
 
 Item = TypeVar("Item")
@@ -33,19 +41,26 @@ Sampler = Callable[[Path, Sequence[Path], str, random.Random], Iterator[Task]]
 
 def sample_real_code(folder: Path, seed: int = 0) -> Iterator[Task]:
     """Every suitable line once, in a seeded order."""
-    tasks = sample_by_language(folder, seed, sample_lines)
-    return not_empty(tasks, f"{folder} has no source file of over {MIN_LINES_ABOVE} lines of code")
+    wanted = f"source file of over {MIN_LINES_ABOVE} lines of code"
+    return _sample(folder, seed, sample_lines, wanted)
 
 
-def sample_by_language(folder: Path, seed: int, sample: Sampler) -> Iterator[Task]:
+def sample_bodies(folder: Path, seed: int = 0) -> Iterator[Task]:
+    """The cursor is at the body's indentation, on the one empty line that is left of it."""
+    wanted = "function of 2 to 20 lines in a language with a grammar"
+    return _sample(folder, seed, _sample_bodies, wanted)
+
+
+def _sample(folder: Path, seed: int, sampler: Sampler, wanted: str) -> Iterator[Task]:
     """Languages take turns, so the first N tasks weigh them equally."""
     paths_by_language = defaultdict(list)
     for path in find_sources([folder]):
         paths_by_language[language_of(path)].append(path)
-    return round_robin(
-        sample(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
+    streams = (
+        sampler(folder.resolve(), paths, language, random.Random(f"{seed} {language}"))
         for language, paths in sorted(paths_by_language.items())
     )
+    return not_empty(round_robin(streams), f"{folder} has no {wanted}")
 
 
 def round_robin(streams: Iterable[Iterator[Item]]) -> Iterator[Item]:
@@ -115,3 +130,64 @@ def _lines_of_code(text: str, language: str) -> set[int]:
             indices.update(range(index, index + token.rstrip().count("\n") + 1))
         index += token.count("\n")
     return indices
+
+
+def _sample_bodies(
+    root: Path, paths: Sequence[Path], language: str, rng: random.Random
+) -> Iterator[Task]:
+    """One from each file in turn, so that only the files that are used get parsed."""
+    shuffled = rng.sample(paths, len(paths)) if language in GRAMMARS else []
+    return round_robin(_bodies_in(root, path, language, rng) for path in shuffled)
+
+
+def _bodies_in(root: Path, path: Path, language: str, rng: random.Random) -> Iterator[Task]:
+    lines = read_lines(path)
+    source = "\n".join(lines)
+    if language == "python" and count_errors(source, language):
+        return  # Python reports one error at most, which would hide the answer's.
+    bodies = list(_bodies(parse(source.encode(), language), lines, language))
+    for rows in rng.sample(bodies, len(bodies)):
+        body = "\n".join(lines[rows.start : rows.stop])
+        yield Task(
+            task_id=f"{path.relative_to(root).as_posix()}:{rows.start + 1}",
+            prompt="\n".join([*lines[: rows.start], body.removesuffix(body.lstrip())]),
+            suffix="\n".join(["", *lines[rows.stop :]]),
+            canonical_solution=body.lstrip(),
+            language=language,
+        )
+
+
+def _bodies(root: Node, lines: Sequence[str], language: str) -> Iterator[range]:
+    """The rows of each function body that shares no line with other code."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        pending += node.named_children
+        if not FUNCTION.fullmatch(node.type) or node.has_error:
+            continue
+        if not (statements := _statements(node, language)):
+            continue
+        (first, column), last = statements[0].start_point, statements[-1].end_point
+        last_row = last.row - (last.column == 0)  # Go's statements hold their line break.
+        is_closer_apart = language == "python" or node.end_point.row > last_row
+        rows = range(first, last_row + 1)
+        if len(rows) in BODY_LINES and is_closer_apart and not lines[first][:column].strip():
+            yield rows
+
+
+def _statements(function: Node, language: str) -> list[Node]:
+    """The nodes in a function's body, without its docstring."""
+    body = function.child_by_field_name("body")
+    if language == "kotlin":  # Its grammar has no field for the body, which comes last.
+        body = function.named_children[-1]
+        body = body if body.type in ("function_body", "block") else None
+    statements = body.named_children if body else []
+    if body and body.type == "function_body":  # Kotlin and Swift nest them one level deeper.
+        statements = [
+            inner
+            for node in statements
+            for inner in (node.named_children if node.type in ("block", "statements") else [node])
+        ]
+    if language == "python" and statements and statements[0].child_count == 1:
+        return statements[statements[0].children[0].type == "string" :]
+    return statements

@@ -7,7 +7,7 @@ import tempfile
 from midspan.bench.editor import Buffer, start_editor
 from midspan.bench.estimates import Figures
 from midspan.bench.tasks import Task
-from midspan.bench.timing import Sample, Timed, collect, latency_of
+from midspan.bench.timing import MIDSPAN, Sample, Timed, collect, latency_of
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
 
@@ -56,9 +56,9 @@ def measure(keys: int, soak_keys: int) -> Figures:
                 _time_key(buffers[SMALL], source)
             return editor.server_memory_mb() / MB_PER_MIB
 
-        [samples] = collect({"": time_each_case}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS).values()
+        sides = collect({MIDSPAN: time_each_case}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS)
         return {
-            "timings": {name: latency_of(some) for name, some in samples.items()},
+            "timings": {name: latency_of(some) for name, some in sides[MIDSPAN].items()},
             "soak_keys": soak_keys,
             "rss_before_mb": memory_mib_after(soak_keys // 10),  # These fill its bounded caches.
             "rss_after_mb": memory_mib_after(soak_keys),

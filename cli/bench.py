@@ -9,20 +9,24 @@ from typing import Any
 
 import click
 
-from midspan.bench import edit_latency, project_cost, scenarios, serve_sides, server_overhead
-from midspan.bench.bodies import sample_bodies
+from midspan.bench import drafts, edit_latency, project_cost, scenarios, server_overhead
 from midspan.bench.editor import Editor, start_editor
 from midspan.bench.estimates import Figures
 from midspan.bench.keys_saved import savings, type_line
 from midspan.bench.llama_server import LlamaServer
-from midspan.bench.real_code import sample_real_code
+from midspan.bench.passes import passes_by_rows, time_passes
+from midspan.bench.real_code import sample_bodies, sample_real_code
+from midspan.bench.serve_sides import Servers
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.bench.timing import BASELINE, MIDSPAN
 from midspan.cli import completers
 from midspan.cli.flags import Command, eagerness_option, engine_flags, engine_settings, json_option
-from midspan.cli.measuring import Run, measuring, track
+from midspan.cli.measuring import Run, measuring, print_report, track
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import DEFAULT_MAX_LINES, Completer, Request, Trigger
+from midspan.engine.loading.automatic_model import preset_for
+from midspan.kernels.cpu.compiler import Processor
+from midspan.serve.client import Address, RemoteEngine
 
 SCENARIOS = ("idle", "busy", "automatic", "typing", "start")
 SERVER_COMMAND = (*completers.MIDSPAN, "lsp")
@@ -47,13 +51,12 @@ def count_option(
 
 @contextmanager
 def _start_server(run: Run, root: Path | None = None, **features: Any) -> Iterator[Editor]:
-    """Invoked requests get the decoder and the model of typing, unless `verify` is set."""
-    if run.setup["verify"] == "auto":
-        run.setup["verify"] = "off"
-    settings = {key: run.setup[key] for key in engine_settings(run.settings)} | features
+    if run.settings.verify == "auto":  # Invoked requests then get typing's decoder and model.
+        run.override(verify="off")
+    settings = engine_settings(run.settings) | features
     with start_editor(SERVER_COMMAND, settings, root=root) as editor:
         yield editor
-        run.setup["loaded"] = editor.explain()["model"] or run.setup["loaded"]
+        run.loaded = editor.explain()["model"] or run.loaded
 
 
 class BenchGroup(click.Group):
@@ -93,13 +96,12 @@ def time_requests(
     settings, whole = run.settings, scenarios.choose_holes(folder, holes + 1, run.seed)
     short = list(map(scenarios.shortened, whole))
     if settings.verify == "rank":  # Else `auto` could give invoked requests to a second model.
-        from midspan.engine.loading.automatic_model import preset_for
-
-        run.setup["model"] = preset_for(completers.options_of(settings))
-    eagerness = settings.eagerness if {"automatic", "typing"} & set(scenario) else 1.0
-    run.setup.update(eagerness=eagerness, holes=len(whole) - 1)
+        run.override(model=preset_for(completers.options_of(settings)))
+    if {"automatic", "typing"}.isdisjoint(scenario):
+        run.override(eagerness=1.0)
+    run.facts["holes"] = len(whole) - 1
     # Set for each language, where it wins over the user's files and the workspace's.
-    languages = {hole.language: {"eagerness": eagerness} for hole in whole}
+    languages = {hole.language: {"eagerness": run.settings.eagerness} for hole in whole}
     start = partial(_start_server, run, languages=languages)
 
     def measure(name: str) -> Figures:
@@ -109,7 +111,7 @@ def time_requests(
             load = scenarios.one_core_busy() if name == "busy" else nullcontext()
             with start(prefetch=False, max_lines=1) as editor, load:
                 return scenarios.measure_latency(editor, baseline, track(short, name))
-        run.setup["project"] = settings.sends_project
+        run.facts["project"] = settings.sends_project
         with start(folder.resolve(), prefetch=True, project=settings.sends_project) as editor:
             editor.load_model(whole[0])
             if settings.sends_project:
@@ -145,7 +147,7 @@ def count_keys(run: Run, folder: Path, baseline: LlamaServer | None, lines: int)
     tasks = list(islice(sample_real_code(folder, run.seed), lines))
     with terminal_progress() as progress:
         engine = completers.build_local(run.settings, progress)
-    run.setup["loaded"], eagerness = engine.description, run.settings.eagerness
+    run.loaded, eagerness = engine.description, run.settings.eagerness
     sides: dict[str, Completer | None] = {MIDSPAN: engine, BASELINE: baseline}
     figures = {
         name: savings([type_line(side, task, eagerness) for task in track(tasks, name)])
@@ -162,13 +164,11 @@ def count_keys(run: Run, folder: Path, baseline: LlamaServer | None, lines: int)
 @measuring
 def time_drafts(run: Run, folder: Path, lines: int, bodies: bool) -> None:
     """Finish lines of FOLDER with each source of drafts."""
-    from midspan.bench.drafts import measure
-
     sample, max_lines = (sample_bodies, DEFAULT_MAX_LINES) if bodies else (sample_real_code, 1)
     requests = [one.request(max_lines=max_lines) for one in islice(sample(folder, run.seed), lines)]
-    engine = run.load(verify="exact", temperature=0.0, cache=True)
-    run.setup.update(eagerness=1.0, lines=len(requests), bodies=bodies)
-    run.report({"drafts": measure(engine.pipeline, track(requests, "drafts"))})
+    run.override(verify="exact", temperature=0.0, cache=True, eagerness=1.0)
+    run.facts.update(lines=len(requests), bodies=bodies)
+    run.report({"drafts": drafts.measure(run.load().pipeline, track(requests, "drafts"))})
 
 
 @command.command("cpu")
@@ -176,13 +176,9 @@ def time_drafts(run: Run, folder: Path, lines: int, bodies: bool) -> None:
 @measuring
 def time_cpu(run: Run, repeats: int) -> None:
     """Time the CPU's native pass, from one row to a whole prompt."""
-    from midspan.bench.drafts import block_decoder_of
-    from midspan.bench.passes import passes_by_rows, time_passes
-    from midspan.kernels.cpu.compiler import Processor
-
-    engine = run.load(device="cpu", temperature=0.0, cache=True)
-    runner = block_decoder_of(engine.pipeline).runner
-    run.setup.update(runs_on=str(engine.config), kernel=Processor.host().targets[0].name)
+    run.override(device="cpu", temperature=0.0, cache=True)
+    runner = drafts.block_decoder_of((engine := run.load()).pipeline).runner
+    run.facts.update(runs_on=str(engine.config), kernel=Processor.host().targets[0].name)
     run.report({"passes": time_passes(runner, passes_by_rows(runner.backend.max_masks), repeats)})
 
 
@@ -196,14 +192,12 @@ def time_serve(
     run: Run, folder: Path, baseline: LlamaServer | None, clients: list[int], keys: int
 ) -> None:
     """Time `midspan serve` as clients type, with batching on and off."""
-    from midspan.serve.client import Address, RemoteEngine
-
     chosen = map(scenarios.shortened, scenarios.choose_holes(folder, max(2, *clients), run.seed))
     holes = list(islice(cycle(chosen), max(clients)))
     serve = [*completers.MIDSPAN, "serve", *engine_flags(run.settings)]
-    servers = serve_sides.Servers(serve, lambda url: RemoteEngine(Address(url)), holes)
+    servers = Servers(serve, lambda url: RemoteEngine(Address(url)), holes)
     figures = servers.measure(baseline, track(sorted(set(clients)), "serve"), keys)
-    run.setup.update(loaded=servers.model, eagerness=1.0, holes=len(holes), keys=keys)
+    run.facts.update(loaded=servers.model, eagerness=1.0, holes=len(holes), keys=keys)
     run.report(figures)
 
 
@@ -228,7 +222,7 @@ def time_project(run: Run, folder: Path, holes: int, indexing: bool, files: Sequ
 @measuring
 def time_edits(run: Run, trials: int) -> None:
     """Time next edits beside completions, in Python's own library."""
-    run.setup["eagerness"] = Request.eagerness
+    run.override(eagerness=Request.eagerness)
     start = partial(_start_server, run, prefetch=False, eagerness=Request.eagerness)
     with start(next_edits=True) as on, start(next_edits=False) as off:
         figures = {
@@ -245,7 +239,7 @@ def time_edits(run: Run, trials: int) -> None:
 def time_server(keys: int, soak: int, as_json: bool) -> None:
     """Time the language server without a model, and watch its memory."""
     click.echo(f"Typing {keys:,} keys for each case, then {soak:,} more...", err=True)
-    Run(as_json, setup={"loaded": "no model"}).report(server_overhead.measure(keys, soak))
+    print_report({"loaded": "no model"}, server_overhead.measure(keys, soak), as_json)
 
 
 @command.command("gpu", add_help_option=False, context_settings={"ignore_unknown_options": True})

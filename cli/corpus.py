@@ -1,12 +1,12 @@
 """`midspan corpus`: rebuild the code that the drafting adapters learn from."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from midspan.bench.tasks import read_tasks
+from midspan.cli.flags import POSITIVE, warn
 from midspan.cli.progress import terminal_progress
 from midspan.engine.training.corpus_builder import MANIFEST, CorpusBuilder, read_manifest
 from midspan.engine.training.corpus_selection import BenchmarkLines
@@ -29,12 +29,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
     multiple=True,
     help="Leave out what shares lines with this task file. May be repeated.",
 )
-@click.option(
-    "--megabytes",
-    type=click.FloatRange(0, min_open=True),
-    default=90,
-    help="How much text to train on.",
-)
+@click.option("--megabytes", type=POSITIVE, default=90, help="How much text to train on.")
 @click.option("--manifest", type=EXISTING_FILE, help="Your own list of repositories.")
 def command(
     output: Path,
@@ -44,8 +39,6 @@ def command(
     manifest: Path | None,
 ) -> None:
     """Build the training corpus and its held-out code in OUTPUT."""
-    if math.isnan(megabytes):
-        raise click.BadParameter("nan is not a number", param_hint="--megabytes")
     repositories = read_manifest(manifest or MANIFEST)
     benchmark_lines = BenchmarkLines(
         task.prompt + task.canonical_solution + task.suffix
@@ -53,7 +46,7 @@ def command(
         for task in read_tasks(path)
     )
     if not benchmarks:
-        click.echo("midspan: without --benchmarks, the corpus may hold their answers.", err=True)
+        warn("without --benchmarks, the corpus may hold their answers.")
     with terminal_progress() as progress:
         builder = CorpusBuilder(output, mirrors or output / ".mirrors", benchmark_lines, progress)
         selection = builder.build(repositories, megabytes)

@@ -2,7 +2,6 @@
 
 import re
 import time
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
@@ -14,9 +13,8 @@ from midspan.core.completion import CURSOR, Completer, Request
 from midspan.core.edits.asking import next_edit
 from midspan.core.edits.question import Edit
 from midspan.core.edits.words import word_diff
-
-if TYPE_CHECKING:
-    from midspan.engine.pipeline import Pipeline
+from midspan.engine.pipeline import Pipeline
+from midspan.engine.runner.steps import run_alone
 
 MARGIN = 9
 ACCEPTED, OWN, REFUSED, MASK = "bold green", "bold yellow", "red strike", "dim"
@@ -75,9 +73,7 @@ def command(**flags: object) -> None:
     mention_better_model(settings)
 
 
-def show_hole(console: Console, pipeline: "Pipeline", request: Request) -> None:
-    from midspan.engine.runner.steps import run_alone
-
+def show_hole(console: Console, pipeline: Pipeline, request: Request) -> None:
     def show(label: str, *parts: str | tuple[str, str]) -> None:
         console.print(Text.assemble((label.ljust(MARGIN), "dim"), *parts))
 

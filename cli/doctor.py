@@ -8,7 +8,6 @@ from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import click
 
@@ -20,9 +19,12 @@ from midspan.core.errors import MidspanError
 from midspan.core.projects import user_config_path
 from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
-
-if TYPE_CHECKING:
-    from midspan.engine.runner.backend_config import Hardware
+from midspan.engine.loading.automatic_model import load_engine
+from midspan.engine.loading.loader import Loader
+from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
+from midspan.engine.runner.backend_config import Hardware
+from midspan.engine.training.preparation import advice, setbacks
+from midspan.kernels.cpu.compiler import Processor
 
 OLD_DRIVER = "torch cannot use the NVIDIA card: update its driver, and check CUDA_VISIBLE_DEVICES"
 NO_CUDA = "there is an NVIDIA driver, but torch has no CUDA: install a CUDA build from pytorch.org"
@@ -71,13 +73,6 @@ def check_engine(settings: Settings, problems: list[str]) -> None:
 
 
 def check_this_machine(settings: Settings, problems: list[str]) -> None:
-    from midspan.engine.loading.automatic_model import load_engine
-    from midspan.engine.loading.loader import Loader
-    from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
-    from midspan.engine.runner.backend_config import Hardware
-    from midspan.engine.training.preparation import advice, setbacks
-    from midspan.kernels.cpu.compiler import Processor
-
     torch = import_module("torch") if find_spec("torch") else None
     cpu = f"{platform.system()} {platform.machine()}, {Processor.host().targets[0].name}"
     show("Machine", f"{cpu}, torch {torch.__version__ if torch else 'is not installed'}")
@@ -113,7 +108,7 @@ def check_this_machine(settings: Settings, problems: list[str]) -> None:
     problems += engine.problems
 
 
-def unused_card(hardware: "Hardware", has_driver: bool, torch_has_cuda: bool) -> list[str]:
+def unused_card(hardware: Hardware, has_driver: bool, torch_has_cuda: bool) -> list[str]:
     is_unused = has_driver and not hardware.card
     return [OLD_DRIVER if torch_has_cuda else NO_CUDA] if is_unused else []
 

@@ -1,6 +1,5 @@
 """`midspan eval`: how good are the answers?"""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,11 +9,10 @@ import click
 import platformdirs
 
 from midspan.bench import edit_replay, quality, signature_replay
-from midspan.bench.bodies import sample_bodies, summarise_bodies
 from midspan.bench.journal import evaluate, fingerprint
 from midspan.bench.project_gain import arms_for, gains, run_trial, sample_holes
-from midspan.bench.quality import Outcome, by_language, judge, summarise
-from midspan.bench.real_code import sample_real_code
+from midspan.bench.quality import by_language
+from midspan.bench.real_code import sample_bodies, sample_real_code
 from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
 from midspan.cli.completers import connect
 from midspan.cli.flags import automatic_option, eagerness_option
@@ -80,41 +78,41 @@ def command(
     # --project compares what the model knows, so it holds nothing back unless it is told to.
     is_told = click.get_current_context().params["eagerness"] is not None
     if not (edits or automatic) or calibrate or (project and not is_told):
-        run.setup["eagerness"] = 1.0
+        run.override(eagerness=1.0)
     trigger = Trigger.AUTOMATIC if automatic or edits else Trigger.INVOKED
-    run.setup.update(trigger=trigger, tasks=str(path.resolve()), bodies=bodies)
+    run.facts.update(trigger=trigger, tasks=str(path.resolve()), bodies=bodies)
     if edits:
-        _replay_edits(run, path, limit or EDIT_TASKS, model_writes)
-    elif project:
-        _compare_arms(run, path.resolve(), limit or PROJECT_HOLES, arms_for(rested, each_use))
-    else:
-        _score_tasks(run, _choose_tasks(path, limit, run.seed, bodies), fresh, calibrate)
-
-
-def _choose_tasks(path: Path, limit: int | None, seed: int, bodies: bool) -> list[Task]:
+        return _replay_edits(run, path, limit or EDIT_TASKS, model_writes)
+    if project:
+        arms = arms_for(rested, each_use)
+        return _compare_arms(run, path.resolve(), limit or PROJECT_HOLES, trigger, arms)
     if bodies:
-        return list(islice(sample_bodies(path, seed), limit or FOLDER_BODIES))
-    if path.is_dir():
-        return list(islice(sample_real_code(path, seed), limit or FOLDER_TASKS))
-    return as_an_editor_asks(read_tasks(path))[:limit]
+        tasks = list(islice(sample_bodies(path, run.seed), limit or FOLDER_BODIES))
+    elif path.is_dir():
+        tasks = list(islice(sample_real_code(path, run.seed), limit or FOLDER_TASKS))
+    else:
+        tasks = as_an_editor_asks(read_tasks(path))[:limit]
+    return _score_tasks(run, tasks, trigger, fresh, calibrate)
 
 
-def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) -> None:
-    engine, trigger, eagerness = run.load(), run.setup["trigger"], run.setup["eagerness"]
+def _score_tasks(
+    run: Run, tasks: list[Task], trigger: Trigger, fresh: bool, calibrate: bool
+) -> None:
+    engine, eagerness = run.load(trigger), run.settings.eagerness
 
-    def score(task: Task) -> Outcome:
-        return judge(task, engine.complete(task.request(trigger, eagerness)))
+    def score(task: Task) -> quality.Outcome:
+        return quality.judge(task, engine.complete(task.request(trigger, eagerness)))
 
     cache = platformdirs.user_cache_path("midspan", appauthor=False)
     journal, outcomes = cache / "eval" / f"{fingerprint(run.setup)}.jsonl", []
     for outcome in track(evaluate(score, tasks, journal, fresh), "Evaluating", len(tasks)):
         outcomes.append(outcome)
         if len(outcomes) % 25 == 0:
-            so_far = summarise(outcomes)
+            so_far = quality.summarise(outcomes)
             share = (so_far["pass_at_1"] or so_far["exact_match"]).value
             click.echo(f"{len(outcomes)}/{len(tasks)}: {share:.0%} right", err=True)
 
-    languages = by_language([(one.language, one) for one in outcomes], summarise)
+    languages = by_language([(one.language, one) for one in outcomes], quality.summarise)
     # Only the decoder of automatic requests says what typing would show.
     is_as_typing = trigger is Trigger.AUTOMATIC or run.settings.verify == "off"
     figures = {
@@ -123,9 +121,9 @@ def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) 
         "showing": list(quality.showing_by_eagerness(outcomes, eagerness)) if is_as_typing else [],
         "reliability": quality.reliability(outcomes),
         "speculation": quality.speculation(outcomes),
-        "bodies": summarise_bodies(tasks, outcomes) if run.setup["bodies"] else None,
+        "bodies": quality.summarise_bodies(tasks, outcomes) if run.facts["bodies"] else None,
     }
-    run.report(figures, {"outcomes": outcomes})
+    run.report(figures, outcomes=outcomes)
     if calibrate:
         from midspan.engine.training.calibration import fit_calibration
 
@@ -133,15 +131,14 @@ def _score_tasks(run: Run, tasks: Sequence[Task], fresh: bool, calibrate: bool) 
         click.echo(f"For the preset {engine.description}: calibration = {fitted}", err=run.as_json)
 
 
-def _compare_arms(run: Run, folder: Path, count: int, arms: Sequence[str]) -> None:
+def _compare_arms(run: Run, folder: Path, count: int, trigger: Trigger, arms: list[str]) -> None:
     roots = [folder] if is_root(folder) else sorted(filter(is_root, folder.iterdir())) or [folder]
     holes = list(islice(sample_holes(roots, run.settings, run.seed), count))
-    engine, trials = run.load(), []
-    trigger, eagerness = run.setup["trigger"], run.setup["eagerness"]
+    engine, trials = run.load(trigger), []
     with suppress(KeyboardInterrupt):  # The holes are shuffled, so those so far are a fair sample.
         for hole in track(holes, "Asking"):
-            trials.append(run_trial(engine, hole, arms, trigger, eagerness))
-    run.report({"gains": gains(trials)}, {"trials": trials})
+            trials.append(run_trial(engine, hole, arms, trigger, run.settings.eagerness))
+    run.report({"gains": gains(trials)}, trials=trials)
 
 
 def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> None:
@@ -156,7 +153,7 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
     # The verdict must be about the model that editors ask, which may be a server's.
     is_served = model_writes and run.settings.engine != "in-process"
     engine = connect(run.settings, lambda message, fraction: None) if is_served else run.load()
-    run.setup["loaded"] = engine.description
+    run.loaded = engine.description
 
     def replay(author: Author) -> list[edit_replay.EditOutcome]:
         return [
@@ -177,4 +174,4 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
         has_won = len(tasks) >= MIN_VERDICT_TASKS and gain.low > 0
         record_writer(engine.description, has_won)
         figures["model"] = edit_replay.score(written) | {"gain": gain, "writes_unasked": has_won}
-    run.report(figures, {"outcomes": outcomes})
+    run.report(figures, outcomes=outcomes)

@@ -1,5 +1,6 @@
 """The flags that several subcommands share, and the settings that they override."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,14 +13,27 @@ from midspan.core.settings import load_settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+
+class Number(click.FloatRange):
+    """click's own range lets nan through, since every comparison with it is false."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("nan is not a number", param, ctx)
+        return number
+
+
+POSITIVE = Number(0, min_open=True)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 automatic_option = click.option(
     "--automatic", is_flag=True, help="Ask as typing does: fast, and silent if unsure."
 )
 eagerness_option = click.option(
     "--eagerness",
-    type=click.FloatRange(0, 1),
-    metavar="X",
+    type=Number(0, 1),
     help="For automatic requests: how unsure an answer may be.  [default: 0.5]",
 )
 
@@ -32,7 +46,7 @@ def engine_options(command: Command) -> Command:
             click.Choice(["auto", "off", "rank", "exact"]),
             "How hard a causal model searches when you ask.",
         ),
-        "--temperature": (click.FloatRange(0, 2), "Above 0, a causal model samples."),
+        "--temperature": (Number(0, 2), "Above 0, a causal model samples."),
         "--device": (click.Choice(["auto", "cpu", "cuda", "mps"]), "Where the model runs."),
         "--threads": (click.IntRange(0, 1024), "CPU threads. 0 uses the cores that are free."),
         "--cache/--no-cache": (None, "Without the KV cache is the slow reference path."),

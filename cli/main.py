@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from midspan.cli.flags import warn
 from midspan.core.errors import MidspanError
 
 SUBCOMMANDS = (
@@ -70,5 +71,5 @@ def main() -> None:
 
 
 def fail(message: str, exit_code: int) -> None:
-    click.echo(f"midspan: {' '.join(message.splitlines())}", err=True)
+    warn(message)
     sys.exit(exit_code)

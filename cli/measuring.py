@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 from rich import progress
@@ -18,41 +18,39 @@ from midspan.cli.completers import load_with_progress
 from midspan.cli.flags import engine_options, engine_settings, json_option, settings_from_flags
 from midspan.core.completion import Trigger
 from midspan.core.schema import ENGINE_KEYS, Settings
-
-if TYPE_CHECKING:
-    from midspan.engine.driver import Engine
+from midspan.engine.driver import Engine
 
 REPORT_VERSION = 1
 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
     as_json: bool
-    settings: Settings = field(default_factory=Settings)
-    seed: int = 0
-    setup: Figures = field(default_factory=dict)
-    """What the report begins with. `loaded` names the model that answered, as `auto` does not."""
+    settings: Settings
+    seed: int
+    loaded: str = ""
+    """The model that answered, which `auto` does not name."""
+    facts: Figures = field(default_factory=dict)
+    """What else the report begins with."""
 
-    def load(self, **changes: object) -> "Engine":
-        """`changes` are the settings that the measurement needs, whatever the user's are."""
-        trigger = self.setup.get("trigger", Trigger.AUTOMATIC)
-        engine = load_with_progress(self.settings.model_copy(update=changes), trigger)
-        self.setup.update(changes, loaded=engine.description)
+    @property
+    def setup(self) -> Figures:
+        settings = {"eagerness": self.settings.eagerness, **engine_settings(self.settings)}
+        return {"loaded": self.loaded, **settings, "seed": self.seed, **self.facts}
+
+    def override(self, **needed: object) -> None:
+        self.settings = self.settings.model_copy(update=needed)
+
+    def load(self, serves: Trigger = Trigger.AUTOMATIC) -> Engine:
+        engine = load_with_progress(self.settings, serves)
+        self.loaded = engine.description
         return engine
 
-    def report(self, figures: Figures, details: Figures | None = None) -> None:
+    def report(self, figures: Figures, **details: object) -> None:
         """`details` are too many for a table, so only the JSON has them."""
-        machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
-        setup = self.setup | {"machine": machine}
-        if self.as_json:
-            report = {"version": REPORT_VERSION, "setup": setup, **figures, **(details or {})}
-            click.echo(json.dumps(report, indent=2, default=asdict))
-            return
-        defaults = engine_settings(Settings()).items()
-        chosen = ("{}: {}".format(*item) for item in setup.items() if item not in defaults)
-        click.echo("\n\n".join(["; ".join(chosen), *describe(figures)]))
+        print_report(self.setup, figures | details if self.as_json else figures, self.as_json)
 
 
 def measuring(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,11 +62,20 @@ def measuring(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_run(seed: int, as_json: bool, **options: Any) -> None:
         flags = {key: options.pop(key, None) for key in (*ENGINE_KEYS, "eagerness")}
-        settings = settings_from_flags(flags)
-        setup = {"loaded": "", "eagerness": settings.eagerness, **engine_settings(settings)}
-        command(Run(as_json, settings, seed, setup | {"seed": seed}), **options)
+        command(Run(as_json, settings_from_flags(flags), seed), **options)
 
     return with_run
+
+
+def print_report(setup: Figures, figures: Figures, as_json: bool) -> None:
+    setup |= {"machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"}
+    if as_json:
+        report = {"version": REPORT_VERSION, "setup": setup, **figures}
+        click.echo(json.dumps(report, indent=2, default=asdict))
+    else:
+        defaults = engine_settings(Settings()).items()
+        chosen = ("{}: {}".format(*item) for item in setup.items() if item not in defaults)
+        click.echo("\n\n".join(["; ".join(chosen), *describe(figures)]))
 
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:

@@ -97,7 +97,9 @@ def reasons(options: Options, machine: Machine | None) -> Iterator[str]:
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--yes", "-y", is_flag=True, help="Agree to a download of over 1 GB.")
 @click.option(
-    "--draft-minutes", type=click.IntRange(0), help="[default: 10 on a card, 0 elsewhere]"
+    "--draft-minutes",
+    type=click.IntRange(0),
+    help="To train drafts.  [default: 10 on a card, else 0]",
 )
 def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None) -> None:
     """Download, audition and fit a model, and make `auto` mean it.

@@ -1,10 +1,10 @@
 """Slow steps, shown on standard error."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 
-import click
 from rich.console import Console
 from rich.progress import Progress as Bars
 from rich.progress import TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -12,12 +12,17 @@ from rich.progress import TaskProgressColumn, TextColumn, TimeRemainingColumn
 from midspan.core.completion import Progress
 
 
-def logged_progress(only_long_steps: bool = False) -> Progress:
+def say(message: str) -> None:
+    """Unlike `click.echo`, this finds the stream through which a live bar prints lasting lines."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def logged_progress(logs_every_step: bool = True) -> Progress:
     """A lasting line for each step, once. A long step is one that reports its fraction."""
-    say_once = cache(partial(click.echo, err=True))
+    say_once = cache(say)
 
     def show(message: str, fraction: float | None) -> None:
-        if fraction is not None or not only_long_steps:
+        if fraction is not None or logs_every_step:
             say_once(message)
 
     return show
@@ -27,7 +32,7 @@ def logged_progress(only_long_steps: bool = False) -> Progress:
 def terminal_progress(logs_every_step: bool = False) -> Iterator[Progress]:
     """A line that vanishes when done. Without a terminal, long steps are logged."""
     if not (console := Console(stderr=True)).is_terminal:
-        yield logged_progress(only_long_steps=not logs_every_step)
+        yield logged_progress(logs_every_step)
         return
     text = TextColumn("{task.description}", markup=False)
     columns = text, TaskProgressColumn(), TimeRemainingColumn()

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from midspan.cli.completers import build_service
-from midspan.cli.flags import engine_options, settings_from_flags
-from midspan.cli.progress import logged_progress
+from midspan.cli.flags import engine_options, settings_from_flags, warn
+from midspan.cli.progress import logged_progress, say
 from midspan.core.completion import Progress, Request, Trigger
 from midspan.core.schema import Settings
 from midspan.core.service import Service
@@ -85,7 +85,7 @@ def command(
                 say("Without --tls-cert, code and the key cross the network unencrypted")
         failure = Server(load, options).serve_on(listener)
     if failure:
-        say(f"midspan: {' '.join(failure.split())}")
+        warn(" ".join(failure.split()))
     # An orderly exit would wait for the threads that are loading, decoding or stuck.
     os._exit(1 if failure else 0)
 
@@ -98,7 +98,3 @@ def server_options(settings: Settings, key: str) -> "Options":
     if "eagerness" in settings.model_fields_set:
         defaults = replace(defaults, trigger=Trigger.AUTOMATIC, eagerness=settings.eagerness)
     return Options(settings.model, key, defaults, settings.timeout_s)
-
-
-def say(message: str) -> None:
-    click.echo(message, err=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import click
 
+from midspan.cli.flags import warn
 from midspan.core.stats import Counts, read_stats, stats_folder, sum_by
 from midspan.core.tables import table
 
@@ -24,7 +25,7 @@ def command(days: int, as_json: bool) -> None:
     """
     stats, unreadable = read_stats(stats_folder())
     for path in unreadable:
-        click.echo(f"midspan: left out {path}: it is damaged, or from a newer midspan", err=True)
+        warn(f"left out {path}: it is damaged, or from a newer midspan")
     today = datetime.datetime.now().astimezone().date()
     rows = [
         (str(day), language, stats[day, language])

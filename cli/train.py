@@ -3,15 +3,15 @@
 import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from midspan.cli.completers import ask_in_terminal
-from midspan.cli.flags import settings_from_flags
-from midspan.cli.progress import terminal_progress
+from midspan.cli.flags import POSITIVE, settings_from_flags
+from midspan.cli.progress import say, terminal_progress
 from midspan.core.completion import Progress
 from midspan.core.languages import canonical_language
 from midspan.core.tables import table
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 DEFAULT_MINUTES = 30
 LOG_EVERY_S = 30
-POSITIVE = click.FloatRange(0, min_open=True)
 
 
 @click.command("train")
@@ -52,75 +51,46 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--learning-rate", type=POSITIVE, help="The peak.  [default: by the step's size]")
 @click.option(
     "--step-tokens",
+    "step_rows",
     type=click.IntRange(1),
     help="Tokens of text in a step.  [default: 32768 on a GPU, else 1024]",
 )
 @click.option(
     "--rank", type=click.IntRange(1, 256), help="Of an adapter from scratch.  [default: 16]"
 )
-@click.option(
-    "--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Draw a language more often."
-)
+@click.option("--weight", multiple=True, metavar="LANGUAGE=FACTOR", help="Favour a language.")
 @click.option("--held-out-holes", type=click.IntRange(1, 10_000), default=100)
 @click.option("--seed", default=0)
 @click.option("--device", help="auto, cpu, cuda or mps.")
 @click.option("--threads", type=int, help="CPU threads.  [default: all cores]")
 def command(
-    paths: Sequence[Path],
-    output: Path | None,
-    minutes: float | None,
-    holes: int | None,
-    adapter: str,
-    objective: str,
-    learning_rate: float | None,
-    step_tokens: int | None,
-    rank: int | None,
-    weight: Sequence[str],
-    held_out_holes: int,
-    seed: int,
-    **flags: object,
+    output: Path | None, minutes: float | None, holes: int | None, objective: str, **options: Any
 ) -> None:
     """Train a drafting adapter, or fit a scorer.
 
     PATHS are source files, folders, or what `midspan corpus` wrote.
     After a kill, the same command goes on from the last minute's work.
     """
-    for flag, value in (("--minutes", minutes), ("--learning-rate", learning_rate)):
-        if value is not None and math.isnan(value):
-            raise click.BadParameter("nan is not a number", param_hint=flag)
     is_scorer = objective == "scorer"
-    if is_scorer and (learning_rate or step_tokens or rank):
+    if is_scorer and (options["learning_rate"] or options["step_rows"] or options["rank"]):
         raise click.UsageError("--learning-rate, --step-tokens and --rank are only for drafting")
     output = output or Path(f"midspan-{'scorer' if is_scorer else 'adapter'}.safetensors")
-    settings = settings_from_flags(flags)
-    weights = dict(map(parse_weight, weight))
+    options["language_weights"] = dict(map(parse_weight, options.pop("weight")))
+    flags = {key: options[key] for key in ("model", "device", "threads")}
+    options |= settings_from_flags(flags).model_dump(include=set(flags))
     if not sys.stderr.isatty():
-        click.echo("Starting", err=True)  # torch takes seconds to import.
+        say("Starting")  # torch takes seconds to import.
 
     from midspan.engine.training.allocator import keep_freed_memory
     from midspan.engine.training.plan import Plan
     from midspan.engine.training.run import train
 
     keep_freed_memory()
-    plan = Plan(
-        paths,
-        output,
-        model=settings.model,
-        adapter=adapter,
-        learning_rate=learning_rate,
-        step_rows=step_tokens,
-        budget_s=60 * (minutes or (math.inf if holes else DEFAULT_MINUTES)),
-        budget_holes=holes or math.inf,
-        rank=rank,
-        language_weights=weights,
-        held_out_holes=held_out_holes,
-        seed=seed,
-        device=settings.device,
-        threads=settings.threads,
-        agrees_to=ask_in_terminal,
-    )
+    budget_s = 60 * (minutes or (math.inf if holes else DEFAULT_MINUTES))
+    options |= {"budget_s": budget_s, "budget_holes": holes or math.inf}
+    plan = Plan(output=output, agrees_to=ask_in_terminal, **options)
     if plan.state_path.exists():
-        click.echo(f"Resuming from {plan.state_path}; another --output starts anew.", err=True)
+        say(f"Resuming from {plan.state_path}; another --output starts anew.")
     with terminal_progress(logs_every_step=True) as progress:
         if is_scorer:
             from midspan.engine.training.scorer_run import train_scorer
@@ -161,16 +131,14 @@ def follow(reports: Iterator["Report"], progress: Progress) -> "Report":
     A log gets no bar, so it gets a line for the first step, each tenth, and each half minute.
     """
     last, logged_at = next(reports), -math.inf
-    print(f"Held-out loss at the start: {last.latest.loss:.3f}", file=sys.stderr)
+    say(f"Held-out loss at the start: {last.latest.loss:.3f}")
     for report in reports:
         progress("Training", report.fraction_done)
         is_tenth = int(10 * report.fraction_done) > int(10 * last.fraction_done)
         if report.latest != last.latest:
-            print(
-                f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}", file=sys.stderr
-            )
+            say(f"{report.holes:,} holes, held-out loss {report.latest.loss:.3f}")
         elif not sys.stderr.isatty() and (is_tenth or time.monotonic() - logged_at > LOG_EVERY_S):
-            print(f"{report.holes:,} holes, {report.fraction_done:.0%} done", file=sys.stderr)
+            say(f"{report.holes:,} holes, {report.fraction_done:.0%} done")
             logged_at = time.monotonic()
         last = report
     return last

@@ -18,6 +18,7 @@ from midspan.core.schema import Settings
 from midspan.core.settings import load_settings
 from midspan.engine.loading.automatic_model import choose, is_here
 from midspan.engine.loading.machine_profile import timed_machine
+from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.training.preparation import Preparation, advice, durations, pending, setbacks
 from midspan.lsp.stdio import claim_standard_streams
@@ -60,34 +61,41 @@ def main() -> None:
 
     before = setbacks(options)
     prepare()
-    record, machine = read_record(), timed_machine(options)
-    wanted = [find_preset(one) for one in pending(options, math.inf) if not is_here(one)]
-    is_due = record.agreed_mb is None and time.time() > record.asked_at_s + ASK_AGAIN_S
-    if wanted and machine and is_due:
-        with changed_record() as record:
-            record.asked_at_s = time.time()
-        first, sizes = wanted[0], [one.download_mb for one in wanted]
-        is_for_typing = choose(options, [first.name]).typing == first.name
-        when = "as you type" if is_for_typing else "when you ask"
-        question = (
-            f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here, "
-            f"{when}. Get it, or failing that the next best? It takes about "
-            f"{durations(first, machine)}, in the background."
-        )
-        answers = {f"Download {sizes[0] / 1000:.1f} GB": sizes[0]}
-        for larger in wanted[1:]:
-            both = f"With {larger.name} for when you ask: {sum(sizes) / 1000:.1f} GB"
-            answers[both] = max(sizes)
-        answers["No"] = 0
+    if offer := due_offer(options):
+        question, answers = offer
         send(to_server, {"question": question, "answers": list(answers)})
         answer = json.loads(from_server.readline())  # With no editor left, this ends the process.
-        if answer in answers:
+        if answer in answers:  # A dismissed question has none.
             with changed_record() as record:
                 record.agreed_mb = answers[answer]
             prepare()
     now = setbacks(options)
     note = "; ".join(now.values()) or advice(options)
     send(to_server, {"note": note, "is_news": bool(now.keys() - before.keys())})
+
+
+def due_offer(options: Options) -> tuple[str, dict[str, int]] | None:
+    """The question to ask now, if any, and the largest download that each answer agrees to."""
+    record, machine = read_record(), timed_machine(options)
+    wanted = [find_preset(one) for one in pending(options, math.inf) if not is_here(one)]
+    is_due = record.agreed_mb is None and time.time() > record.asked_at_s + ASK_AGAIN_S
+    if not (wanted and machine and is_due):
+        return None
+    with changed_record() as record:
+        record.asked_at_s = time.time()
+    first, sizes = wanted[0], [one.download_mb for one in wanted]
+    is_for_typing = choose(options, [first.name]).typing == first.name
+    when = "as you type" if is_for_typing else "when you ask"
+    question = (
+        f"{first.name} ({first.checkpoint}, {first.licence}) should answer better here, "
+        f"{when}. Get it, or failing that the next best? It takes about "
+        f"{durations(first, machine)}, in the background."
+    )
+    answers = {f"Download {sizes[0] / 1000:.1f} GB": sizes[0]}
+    for larger in wanted[1:]:
+        both = f"With {larger.name} for when you ask: {sum(sizes) / 1000:.1f} GB"
+        answers[both] = max(sizes)
+    return question, answers | {"No": 0}
 
 
 def readable(roots: list[Path], editor_settings: Mapping[str, Any]) -> tuple[list[Path], set[str]]:

@@ -1,7 +1,7 @@
 import pytest
 
-from midspan.bench.bodies import sample_bodies, summarise_bodies
-from midspan.bench.quality import judge
+from midspan.bench.quality import judge, summarise_bodies
+from midspan.bench.real_code import sample_bodies
 from midspan.bench.scenarios import choose_holes
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion

@@ -74,3 +74,9 @@ def test_the_fingerprint_follows_settings_and_the_files_they_name(tmp_path):
     assert before == fingerprint(settings) != fingerprint(settings | {"cache": False})
     (tmp_path / "weights").write_text("22")
     assert fingerprint(settings) != before
+
+
+def test_a_library_that_is_not_installed_does_not_stop_an_evaluation(monkeypatch):
+    before = fingerprint({})
+    monkeypatch.setattr("midspan.bench.journal.LIBRARIES_THAT_DECIDE", ["no-such-library"])
+    assert fingerprint({}) != before

@@ -140,6 +140,13 @@ def test_a_link_to_a_secret_is_refused(run, tmp_path):
     assert result.code and "secret" in result.err and not result.requests
 
 
+@pytest.mark.parametrize("flag", ["--eagerness", "--temperature"])
+def test_nan_is_refused_in_one_line_that_points_to_the_help(run, flag):
+    result = run(SOURCE, flag, "nan")
+    assert (result.code, result.requests, result.err.count("\n")) == (2, [], 1)
+    assert result.err.endswith("nan is not a number (see `midspan complete --help`)\n")
+
+
 @pytest.fixture
 def no_network():
     """An environment whose model hub is a port of ours that accepts nothing."""
