@@ -21,7 +21,7 @@ from midspan.engine.runner.causal_runner import CausalRunner, Query, Tokens
 from midspan.engine.runner.graphs import GraphCapture
 from midspan.engine.runner.static import StaticBackend
 from midspan.engine.runner.steps import Meter, run_alone
-from midspan.kernels.suite import TORCH
+from midspan.kernels.reference import TORCH
 
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 REPLAYS = 100

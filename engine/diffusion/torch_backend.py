@@ -12,7 +12,7 @@ from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama import Llama
 from midspan.engine.models.modernbert import ModernBert
 from midspan.engine.runner.batch import TOP_K, Batch, Logprobs
-from midspan.kernels.logprobs import top_logprobs
+from midspan.kernels.reference import top_logprobs
 
 
 class TorchBackend:

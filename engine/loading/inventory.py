@@ -13,9 +13,9 @@ from huggingface_hub import constants
 from platformdirs import user_cache_path
 
 from midspan.engine.models import files
+from midspan.engine.models.checkpoint import read_contents
 from midspan.engine.models.families import refuse_unsupported
-from midspan.engine.models.files import stored_tensors
-from midspan.engine.models.gguf_file import Reader, read_gguf
+from midspan.engine.models.gguf_file import Reader
 
 OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 OLLAMA_SERVICE = "/usr/share/ollama/.ollama/models"
@@ -38,14 +38,14 @@ def cached_models() -> Iterator[Found]:
         with suppress(Exception):  # Other programs' files may hold anything.
             if path.is_dir():
                 weights = files.weight_files(path)
-                refuse_unsupported(json.loads((path / files.CONFIG).read_bytes()))
-                tensors = [one for file in weights for one in stored_tensors(file)]
             else:
                 weights = list(map(path.with_name, files.gguf_parts(path.name)))
                 field = Reader(path).get_field("general.license")
                 licence = field.contents() if field else ""
-                tensors = read_gguf(path).tensors
-            parameters = sum(math.prod(tensor.shape) for tensor in tensors)
+            config, _, tokenizer, tensors = read_contents(path)
+            refuse_unsupported(config)
+            if tokenizer["decoder"]["type"] == "ByteLevel":
+                parameters = sum(math.prod(tensor.shape) for tensor in tensors)
             licence = licence or CARD_LICENCE.findall((path / "README.md").read_text())[0]
         if size_bytes := sum(one.stat().st_size for one in weights if one.is_file()):
             yield Found(model, place, round(size_bytes / 1e6), licence or "not stated", parameters)

@@ -34,7 +34,7 @@ from midspan.engine.loading.presets import (
     only_drafts,
     with_defaults,
 )
-from midspan.engine.loading.self_check import EASY_HOLES, fill_easy_holes
+from midspan.engine.loading.self_check import EASY_HOLES, MIN_FILLED, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
@@ -169,7 +169,7 @@ class Loader:
         self.progress(f"Checking {self.preset.name}, once", None)
         trial = fill_easy_holes(pipeline)
         failure = f"{self.preset.name} filled {trial.filled} of {len(EASY_HOLES)} easy holes"
-        if trial.has_passed:
+        if trial.filled >= MIN_FILLED:
             machine_profile.remember(topic, True)
         elif config.device == "mps" or config.precision in ("float16", "int8"):
             raise BackendError(failure)

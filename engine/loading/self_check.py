@@ -1,7 +1,8 @@
 """Checking the engine on the user's machine, since not every back end can be run before release."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,24 +27,22 @@ TOLERANCE = 0.15
 """Half precision moves a probability by a few hundredths; a wrong kernel moves it anywhere."""
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     filled: int
     seconds: float
 
-    @property
-    def has_passed(self) -> bool:
-        return self.filled >= MIN_FILLED
+
+def as_typed(request: Request) -> Request:
+    """With nothing held back, however busy the machine is."""
+    request = replace(request, trigger=Trigger.AUTOMATIC, max_lines=1)
+    return replace(request, eagerness=1, deadline_s=math.inf)
 
 
 def fill_easy_holes(pipeline: Pipeline) -> Trial:
     """The time is the quickest hole's, since the first pays for warming up."""
     filled, seconds = 0, math.inf
     for prefix, suffix, expected in EASY_HOLES:
-        request = Request(
-            prefix, suffix, trigger=Trigger.AUTOMATIC, eagerness=1, deadline_s=math.inf
-        )
-        completion = pipeline.complete(request)
+        completion = pipeline.complete(as_typed(Request(prefix, suffix)))
         seconds = min(seconds, completion.cost.elapsed_ms / 1000)
         filled += completion.text.startswith(expected)
     return Trial(filled, seconds)

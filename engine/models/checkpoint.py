@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from midspan.core.errors import MidspanError
 from midspan.engine.models.families import FUSED_PROJECTIONS, markers_of, standard_tensor_name
-from midspan.engine.models.files import Floats, StoredTensor, read_folder
+from midspan.engine.models.files import Contents, Floats, StoredTensor, read_folder
 from midspan.engine.models.vocabulary import BLANK, EXPAND, LINE_BREAK, NEVER, STOP, Vocabulary
 
 DAMAGE = SafetensorError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError
@@ -41,21 +41,20 @@ class Checkpoint:
     ) -> None:
         """`folder` may be a GGUF file. `overrides` replace fields of the implied `Markers`."""
         self.name, self.folder = name, folder
-        with self.reading(), self._naming_refusals():
-            if folder.is_file():
-                from midspan.engine.models.gguf_file import read_gguf  # A GPU host may lack `gguf`.
-
-                self.config, tokenizer_config, tokenizer, tensors = read_gguf(folder)
-            else:
-                self.config, tokenizer_config, tokenizer, tensors = read_folder(folder, has_weights)
-            added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-            markers = replace(markers_of(self.config, tokenizer_config, added), **overrides or {})
-            vocabulary = Vocabulary(tokenizer, self.config["vocab_size"])
-            self.tensors = {standard_tensor_name(tensor.name): tensor for tensor in tensors}
-            self.original = original_of(self.tensors) if folder.is_file() else None
-        self.vocabulary, self.markers = vocabulary, markers
+        with self.reading():
+            try:
+                contents = read_contents(folder, has_weights)
+                self.config, tokenizer_config, tokenizer, tensors = contents
+                added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+                implied = markers_of(self.config, tokenizer_config, added)
+                self.markers = replace(implied, **overrides or {})
+                self.vocabulary = Vocabulary(tokenizer, self.config["vocab_size"])
+                self.tensors = {standard_tensor_name(tensor.name): tensor for tensor in tensors}
+                self.original = original_of(self.tensors) if folder.is_file() else None
+            except (MidspanError, OSError) as error:
+                raise MidspanError(f"{name} is not a usable model: {error}") from error
         self.parameters = sum(math.prod(tensor.shape) for tensor in self.tensors.values())
-        if not self.is_causal and not 0 <= markers.mask < len(vocabulary.pieces):
+        if not self.is_causal and not 0 <= self.markers.mask < len(self.vocabulary.pieces):
             raise MidspanError(f"{name} has no mask token in its vocabulary; set mask_id")
 
     @property
@@ -97,13 +96,6 @@ class Checkpoint:
         return digest.hexdigest()[:16]
 
     @contextmanager
-    def _naming_refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except (MidspanError, OSError) as error:
-            raise MidspanError(f"{self.name} is not a usable model: {error}") from error
-
-    @contextmanager
     def reading(self) -> Iterator[None]:
         try:
             yield
@@ -114,6 +106,14 @@ class Checkpoint:
             raise MidspanError(
                 f"{self.name} is damaged or incomplete ({type(error).__name__}: {error}){remedy}"
             ) from error
+
+
+def read_contents(path: Path, has_weights: bool = True) -> Contents:
+    if not path.is_file():
+        return read_folder(path, has_weights)
+    from midspan.engine.models.gguf_file import read_gguf  # A GPU host may lack `gguf`.
+
+    return read_gguf(path)
 
 
 def original_of(tensors: Mapping[str, StoredTensor]) -> Original | None:

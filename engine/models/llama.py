@@ -10,8 +10,7 @@ from midspan.engine.models.causal_adapter import NO_ADAPTERS, Adapters
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama_weights import EMBEDDING, FINAL_GAINS, HEAD, LlamaWeights
 from midspan.engine.models.model import Attend, Factors, Model, Reach, low_rank
-from midspan.kernels.projection import Norm, Projection
-from midspan.kernels.suite import TORCH, Kernels
+from midspan.kernels.reference import TORCH, Kernels, Norm, Projection
 
 
 class Llama(Model):

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.kernels.projection import LowRank
-from midspan.kernels.rotary import Rotation
+from midspan.kernels.reference import LowRank, Rotation
 
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 """(layer, queries [heads, rows, head_dim], keys and values [2, kv heads, rows, head_dim]),

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.model import Attend, Factors, Model, Reach, low_rank
-from midspan.kernels.projection import Projection, project
+from midspan.kernels.reference import Projection, project
 
 PROJECTIONS = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
 

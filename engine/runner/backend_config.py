@@ -15,7 +15,7 @@ from midspan.core.errors import MidspanError
 if TYPE_CHECKING:
     import torch
 
-    from midspan.kernels.suite import Kernels
+    from midspan.kernels.reference import Kernels
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvgpu", "/dev/nvhost-gpu")
 """The Linux device files of NVIDIA's, WSL's, AMD's and Jetson's drivers."""
@@ -57,7 +57,7 @@ class BackendConfig:
     @property
     def kernels(self) -> "Kernels":
         if not self.uses_triton:
-            from midspan.kernels.suite import TORCH
+            from midspan.kernels.reference import TORCH
 
             return TORCH
         from midspan.kernels.triton.suite import TRITON
@@ -122,12 +122,6 @@ class Hardware:
             f"on {config.device} in {config.precision}, the model needs "
             f"{needed_bytes / 2**30:.1f} GiB, and {owner} has {free_bytes / 2**30:.1f} GiB free"
         )
-
-    @property
-    def best_device(self) -> "torch.device":
-        import torch
-
-        return torch.device("cuda" if self.card else "mps" if self.has_mps else "cpu")
 
 
 def may_have_gpu() -> bool:

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from midspan.engine.models.llama import Llama
 from midspan.engine.runner.batch import TOP_K, Batch, Logprobs
-from midspan.kernels.logprobs import top_logprobs
+from midspan.kernels.reference import top_logprobs
 
 
 class EagerBackend:

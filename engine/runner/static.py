@@ -15,9 +15,7 @@ from torch import Tensor
 from midspan.engine.models.llama import Llama
 from midspan.engine.runner.batch import QUERY_FIELDS, TOP_K, Batch, Logprobs, Segment
 from midspan.engine.runner.graphs import Capture, CaptureError, Launch, uncaptured
-from midspan.kernels.rotary import Rotation
-from midspan.kernels.suite import TORCH, Kernels
-from midspan.kernels.tree import BLOCK_KEYS, Sight
+from midspan.kernels.reference import BLOCK_KEYS, TORCH, Kernels, Rotation, Sight
 
 Longs = NDArray[np.int64]
 

@@ -12,13 +12,14 @@ from typing import cast
 import numpy as np
 
 from midspan.core.auditions import Stage, Verdict
-from midspan.core.completion import Progress, Request, Trigger
+from midspan.core.completion import Progress, Request
 from midspan.core.languages import language_of
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.prompts import LAYOUTS, Format, PrefixOnly, Templated
 from midspan.engine.driver import Engine
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.presets import BUILT_IN
+from midspan.engine.loading.self_check import as_typed
 from midspan.engine.models.llama_weights import LlamaWeights
 from midspan.engine.models.numpy_llama import SAMPLE, next_token_logprobs
 from midspan.engine.pipeline import Pipeline
@@ -137,10 +138,3 @@ def project_holes(files: Sequence[Document]) -> Generator[Hole]:
             whole = ((one, line) for one, line in run if line.strip() and one.suffix[:1] == "\n")
             for request, line in islice(whole, 0, None, HOLES_APART):
                 yield as_typed(request), line
-
-
-def as_typed(request: Request) -> Request:
-    """With nothing held back, however busy the machine is."""
-    return replace(
-        request, trigger=Trigger.AUTOMATIC, eagerness=1, max_lines=1, deadline_s=math.inf
-    )

@@ -48,14 +48,11 @@ class DeviceConfig:
 
 
 def choose_config(hardware: Hardware, base: Checkpoint) -> DeviceConfig:
-    device, card = hardware.best_device, hardware.card
-    if card is None:
-        return DeviceConfig(device)
-    has_bf16 = card.capability >= FIRST_AMPERE
-    dtype, compiles = (
-        torch.bfloat16 if has_bf16 else torch.float32,
-        has_bf16 and hardware.has_triton,
-    )
+    if not hardware.card:
+        return DeviceConfig(torch.device("mps" if hardware.has_mps else "cpu"))
+    device, has_bf16 = torch.device("cuda"), hardware.card.capability >= FIRST_AMPERE
+    dtype = torch.bfloat16 if has_bf16 else torch.float32
+    compiles = has_bf16 and hardware.has_triton
     # An estimate: each projection's input and output and two rows of logits, all held twice.
     activations = sum(map(sum, base.projection_shapes.values())) + 2 * base.config["vocab_size"]
     total_bytes = torch.cuda.get_device_properties(device).total_memory

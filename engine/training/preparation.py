@@ -72,7 +72,9 @@ def advice(options: Options) -> str:
     """One line about a better model, if there is one to be had."""
     if not (names := pending(options, math.inf)):
         return ""
-    return f"{names[0]} should answer better here: `midspan models use auto` gets it ready"
+    is_for_typing = names[0] in (read_record().pinned, choose(options, names).typing)
+    when = "" if is_for_typing else ", when you ask"
+    return f"{names[0]} should answer better here{when}: `midspan models use auto` gets it ready"
 
 
 def setbacks(options: Options) -> dict[tuple[str, str], str]:

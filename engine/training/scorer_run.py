@@ -42,8 +42,9 @@ class ScorerReport(NamedTuple):
 
 
 def train_scorer(plan: Plan, progress: Progress) -> ScorerReport:
-    training, held_out = plan.split_files()
     plan.check_output(plan.adapter_path)
+    progress("Reading source files", None)
+    training, held_out = plan.split_files()
     options = Options(plan.model, "auto", plan.device, plan.threads, agrees_to=plan.agrees_to)
     loader = Loader(options, progress)
     pipeline = replace(loader.load().pipeline, calibration=NEUTRAL)

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from midspan.kernels.projection import Projection
+from midspan.kernels.reference import Projection
 from midspan.kernels.triton.strides import MIN_DOT_SIZE, outer_strides
 
 SHARED_BYTES = 90 * 1024
@@ -35,7 +35,7 @@ def tile_for(count: int, projection: Projection) -> Tile:
 
 
 def project(rows: Tensor, projection: Projection) -> Tensor:
-    """As `projection.project`."""
+    """As `reference.project`."""
     norm, weight, bias, low_rank, is_gated, residual = projection
     (count, inputs), outputs = rows.shape, len(weight) // (1 + is_gated)
     rank = len(low_rank.up) if low_rank else 0

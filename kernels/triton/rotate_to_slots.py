@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from midspan.kernels.rotary import Rotation
+from midspan.kernels.reference import Rotation
 from midspan.kernels.triton.strides import outer_strides
 
 BLOCK_HEADS = 16
@@ -14,7 +14,7 @@ BLOCK_HEADS = 16
 def rotate_to_slots(
     queries: Tensor, keys_values: Tensor, rotation: Rotation, cache: Tensor, slots: Tensor
 ) -> Tensor:
-    """As `tree.rotate_to_slots`, in one launch."""
+    """As `reference.rotate_to_slots`, in one launch."""
     heads, count, head_dim = queries.shape
     rotated = queries.new_empty(heads, count, head_dim)
     _rotate_to_slots_kernel[count, triton.cdiv(heads, BLOCK_HEADS)](

@@ -10,17 +10,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from midspan.kernels import logprobs
+from midspan.kernels import reference
 from midspan.kernels.triton.strides import outer_strides
 
 CHUNK = 1024
-NEVER = tl.constexpr(logprobs.NEVER)
+NEVER = tl.constexpr(reference.NEVER)
 NO_LOGIT = tl.constexpr(-1e30)
 """It is finite, so that a chunk with no allowed token sums to -inf rather than NaN."""
 
 
 def top_logprobs(logits: Tensor, queries: Tensor, ranks: Tensor, kinds: Tensor, k: int) -> Tensor:
-    """As `logprobs.top_logprobs`, in two launches. The lowest id wins a tie."""
+    """As `reference.top_logprobs`, in two launches. The lowest id wins a tie."""
     count, vocab = logits.shape
     chunks = triton.cdiv(vocab, CHUNK)
     summaries = logits.new_empty(count, chunks, 2 * k + 2, dtype=torch.float32)

@@ -16,10 +16,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from midspan.kernels import tree
+from midspan.kernels import reference
 from midspan.kernels.triton.strides import MIN_DOT_SIZE, outer_strides
 
-BLOCK_KEYS = tl.constexpr(tree.BLOCK_KEYS)
+BLOCK_KEYS = tl.constexpr(reference.BLOCK_KEYS)
 WARPS_WANTED = 8 * 132
 """What an H100's multiprocessors hold of these kernels at once."""
 MAX_SPLITS = 16
@@ -29,8 +29,8 @@ BLOCK_ENTRIES = 512
 """Of one split. A thread then holds the same four entries of every split, and sums them alone."""
 
 
-def tree_attention(queries: Tensor, cache: Tensor, sight: tree.Sight) -> Tensor:
-    """As `tree.tree_attention`, in one launch, or two if split.
+def tree_attention(queries: Tensor, cache: Tensor, sight: reference.Sight) -> Tensor:
+    """As `reference.tree_attention`, in one launch, or two if split.
 
     queries: [heads, rows, head_dim]. cache: [2, kv heads, slots, head_dim]
     returns: [heads, rows, head_dim], a view of [rows, heads, head_dim]

@@ -12,7 +12,7 @@ from midspan.engine.runner import causal_runner, static
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.text.trimming import RestOfLine
-from midspan.kernels.suite import TORCH
+from midspan.kernels.reference import TORCH
 
 STATIC = BackendConfig("cpu", is_static=True)
 TOKENS = 48

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -43,6 +44,8 @@ def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
     for name, revision in (("org--mine", "abc"), ("HuggingFaceTB--SmolLM2-135M", DEFAULT_REVISION)):
         (snapshots := tmp_path / f"hub/models--{name}/snapshots").mkdir(parents=True)
         (snapshots / revision).symlink_to(tiny("llama"))
+    other = shutil.copytree(tiny("llama"), tmp_path / "hub/models--org--pieces/snapshots/abc")
+    (other / "tokenizer.json").write_text('{"decoder": {"type": "Sequence"}}')
     for folder in ("llama.cpp", "blobs", "manifests/host/library/coder"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "llama.cpp/broken.gguf").write_bytes(b"GGUF and no more")
@@ -56,6 +59,7 @@ def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
         "block-small 270 MB Apache-2.0 80 ms yes",
         "code-small 990 MB Apache-2.0 294 ms code-medium",
         "org/mine 0 MB; licence not stated; 0 ms; from Hugging Face",
+        "org/pieces 0 MB; licence not stated; midspan cannot run it",
         "broken.gguf 0 MB; licence not stated; midspan cannot run it; from llama.cpp",
         "sha256-12 0 MB; licence not stated; 0 ms; from Ollama, as coder:1b",
         "`auto` is block-small for typing, and block-small when you ask.",

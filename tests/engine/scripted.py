@@ -10,7 +10,7 @@ from midspan.engine.models.model import Model
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import TOP_K, Logprobs
 from midspan.engine.text.syntax import count_errors
-from midspan.kernels.logprobs import top_logprobs
+from midspan.kernels.reference import top_logprobs
 from tests.engine.tiny import VOCAB_SIZE, encoder_of
 
 

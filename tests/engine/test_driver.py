@@ -17,7 +17,7 @@ from midspan.engine.loading.options import Options
 from midspan.engine.loading.self_check import Trial
 from midspan.engine.runner import backend_config, graphs
 from midspan.engine.runner.backend_config import BackendConfig, Card, Hardware, plan_backends
-from midspan.kernels.suite import TORCH
+from midspan.kernels.reference import TORCH
 
 GIB = 2**30
 H100 = Hardware(Card("H100", (9, 0), 78 * GIB), has_mps=False, has_triton=True)

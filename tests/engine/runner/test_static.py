@@ -11,7 +11,7 @@ from midspan.engine.runner import static
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks
 from midspan.engine.runner.graphs import CaptureError, GraphCapture
 from midspan.engine.runner.static import Bucket, StaticBackend
-from midspan.kernels.suite import TORCH
+from midspan.kernels.reference import TORCH
 from tests.engine.runner.trees import (
     assert_close,
     eager_runner,

@@ -57,6 +57,9 @@ def test_a_card_is_led_to_the_code_model(here):
     here.add("code-medium")
     award("code-medium")
     assert not advice(Options())
+    pretend(SLOW_CPU)
+    assert not advice(Options(verify="off"))
+    assert advice(Options()).startswith("code-small should answer better here, when you ask:")
 
 
 def test_the_next_best_is_tried_and_must_beat_the_model_in_use(here, monkeypatch):

@@ -6,11 +6,7 @@ import torch
 
 from midspan.engine.runner.batch import Segment
 from midspan.engine.runner.static import pack_sight
-from midspan.kernels.logprobs import NEVER
-from midspan.kernels.projection import LowRank, Norm, Projection
-from midspan.kernels.rotary import Rotation
-from midspan.kernels.suite import TORCH
-from midspan.kernels.tree import Sight
+from midspan.kernels.reference import NEVER, TORCH, LowRank, Norm, Projection, Rotation, Sight
 from tests.kernels.triton.inputs import assert_agree, each_dtype, projections
 
 SLOTS = 1500

@@ -19,8 +19,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from midspan.bench.gpu_models import SHAPES
 from midspan.engine.models.checkpoint import Checkpoint
 from midspan.engine.models.llama import Llama
-from midspan.kernels.rotary import Rotation
-from midspan.kernels.tree import Sight
+from midspan.kernels.reference import Rotation, Sight
 from tests.kernels.triton.compiler import compiled_instead_of_launched, resources
 
 MAX_SHARED_BYTES = 99 * 1024
