@@ -90,7 +90,8 @@ class Position:
 class State:
     """A run's work so far. It starts as a killed run of the same command left it, or else empty."""
 
-    def __init__(self, plan: Plan, base: Checkpoint, objective: str) -> None:
+    def __init__(self, plan: Plan, base: Checkpoint, objective: str, columns: Sequence[str] = ()):
+        """`columns` are those of a scorer's tables, which another release may not share."""
         self.plan, self._base, self._saved_at_s = plan, base, time.monotonic()
         identity = {
             "--objective": objective,
@@ -102,16 +103,17 @@ class State:
             "--seed": plan.seed,
         }
         self.tensors: Arrays = {}
-        self.notes: dict[str, Any] = {"identity": identity, "position": {}}
+        self.notes: dict[str, Any] = {"identity": identity, "columns": columns, "position": {}}
         if plan.state_path.exists():
-            self.tensors, card = read_with_card(plan.state_path, base)
-            self.notes = card["notes"]
-        for name, value in ({"--objective": "drafting"} | self.notes["identity"]).items():
-            if identity.get(name) != value:
-                raise MidspanError(
-                    f"{plan.state_path} is from a run with {name} = {value}: "
-                    "repeat that command, or choose another --output"
-                )
+            tensors, card = read_with_card(plan.state_path, base)
+            for name, value in ({"--objective": "drafting"} | card["notes"]["identity"]).items():
+                if identity.get(name) != value:
+                    raise MidspanError(
+                        f"{plan.state_path} is from a run with {name} = {value}: "
+                        "repeat that command, or choose another --output"
+                    )
+            if card["notes"].get("columns", []) == list(columns):
+                self.tensors, self.notes = tensors, card["notes"]
         self.position = Position(**self.notes["position"])
 
     @property

@@ -1,6 +1,7 @@
 """Fitting a model's scorer, and then the calibration of the two together."""
 
 import time
+import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -55,8 +56,9 @@ def train_scorer(plan: Plan, progress: Progress) -> ScorerReport:
     else:  # Most of what a scorer learns holds for any model, so a new one starts from another's.
         start = None if plan.adapter == "none" else decoder.scorer or shipped_scorers()[0]
 
-    state = State(plan, loader.checkpoint, "scorer")
+    state = State(plan, loader.checkpoint, "scorer", COLUMNS)
     with closing(TypedHoles(training + held_out, plan.language_weights)) as holes:
+        progress("Indexing the code", None)
         choices = collect(state, pipeline, holes, training, progress)
         progress("Fitting the scorer", None)
         scorer = Choices(choices).fit(start, plan.seed)
@@ -74,7 +76,8 @@ def train_scorer(plan: Plan, progress: Progress) -> ScorerReport:
 def collect(
     state: State, pipeline: Pipeline, holes: TypedHoles, files: list[Document], progress: Progress
 ) -> Floats:
-    """The choices along true lines. The state has a table for each run of neighbouring holes."""
+    """The choices along true lines. The state has a table for each run of neighbouring holes,
+    compressed to about a fifteenth, since all of them are written again at each save."""
     position, tables, seed = state.position, state.tensors, state.plan.seed
     seeds = range(seed * SEEDS_PER_RUN, (seed + 1) * SEEDS_PER_RUN)
     for run in holes.runs(files, seeds[len(tables) :]):
@@ -87,13 +90,16 @@ def collect(
             found.append(choices_along(pipeline, request, line))
             position.seconds += time.monotonic() - began_s
             position.holes += 1
-        tables[str(len(tables))] = stacked(found)
+        tables[str(len(tables))] = np.frombuffer(zlib.compress(stacked(found).tobytes()), np.uint8)
         if state.is_save_due:
             state.save(tables)
-    if not sum(map(len, tables.values())):
+    data = bytearray()
+    for number in range(len(tables)):
+        data += zlib.decompress(tables[str(number)].data)
+    if not data:
         raise MidspanError("there is too little code to fit a scorer on")
     state.save(tables)
-    return stacked([tables[name] for name in sorted(tables, key=int)])
+    return np.frombuffer(data, np.float32).reshape(-1, len(COLUMNS) + 1)
 
 
 def try_out(

@@ -1,6 +1,7 @@
 """Fitting a scorer and a calibration, for a tiny random model."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ from midspan.engine.decoding.scorer import COLUMNS
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.training import run, scorer_run
-from midspan.engine.training.plan import Plan
+from midspan.engine.training.plan import Plan, State
 from tests.engine.decoding.test_block import decoder_for
-from tests.engine.tiny import CODE, ask
+from tests.engine.tiny import CODE, ask, open_checkpoint
 
 
 @pytest.fixture
@@ -68,6 +69,7 @@ def test_a_killed_run_resumes_to_the_same_scorer(plan, monkeypatch):
         scorer_run.train_scorer(replace(plan, seed=1), progress)
     with pytest.raises(MidspanError, match="--objective = scorer"):
         next(run.train(plan, progress))
+    assert not State(plan, open_checkpoint(Path(plan.model)), "scorer", COLUMNS[1:]).tensors
     fractions.clear()
     resumed = scorer_run.train_scorer(plan, progress)
     assert 0 < fractions[0] < 1 and resumed.holes == whole.holes
