@@ -28,7 +28,6 @@ from midspan.core.project.messages import (
     write_message,
 )
 from midspan.core.project.passages import Found
-from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import MAX_LINE_CHARS, File, Store, family_of
 from midspan.core.source_files import MAX_FILE_BYTES
@@ -49,7 +48,7 @@ class LiveIndex:
         """It is for the root that holds `near`, and indexes the files nearest to that first."""
         self._root = configuration.root_of(near)
         self._workspace, self._configuration = workspace, configuration
-        self._index = Index(None, Permission(configuration.privacy, self._root))
+        self._index = Index(None, configuration.privacy, self._root)
         self._index.on_damage = lambda: self.send(Orders(is_damaged=True))
         self._search = Search(self._index)
         self.saved = Saved()
@@ -86,7 +85,7 @@ class LiveIndex:
     def take_rules(self) -> None:
         """Every open file is sent again, since a rule may have been lifted."""
         configuration, privacy = self._configuration, self._configuration.privacy
-        self._index.permission.settings = configuration.for_root(self._root)
+        self._index.settings = configuration.for_root(self._root)
         self._sent_revisions = dict.fromkeys(self._sent_revisions)
         self.send(
             Orders(rules=Rules(privacy.roots, privacy.called_secret, configuration.from_editor))
@@ -108,7 +107,7 @@ class LiveIndex:
                 is_private = self._configuration.privacy.why_private(file.path, file.language)
                 text = "" if is_private else file.text.slice(0, len(file.text))
                 buffers.append((File(path, file.language), text))
-        self._index.permission.open_paths = {path: file.path for path, file in by_path.items()}
+        self._index.open_paths = {path: file.path for path, file in by_path.items()}
         self.send(Orders(buffers=buffers))
 
     def recent(self, current: OpenFile) -> list[Found]:

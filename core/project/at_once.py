@@ -9,7 +9,6 @@ from midspan.core.project.context import context_for
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits, is_project
-from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import Store
 from midspan.core.schema import Settings
@@ -20,9 +19,9 @@ def index_now(root: Path | None, settings: Settings, limits: Limits, near: str =
     if root and is_project(root):
         for _ in Indexer(store, root, privacy, limits).sweep(near):
             pass
-    permission = Permission(privacy, root)
-    permission.settings = settings
-    return Search(Index(store, permission))
+    index = Index(store, privacy, root)
+    index.settings = settings
+    return Search(index)
 
 
 def with_hints(search: Search, path: Path, request: Request, has_context: bool) -> Request:

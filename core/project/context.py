@@ -34,7 +34,7 @@ def context_for(
     """
     index = search.index
     index.begin()
-    recent = [one for one in recent if index.permission.allows(one.file)]
+    recent = [one for one in recent if index.allows(one.file)]
     similar = Passages(index, cursor).best(MAX_PASSAGES)
     parts = [
         *_own_outline(cursor),
@@ -49,7 +49,7 @@ def context_for(
     first = _by_file(index, parts, min(budget_tokens, FIRST_TOKENS))
     rest = [one for one in (*parts, *similar) if one.text not in first.get(one.file, "")]
     texts = [*first.items(), *_by_file(index, rest, budget_tokens - FIRST_TOKENS).items()]
-    return {Snippet(index.permission.name_of(file), text): file for file, text in texts}
+    return {Snippet(index.name_of(file), text): file for file, text in texts}
 
 
 def _by_file(index: Index, parts: Iterable[Found], budget_tokens: int) -> dict[File, str]:
@@ -57,7 +57,7 @@ def _by_file(index: Index, parts: Iterable[Found], budget_tokens: int) -> dict[F
     room_chars = budget_tokens * CHARS_PER_TOKEN
     for file, text in parts:
         held = by_file.get(file, "")
-        chars = len(text) + (0 if held else len(index.permission.name_of(file)))
+        chars = len(text) + (0 if held else len(index.name_of(file)))
         if chars <= room_chars and text not in held:
             by_file[file], room_chars = f"{held}{text}\n", room_chars - chars
     return by_file

@@ -80,11 +80,6 @@ class Cursor:
     def next_words(self) -> tuple[str, ...]:
         return tuple(TOKEN.findall(self.below[:MAX_LINE_CHARS])[:PHRASE_WORDS])
 
-    @property
-    def words_around(self) -> object:
-        """Cursors that agree in this have nearly the same passages."""
-        return self.path, self.language, self.last_words, self.next_words
-
     @cached_property
     def near_words(self) -> dict[str, float]:
         """Nearest first. Each weighs 1 on the cursor's line, and less further off."""

@@ -1,17 +1,26 @@
-"""The questions that an index answers. Each reads a bounded number of rows at any size."""
+"""The questions that an index answers, and which of its files may be used now.
+
+Each question reads a bounded number of rows at any size. The index learns of a new privacy rule
+only at its next sweep, so each answer's source is checked as well.
+"""
 
 import math
+import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import apsw
 
+from midspan.core.paths import folders_of, stamp_of
+from midspan.core.privacy import Privacy
 from midspan.core.project.definitions import Definition
-from midspan.core.project.permission import Permission
 from midspan.core.project.store import PLACE_BITS, File, Store, file_ids, passage_ids
+from midspan.core.projects import path_in_project
+from midspan.core.schema import Settings
 
 REMEMBERED_ANSWERS = 2048
 MAX_DEFINERS = 6
@@ -25,29 +34,36 @@ class Index:
     It is for one thread at a time, but any thread may set `saved` and `buffers`.
     """
 
-    def __init__(self, saved: Store | None, permission: Permission) -> None:
-        self.saved, self.buffers, self.permission = saved, Store.for_buffers(), permission
+    def __init__(self, saved: Store | None, privacy: Privacy, root: PurePath | None) -> None:
+        self.saved, self.buffers = saved, Store.for_buffers()
+        self.open_paths: Mapping[str, PurePath] = {}
+        """The editor's open files, by their path in the index. They may be another system's."""
+        self.settings = Settings()
+        """They may switch a language off."""
         self.on_damage: Callable[[], object] = lambda: None
         self.deadline_s = math.inf
         """On `time.monotonic`. After it, a question that is not remembered raises TimeoutError."""
         self.revision: object = None
-        self._stores: list[Store] = []
+        self._privacy, self._root, self._rules_revision = privacy, root, privacy.revision
+        self._is_public: dict[File, bool] = {}
+        self._stores: tuple[Store, ...] = ()
         self._replaced_ids = ""
         """Of the saved files that have a buffer, as a list in SQL."""
+        # Within one search, each file and each folder's rules are looked at once.
         self._allowed: dict[int, File | None] = {}
+        self._checked_folders: set[str] = set()
         # Most of a search's questions were asked by the one before.
         self._rows = lru_cache(REMEMBERED_ANSWERS)(self._rows_anew)
 
     def begin(self, may_lag: bool = False) -> None:
         """Start a search. One that may lag takes up no change to the files, but any new rule."""
-        self.permission.begin()
-        self._allowed = {}
+        self._allowed, self._checked_folders = {}, set()
         if may_lag:
             return
         buffers, saved = self.buffers, self.saved
-        self._stores = [buffers, saved] if saved else [buffers]
+        self._stores = (buffers, saved) if saved else (buffers,)
         with self._noticing_damage():
-            if (revision := [(one, one.revision) for one in self._stores]) != self.revision:
+            if (revision := tuple((one, one.revision) for one in self._stores)) != self.revision:
                 self._rows.cache_clear()
                 replaced = filter(None, map(saved.id_of, buffers.versions())) if saved else ()
                 self._replaced_ids, self.revision = ", ".join(map(str, replaced)), revision
@@ -57,9 +73,29 @@ class Index:
             self._allowed[file] = None
             sql = "SELECT path, language, version FROM files WHERE id = ?"
             for path, language, version in self._rows(sql, file):
-                if self.permission.allows(found := File(path, language), version):
+                if self.allows(found := File(path, language), version):
                     self._allowed[file] = found
         return self._allowed[file]
+
+    def allows(self, file: File, version: str = "") -> bool:
+        """`version` is the file's stamp at the time when its text was read from disk, if it was."""
+        folders, is_open = folders_of(file.path), file.path in self.open_paths
+        if is_open:  # Only an open file can be a link.
+            folders |= folders_of(os.path.realpath(file.path))
+        self._privacy.look_for_changes(folders - self._checked_folders)
+        self._checked_folders |= folders
+        # Text that has left its file, or was never saved, may have moved to where it is private.
+        if not (version == repr(stamp_of(file.path)) if version else is_open):
+            return False
+        if self._rules_revision != self._privacy.revision:
+            self._rules_revision, self._is_public = self._privacy.revision, {}
+        if file not in self._is_public:
+            self._is_public[file] = not self._privacy.why_private(self._path(file), file.language)
+        return self._is_public[file] and self.settings.for_language(file.language).enabled
+
+    def name_of(self, file: File) -> str:
+        path, root = self._path(file), self._root
+        return path_in_project(path, root if root in path.parents else None) or "untitled"
 
     def id_of(self, path: str) -> int:
         """0 for a file that is not here."""
@@ -110,6 +146,9 @@ class Index:
         sql = "SELECT text FROM passages WHERE rowid BETWEEN ? AND ? LIMIT ?"
         texts = [text for (text,) in self._rows(sql, *passage_ids(file, file), passages)]
         return "\n".join([*texts[:1], *(text.partition("\n")[2] for text in texts[1:])])
+
+    def _path(self, file: File) -> PurePath:
+        return self.open_paths.get(file.path) or Path(file.path)
 
     def _first(self, sql: str, file: str, limit: int) -> str:
         """The query for the first rows whose expression `file` is not a replaced file."""

@@ -106,7 +106,7 @@ class Modules:
             module = module.removesuffix("/index")
         files = self._files_with("folder", basename(module))
         if self._language == "go":
-            name_of = self.index.permission.name_of
+            name_of = self.index.name_of
             folders = {self.folder(file): File(self._path(file), "go") for file in files}
             meant = [
                 one for one in folders if module.endswith(f"/{dirname(name_of(folders[one]))}")

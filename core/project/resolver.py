@@ -33,6 +33,7 @@ PATH_IMPORT = re.compile(  # use a::{b, c::
     r"(?m)^ ?(?:use|import static) ([\w.:]*)(?:\.|::(?:\{(?:[^{}]*\s)?(?:([\w:]+)::)?)?)\Z"
 )
 PACKAGE_IMPORT = re.compile(r"(?m)^ ?(?:from|import) ([\w.]*)\.\Z")  # import a.b.
+TYPE_EXPORT = re.compile(r"export (type|interface) ")
 AROUND_AS = re.compile(r"\w(?<!\bimport)(?<!\btype) \Z")  # import a as
 NARROWED = re.compile(r"(?:isinstance|hasattr)\(([\w.]+)|\b([\w.]+) instanceof|\bin ([\w.]+)\)")
 MEMBERS_OF_OBJECT = ("equals", "hashCode", "toString", "getClass", "class", "constructor")
@@ -151,6 +152,8 @@ class Resolver:
         modules, path = self.symbols.modules, module.declaration.type
         by_name, is_complete = self.symbols.members(module)
         names = {name: ending_of(definition) for name, definition in by_name.items()}
+        if any(TYPE_EXPORT.match(one.signature) for one in by_name.values()):
+            names["type"] = ""  # As in `import { type Item }`.
         if self._language != "go":
             others = self._handed_on(path, module.file)
             inner = modules.submodules(path, module.file)

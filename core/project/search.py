@@ -26,13 +26,12 @@ class Search:
     def __init__(self, index: Index) -> None:
         self.index = index
         self._prepared: dict[object, tuple[Passages, Names]] = {}
-        """By `Cursor.words_around`."""
-        self._prepared_line: object = None
+        """By `_key`."""
         self._resolvers: deque[Resolver] = deque(maxlen=KEPT_RESOLVERS)
 
     def hints(self, cursor: Cursor, is_key: bool = False) -> Hints:
         """A key that `prepare` foresaw only looks up its word, and checks the privacy rules."""
-        prepared = self._prepared.get(cursor.words_around) if is_key else None
+        prepared = self._prepared.get(self._key(cursor)) if is_key else None
         self.index.begin(may_lag=prepared is not None)
         passages, names = prepared or self._search(cursor)
         resolutions = Resolutions.at(self.resolver(cursor), cursor)
@@ -45,12 +44,10 @@ class Search:
     def prepare(self, cursor: Cursor, after_enter: Cursor | None) -> None:
         """Search for the next key. Whichever it is, it either goes on with the word or ends it."""
         self.index.begin()
-        line = self.index.revision, len(cursor.above)
-        kept = self._prepared if line == self._prepared_line else {}
-        either = cursor, replace(cursor, head=f"{cursor.head} ")
-        self._prepared, self._prepared_line = {}, line
-        for words, one in {one.words_around: one for one in either}.items():
-            self._prepared[words] = kept.get(words) or self._search(one)
+        kept, self._prepared = self._prepared, {}
+        for one in cursor, replace(cursor, head=f"{cursor.head} "):
+            key = self._key(one)
+            self._prepared[key] = self._prepared.get(key) or kept.get(key) or self._search(one)
         code, opened = flattened(cursor.head, cursor.language)
         is_line_whole = not code.endswith(" ") and opened in ([], [len(code) - 1])
         if after_enter and is_line_whole:
@@ -77,6 +74,11 @@ class Search:
             holders, key=lambda one: (one not in definers, distance(near.path, index.path_of(one)))
         )
         return list(islice(filter(None, map(index.allowed, ranked)), limit))
+
+    def _key(self, cursor: Cursor) -> object:
+        """A file's id means nothing in another revision."""
+        words = cursor.last_words, cursor.next_words
+        return self.index.revision, cursor.path, cursor.language, words
 
     def _search(self, cursor: Cursor) -> tuple[Passages, Names]:
         passages = Passages(self.index, cursor)

@@ -25,7 +25,7 @@ SELF = ("self", "this", "cls", "Self", "super")
 STEP = r"\s*(?:\.|::|->)\s*[#$]?\w+\b|(?:::)?<\s*>|\(\s*\)|\[\s*\]|[?!]"  # .name <> () [] ?
 CHAIN = rf"(?:new )?[$@]?(?P<name>[^\W\d]\w*)\b(?P<steps>(?:{STEP})*)"  # pool.take()?.jobs[]
 EXPRESSION = re.compile(rf"(?:await |[&*]|mut )*{CHAIN}( ?\{{\s*\}})?\s*")  # &store.Store{}
-LAST_CHAIN = re.compile(rf"(?<![\w.$@)\]])({CHAIN})\s*\Z")
+LAST_CHAIN = re.compile(rf"(?<![\w.$@)])({CHAIN})\s*\Z")
 BOUND_AFTER_KEYWORD = re.compile(r"(?:lambda|for|\||func\()([\w, ]*\b)(?!\.)")  # lambda a, b
 BOUND_BEFORE_SIGN = re.compile(  # (a, b) => or a := or a: int
     r"(?<![.\w])(?<!: )(\w[\w, ]*(?=\)? ?[-=]>)|\w+(?= :?= |: ))"
@@ -135,7 +135,7 @@ class Symbols:
         declaration = declaration_in(signature, name, self.language)
         _, _, later = signature.partition("\n\n")
         if is_called and later and declaration.kind is Kind.VARIABLE:
-            declaration = declaration_in(later, name, self.language)
+            return Symbol(declaration_in(later, name, self.language), file, owner, is_sure=False)
         return Symbol(declaration, file, owner)
 
     def members(self, owner: Symbol) -> Members:
@@ -184,7 +184,11 @@ class Symbols:
             return self._content(symbol, index=-1)
         if step == "?" and self.language == "rust":
             return self._content(symbol)
-        if step.endswith(")") and symbol and symbol.kind is Kind.FUNCTION:
+        if not (step.endswith(")") and symbol) or symbol.kind in (Kind.TYPE, Kind.MODULE):
+            return symbol
+        # Another overload, or whatever a variable holds, may give any type.
+        symbol = symbol.sure_if(symbol.declaration.parameters is not None)
+        if symbol.kind is Kind.FUNCTION:
             return symbol._replace(declaration=Declaration("", type=symbol.declaration.type))
         return symbol
 

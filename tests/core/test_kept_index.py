@@ -16,7 +16,6 @@ from midspan.core.project.cursor import Cursor
 from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits
 from midspan.core.project.messages import Orders, Rules, Saved
-from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import Store
 
@@ -57,7 +56,7 @@ class Window:
     def names(self):
         database = self.report.database
         store = Store(database, is_read_only=True) if database else None
-        search = Search(Index(store, Permission(self.privacy, self.root)))
+        search = Search(Index(store, self.privacy, self.root))
         cursor = Cursor.at(str(self.root / "main.py"), "python", "mark_", "")
         return {name.removeprefix("mark_") for name, _ in search.hints(cursor).names}
 

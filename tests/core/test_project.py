@@ -14,7 +14,6 @@ from midspan.core.project.definitions import DATA_LANGUAGES, definitions
 from midspan.core.project.index import Index
 from midspan.core.project.indexer import Indexer, Limits
 from midspan.core.project.passages import Found
-from midspan.core.project.permission import Permission
 from midspan.core.project.search import Search
 from midspan.core.project.store import File, Store, entry_for
 from tests.core.made_up_credentials import leaked, made_up_credentials
@@ -58,7 +57,7 @@ class Project:
         self.root, self.database = folder / "shop", folder / "index.sqlite"
         self.write(files)
         self.indexer = Indexer(Store(self.database), self.root, Privacy([self.root]), limits)
-        self.index = Index(Store(self.database), Permission(Privacy([self.root]), self.root))
+        self.index = Index(Store(self.database), Privacy([self.root]), self.root)
         self.search = Search(self.index)
         self.sweep()
 
@@ -73,7 +72,7 @@ class Project:
     def open(self, name, text):
         file = File(str(self.root / name), "python")
         self.index.buffers.add([entry_for(file, text)])
-        self.index.permission.open_paths |= {file.path: Path(file.path)}
+        self.index.open_paths |= {file.path: Path(file.path)}
         return file
 
     def cursor(self, marked, name="app/main.py", language="python"):
@@ -323,6 +322,14 @@ def test_a_prepared_key_leaves_a_new_buffer_to_the_next_search(tmp_path):
         "invoice_total"
     ]
     assert set(project.names("invoice_|")) == {"invoice_total", "invoice_date"}
+
+
+def test_a_prepared_search_is_not_used_with_another_database(tmp_path):
+    project = Project(tmp_path, {"billing.py": BILLING})
+    project.search.prepare(project.cursor("account.debit|"), None)
+    project.index.saved = Project(tmp_path / "other", {"plain.py": "x = 1"}).index.saved
+    project.index.begin()
+    assert not project.search.hints(project.cursor("account.debit(|"), is_key=True).passages
 
 
 def test_prepared_keys_get_the_hints_of_a_whole_search_without_one(tmp_path, monkeypatch):

@@ -224,6 +224,12 @@ GO_MODE = "package main\ntype Mode int\nconst (\n\tOn Mode = iota\n\tOff\n)\nfun
         ("src/a.rs", "use crate::{fmt, pool::│", "Pool Job State"),
         ("org/shop/A.java", "class A {\n  int n = Size.SMALL.│\n}", "SMALL grams"),
         ("web/a.ts", "import { │ } from 'react'", ""),
+        (
+            "org/shop/A.java",
+            "class A {\n Line at() {}\n A at(int n) {}\n A a = at(1).│\n}",
+            "price",
+        ),
+        ("a.py", PY + "def f(table: SlotTable):\n    table().│", TABLE),
         ("a.py", "from shop.core import Request │", ""),
         ("a.py", "from shop.core import Request as │", ""),
     ],
@@ -239,6 +245,8 @@ def test_names_that_are_only_evidence(project, name, marked, names):
         ("src/a.rs", "use crate::│", {"pool", "Pool"}),
         ("src/a.rs", "use super::{│", {"Pool", "fmt"}),
         ("web/a.ts", "import { │ } from './index'", {"Cart", "Item"}),
+        ("web/a.ts", "import { Cart, │ } from './cart'", {"type", "Item"}),
+        ("a.go", GO + "var all []store.│", {"Store"}),
     ],
 )
 def test_a_module_offers_what_it_hands_on(project, name, marked, some):
