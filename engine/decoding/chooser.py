@@ -10,11 +10,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from midspan.core.completion import Completion, CutPoint, Request, Trigger
-from midspan.engine.text.declared import NO_SUCH_NAME, chars_before_invented_name
 from midspan.engine.text.gap import Gap
+from midspan.engine.text.matches import chars_before_invented_name
 from midspan.engine.text.trimming import MAX_LINE_TOKENS, EmptyBlock
 
 SYNTAX_ERROR = "the answer would add a syntax error"
+NO_SUCH_NAME = "the answer has a name that does not exist there"
 UNSURE = "the model is not sure enough"
 
 WRONG_CHAR_KEYS = 0.28
@@ -143,6 +144,12 @@ class FittedCandidate:
         probabilities = self.candidate.probabilities[: len(self._token_ends)]
         return self._calibration(math.prod(probabilities[: last + 1]))
 
+    def gives_value_to(self, keyword: str) -> bool:
+        """Whether `keyword=` is likelier than the bare name, though no single value may be."""
+        end = len(keyword)
+        has_value = self.text.startswith(f"{keyword}=")
+        return has_value and self.confidence(end + 1) > self.confidence(end) / 2
+
     @cached_property
     def cut_points(self) -> list[CutPoint]:
         """In order. The model wrote all that comes before each, but for spaces."""
@@ -212,6 +219,8 @@ class Chooser:
         soundest = map(by_text.__getitem__, self.gap.soundest(list(by_text)))
         # One that no model gave any probability comes last, however well it parses.
         best, *others = sorted(soundest, key=lambda one: 0 in one.candidate.probabilities)
+        if with_value := next((one for one in others if one.gives_value_to(best.text)), None):
+            best, others = with_value, [best, *(one for one in others if one is not with_value)]
         completion = self._likely_start(best) if holds_back(self.request) else self._whole(best)
         if not completion.text:
             return completion

@@ -9,7 +9,6 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -104,11 +103,7 @@ class HealedPrompt:
         self.cuts = {cut.start - first: cut.ranks for cut in cuts}
         """The tokens that may follow each start of `typed`, by that start's length."""
         self._typed_bytes = vocabulary.spell(self.typed)
-        self._encode = partial(vocabulary.encode_draft, salt=cache_salt)
-
-    @property
-    def typed_text(self) -> str:
-        return self._typed_bytes.decode(errors="ignore")
+        self.typed_text, self._salt = self._typed_bytes.decode(errors="ignore"), cache_salt
 
     def first_sequence(self) -> Sequence:
         return Sequence(self.typed[: max(self.cuts)])
@@ -118,8 +113,10 @@ class HealedPrompt:
 
     def added(self, sequence: Sequence, path: Tokens) -> str:
         """The text that an option adds. A token that ends the whole answer adds a line break."""
-        text = self.written(path)[len(sequence.written) :]
-        return text if self.vocabulary.pieces[path[-1]] else "\n"
+        piece = self.vocabulary.pieces[path[-1]]
+        if piece and not (sequence.probabilities and piece.isascii()):
+            return self.written(path)[len(sequence.written) :]
+        return piece.decode() or "\n"
 
     def with_plain_line_end(self, path: Tokens) -> Tokens:
         """Many tokens end a line. Paths that differ only in which one are equal in this form."""
@@ -134,30 +131,25 @@ class HealedPrompt:
 
     def path_through(self, sequence: Sequence, text: str) -> Tokens:
         """The sequence's path and then `text`, in the tokens that the model would use for it."""
-        encode, path = self._encode, sequence.path
+        encode, path = self.vocabulary.encode_draft, sequence.path
         if not sequence.probabilities:
-            return encode(self.typed_text + text)
+            return encode(self.typed_text + text, self._salt)
         if sequence.written.endswith(("\n ", "  ")) and not text[:1].isspace():
             text = f" {text}"  # The indentation's last space shares a token with the next word.
-        last_text = self.vocabulary.pieces[path[-1]].decode(errors="ignore")
-        last, *rest = encode(last_text + text) or (-1,)
-        return (*path, *(rest if last == path[-1] else encode(text)))
+        tokens = encode(self.vocabulary.pieces[path[-1]].decode(errors="ignore") + text, self._salt)
+        return path + (tokens[1:] if tokens[:1] == path[-1:] else encode(text, self._salt))
 
     def next_path(self, sequence: Sequence, text: str) -> Tokens:
         """The option that `text` would start with, with a plain line end. Empty if none could."""
-        # Only the first word decides, and the tokens of words are cached.
-        first_word = FIRST_WORD.match(text)
-        path = self.path_through(sequence, first_word[0] if first_word else text)
-        length = len(sequence.path) + 1
-        if not sequence.probabilities:
-            lengths = (
-                cut + 1
-                for cut in self.cuts
-                if path[:cut] == self.typed[:cut]
-                and self.vocabulary.spell(path[: cut + 1]).startswith(self._typed_bytes)
-            )
-            length = min(lengths, default=len(path) + 1)
-        return self.with_plain_line_end(path[:length]) if len(path) >= length else ()
+        path = self.path_through(sequence, first_word(text))
+        if sequence.probabilities:
+            length = len(sequence.path) + 1
+            return self.with_plain_line_end(path[:length]) if len(path) >= length else ()
+        for cut in self.cuts:
+            is_covered = self.vocabulary.spell(path[: cut + 1]).startswith(self._typed_bytes)
+            if is_covered and cut < len(path) and path[:cut] == self.typed[:cut]:
+                return self.with_plain_line_end(path[: cut + 1])
+        return ()
 
     def candidate(self, sequence: Sequence, source: str = "") -> Candidate:
         start = len(sequence.path) - len(sequence.probabilities)
@@ -169,6 +161,12 @@ class HealedPrompt:
             probabilities[index] = min(1.0, probabilities[index] / share)
             probabilities[index + 1] *= share
         return Candidate(pieces, tuple(probabilities[:-1]), sequence.is_finished, source)
+
+
+def first_word(text: str) -> str:
+    """It alone decides the first token, and the tokens of words are cached."""
+    found = FIRST_WORD.match(text)
+    return found[0] if found else text
 
 
 def pieces_of(vocabulary: Vocabulary, tokens: Tokens, typed_bytes: int) -> tuple[bytes, ...]:

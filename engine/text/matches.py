@@ -1,22 +1,25 @@
-"""Searching the file and the project for what followed the text before the cursor elsewhere."""
+"""What the file and the project say may come next: the rest of a matching line, or a name."""
 
 import re
 import string
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple, Self
 
-from midspan.core.completion import Hints
+from midspan.core.completion import Hints, Resolution
 from midspan.engine.text.surroundings import Surroundings, normalise
 
 MAX_PASSAGES_CHARS = 16_000
 MAX_NAMES = 1024
 MAX_WEIGHT = 1e15
-MAX_NAME_CHARS = 64
+MAX_NAME_CHARS, MAX_ENDING_CHARS = 64, 32
+MAX_DECLARED_NAMES, MAX_PROJECT_NAMES, MAX_FILE_NAMES = 5, 10, 3
+SHARE_PER_USE = 1 / 8
+"""Declared names are ranked by their share of the project's, and by their uses in the file."""
 MAX_MATCH_CHARS = 120
 MATCH_LEXEMES = (1, 2, 3, 4, 6, 8, 11, 15, 20)
 """The lengths of match that are told apart, in words and signs."""
@@ -27,7 +30,7 @@ HALVING_CHARS = 2000
 LEXEME_BACKWARDS = re.compile(r" *(?:\w+|\S|\n)")
 INDENTATION = re.compile(r"\n\s+")
 WORD = re.compile(r"\w+")
-IMPORT = re.compile(r"\s*(?:from \S+ import|import|use) ")
+NAMES_ARGUMENT = re.compile(r" ?[=:](?![=:>])")
 SIGNS_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation.replace("_", "") + "\0", " "))
 
 
@@ -76,12 +79,12 @@ class Names:
 
     def longer_than(self, word: str, count: int) -> list[str]:
         """The heaviest names that start with `word`."""
-        names = (name for name in self._starting_with(word) if name != word)
-        return nlargest(count, names, key=self._weights.__getitem__)
+        names = [name for name in self._starting_with(word) if name != word]
+        return sorted(names, key=self._weights.__getitem__, reverse=True)[:count]
 
     def _starting_with(self, word: str) -> list[str]:
-        first, stop = (bisect_left(self._sorted, each) for each in (word, f"{word}\U0010ffff"))
-        return self._sorted[first:stop]
+        names = self._sorted
+        return names[bisect_left(names, word) : bisect_left(names, f"{word}\U0010ffff")]
 
 
 class Matches:
@@ -98,12 +101,39 @@ class Matches:
         self._prompt_start = len(project) + len(above.rsplit("\n", prompt_lines + 1)[0])
         self._before = above[-MAX_MATCH_CHARS:] + around.head[-MAX_MATCH_CHARS:]
         self.project_names = Names.from_hints(hints.names)
-        self.hints = hints
-        self.is_import = bool(IMPORT.match(around.head))
+        self._hints, self._head = hints, around.head
+        self._declared: dict[str, tuple[Resolution, Names]] = {}
 
     def word_after(self, written: str) -> str:
         """The start of the name that the cursor is in, once `written` is added."""
         return last_word((self._before + written)[-MAX_NAME_CHARS:])
+
+    def declared(self, written: str, word: str = "") -> tuple[Resolution, Names]:
+        """What may stand at the start of `word`. It ends `written`, and may have begun before."""
+        written = written[: max(0, len(written) - len(word))]
+        if written not in self._declared:
+            found = self._hints.resolution(written)
+            self._declared[written] = found, Names.from_hints((name, 1) for name in found.names)
+        return self._declared[written]
+
+    def names_after(self, written: str) -> Iterator[tuple[str, float, bool]]:
+        """For each likely name: the text that adds it, its share, and whether it is declared."""
+        word, file, project = self.word_after(written), self.file_names, self.project_names
+        space = " " if (self._head + written).endswith(",") else ""
+        resolution, declared = self.declared(written + space, word)
+        fitting = declared.longer_than(word, len(declared))
+
+        def weight_of(name: str) -> float:
+            uses = file.weight(name, is_whole=True)
+            return uses * SHARE_PER_USE + project.share(word, name, is_whole=True)
+
+        for name in nlargest(MAX_DECLARED_NAMES, fitting, weight_of):
+            ending = normalise(resolution.names.get(name, "")[:MAX_ENDING_CHARS])
+            yield space + name[len(word) :] + ending, 1 / len(fitting), True
+        if word:
+            for names, count in ((project, MAX_PROJECT_NAMES), (file, MAX_FILE_NAMES)):
+                for name in names.longer_than(word, count):
+                    yield name[len(word) :], names.share(word, name, is_whole=True), False
 
     def after(self, written: str) -> list[Match]:
         """The ways to go on once `written` is added, the heaviest first."""
@@ -116,7 +146,8 @@ class Matches:
                     break
                 matched = len(anchor)
             text = source[end : source.find("\n", end) + 1]
-            is_in_word = matched == len(anchors[0]) and is_within_word(source, end - matched)
+            start = end - matched
+            is_in_word = matched == len(anchors[0]) and WORD.fullmatch(source, start - 1, start + 1)
             if "\0" not in text and 0 < len(text) <= MAX_LINE_CHARS and not is_in_word:
                 origin, distance = self._place(end)
                 weight = matched**2 / (1 + distance / HALVING_CHARS)
@@ -142,6 +173,18 @@ class Matches:
             return Origin.PROJECT, end + HALVING_CHARS
         is_read = self._prompt_start <= end <= self._cursor
         return Origin.PROMPT if is_read else Origin.FILE, abs(end - self._cursor)
+
+
+def chars_before_invented_name(hints: Hints, head: str, text: str) -> int:
+    """How much of `text`, after `head`, comes before a name that is known not to exist."""
+    for found in WORD.finditer(text):
+        resolution = hints.resolution(text[: found.start()])
+        name = found[0] if found.start() else last_word(head) + found[0]
+        is_judged = not resolution.are_keywords or NAMES_ARGUMENT.match(text, found.end())
+        is_known = name in resolution.names or name.startswith("__")
+        if resolution.is_complete and is_judged and not is_known:
+            return found.start()
+    return len(text)
 
 
 def read_file(above: str, below: str) -> tuple[str, str, Names]:
@@ -171,7 +214,3 @@ def unindented(text: str) -> str:
 def last_word(text: str) -> str:
     found = WORD.match(text[::-1])
     return found[0][::-1] if found else ""
-
-
-def is_within_word(text: str, index: int) -> bool:
-    return bool(WORD.fullmatch(text, max(0, index - 1), index + 1)) and index > 0

@@ -177,8 +177,9 @@ def is_junk_at_end(lines: str, outline: Outline) -> bool:
         return not lines.lstrip().startswith("<")
     header, _, body = outline.above[above[-1].offset :].rstrip().partition("\n")
     first, _, later = lines.partition("\n")
-    is_copy = later.split() == body.split() or header.startswith("if")
-    return body[:1].isspace() and ((first == header and is_copy) or first == body.strip())
+    is_same_test = header.startswith("if") and first.strip() == header
+    is_copy = first == header and later.split() == body.split()
+    return body[:1].isspace() and (is_same_test or is_copy or first == body.strip())
 
 
 def before_repeat(text: str, head: str, tail: str, bare_line: str, outline: Outline) -> str:

@@ -11,7 +11,6 @@ from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.indexer import Limits
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
-from midspan.engine.text.matches import IMPORT
 from midspan.engine.training.documents import Document, Lottery
 from midspan.engine.training.holes import cut_hole, indent_of, lines_of, suffix_of
 
@@ -24,6 +23,7 @@ WHOLE_SUFFIX_SHARE = 0.6
 """The other holes may lack further lines, or have text after the cursor."""
 TYPED_COMMENT_SHARE = 0.6
 COMMENT = re.compile(r"\s*(#(\s|$)|//|/\*|\*|--|\"\"\"|>>>)")
+IMPORT = re.compile(r"\s*(?:from \S+ import|import|use) ")
 LONG_NAME = re.compile(r"\b[^\W\d]\w{7,}")
 MEMBER_OR_KEYWORD = re.compile(r"(?:(?<=\w\.|\)\.)|(?<=::))[^\W\d]\w{2,}|\b\w{3,}(?==[^=])")
 PROSE_LINE = re.compile(r".*\w \w.{,120}$", re.DOTALL)

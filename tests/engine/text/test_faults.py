@@ -167,6 +167,7 @@ FINISHED_FILES = [
     (JS, "export default a;\n│", "export default a;", ""),
     ("c", "int main(void) {\n  return 0;\n}\n│", "int main(void) {\n  return 0;\n}", ""),
     ("python", faults.MAIN, "main()", ""),
+    ("python", faults.MAIN, '    if __name__ == "__main__":', ""),
     ("html", faults.PAGE, "```", ""),
     ("html", faults.PAGE, "*/", ""),
     ("html", faults.PAGE, "<!-- End. -->", None),

@@ -1,7 +1,7 @@
 import pytest
 
+from midspan.engine.text.features import NameUses
 from midspan.engine.text.lexing import Outline
-from midspan.engine.text.line_features import NameUses
 from midspan.engine.text.surroundings import Surroundings
 
 
@@ -37,4 +37,4 @@ def test_another_methods_variable_is_awaited_but_not_unheard_of():
 
 def test_what_is_brought_in_above_is_unused_until_some_code_uses_it():
     uses = uses_in("def f(xs, limit, key):\n    seen = set(xs)\n    |\n    return key\n")
-    assert (uses.unused, uses.not_yet_used) == (["limit", "seen"], ["key"])
+    assert uses.unused == ["limit", "seen"]

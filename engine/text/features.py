@@ -1,7 +1,7 @@
-"""The scorer's features that compare the line being written with the lines around it.
+"""The scorer's columns that describe a token's text: the name in it, and the line that it makes.
 
 A model that has read only the prefix cannot know that the next line is indented further, or that
-it uses a name which nothing has declared. All of it is guessed by patterns, in any language.
+it uses a name which nothing has declared. All of that is guessed by patterns, in any language.
 Counts and lengths are scaled to lie near 0 to 1.
 """
 
@@ -11,17 +11,19 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
-from itertools import islice
 from typing import NamedTuple, Self
 
+from midspan.core.completion import Arguments
 from midspan.engine.text.lexing import CLOSER, NEXT_CLAUSE, Line, Outline
-from midspan.engine.text.matches import WORD, last_word, unindented
-from midspan.engine.text.surroundings import TAB_WIDTH
+from midspan.engine.text.matches import WORD, Matches, last_word, unindented
+from midspan.engine.text.surroundings import TAB_WIDTH, indent_width
+
+SHARE_STEPS = 20
+SPACES_THEN_WORD = re.compile(r"( *)(\w*)(.?)", re.DOTALL)
+SIGNS_THEN_WORD = re.compile(r"(\W*)(\w*)(.?)", re.DOTALL)
 
 READ_CHARS = 1200
-NAMED_LINES = 5
 IDENTIFIER = re.compile(r"[^\W\d_]\w*|_[^\W_]\w*")
 NAME = re.compile(rf"(?<![\w.>@#$])(?<!::)(?:{IDENTIFIER.pattern})")
 DECLARES_AFTER = re.compile(r"(\s*,\s*\w+)*\s*(:?=(?!=)|=>|in\b|of\b)| ?: ?\w|\.\.|::|!\(")
@@ -34,6 +36,7 @@ KEYWORDS = frozenset([*keyword.kwlist, *OTHER_KEYWORDS.split()])
 KNOWN_WORDS = KEYWORDS | frozenset(dir(builtins))
 
 MAX_LINE_CHARS = 200
+MAX_WANTED_NAMES = 3
 NEAR_LINES = 6
 REMEMBERED_ROWS = 1024
 STATEMENT_KINDS = re.compile(
@@ -44,15 +47,102 @@ STATEMENT_KINDS = re.compile(
     r"|(?P<is_jump>break|continue|pass)\b|(?P<is_closer>[)\]}])|(?P<is_comment>#|//|/\*|\"\"\")"
     r"|(?P<is_declaration>let|const|var)\b|(?P<is_other_statement>\w)"
 )
-TOKEN_KINDS = re.compile(
-    r" ?(?:(?P<adds_word>\w)|(?P<adds_assignment>:?=$)|(?P<adds_comma>,)|(?P<adds_opener>[(\[])"
-    r"|(?P<adds_closer>[)\]])|(?P<adds_dot>\.)|(?P<adds_operator>[-+*/%|&<>=!])"
-    r"|(?P<adds_quote>['\"`]))"
-)
-BINDS = re.compile(r"((for|let|const|var|mut) \(?)?(\w+, ?)*\w* ?|.* (as|for) \w*")
 LAST_LEXEMES_BACKWARDS = re.compile(r"(?:\w+|\S) *(?:\w+|\S) *(?:\w+|\S)?")
 
-Row = tuple[float, ...]
+
+class OfWord(NamedTuple):
+    """These describe the name that the token starts, lengthens or ends."""
+
+    ends_word: float = 0.0
+    starts_word: float = 0.0
+    is_known: float = 0.0
+    """The file or the project has a name that starts like it."""
+    project_share: float = 0.0
+    file_share: float = 0.0
+
+
+class OfDeclared(NamedTuple):
+    """A *scope* is the names that the declarations allow here, and that fit what is typed."""
+
+    is_foreign: float = 0.0
+    stays_in_scope: float = 0.0
+    stays_in_keywords: float = 0.0
+    scope_share: float = 0.0
+    leaves_scope: float = 0.0
+    leaves_complete_scope: float = 0.0
+    ends_as_declared: float = 0.0
+    ends_otherwise: float = 0.0
+    is_parameter: float = 0.0
+    """The name starts like that of the parameter which the argument is for."""
+    closes_early: float = 0.0
+    closes_full_call: float = 0.0
+    adds_required_argument: float = 0.0
+    adds_surplus_argument: float = 0.0
+
+
+NO_WORD, NOT_DECLARED = OfWord(), OfDeclared()
+
+
+def of_word(matches: Matches, word: str, text: str) -> OfWord:
+    """The token adds `text` to a line that ends in `word`."""
+    space, more, after = parts_of(SPACES_THEN_WORD, text)
+    ends_word = bool(word and (space or not more) and text)
+    name, is_whole = (word, True) if ends_word else (word + more, bool(after))
+    if not name:
+        return NO_WORD
+    in_project = scaled(SHARE_STEPS * matches.project_names.share(word, name, is_whole))
+    in_file = scaled(SHARE_STEPS * matches.file_names.share(word, name, is_whole))
+    starts_word = bool(more and (space or not word))
+    return OfWord(ends_word, starts_word, bool(in_project or in_file), in_project, in_file)
+
+
+def of_declared(matches: Matches, written: str, word: str, text: str | None) -> OfDeclared:
+    """`written` is the text from the cursor. A `text` of None stands for all unlisted tokens."""
+    signs, more, after = parts_of(SIGNS_THEN_WORD, text or "")
+    resolution, names = matches.declared(written, word)
+    call, is_given = resolution.arguments, bool(word)
+    if signs and more and not (word and names.weight(word, is_whole=True)):
+        # The token starts another name, as ` size` does after a comma.
+        word, (resolution, names) = "", matches.declared(written + signs)
+    elif signs:
+        more, after = "", signs
+    has_names, are_keywords = bool(names.weight(word)), resolution.are_keywords
+    if not (has_names or resolution.arguments or resolution.is_foreign):
+        return NOT_DECLARED
+
+    name = "" if text is None else word + more
+    share = names.share(word, name, bool(after)) if name else 0.0
+    leaves = has_names and not share and not are_keywords
+    ending = resolution.names.get(name, "")[:1] if share and after else ""
+    parameter = resolution.arguments.parameter.lower() if resolution.arguments else ""
+    start = name.lstrip("_").lower()
+    return OfDeclared(
+        resolution.is_foreign,
+        bool(share) and not are_keywords,
+        bool(share) and are_keywords,
+        share,
+        leaves,
+        leaves and resolution.is_complete,
+        bool(ending) and ending == after[0],
+        bool(ending) and ending != after[0],
+        bool(start) and (parameter == start if after else parameter.startswith(start)),
+        *(of_call(call, is_given or not call.is_start, text or "") if call else ()),
+    )
+
+
+def of_call(call: Arguments, is_given: bool, text: str) -> tuple[bool, ...]:
+    """The last four of `OfDeclared`. `is_given`: whether the current argument has been begun."""
+    is_short, is_full = call.required > is_given, call.allowed <= is_given
+    sign = text.lstrip(" ")[:1]
+    closes = sign in (")", "}")
+    adds = sign == "," if is_given else not closes
+    return closes and is_short, closes and is_full, adds and is_short, adds and is_full
+
+
+def parts_of(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
+    found = pattern.match(text)
+    assert found
+    return found.groups()
 
 
 class NameUses(NamedTuple):
@@ -64,46 +154,29 @@ class NameUses(NamedTuple):
     """Those of them that no code above has at all."""
     unused: list[str]
     """Brought in above, and used neither there nor below."""
-    not_yet_used: list[str]
-    """Brought in above, and used only below."""
-    declared_below: list[str]
-    in_line_above: list[str]
     in_definition_above: list[str]
     in_line_below: list[str]
-    near_below: list[str]
     in_definition_below: list[str]
 
     @classmethod
     def of(cls, outline: Outline) -> Self:
         above, below = definition_sides(outline)
         counts, later = Counter(IDENTIFIER.findall(above)), dict.fromkeys(IDENTIFIER.findall(below))
-        awaited, declared = [], []
-        for name, use in first_uses(below).items():
-            if name not in counts and is_declaration(use):
-                declared.append(name)
-            elif name not in counts and name[0].islower() and below[use.end() :][:1] != "(":
-                awaited.append(name)
-        header_chars = len(above.lstrip().partition("\n")[0]) + len(above) - len(above.lstrip())
-        once = [
+        awaited = [
             name
-            for name, use in first_uses(above).items()
-            if counts[name] == 1
-            and (is_declaration(use) or is_parameter(use, header_chars))
-            and above[use.end() :][:1] != "("
+            for name, use in first_variables(below).items()
+            if name not in counts and name[0].islower() and not is_declaration(use)
         ]
-        lines_below = [line.code for line in outline.lines_below[:NAMED_LINES]]
-        return cls(
-            awaited,
-            [name for name in awaited if not has_word(outline.code_above, name)],
-            [name for name in once if name not in later],
-            [name for name in once if name in later],
-            declared,
-            IDENTIFIER.findall("".join(line.code for line in outline.lines_above[-1:])),
-            list(counts),
-            IDENTIFIER.findall("".join(lines_below[:1])),
-            IDENTIFIER.findall(" ".join(lines_below[1:])),
-            list(later),
-        )
+        header_chars = len(above.lstrip().partition("\n")[0]) + len(above) - len(above.lstrip())
+        unused = [
+            name
+            for name, use in first_variables(above).items()
+            if counts[name] == 1 and name not in later
+            if is_declaration(use) or is_parameter(use, header_chars)
+        ]
+        unheard_of = [name for name in awaited if not has_word(outline.code_above, name)]
+        next_names = IDENTIFIER.findall("".join(line.code for line in outline.lines_below[:1]))
+        return cls(awaited, unheard_of, unused, list(counts), next_names, list(later))
 
 
 def definition_sides(outline: Outline) -> tuple[str, str]:
@@ -118,12 +191,13 @@ def definition_sides(outline: Outline) -> tuple[str, str]:
     return above[-READ_CHARS:], below
 
 
-def first_uses(code: str) -> dict[str, re.Match[str]]:
+def first_variables(code: str) -> dict[str, re.Match[str]]:
+    """The first use of each name, unless that calls it."""
     uses: dict[str, re.Match[str]] = {}
     for use in NAME.finditer(code):
         if use[0] not in KNOWN_WORDS:
             uses.setdefault(use[0], use)
-    return uses
+    return {name: use for name, use in uses.items() if not code.startswith("(", use.end())}
 
 
 def is_declaration(use: re.Match[str]) -> bool:
@@ -151,22 +225,12 @@ class OfPlace(NamedTuple):
     next_is_closer: float
     next_is_clause: float
     next_is_return: float
-    last_opens_block: float
-    last_opens_list: float
-    has_tail: float
     is_python: float
     is_blank: float
-    line_chars: float
-    is_in_keyword: float
-    is_binding: float
-    is_member: float
     is_in_brackets: float
     is_in_string: float
     has_assignment: float
     lacks_awaited: float
-    lacks_unheard_of: float
-    lacks_unused: float
-    lacks_not_yet_used: float
 
 
 class OfToken(NamedTuple):
@@ -175,28 +239,20 @@ class OfToken(NamedTuple):
     next_is_deeper: float
     next_is_much_deeper: float
     next_is_shallower: float
-    next_is_much_shallower: float
     last_is_deeper: float
-    last_is_shallower: float
     opens_block: float
-    opens_list: float
     ends_in_separator: float
     copies_next: float
     copies_last: float
     has_shape_of_next: float
-    equals_next: float
-    equals_last: float
     occurs_near_below: float
     repeats_word: float
     is_keyword: float
-    is_number: float
-    is_whole_used_name: float
 
 
 LINE_COLUMNS = (
     *OfToken._fields,
     *STATEMENT_KINDS.groupindex,
-    *TOKEN_KINDS.groupindex,
     *(f"name_{use}" for use in NameUses._fields),
     *OfPlace._fields,
 )
@@ -205,8 +261,8 @@ LINE_COLUMNS = (
 class LineFeatures:
     """The keys of one line may share one. A `line` is the cursor's, as far as it is written."""
 
-    def __init__(self, outline: Outline, tail: str) -> None:
-        self._outline, self._tail, self._uses = outline, tail, NameUses.of(outline)
+    def __init__(self, outline: Outline) -> None:
+        self._outline, self._uses = outline, NameUses.of(outline)
         none = Line(0, 0, "")
         self._last, self._next = [none, *outline.lines_above][-1], [*outline.lines_below, none][0]
         self._last_text = outline.above[self._last.offset :].partition("\n")[0].strip()
@@ -215,94 +271,64 @@ class LineFeatures:
         self._near_text = "\n".join(outline.below.split("\n", NEAR_LINES + 1)[:-1]) + "\n"
         # One search of such a text tells whether any of its names has a given start.
         self._listed = ["".join(f" {name}" for name in names) + " " for names in self._uses]
-        self._all_names = frozenset().union(*self._uses)
         self.row = lru_cache(REMEMBERED_ROWS)(self._row)
+        """`LINE_COLUMNS` in float32, for a line and the text that a token could add to it."""
         self._place = lru_cache(REMEMBERED_ROWS)(self._of_place)
 
-    def _row(self, line: str, text: str) -> bytes:
-        """`LINE_COLUMNS` in float32, for a text that a token could add to `line`."""
-        word, earlier_words, of_place = self._place(line[-MAX_LINE_CHARS:].lstrip())
-        return array("f", self._of_token(line, text, word, earlier_words)).tobytes() + of_place
-
-    def wanted_names(self, line: str, count: int) -> list[str]:
+    def wanted_names(self, line: str) -> list[str]:
         """Names that the code around wants and `line` still lacks, the likeliest first."""
         words, uses = IDENTIFIER.findall(line[-MAX_LINE_CHARS:]), self._uses
         names = dict.fromkeys([*uses.unheard_of[:2], *uses.awaited[:2], *uses.unused[::-1]])
-        return list(islice((name for name in names if name not in words), count))
+        return [name for name in names if name not in words][:MAX_WANTED_NAMES]
 
-    def _of_place(self, code: str) -> tuple[str, set[str], bytes]:
-        """The last word of `code`, the words before that, and the columns that all tokens share."""
-        uses, next_code, word = self._uses, self._next.code, last_word(code)
-        words = set(IDENTIFIER.findall(code))
-
-        def lacking(names: Iterable[str]) -> float:
-            return math.log1p(sum(name not in words for name in names))
-
+    def _of_place(self, line: str) -> tuple[str, list[str], bytes]:
+        """The line's last word, the words before that, and the columns that all tokens share."""
+        code, next_code = line[-MAX_LINE_CHARS:].lstrip(), self._next.code
+        word, words = last_word(code), IDENTIFIER.findall(code)
         of_place = OfPlace(
             is_last_line=not next_code,
             has_blank_below=self._outline.below.count("\n", 0, self._next.offset) > 1,
             next_is_closer=bool(CLOSER.match(next_code)),
             next_is_clause=bool(NEXT_CLAUSE.match(next_code)),
             next_is_return=next_code.startswith("return"),
-            last_opens_block=self._last.code.endswith((":", "{")),
-            last_opens_list=self._last.code.endswith(("(", "[", ",")),
-            has_tail=bool(self._tail.strip()),
             is_python=self._outline.language == "python",
             is_blank=not code,
-            line_chars=scaled(len(code)),
-            is_in_keyword=word in KEYWORDS,
-            is_binding=bool(BINDS.fullmatch(code)),
-            is_member=code.removesuffix(word).endswith((".", "->", "::")),
             is_in_brackets=sum(map(code.count, "([")) > sum(map(code.count, ")]")),
             is_in_string=sum(map(code.count, "'\"")) % 2,
             has_assignment="=" in code,
-            lacks_awaited=lacking(uses.awaited),
-            lacks_unheard_of=lacking(uses.unheard_of),
-            lacks_unused=lacking(uses.unused),
-            lacks_not_yet_used=lacking(uses.not_yet_used),
+            lacks_awaited=math.log1p(len(set(self._uses.awaited).difference(words))),
         )
-        earlier_words = set(IDENTIFIER.findall(code.removesuffix(word)))
-        return word, earlier_words, array("f", of_place).tobytes()
+        return word, IDENTIFIER.findall(code.removesuffix(word)), array("f", of_place).tobytes()
 
-    def _of_token(self, line: str, text: str, old_word: str, earlier_words: set[str]) -> Row:
+    def _row(self, line: str, text: str) -> bytes:
+        old_word, earlier_words, of_place = self._place(line)
         text, line_break, _ = text.partition("\n")
-        line += text
-        code = line[-MAX_LINE_CHARS:].lstrip()
-        indent = len(line[: len(line) - len(line.lstrip())].expandtabs(TAB_WIDTH))
+        code, indent = (line + text)[-MAX_LINE_CHARS:].lstrip(), indent_width(line + text)
         indent += indent % 2 * (not code)  # The last space will come with the word after it.
-        word = last_word(code)
+        word, chars = last_word(code), scaled(len(code))
         is_word_over = not word and bool(text or line_break)
         word = old_word if is_word_over else word
-        chars = scaled(len(code))
         recent = found[0][::-1] if (found := LAST_LEXEMES_BACKWARDS.match(code[::-1])) else "\0"
-        sought = f" {word}{' ' * is_word_over}" if word else "\0"
         of_token = OfToken(
             next_is_deeper=self._next.indent > indent,
             next_is_much_deeper=self._next.indent > indent + TAB_WIDTH,
             next_is_shallower=self._next.indent < indent,
-            next_is_much_shallower=self._next.indent < indent - TAB_WIDTH,
             last_is_deeper=self._last.indent > indent,
-            last_is_shallower=self._last.indent < indent,
             opens_block=code.endswith((":", "{")),
-            opens_list=code.endswith(("(", "[")),
             ends_in_separator=code.endswith((",", ";")),
             copies_next=chars * self._next_text.startswith(code),
             copies_last=chars * self._last_text.startswith(code),
             has_shape_of_next=chars * self._next_shape.startswith(shape_of(code) + line_break),
-            equals_next=bool(line_break) and code == self._next_text,
-            equals_last=bool(line_break) and code == self._last_text,
             occurs_near_below=recent + line_break in self._near_text,
             repeats_word=word in earlier_words,
             is_keyword=word in KEYWORDS,
-            is_number=word[:1].isdigit(),
-            is_whole_used_name=word in self._all_names,
         )
-        return (
-            *of_token,
-            *one_hot(STATEMENT_KINDS, code),
-            *one_hot(TOKEN_KINDS, text),
-            *[sought in names for names in self._listed],
-        )
+        kinds = [0.0] * STATEMENT_KINDS.groups
+        if (kind := STATEMENT_KINDS.match(code)) and kind.lastindex:
+            kinds[kind.lastindex - 1] = 1
+        sought = f" {word}{' ' * is_word_over}" if word else "\0"
+        uses = [sought in names for names in self._listed]
+        return array("f", [*of_token, *kinds, *uses]).tobytes() + of_place
 
 
 def scaled(count: float) -> float:
@@ -311,11 +337,3 @@ def scaled(count: float) -> float:
 
 def shape_of(code: str) -> str:
     return WORD.sub("w", code)
-
-
-def one_hot(kinds: re.Pattern[str], text: str) -> list[float]:
-    """A 1 for the group of `kinds` that matches."""
-    numbers = [0.0] * kinds.groups
-    if (found := kinds.match(text)) and found.lastindex:
-        numbers[found.lastindex - 1] = 1
-    return numbers
