@@ -34,7 +34,7 @@ from midspan.engine.loading.presets import (
     find_preset,
     full_name,
 )
-from midspan.engine.training.preparation import Preparation, advice, durations, pending
+from midspan.engine.training.preparation import Preparation, advice, durations
 
 
 @click.group("models", invoke_without_command=True)
@@ -115,20 +115,19 @@ def use(name: str, paths: tuple[Path, ...], yes: bool, draft_minutes: int | None
         with changed_record() as record:  # Whatever failed before gets another try.
             record.pinned, record.agreed_mb = pinned, record.agreed_mb or 0
             record.verdicts = {one: record.verdicts[one] for one in filter(is_here, record.passed)}
-    for one in [pinned] if pinned else pending(options, math.inf):
-        if not (preset := find_preset(one)).parameters:  # Only its files can say how large it is.
+    elif machine:
+        if not (preset := find_preset(name)).parameters:  # Only its files can say how large it is.
             with terminal_progress() as progress:
                 checkpoint = fetch_checkpoint(preset, progress, options.agrees_to)
             preset = replace(preset, parameters=checkpoint.parameters)
-        if machine and preset.name != DEFAULT_PRESET:
-            click.echo(f"{preset.name} takes about {durations(preset, machine)}.", err=True)
+        click.echo(f"{preset.name} takes about {durations(preset, machine)}.", err=True)
     if not paths and (root := find_root(Path.cwd() / "any file")):
         paths = (root,)
     with terminal_progress() as progress:
         drafts_s = None if draft_minutes is None else 60 * draft_minutes
         with Preparation(options, paths, progress, drafts_s=drafts_s).alone() as preparation:
             if not pinned:
-                preparation.prepare_best(math.inf)
+                preparation.prepare_best(math.inf, lambda line: click.echo(line, err=True))
             elif pinned != DEFAULT_PRESET:
                 verdict = preparation.prepare(pinned)
                 if verdict.stage in (Stage.UNAVAILABLE, Stage.TURNED_DOWN):

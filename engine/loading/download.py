@@ -124,7 +124,7 @@ def why_not_fetched(model: str, revision: str, error: Exception) -> str:
     reason = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0]
     return (
         f"{model} is not cached and could not be downloaded ({reason}); "
-        "check the name and the network, or give --model a folder"
+        "check the name and the network, or name a folder as the model"
     )
 
 

@@ -5,7 +5,7 @@ Each step keeps its result, so a run that was ended goes on where it was.
 
 import math
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,9 +72,10 @@ def advice(options: Options) -> str:
     """One line about a better model, if there is one to be had."""
     if not (names := pending(options, math.inf)):
         return ""
-    is_for_typing = names[0] in (read_record().pinned, choose(options, names).typing)
-    when = "" if is_for_typing else ", when you ask"
-    return f"{names[0]} should answer better here{when}: `midspan models use auto` gets it ready"
+    name, record = names[0], read_record()
+    when = "" if name in (record.pinned, choose(options, names).typing) else ", when you ask"
+    does = "tries again" if name in record.at(Stage.UNAVAILABLE) else "gets it ready"
+    return f"{name} should answer better here{when}: `midspan models use auto` {does}"
 
 
 def setbacks(options: Options) -> dict[tuple[str, str], str]:
@@ -131,7 +132,7 @@ class Preparation:
         while not isinstance(message, DownloadMessage) and is_typing():
             time.sleep(AFTER_TYPING_S / 10)
 
-    def prepare_best(self, agreed_mb: float) -> None:
+    def prepare_best(self, agreed_mb: float, say: Callable[[str], None] = lambda _: None) -> None:
         """Where a model cannot be had or is turned down, the next best is tried."""
         tried: list[str] = []
         while names := pending(self.options, agreed_mb, tried):
@@ -140,7 +141,10 @@ class Preparation:
             typing, invoked = models_for(self.options)
             is_for_typing = choose(self.options, [name]).typing == name
             rival = typing if is_for_typing else invoked
-            self.prepare(name, DEFAULT_PRESET if rival == name else rival, is_for_typing)
+            if machine := timed_machine(self.options):
+                say(f"{name} takes about {durations(find_preset(name), machine)}.")
+            verdict = self.prepare(name, DEFAULT_PRESET if rival == name else rival, is_for_typing)
+            say(f"{name}: {verdict.stage}.")
 
     def prepare(self, name: str, rival: str = DEFAULT_PRESET, may_draft: bool = True) -> Verdict:
         options = replace(self.options, model=name, adapter="auto", verify="off", must_pass=True)

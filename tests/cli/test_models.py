@@ -73,6 +73,8 @@ def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
 def test_offline_each_model_is_tried_once_and_the_default_stays():
     output = run("use", "auto")
     assert "code-small takes about 2 min to download at 100 Mbit/s, 3 min to audition" in output
+    assert "code-small: unavailable.\nblock-medium takes about" in output
+    assert output.endswith("`midspan models use auto` tries again\n")
     assert "`auto` is block-small for typing, and block-small when you ask." in output
     assert [*setbacks(Options())] == [
         (one, "unavailable") for one in ("code-small", "block-medium")

@@ -67,6 +67,7 @@ def test_the_next_best_is_tried_and_must_beat_the_model_in_use(here, monkeypatch
         tried.append((name, rival))
         here.add(name)
         award(name, stage=stages[name])
+        return Verdict(stages[name], "")
 
     pretend(FAST_CPU)
     stages = {"code-small": Stage.UNAVAILABLE, "block-medium": Stage.FITTED}
