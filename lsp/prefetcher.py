@@ -89,6 +89,7 @@ class Prefetcher:
     async def _work_ahead(
         self, cursor: Place, shown: Suggestions, memory: Memory, settings: Settings
     ) -> None:
+        await asyncio.sleep(0)  # The reply to the key is written first.
         # The rest of a block is asked for at once. Its first line is in the engine's cache, and
         # typing through that line needs no model, so this takes nothing from the next key.
         if first := memory.first_line(shown):
@@ -121,6 +122,7 @@ class Prefetcher:
     ) -> None:
         """A best-first search, in which each answer tells what may be typed after it."""
         while chances:
+            await asyncio.sleep(0)  # A key must not wait while remembered answers are searched.
             place = max(chances, key=chances.__getitem__)
             if memory.recall(place) is None:
                 await asyncio.sleep(self._resumes_at_s - time.monotonic())
