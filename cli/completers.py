@@ -42,7 +42,7 @@ def options_of(settings: Settings, **changes: Any) -> "Options":
     """A command's, unless changed: it asks before a large download, and no answer sways another."""
     from midspan.engine.loading.options import Options
 
-    defaults = {"follows_on": False, "agrees_to": ask_in_terminal}
+    defaults: dict[str, Any] = {"follows_on": False, "agrees_to": ask_in_terminal}
     return Options(**engine_settings(settings) | defaults | changes)
 
 
@@ -129,6 +129,7 @@ def build_contest(
 ) -> Completer:
     from midspan.arena.contest import Arm, Contest
 
+    assert settings.arena != "off"
     arms, problems, limit_s = [], [], SHARE_OF_TIMEOUT * settings.timeout_s
     for name, arm in settings.arms.items():
         timeout_s = min(arm.timeout_s or (SERVER_ARM_TIMEOUT_S if arm.url else limit_s), limit_s)

@@ -39,7 +39,7 @@ eagerness_option = click.option(
 
 
 def engine_options(command: Command) -> Command:
-    options: dict[str, tuple[click.ParamType | None, str]] = {
+    options: dict[str, tuple[Any, str]] = {
         "--model": (None, "A preset from `midspan models`, a hub id, a folder or a file."),
         "--adapter": (None, "A file from `midspan train`, `auto` (the preset's) or `none`."),
         "--verify": (
