@@ -30,9 +30,9 @@ def typical_passes(text: Tokens, max_masks: int) -> Passes:
 def passes_by_rows(max_masks: int) -> Passes:
     """Each chain begins with a token of its own, so that the cache holds none of it."""
     prompt = tuple(token % 256 for token in range(CACHED_TOKENS))
-    chains = {f"{rows} rows": (rows,) * rows for rows in CHAIN_ROWS}
+    chains = {f"chain of {rows}": (rows,) * rows for rows in CHAIN_ROWS}
     if max_masks >= 2:
-        chains |= {f"{n + 2} rows, 2 of them masks": (n + 1,) * n + masks(2) for n in (2, 6)}
+        chains |= {f"chain of {n}, and 2 masks": (n + 1,) * n + masks(2) for n in (2, 6)}
     passes = {f"prefill of {len(prompt)}": (prompt, [Query()])}
     for name, chain in chains.items():
         passes[name] = prompt, [Query(chain[: n + 1]) for n in range(len(chain))]

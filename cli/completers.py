@@ -82,11 +82,11 @@ def build_service(
 
 
 def mention_better_model(settings: Settings) -> None:
-    """Only until the user has taken it or said no."""
+    """Only in a terminal, and only until the user has taken it or said no."""
     from midspan.engine.training.preparation import advice
 
     is_undecided = settings.model == "auto" and read_record().agreed_mb is None
-    if is_undecided and (better := advice(options_of(settings))):
+    if is_undecided and sys.stderr.isatty() and (better := advice(options_of(settings))):
         warn(better)
 
 

@@ -86,10 +86,13 @@ def reasons(options: Options, machine: Machine | None) -> Iterator[str]:
             if objection := machine.objection(name, INVOKED_S, typing):
                 facts.append(objection)
             elif objection := machine.objection(name, TYPING_S):
-                facts.append(f"{objection} for typing, but not for when you ask")
+                facts.append(f"{objection} for typing, but fine when you ask")
         yield f"  {name}: {'; '.join(facts) or 'not auditioned'}"
-    if better := advice(automatic):
-        yield better
+    yield f"A line may take {1000 * TYPING_S:.0f} ms, or {1000 * INVOKED_S:.0f} ms when you ask."
+    if not machine:
+        yield f"`midspan models use auto` times {DEFAULT_PRESET}, and gets the best that is quick."
+    elif (better := advice(automatic)) or not record.pinned:
+        yield better or "No better model is left to try on this machine."
 
 
 @command.command()

@@ -63,8 +63,9 @@ def test_the_list_has_every_cache_and_says_why(tiny, tmp_path):
         "broken.gguf 0 MB; licence not stated; midspan cannot run it; from llama.cpp",
         "sha256-12 0 MB; licence not stated; 0 ms; from Ollama, as coder:1b",
         "`auto` is block-small for typing, and block-small when you ask.",
-        "code-large: too large code-medium: too slow code-small: too slow for typing, but not",
+        "code-large: too large code-medium: too slow code-small: too slow for typing, but fine",
         "block-medium: turned down: it was awarded",
+        "A line may take 120 ms, or 750 ms when you ask.",
         "code-small should answer better here",
     ):
         assert expected in output
@@ -121,9 +122,18 @@ def test_a_refusal_is_final_and_a_dismissal_lasts_a_day(tmp_path, answer, is_ask
 
 
 @pytest.mark.parametrize(
-    ("model", "agreed_mb", "is_told"), [("auto", None, 1), ("auto", 0, 0), ("small", None, 0)]
+    ("model", "agreed_mb", "is_terminal", "is_told"),
+    [
+        ("auto", None, True, 1),
+        ("auto", None, False, 0),
+        ("auto", 0, True, 0),
+        ("small", None, True, 0),
+    ],
 )
-def test_a_better_model_is_mentioned_only_to_the_undecided(capsys, model, agreed_mb, is_told):
+def test_a_better_model_is_mentioned_only_to_the_undecided_in_a_terminal(
+    capsys, monkeypatch, model, agreed_mb, is_terminal, is_told
+):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     with changed_record() as record:
         record.agreed_mb = agreed_mb
     completers.mention_better_model(Settings(model=model))
