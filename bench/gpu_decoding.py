@@ -20,7 +20,7 @@ from midspan.bench.drafts import (
     time_after_prefill,
 )
 from midspan.bench.estimates import Figures
-from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, Starts, sweep
+from midspan.bench.serve_sweep import Side, sweep
 from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, timed
 from midspan.core.completion import Completion, Cost, Request, Trigger
@@ -129,9 +129,8 @@ def time_clients(
             typists = [partial(ask, service, hole) for hole in holes[: max(levels)]]
             yield Side(typists, lambda: service.load().passes)
 
-    starts: Starts = {BATCHED: partial(start, True), UNBATCHED: partial(start, False)}
-    sweep(starts, [max(levels)], TYPED_KEYS)  # Large packed passes are captured on first use.
-    return sweep(starts, levels, TYPED_KEYS)
+    sweep(start, [max(levels)], TYPED_KEYS)  # Large packed passes are captured on first use.
+    return sweep(start, levels, TYPED_KEYS)
 
 
 def prompt_for(pipeline: Pipeline, hole: Task) -> tuple[int, ...]:

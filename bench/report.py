@@ -1,6 +1,6 @@
 """Figures as tables. Their shape decides the layout, and their JSON keys are the headings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from midspan.bench.estimates import Estimate, Figures
@@ -10,10 +10,9 @@ from midspan.core.tables import table
 def describe(figures: Figures | list[Figures], title: str = "") -> Iterator[str]:
     """Records that are alike share a table. Any other group of figures gets its own."""
     if isinstance(figures, list):
-        first, *names = figures[0]
-        yield _grid(title, first, [(_cell(row[first]), row) for row in figures], names)
-    elif names := _shared_names(figures):
-        yield _grid(title, "", [(name, _flat(row)) for name, row in figures.items()], names)
+        yield _grid(title, figures)
+    elif all(map(_is_record, figures.values())) and _are_alike(figures.values()):
+        yield _grid(title, [{"": name, **_flat(row)} for name, row in figures.items()])
     else:
         singles = [name for name, one in figures.items() if not (one is None or _is_group(one))]
         if rows := [[_words(name), _cell(figures[name])] for name in singles]:
@@ -23,10 +22,8 @@ def describe(figures: Figures | list[Figures], title: str = "") -> Iterator[str]
                 yield from describe(group, f"{title}, {name}" if title else name)
 
 
-def _shared_names(figures: Figures) -> list[str]:
-    """The columns, if all values are records of the same figures."""
-    layouts = {tuple(_flat(row)) if _is_record(row) else () for row in figures.values()}
-    return list(layouts.pop()) if len(layouts) == 1 else []
+def _are_alike(records: Iterable[Figures]) -> bool:
+    return len({tuple(_flat(record)) for record in records}) == 1
 
 
 def _is_record(row: object) -> bool:
@@ -48,10 +45,10 @@ def _flat(row: Mapping[str, Any]) -> Figures:
     return flat
 
 
-def _grid(title: str, corner: str, rows: list[tuple[str, Figures]], names: list[str]) -> str:
-    names = [name for name in names if any(row[name] is not None for _, row in rows)]
-    cells = ([label, *(_cell(row[name]) for name in names)] for label, row in rows)
-    return f"{_words(title)}\n{table([corner, *map(_words, names)], cells)}".lstrip("\n")
+def _grid(title: str, rows: list[Figures]) -> str:
+    names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    cells = ([_cell(row[name]) for name in names] for row in rows)
+    return f"{_words(title)}\n{table(list(map(_words, names)), cells)}".lstrip("\n")
 
 
 def _words(name: str) -> str:

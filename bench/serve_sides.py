@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from threading import Thread
@@ -15,9 +15,8 @@ import httpx2
 
 from midspan.bench.estimates import Figures
 from midspan.bench.llama_server import LlamaServer
-from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, Starts, measure_neighbour, sweep
+from midspan.bench.serve_sweep import Side, measure_neighbour, sweep
 from midspan.bench.tasks import Task
-from midspan.bench.timing import BASELINE
 from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.service import Remote
@@ -34,11 +33,8 @@ class Servers:
     model: str = ""
 
     def measure(self, baseline: LlamaServer | None, levels: Iterable[int], keys: int) -> Figures:
-        starts: Starts = {BATCHED: partial(self.start, True), UNBATCHED: partial(self.start, False)}
-        if baseline:
-            side = llama_side(baseline, self.holes)
-            starts[BASELINE] = lambda: nullcontext(side)
-        cells, neighbour = sweep(starts, levels, keys), None
+        theirs = llama_side(baseline, self.holes) if baseline else None
+        cells, neighbour = sweep(self.start, levels, keys, theirs), None
         if len(self.holes) > 1:
             with self.start(True) as calm, self.start(True) as crowded:
                 neighbour = measure_neighbour(calm.typists, crowded.typists)

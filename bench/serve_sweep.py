@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
 from midspan.bench.estimates import Figures, percentile
-from midspan.bench.timing import Sample, Timed, alternate, collect, timed
+from midspan.bench.timing import BASELINE, Sample, Timed, alternate, collect, timed
 from midspan.core.completion import Completion
 
 BATCHED, UNBATCHED = "batching on", "batching off"
@@ -29,15 +29,20 @@ class Side(NamedTuple):
     """How many passes the engine has run so far, or 0 if it does not say."""
 
 
-Starts = dict[str, Callable[[], AbstractContextManager[Side]]]
-
-
-def sweep(starts: Starts, levels: Iterable[int], keys: int) -> list[Figures]:
+def sweep(
+    start: Callable[[bool], AbstractContextManager[Side]],
+    levels: Iterable[int],
+    keys: int,
+    baseline: Side | None = None,
+) -> list[Figures]:
     """For each number of clients, each typist opens its file and then types `keys` keys.
 
-    A side is started anew each time, since a key that was typed before needs no pass.
+    `start` is told whether to batch. It runs for each level, since a repeated key needs no pass.
     """
     cold, warm = {}, {}
+    starts = {BATCHED: lambda: start(True), UNBATCHED: lambda: start(False)}
+    if baseline:
+        starts[BASELINE] = lambda: nullcontext(baseline)
     for name, clients in alternate(starts, levels):
         with starts[name]() as side:
             cold[name] = measure(name, side, min(COLD_CLIENTS, clients), range(1))

@@ -49,7 +49,7 @@ def engine_options(command: Command) -> Command:
         "--temperature": (Number(0, 2), "Above 0, a causal model samples."),
         "--device": (click.Choice(["auto", "cpu", "cuda", "mps"]), "Where the model runs."),
         "--threads": (click.IntRange(0, 1024), "CPU threads. 0 uses the cores that are free."),
-        "--cache/--no-cache": (None, "Without the KV cache is the slow reference path."),
+        "--cache/--no-cache": (None, "Keep the KV cache. Off is the slow reference path."),
     }
     for flag, (kind, text) in reversed(options.items()):
         command = click.option(flag, type=kind, default=None, help=text)(command)

@@ -71,8 +71,8 @@ def test_as_many_clients_as_asked_for_are_in_flight_on_the_same_work():
         typed.append(keys)
         return Completion("x", cost=Cost(rows=1, elapsed_ms=1e6))
 
-    cell, _ = sweep({UNBATCHED: lambda: nullcontext(Side([typist] * 3))}, [3], keys=2)
-    assert typed == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    cell, *_ = sweep(lambda batches: nullcontext(Side([typist] * 3)), [3], keys=2)
+    assert typed == [0, 0, 0, 1, 1, 1, 2, 2, 2] * 2
     assert cell["waited_p50_ms"] == pytest.approx(cell["p50_ms"] - 1e6)
 
 
