@@ -102,12 +102,12 @@ class Calls:
             allowed=MAX_ARGUMENTS if ANY_NUMBER in left else len(left),
             is_start=not current.strip(),
         )
+        slot = left.get(parameter) if named or is_call else None  # A literal's item has a key.
         if current.strip() or (is_call and self.cursor.language != "python"):
-            return Resolution(arguments=arguments), left.get(parameter)
+            return Resolution(arguments=arguments), slot
         names = {name: self._ending(name, is_call) for name in left if name != ANY_NUMBER}
         is_complete = slots.is_complete and ANY_NUMBER not in left
-        listed = Resolution(names, is_complete, are_keywords=True, arguments=arguments)
-        return listed, left.get(parameter)
+        return Resolution(names, is_complete, are_keywords=True, arguments=arguments), slot
 
     def _ending(self, keyword: str, is_call: bool) -> str:
         """A variable of the same name may stand there by itself."""

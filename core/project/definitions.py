@@ -70,6 +70,9 @@ def definitions_in(scopes: Scopes) -> list[Definition]:
         is_overload = one is not first and f" {one.name}(" in one.signature.replace("<", "(")
         if is_overload and "\n\n" not in first.signature:
             found[one[:2]] = first._replace(signature=f"{first.signature}\n\n{one.signature}")
+    for one in [one for one in found.values() if "$" in one.name]:  # A word ends at the sign.
+        word = one.name.partition("$")[0]
+        found.setdefault((word, one.owner), one._replace(name=word))
     return [one for one in found.values() if one.name.isidentifier()]
 
 
@@ -161,14 +164,21 @@ def _text_of(node: Node | None, text: str) -> str:
     return text[node.start_byte : node.end_byte][:MAX_SIGNATURE_CHARS] if node else ""
 
 
+def _is_left_open(signature: str) -> bool:
+    """In its parameters, its type parameters or a literal type's values."""
+    text, pairs = signature.replace("=>", "").replace("->", ""), [("(", ")")]
+    if "<\n" in f"{signature}\n":
+        pairs.append(("<", ">"))
+    if "Literal[" in signature:
+        pairs.append(("[", "]"))
+    return any(text.count(opener) > text.count(closer) for opener, closer in pairs)
+
+
 def _signature(text: str, name_at: int) -> str:
     start = max(text.rfind("\n", 0, name_at) + 1, name_at - MAX_SIGNATURE_CHARS // 4)
     signature, _, rest = text[start : start + MAX_SIGNATURE_CHARS].partition("\n")
     for line in rest.split("\n"):
-        is_open = signature.count("(") > signature.count(")") or (
-            "Literal[" in signature and signature.count("[") > signature.count("]")
-        )
-        if not (is_open or GOES_ON.match(line)):
+        if not (_is_left_open(signature) or GOES_ON.match(line)):
             break
         signature += f"\n{line}"
     if PROPERTY_ABOVE.search(text, max(0, start - MAX_DECORATORS_CHARS), start):

@@ -91,7 +91,10 @@ class Resolver:
 
     def _in_code(self, line: str) -> Resolution:
         code = self._statement_above + re.sub(r"^\s+", " ", line[-MAX_STATEMENT_CHARS:])
-        text, opened = flattened(code, self._language)
+        probed, opened = flattened(f"{code}x", self._language)
+        text, is_in_comment = probed[:-1], probed.endswith(" ")
+        if is_in_comment:
+            return Resolution()
         if opened and text[opened[-1]] in QUOTES:
             if field := STRING_FIELD.search(text, max(0, opened[-1] - 1)):
                 return self._resolved(field[1])

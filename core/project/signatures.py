@@ -93,10 +93,10 @@ class _Declared:
 
     def as_type(self) -> Declaration:
         if self.language == "python" and self.listed:
-            bases = items_of(self._part(PARAMETERS), "python")
-            return Declaration(
-                self.name, Kind.TYPE, ",".join(one for one in bases if "=" not in one)
-            )
+            # A metaclass's members can be reached through the class, as those of a base can.
+            items = items_of(self._part(PARAMETERS).replace("metaclass=", ""), "python")
+            bases = ",".join(one for one in items if "=" not in one)
+            return Declaration(self.name, Kind.TYPE, bases)
         made_of = self._part(VALUE) or NO_BASE.sub(",", self.flat)
         if self.before.endswith("enum "):
             made_of += ", Enum"

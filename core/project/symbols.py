@@ -37,7 +37,10 @@ KEEPING = ("clone", "copy", "as_ref", "as_mut", "iter", "iter_mut", "into_iter",
 """Those that give something like their receiver."""
 OPENING_MEMBERS = ("__getattr__", "__dict__")
 """A Python class with one of these may have any member."""
-MEMBERLESS_BASES = ("", "object", "ABC", "Generic", "Protocol", "Serializable", "Cloneable")
+MEMBERLESS_BASES = (
+    *("", "object", "ABC", "ABCMeta", "Generic", "Protocol"),
+    *("Serializable", "Cloneable"),
+)
 
 
 class Symbol(NamedTuple):
@@ -242,7 +245,7 @@ class Symbols:
         type_around = self.local_names.cursor.enclosing_type
         own_type = self._global(type_around, OWN_FILE) if type_around else None
         if name in SELF:
-            return own_type
+            return own_type and own_type.sure_if(name != "super")
         # These languages need no `this` before a member. A constructor has its class's name.
         may_be_member = self.language in TYPE_FIRST_LANGUAGES and name != type_around
         member = self._member(own_type, name) if may_be_member else None
@@ -261,7 +264,9 @@ class Symbols:
             package, _, last = path.rpartition("/")
             is_module = language == "go" or (not package and language != "rust")
             if is_module or (last != name and modules.files_of(path, file)):
-                return module_at(path, file, name)
+                # A script's `import name` is its module's default export, which may be anything.
+                may_be_value = "script" in language and modules.files_of(path, file)
+                return module_at(path, file, name).sure_if(not may_be_value)
             return self._member(module_at(package, file), last)
         if name in ("crate", "std") or (name.islower() and modules.files_of(name, file)):
             return module_at(name, file, name).sure_if(False)

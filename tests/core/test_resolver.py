@@ -224,6 +224,12 @@ GO_MODE = "package main\ntype Mode int\nconst (\n\tOn Mode = iota\n\tOff\n)\nfun
         ("src/a.rs", "use crate::{fmt, pool::│", "Pool Job State"),
         ("org/shop/A.java", "class A {\n  int n = Size.SMALL.│\n}", "SMALL grams"),
         ("web/a.ts", "import { │ } from 'react'", ""),
+        ("web/a.ts", "import tools from './lib/react'\ntools.│", "mapChildren"),
+        ("web/a.ts", "class A<\n  T = () => void,\n> extends B<T> {\n  a$ = 1\n}\nnew A().│", "a"),
+        ("a.py", "class A(B):\n  def __init__(self, a):\n    super().__init__(│", "a"),
+        ("a.py", PY + "Request(  # │", ""),
+        ("a.py", "class M(type):\n  b = 1\nclass A(metaclass=M):\n  a = 1\nx = A.│", "a b"),
+        ("a.py", 'class A:\n  kind: Literal["x"]\na: A = {"│', ""),
         (
             "org/shop/A.java",
             "class A {\n Line at() {}\n A at(int n) {}\n A a = at(1).│\n}",
