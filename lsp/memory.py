@@ -12,6 +12,7 @@ from midspan.lsp.place import CLOSERS, Place
 
 MAX_ANSWERS = 256
 MAX_ACCEPTS = 8
+FIRST_KEYS = 4
 LANDED_CHARS = 80
 """This much of an accepted text is looked for in the document, to see that it got there."""
 MAX_AUTO_CLOSED = 8
@@ -49,15 +50,12 @@ class Entry:
     """The id of the first line that this is the whole block of, if any."""
 
     def __post_init__(self) -> None:
-        # These rule out most entries at a key, with no text compared. A line break may be CRLF.
-        texts = [each.text.replace("\n", "\r\n") for each in self.found.items]
-        self.first_keys = "".join(text[: 1 + text.startswith("\r")] for text in texts)
-        self.max_typed_chars = max(map(len, texts), default=0)
+        self.texts = "".join(each.text for each in self.found.items)
 
     def rests_at(self, place: Place) -> tuple[Suggestion, ...]:
         """What is left of the suggestions that agree with what was typed since."""
         typed = place.typed_since(self.place)
-        if typed is None or not any(each.text.startswith(typed) for each in self.found.items):
+        if typed is None:
             return ()
         if (place.max_lines, place.snippets) != (self.place.max_lines, self.place.snippets):
             return ()
@@ -158,12 +156,14 @@ class Memory:
         return found
 
     def _entries_before(self, place: Place) -> list[Entry]:
-        """The entries that may fit."""
+        """The entries that may fit. The first keys rule out most, with no window compared."""
+        offset, prefix = place.offset, place.prefix
         return [
             entry
             for entry in self._entries
-            if 0 <= (typed := place.offset - entry.place.offset) <= entry.max_typed_chars
-            and (not typed or place.prefix[-typed:][:1] in entry.first_keys)
+            # In a CRLF file, a line break is two characters.
+            if 0 <= (typed := offset - entry.place.offset) <= 2 * len(entry.texts)
+            and (not typed or prefix[-typed:][:FIRST_KEYS].splitlines()[0] in entry.texts)
         ]
 
 

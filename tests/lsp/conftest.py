@@ -43,6 +43,7 @@ def editor(module_editor, request):
     editor.configure(prefetch=False, exclude=[f"unique-{abs(hash(request.node.nodeid))}"])
     # The answer comes only once the last test's call has ended, and has recorded that.
     editor.open("warm.txt", "|", "plaintext").items(INVOKED)
+    editor.open("warm.txt", "|", "plaintext")  # Opening it again stops the prefill that follows.
     editor.wait_until("ready")
     (editor.home / "calls.jsonl").write_text("")
     return editor
