@@ -60,19 +60,18 @@ def plain_rule(last: Edit, line: str) -> Lines | None:
 
 
 def score(outcomes: Sequence[EditOutcome]) -> Figures:
-    def share(facts: Sequence[bool]) -> Estimate | None:
-        return proportion(facts) if facts else None
-
     changed = [one for one in outcomes if one.new is not None]
     stayed = [one for one in outcomes if one.new is None]
     firsts = [one.first_offer for one in changed if one.first_offer]
     return {
         "tasks": len(outcomes),
-        "exact": share([one.offered == one.new for one in changed]),
-        "touched": share([one.offered is not None for one in stayed]),
-        "plain_rule_exact": share([one.by_plain_rule == one.new for one in changed]),
-        "plain_rule_touched": share([one.by_plain_rule is not None for one in stayed]),
-        "first_offers": {kind: share([first == kind for first in firsts]) for kind in FIRST_OFFERS},
+        "exact": proportion([one.offered == one.new for one in changed]),
+        "touched": proportion([one.offered is not None for one in stayed]),
+        "plain_rule_exact": proportion([one.by_plain_rule == one.new for one in changed]),
+        "plain_rule_touched": proportion([one.by_plain_rule is not None for one in stayed]),
+        "first_offers": {
+            kind: proportion([first == kind for first in firsts]) for kind in FIRST_OFFERS
+        },
     }
 
 

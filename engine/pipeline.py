@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Chooser
-from midspan.engine.decoding.line_checker import LineChecker
-from midspan.engine.decoding.rewriting import Rewriter
+from midspan.engine.decoding.rewriting import EditModel, Rewriter
 from midspan.engine.decoding.task import Deadline, Decoder, Task
 from midspan.engine.runner.steps import Steps, run_alone
 from midspan.engine.text.gap import gap_for
@@ -27,7 +26,7 @@ class Pipeline:
     decoder: Decoder
     count_errors: CountErrors
     calibration: Calibration = NEUTRAL
-    line_checker: LineChecker | None = None
+    edit_model: EditModel | None = None
     """A causal model's second opinion on next edits."""
     _last_pass_s: float = field(init=False, default=math.inf)
 
@@ -43,7 +42,7 @@ class Pipeline:
     def steps(self, request: Request) -> Steps[Completion]:
         task = self.task(request)
         if request.next_edit:
-            rewriter = Rewriter(task.gap.count_errors, self.line_checker)
+            rewriter = Rewriter(task.gap.count_errors, self.edit_model)
             completion = yield from rewriter(request, task.meter)
         elif request.trigger is Trigger.PREPARE:
             yield from self.decoder.prefill(task)

@@ -20,7 +20,6 @@ from midspan.lsp.engine_queue import Job, Priority
 from midspan.lsp.session import Session
 from midspan.lsp.workspace import OpenFile, document_key
 
-MAX_PASSAGES = 1000
 MAX_OTHER_FILES = 8
 INDEX_PATIENCE_S = 2.0
 GIT_ANSWER_LIFE_S = 5.0

@@ -14,6 +14,7 @@ from pathlib import PurePosixPath
 from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Finder, Page, PlacedEdit
 from midspan.core.edits.words import indent_of
+from midspan.core.project.imports import ACT_WHEN_IMPORTED
 from midspan.core.scopes import DECLARING, PROSE, Scopes
 
 HEAD_LINES, MAX_SOURCES = 200, 12
@@ -50,7 +51,6 @@ EXPORTS = {
     **dict.fromkeys(SCRIPT, r"^export (default )?(?:(?:async|abstract) )?\w+\*? NAME\b"),
 }
 """How a file defines NAME for others."""
-ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
 SCRIPT_STYLE = re.compile(r"""from (['"])(?:\..*(\.js)|.*?)\1(;?)""")
 """The quotes, the suffix and the semicolon of `from './cart.js';`"""
 RELATIVE = re.compile(r"""^from \.|['"]\.""")

@@ -13,7 +13,7 @@ from midspan.core.edits.recent import RecentEdits
 from midspan.core.edits.referents import relation
 from midspan.core.edits.rules import Guess, guesses, similarity
 from midspan.core.edits.vetoes import is_pointless
-from midspan.core.edits.words import added_words, hunks_of, indent_of, is_wordlike, split, words_in
+from midspan.core.edits.words import added_words, hunks_of, indent_of, is_wordlike, split
 from midspan.core.scopes import DECLARING, KEY, MEMBER, Scopes
 
 HOPELESS_LOG_ODDS, SURE_LOG_ODDS = -2.5, 2.0
@@ -24,10 +24,7 @@ class Evidence(NamedTuple):
 
     constant: float
     similarity: float
-    """Of the line to the edited one. The next two compare their neighbours."""
-    similarity_above: float
-    similarity_below: float
-    is_same: float
+    """Of the line to the edited one."""
     context: float
     coverage: float
     relation: float
@@ -41,16 +38,8 @@ class Evidence(NamedTuple):
     is_switch: float
     is_made: float
     """Whether the line has the edit's new words already."""
-    hunks: float
-    kept: float
-    """How much of its line the edit left as it was."""
-    size: float
-    """How many words the guess changes, as a logarithm."""
-    is_short: float
-    """Whether the line has too few words to say what it is."""
     distance: float
     is_edited: float
-    is_below_edited: float
 
 
 @cache
@@ -74,18 +63,16 @@ def propose(recent: RecentEdits, page: Page, line: int) -> list[Proposal]:
     return [Proposal(lines, odds[lines], is_open) for lines in best]
 
 
-def weighed_guesses(recent: RecentEdits, page: Page, line: int) -> list[tuple[Guess, Evidence]]:
-    site, newest_first = page.site(page.change(line, ())), list(enumerate(reversed(recent.placed)))
-    found = [(age, g) for age, one in newest_first for g in _guesses(recent, one, page, line)]
-    ages: dict[Lines, set[int]] = {}
-    for age, guess in found:
-        ages.setdefault(guess.lines, set()).add(age)
-    allowed = {n for n in ages if are_within_limits(n) and not is_pointless(recent.edits, site, n)}
-    return [
-        (guess, _evidence(recent, age, page, line, guess, len(ages[guess.lines])))
-        for age, guess in found
-        if guess.lines in allowed
-    ]
+def weighed_guesses(recent: RecentEdits, page: Page, line: int) -> Iterator[tuple[Guess, Evidence]]:
+    by_lines: dict[Lines, list[tuple[int, Guess]]] = {}
+    for age, placed in enumerate(reversed(recent.placed)):
+        for guess in _guesses(recent, placed, page, line):
+            by_lines.setdefault(guess.lines, []).append((age, guess))
+    for lines, found in by_lines.items():
+        site = page.site(page.change(line, lines))
+        if are_within_limits(lines) and not is_pointless(recent.edits, site, lines):
+            edits = len({age for age, _ in found})
+            yield from ((one, _evidence(recent, age, page, line, one, edits)) for age, one in found)
 
 
 def _guesses(recent: RecentEdits, placed: PlacedEdit, page: Page, line: int) -> Iterator[Guess]:
@@ -102,10 +89,10 @@ def _guesses(recent: RecentEdits, placed: PlacedEdit, page: Page, line: int) -> 
             Guess(one.new, "argument") for one in made if (one.start, one.old) == (line, (text,))
         )
     for guess in guesses(edit, text, partial(relation, recent.renames, placed, page, line)):
-        if guess.kind in ("add", "sibling", "delete", "unlist"):
+        if guess.kind in ("add", "sibling", "delete"):
             if _prose(scopes, line) != _prose(placed.before, placed.line):
                 continue
-            if not edit.new and not _goes_with(placed, scopes, line, guess):
+            if not edit.new and not _goes_with(placed, scopes, line):
                 continue
         yield guess
 
@@ -145,42 +132,33 @@ def _prose(scopes: Scopes, line: int) -> str:
     return first.prose if is_inside else ""
 
 
-def _goes_with(deleted: PlacedEdit, scopes: Scopes, line: int, guess: Guess) -> bool:
+def _goes_with(deleted: PlacedEdit, scopes: Scopes, line: int) -> bool:
     """Whether a line equals a deleted one, uses what it declared, or declares what it used."""
     likeness, words = similarity(deleted.edit.old, scopes.lines[line]), scopes.words_on(line)
     is_exit = any("exit" in mark.tags and mark.start[0] == line for mark in scopes.marks_on(line))
-    if likeness == 1 or (is_exit and not guess.lines):
+    if likeness == 1 or is_exit:
         return likeness == 1
     gone = deleted.before.words_on(deleted.line)
     defined = {one.text for one in gone if one.is_written or one.role == "key"}
     used = {one.text for one in gone if one.role == "use"}
-    unlisted = {*split(scopes.lines[line]).words} - {*words_in(guess.lines)}
     return any(
         (one.text in used and one.role in DECLARING)
         or (one.text in defined and one.role in (*MEMBER, *KEY))
         or (one.text in defined and one.role == "use" and not scopes.binding(one))
         for one in words
-        if one.text in unlisted
     )
 
 
 def _evidence(
     recent: RecentEdits, age: int, page: Page, at: int, guess: Guess, edits: int
 ) -> Evidence:
-    placed, site = recent.placed[-1 - age], page.site(page.change(at, ()))
-    edit, words, added = placed.edit, split(site.line).words, added_words(placed.edit)
-    replaced = {word for hunk in hunks_of(edit) for word in hunk.old if is_wordlike(word)} & {
-        *words
-    }
-    below = placed.page.lines[placed.line + len(edit.new) : placed.line + len(edit.new) + 1]
-    edited = {line for one in recent.edits for line in one.new}
+    placed, text = recent.placed[-1 - age], page.lines[at]
+    edit, words, added = placed.edit, set(split(text).words), added_words(placed.edit)
+    replaced = words & {word for hunk in hunks_of(edit) for word in hunk.old if is_wordlike(word)}
     sought = max(sorted(replaced), key=len, default=edit.old.strip())
     return Evidence(
         constant=1.0,
-        similarity=similarity(edit.old, site.line) ** 2,
-        similarity_above=similarity("".join(edit.above[-1:]), "".join(site.above[-1:])),
-        similarity_below=similarity("".join(below), "".join(site.below[:1])),
-        is_same=split(edit.old).words == words,
+        similarity=similarity(edit.old, text) ** 2,
         context=guess.context,
         coverage=guess.coverage,
         relation=guess.relation,
@@ -189,12 +167,7 @@ def _evidence(
         length=min(1.0, sum(map(len, replaced)) / 12),
         rivals=math.log1p(len(page.scopes.lines_with(sought))) / 2,
         is_switch=any(one.is_switch for one in recent.renames if one.placed is placed),
-        is_made=bool(added) and added <= {*words},
-        hunks=math.log1p(len(hunks_of(edit))),
-        kept=max((similarity(edit.old, new) for new in edit.new), default=0),
-        size=math.log1p(len({*words[1:-1]} ^ {*words_in(guess.lines)})),
-        is_short=1 / max(1, sum(map(is_wordlike, words))),
+        is_made=bool(added) and added <= words,
         distance=math.log1p(page.distance(at)) / 4,
-        is_edited=site.line in edited,
-        is_below_edited=not edited.isdisjoint(site.above[-1:]),
+        is_edited=any(text in one.new for one in recent.edits),
     )

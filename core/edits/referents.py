@@ -226,6 +226,8 @@ def _is_new_setting(hunk: Hunk, rename: Rename | None) -> bool:
     found = SETTING.match(hunk.source.line)
     if not found or hunk.source.spans[hunk.start][0] < found.start("value"):
         return False
+    if hunk.source.words[hunk.stop] == "." and found["value"][0] not in "\"'":
+        return False  # As from `old.user` to `new.user`, which changes where a value is kept.
     is_own = rename and (rename.binding or rename.referent.kind == "own member")
     return not (rename and is_own and not rename.is_switch)
 

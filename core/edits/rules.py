@@ -25,11 +25,9 @@ from midspan.core.edits.words import (
 
 MAX_CONTEXT = 4.0
 MIN_SIMILARITY = 0.45
-LIST_ITEM = r",\s*NAME(?=\s*[,)}\]])|(?:(?<=[(\[{])|(?<={ ))NAME,\s*"
-
 
 Relation = Callable[[Hunk, int], float | None]
-"""`Change.relation` for one line: how a hunk relates to the words at an index there."""
+"""`referents.relation` for one line: how a hunk relates to the words at an index there."""
 
 
 class Guess(NamedTuple):
@@ -56,9 +54,9 @@ def guesses(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     if len(edit.new) > 1:
         yield from _added(edit, line, relation)
     hunks = hunks_of(edit)
-    yield from _patched(hunks, line, relation, _analogy(edit.old, line))
+    yield from _patched(hunks, line, relation, is_alike=bool(_analogy(edit.old, line)))
     if len(hunks) > 1 and len(edit.new) == 1:
-        yield from _patched([_as_one(hunks, split(edit.new[0]))], line, relation, {})
+        yield from _patched([_as_one(hunks, split(edit.new[0]))], line, relation)
     if len(hunks) > 1 or (hunks and len(edit.new) > 1):
         yield from _imitated(edit, line, relation)
 
@@ -95,33 +93,27 @@ def _moved(new: str, edit: Edit, line: str) -> str:
 
 
 def _patched(
-    hunks: Sequence[Hunk], line: str, relation: Relation, analogy: dict[str, str]
+    hunks: Sequence[Hunk], line: str, relation: Relation, is_alike: bool = False
 ) -> Iterator[Guess]:
+    """The line with each hunk made wherever it fits. `is_alike` compares it to the edited one."""
     target = split(line)
-    best, everywhere, contexts, relations, kinds = [], [], [], list[float](), set()
+    splices, contexts, relations, kinds = [], [], list[float](), set()
     for hunk in hunks:
-        stands_alone = any(map(is_wordlike, hunk.old))
-        is_at_edge = hunk.start in (1, len(hunk.source.words) - 1) and bool(analogy)
         places = {at: _context(hunk, target, at) for at in _places(hunk, target)}
-        least = 0 if stands_alone else max([0.5 if hunk.old or is_at_edge else 1, *places.values()])
-        related = {at: relation(hunk, at) for at, context in places.items() if context >= least}
-        allowed = {at: one for at, one in related.items() if one is not None}
-        if allowed:
+        if not any(map(is_wordlike, hunk.old)):
+            # With no word of its own to go by, it is made only where the context fits best.
+            is_at_edge = is_alike and hunk.start in (1, len(hunk.source.words) - 1)
+            least = max([0.5 if hunk.old or is_at_edge else 1, *places.values()])
+            places = {at: context for at, context in places.items() if context >= least}
+        if allowed := {at: one for at in places if (one := relation(hunk, at)) is not None}:
+            splices += [_splice(hunk, target, at) for at in allowed]
             contexts.append(max(places[at] for at in allowed))
-            fitting = [_splice(hunk, target, at) for at in allowed if places[at] == contexts[-1]]
-            best += fitting
-            everywhere += [_splice(hunk, target, at) for at in allowed] if stands_alone else fitting
             relations += allowed.values()
             kinds.add(hunk.kind)
-    if not contexts:
-        return
-    kind = min(kinds, key=("insert", "remove", "replace", "rename").index)
-    fit = min(contexts) / MAX_CONTEXT, len(contexts) / len(hunks), min(relations)
-    adapted = [one._replace(text=_substituted(one.text, analogy)) for one in everywhere]
-    yield Guess((spliced(line, everywhere),), kind, *fit)
-    for variant in (best, adapted):
-        if variant != everywhere:
-            yield Guess((spliced(line, variant),), "variant", *fit)
+    if splices:
+        kind = min(kinds, key=("insert", "remove", "replace", "rename").index)
+        context, coverage = min(contexts) / MAX_CONTEXT, len(contexts) / len(hunks)
+        yield Guess((spliced(line, splices),), kind, context, coverage, min(relations))
 
 
 def _as_one(hunks: Sequence[Hunk], new: Words) -> Hunk:
@@ -178,7 +170,7 @@ def _added(edit: Edit, line: str, relation: Relation) -> Iterator[Guess]:
     at = max(range(len(edit.new)), key=lambda index: similarity(edit.new[index], edit.old))
     likeness, kept = similarity(edit.old, line), line
     if edit.new[at] != edit.old:
-        kept = next((g.lines[0] for g in _patched(hunks_of(edit), line, relation, {})), "")
+        kept = next((g.lines[0] for g in _patched(hunks_of(edit), line, relation)), "")
     if not kept:
         return
 
@@ -201,10 +193,6 @@ def _deleted(edit: Edit, line: str) -> Iterator[Guess]:
     if shared or similarity(edit.old, line) == 1:
         longest = max(map(len, shared), default=0)
         yield Guess((), "delete", min(1, longest / 16), len(shared) / max(1, len(names)))
-    for name in sorted(shared):
-        shorter = re.sub(LIST_ITEM.replace("NAME", name), "", line)
-        if shorter != line:
-            yield Guess((shorter,), "unlist", min(1, len(name) / 16), 1 / len(names))
 
 
 def _analogy(one: str, other: str) -> dict[str, str]:

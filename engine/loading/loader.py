@@ -12,7 +12,7 @@ from midspan.core.auditions import Verdict, fitted_path, read_record
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL
-from midspan.engine.decoding.line_checker import LineChecker
+from midspan.engine.decoding.rewriting import EditModel
 from midspan.engine.diffusion.decoder import DiffusionDecoder, Sampler
 from midspan.engine.diffusion.expanding import expand_and_delete
 from midspan.engine.diffusion.length_search import LengthSearch, calibrated
@@ -138,11 +138,11 @@ class Loader:
             lack = "has no fill-in-the-middle markers that midspan knows"
             self.problems.insert(0, f"{name} {lack}, so the suffix only ranks its lines")
         verify = self.preset.verify if self.options.verify == "auto" else self.options.verify
-        checker = LineChecker(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
+        edit_model = EditModel(runner, self.checkpoint.vocabulary, self.checkpoint.markers.start)
         decoder = builder.decoder(runner, verify)
         fitted = decoder.scorer.calibration if decoder.scorer else NEUTRAL
         calibration = self.preset.calibration_for(self.options.adapter, fitted)
-        return Pipeline(decoder, count_errors, calibration, checker)
+        return Pipeline(decoder, count_errors, calibration, edit_model)
 
     def _diffusion_decoder(self, config: BackendConfig) -> DiffusionDecoder:
         checkpoint, preset, cache = self.checkpoint, self.preset, self.options.cache

@@ -14,7 +14,7 @@ from midspan.core.edits.words import lines_of, shared_length
 from midspan.core.errors import MidspanError
 from midspan.core.languages import language_of
 from midspan.core.privacy import Privacy
-from midspan.engine.training.edit_runs import EditRun, edit_runs
+from midspan.engine.training.edit_runs import DEFAULT_COMMITS, EditRun, edit_runs
 from midspan.engine.training.git_directory import GitDirectory
 
 
@@ -71,12 +71,14 @@ def repositories_in(folder: Path) -> list[Path]:
     raise MidspanError(f"{folder} is not a git repository's top folder, and holds none")
 
 
-def public_runs(repositories: Iterable[Path]) -> tuple[list[tuple[GitDirectory, EditRun]], int]:
+def public_runs(
+    repositories: Iterable[Path], commits: int = DEFAULT_COMMITS
+) -> tuple[list[tuple[GitDirectory, EditRun]], int]:
     """With the number of those in private files."""
     runs, private_count = [], 0
     for folder in repositories:
         git, privacy = GitDirectory(folder), Privacy([folder])
-        for run in edit_runs(folder):
+        for run in edit_runs(folder, commits=commits):
             if privacy.why_private(folder / run.path):
                 private_count += 1
             else:

@@ -28,7 +28,7 @@ from midspan.engine.training.edit_tasks import EditTask, line_tasks, public_runs
 
 Floats = NDArray[np.float64]
 
-MODEL_TASKS = 800
+COMMITS, MODEL_TASKS = 3000, 800
 NEWTON_STEPS = 25
 KIND_SCALE = 0.3
 """Each kind of guess has its own weights on top of shared ones. A small scale keeps them small."""
@@ -67,7 +67,7 @@ def guesses_in(task: EditTask) -> Iterator[tuple[str, Evidence, bool]]:
 
 
 def model_weights(tasks: Iterable[EditTask]) -> list[float]:
-    rewriter = Rewriter(count_errors, load_engine(Options()).pipeline.line_checker)
+    rewriter = Rewriter(count_errors, load_engine(Options()).pipeline.edit_model)
     rows, labels = [], []
     for task in tasks:
         scene = task.scene()
@@ -86,7 +86,7 @@ def model_weights(tasks: Iterable[EditTask]) -> list[float]:
 if __name__ == "__main__":
     if len(sys.argv) != 3 or sys.argv[1] not in ("rules", "model"):
         sys.exit(__doc__)
-    runs, _ = public_runs(repositories_in(Path(sys.argv[2])))
+    runs, _ = public_runs(repositories_in(Path(sys.argv[2])), COMMITS)
     tasks = line_tasks(runs, sys.maxsize if sys.argv[1] == "rules" else MODEL_TASKS, 0)
     # A file's two tasks have one history, and the one whose line changed is kept.
     files = {(one.commit, one.path): one for one in sorted(tasks, key=lambda t: t.new is not None)}

@@ -36,6 +36,7 @@ def after(old, new, line, **options):
         ("python", "def get(k«|, b»): pass\ndef f(b, d):\n  get(1‹|, b›)\n  d.get(1)"),
         ("python", "get(url«|, timeout=5»)\nr = get(f(x)‹|, timeout=5›)"),
         ("python", "get(a, retries=«3|5»)\nget(b, retries=‹3|5›)"),
+        ("python", "name = «login|ctx.auth».name\nrole = ‹login|ctx.auth›.role"),
         ("javascript", "if (a.user«|?».ok) {}\nif (a.user‹|?›.id) {}"),
         ("python", "«größe|höhe» = 1\nprint('😀', ‹größe|höhe›)"),
         ("python", "def f(«size|count»):\n  return ‹size|count›\nf(‹size|count›=1)\ng(size=1)"),
@@ -47,7 +48,7 @@ def test_an_edit_is_carried_to_another_line(language, marked):
 
 
 def test_an_offer_adds_no_syntax_error():
-    assert after("a = total", "a = 12", "print(total)") == "print(12)"
+    assert after("a = total", "a = 12", "print(total)", trigger=Trigger.INVOKED) == "print(12)"
     assert after("a = total", "a = 12", "total = 1", trigger=Trigger.INVOKED) is None
 
 

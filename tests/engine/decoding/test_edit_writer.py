@@ -3,8 +3,8 @@ import pytest
 from midspan.core.completion import Request, Trigger
 from midspan.core.edits.question import Edit, EditQuestion, Site
 from midspan.engine import load
-from midspan.engine.decoding import edit_writer
-from midspan.engine.decoding.line_checker import LineChecker
+from midspan.engine.decoding import rewriting
+from midspan.engine.decoding.rewriting import EditModel
 from midspan.engine.runner.steps import Meter, run_alone
 from tests.engine.runner.trees import eager_runner
 from tests.engine.tiny import open_checkpoint
@@ -30,13 +30,13 @@ def test_drafts_change_the_passes_and_not_the_text(tiny, monkeypatch):
 
     def write():
         model, meter = (
-            LineChecker(eager_runner(checkpoint, slots=1024), checkpoint.vocabulary),
+            EditModel(eager_runner(checkpoint, slots=1024), checkpoint.vocabulary),
             Meter(),
         )
-        return run_alone(edit_writer.write_lines(model, meter, REQUEST)), meter.passes
+        return run_alone(model.write(meter, REQUEST)), meter.passes
 
     drafted, drafted_passes = write()
-    monkeypatch.setattr(edit_writer, "looked_up", lambda *_, **__: ())
+    monkeypatch.setattr(rewriting, "looked_up", lambda *_, **__: ())
     plain, plain_passes = write()
     assert drafted.pieces == plain.pieces
     assert drafted.probabilities == pytest.approx(plain.probabilities, abs=1e-3)

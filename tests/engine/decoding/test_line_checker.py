@@ -3,7 +3,7 @@ import pytest
 from midspan.core.completion import Request, Trigger
 from midspan.core.edits.question import Edit, EditQuestion, Proposal, Site
 from midspan.engine import load, next_edit
-from midspan.engine.decoding.line_checker import LineChecker
+from midspan.engine.decoding.rewriting import EditModel
 from midspan.engine.runner.causal_runner import Query
 from midspan.engine.runner.steps import Meter, run_alone
 from tests.engine.runner.trees import eager_runner
@@ -17,7 +17,7 @@ REQUEST = Request("", language="python", next_edit=EditQuestion((Edit("a", ("b =
 @pytest.fixture
 def checker(tiny):
     checkpoint = open_checkpoint(tiny("llama"))
-    return LineChecker(eager_runner(checkpoint, slots=512), checkpoint.vocabulary)
+    return EditModel(eager_runner(checkpoint, slots=512), checkpoint.vocabulary)
 
 
 def test_one_pass_scores_every_rewrite_as_token_by_token_does(checker):
