@@ -20,7 +20,7 @@ from midspan.core.completion import Trigger
 
 FILE_LINES = (2_000, 20_000)
 NEXT_EDIT = "copilotInlineEdit"
-KEYS = 4
+KEYS = 8
 KEY_GAP_S = 0.15
 SETTLE_S = 0.5
 ASSIGNMENT = re.compile(r" {4,}([a-z_]{4,}) = \S{8}")
@@ -66,19 +66,17 @@ def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
 
 
 def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[Sample]:
-    """Until the model has answered `KEYS` keys. Those that memory answers do not count."""
+    """Of its first keys, those that the model answers, and not the server's memory."""
     buffer.type("", over_columns=len(rest_of_line))
     buffer.time_key("", Trigger.INVOKED)
-    typed = timed = 0
-    while typed < len(rest_of_line) and timed < KEYS:
+    for key in rest_of_line[:KEYS]:
         time.sleep(KEY_GAP_S)
-        buffer.type(rest_of_line[typed])
-        call, typed = buffer.request(), typed + 1
+        buffer.type(key)
+        call = buffer.request()
         buffer.request(method=NEXT_EDIT)
         if (sample := editor.sample(call)).source == "model":
-            timed += 1
             yield sample
-    buffer.type(rest_of_line[typed:])
+    buffer.type(rest_of_line[KEYS:])
 
 
 def _edit_and_undo(editor: Editor, buffer: Buffer, column: int, text: str, asked_at: int) -> Sample:
