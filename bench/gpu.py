@@ -99,6 +99,8 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     options.random_weights |= options.model in DIFFUSION_MODELS
 
+    if not torch.cuda.is_available():
+        raise MidspanError(f"torch {torch.__version__} finds no cuda device; try `bench cpu`")
     hardware = Hardware.probe("cuda")
     (config, *_), problems = plan_backends(hardware, parameters=0, cache=True)
     for problem in problems:

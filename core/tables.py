@@ -22,7 +22,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         if tables[-1] != names and len(tables[-1][0] + column[0]) >= shutil.get_terminal_size()[0]:
             tables.append(names)
         tables[-1] = [f"{left}  {right}" for left, right in zip(tables[-1], column, strict=True)]
-    return "\n\n".join("\n".join(map(str.rstrip, lines)) for lines in tables)
+    return "\n\n".join("\n".join(map(str.rstrip, lines)).lstrip("\n") for lines in tables)
 
 
 def plain(text: str) -> str:
