@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 from typing import Self
@@ -99,7 +99,7 @@ class Cursor:
 
     @cached_property
     def imports(self) -> list[str]:
-        return imports_in(self.above[:TOP_CHARS])
+        return IMPORT.findall(self.above[:TOP_CHARS])
 
     @cached_property
     def imported_from(self) -> str:
@@ -156,8 +156,3 @@ class Cursor:
                 depth = len(line) - len(code)
                 headers.append((distance, line[:MAX_LINE_CHARS]))
         return headers
-
-
-@lru_cache(maxsize=1)
-def imports_in(top_of_file: str) -> list[str]:
-    return IMPORT.findall(top_of_file)

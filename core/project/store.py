@@ -109,12 +109,6 @@ def family_of(language: str) -> int:
     return FAMILIES.index(name) + 1 if name in FAMILIES else 0
 
 
-def folder_and_stem(path: str) -> tuple[str, str]:
-    """What an import would call the file's package and the file, in lower case."""
-    *_, folder, name = "", *re.split(r"[/\\]", path.lower())
-    return folder, name.partition(".")[0]
-
-
 def file_of(passage: int) -> int:
     return passage >> PLACE_BITS
 
@@ -168,7 +162,9 @@ class Store:
                 db.pragma("user_version", serial := db.pragma("user_version") + 1)
                 family = family_of(language)
                 file = family << SERIAL_BITS | serial
-                row = file, path, language, version, *folder_and_stem(path)
+                # An import calls a file by its folder and its stem.
+                *_, folder, name = "", *re.split(r"[/\\]", path.lower())
+                row = file, path, language, version, folder, name.partition(".")[0]
                 db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
                 rows = ((file, one.name, one.owner, one.signature, one.offset) for one in defined)
                 db.executemany("INSERT INTO definitions VALUES (?, ?, ?, ?, ?)", rows)

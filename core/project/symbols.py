@@ -35,7 +35,7 @@ UNWRAPPING = ("unwrap", "expect", "await", "get", "first", "last", "pop", "orEls
 """Library methods that give what their receiver holds."""
 KEEPING = ("clone", "copy", "as_ref", "as_mut", "iter", "iter_mut", "into_iter", "values")
 """Those that give something like their receiver."""
-OPENING_MEMBERS = ("__getattr__", "__dict__")
+OPENING_MEMBERS = ("__getattr__", "__dict__", "__get__")
 """A Python class with one of these may have any member."""
 MEMBERLESS_BASES = (
     *("", "object", "ABC", "ABCMeta", "Generic", "Protocol"),
@@ -206,13 +206,13 @@ class Symbols:
             return None
         path, files_of = f"{owner.declaration.type}/{name}", self.modules.files_of
         # A module may hand on what another defines.
-        if self.language == "rust" and not name.islower():
-            is_handed_on = not path.startswith(("std/", "core/"))
-        else:
-            is_in_project = bool(files_of(owner.declaration.type, owner.file))
-            is_handed_on = is_in_project and not files_of(path, owner.file)
-        if is_handed_on and (nearest := self._nearest(name, owner.file)):
-            return nearest.sure_if(owner.is_sure)
+        files, handed_on = files_of(owner.declaration.type, owner.file), None
+        if files and not files_of(path, owner.file):
+            handed_on = self.evaluate(name, files[0])
+        elif self.language == "rust" and not (name.islower() or path.startswith(("std/", "core/"))):
+            handed_on = self._nearest(name, owner.file)
+        if handed_on:
+            return handed_on.sure_if(owner.is_sure)
         return module_at(path, owner.file, name).sure_if(owner.is_sure)
 
     def _guessed_member(self, symbol: Symbol | None, name: str) -> Symbol | None:

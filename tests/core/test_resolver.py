@@ -259,6 +259,16 @@ def test_a_module_offers_what_it_hands_on(project, name, marked, some):
     assert some <= resolved(project, name, marked).names.keys()
 
 
+def test_a_name_that_is_handed_on_is_not_its_namesake_beside_the_importer(tmp_path):
+    files = {
+        "lib/__init__.py": "from .models import Item\n",
+        "lib/models.py": "class Item:\n    def load(self): ...\n",
+        "checks/fakes.py": "class Item:\n    path = 1\n",
+    }
+    found = resolved(Project(tmp_path, files), "checks/a.py", "from lib import Item\nx = Item().│")
+    assert set(found.names) == {"load"} and found.is_complete
+
+
 def test_no_list_is_complete_within_a_long_string(project):
     assert not resolved(project, "a.go", GO + "var text = `\n\n[store.│\n`\n").is_complete
 
