@@ -67,12 +67,6 @@ class Rows:
     segments: list[Segment] = field(default_factory=list)
     queries: list[tuple[int, ...]] = field(default_factory=list)
 
-    def add(self, token: int, position: int, slot: int) -> int:
-        self.tokens.append(token)
-        self.positions.append(position)
-        self.slots.append(slot)
-        return slot
-
     def batch(self) -> Batch:
         columns = (self.tokens, self.positions, self.slots, self.queries)
         tokens, positions, slots, queries = (np.array(column, np.int32) for column in columns)
@@ -186,22 +180,25 @@ class CausalRunner:
         nodes = tree_nodes(step.queries if is_whole else ())
         held = self._held(nodes, last) if is_whole and not chunk else {}
         new_nodes = [node for node in nodes if node not in held]
-        if not (chunk or is_whole) or not cache.reserve(len(chunk) + len(new_nodes)):
+        if not (chunk or is_whole) or (new := cache.reserve(len(chunk) + len(new_nodes))) is None:
             return 0, False
 
-        first_row = len(rows.tokens)
-        for position, token in enumerate(chunk, len(context)):
-            last = rows.add(token, position, cache.add(last, token))
-        cache.pin(own := rows.slots[first_row:], is_prompt=True)
-        slots = {(): int(last), **held}
-        for node in new_nodes:
-            slot = cache.add(slots[node[:-1]], node[-1])
-            slots[node] = rows.add(node[-1], len(prompt) + len(node) - 1, slot)
-
-        if len(rows.tokens) > first_row:
+        own, node_slots = new[: len(chunk)], new[len(chunk) :]
+        slots = {(): int([last, *own][-1])} | held | dict(zip(new_nodes, node_slots, strict=True))
+        if new:
+            tokens = [*chunk, *(node[-1] for node in new_nodes)]
+            parents = [last, *own][:-1] + [slots[node[:-1]] for node in new_nodes]
+            positions = list(range(len(context), len(context) + len(chunk)))
+            positions += (len(prompt) + len(node) - 1 for node in new_nodes)
+            cache.add(new, zip(parents, tokens, strict=True), positions)
+            cache.pin(own, is_prompt=True)
             keys = np.concatenate([context, own + [slots[node] for node in nodes]], dtype=np.int32)
             visible = visibility(len(chunk), list(nodes), new_nodes)
-            rows.segments.append(Segment(range(first_row, len(rows.tokens)), keys, visible))
+            first_row = len(rows.tokens)
+            rows.segments.append(Segment(range(first_row, first_row + len(new)), keys, visible))
+            rows.tokens += tokens
+            rows.positions += positions
+            rows.slots += new
         if is_whole:
             rows.queries += [query_row(slots[query.path], query) for query in step.queries]
         step.meter.context_rows += len(chunk)

@@ -5,7 +5,7 @@ a tree of its own, as in vLLM, so that no client can time its guesses at another
 Nothing is ever copied or moved. The tensors are the back end's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from operator import ne
 
@@ -16,6 +16,8 @@ from midspan.engine.runner.batch import Ints
 
 Parent = int | str
 """The slot of the token before or, for a text's first token, the cache salt."""
+Edge = tuple[Parent, int]
+"""A parent, and the token after it."""
 NO_SLOTS = np.zeros(0, np.int32)
 NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
@@ -27,10 +29,9 @@ EVICTED_SHARE = 1 / 16
 
 class KVCache:
     def __init__(self, slots: int) -> None:
-        self._slots: dict[tuple[Parent, int], int] = {}
-        """(parent, token) -> slot"""
-        self._edges: list[tuple[Parent, int] | None] = [None] * slots
-        self._depths = np.zeros(slots, np.int32)
+        self._slots: dict[Edge, int] = {}
+        self._edges: list[Edge | None] = [None] * slots
+        self._positions = np.zeros(slots, np.int32)
         self._used_at = np.full(slots, NEVER_USED)
         self._kept_until = np.zeros(slots, np.int64)
         self._free = list(range(slots))[::-1]
@@ -70,25 +71,25 @@ class KVCache:
         until = self._passes + PROMPT_GRACE_PASSES * is_prompt
         self._kept_until[places] = np.maximum(self._kept_until[places], until)
 
-    def reserve(self, count: int) -> bool:
-        """Whether `count` slots are free, once the stalest have been evicted if need be."""
+    def reserve(self, count: int) -> list[int] | None:
+        """So many slots, if evicting the stalest frees enough. The caller must `add` to them."""
         if len(self._free) < count:
             idle = np.flatnonzero((self._used_at != NEVER_USED) & (self._used_at < self._passes))
             # A token is kept at least as long as any that follows it, so leaves go first.
             is_recent = self._used_at[idle] > self._passes - RECENT_PASSES
-            order = np.lexsort((-self._depths[idle], self._kept_until[idle], is_recent))
+            order = np.lexsort((-self._positions[idle], self._kept_until[idle], is_recent))
             wanted = count - len(self._free) + int(EVICTED_SHARE * len(self._edges))
             self.release(idle[order[:wanted]].tolist())
-        return len(self._free) >= count
+        return [self._free.pop() for _ in range(count)] if len(self._free) >= count else None
 
-    def add(self, parent: Parent, token: int) -> int:
-        """A reserved slot, pinned. The pass must fill it, or else `release` it."""
-        slot = self._free.pop()
-        if token >= 0:  # A mask depends on the rest of its block, so nobody else may find it.
-            self._slots[parent, token], self._edges[slot] = slot, (parent, token)
-        self._depths[slot] = 0 if isinstance(parent, str) else self._depths[parent] + 1
-        self._used_at[slot] = self._kept_until[slot] = self._passes
-        return slot
+    def add(self, slots: list[int], edges: Iterable[Edge], positions: list[int]) -> None:
+        """They are pinned. The pass must fill them, or else `release` them."""
+        for slot, edge in zip(slots, edges, strict=True):
+            if edge[1] >= 0:  # A mask depends on the rest of its block, so nobody else may find it.
+                self._slots[edge], self._edges[slot] = slot, edge
+        places = np.array(slots, np.intp)
+        self._positions[places] = positions
+        self._used_at[places] = self._kept_until[places] = self._passes
 
     def release(self, slots: Sequence[int]) -> None:
         """Frees only these slots. The caller must include all their descendants."""

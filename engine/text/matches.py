@@ -58,12 +58,9 @@ class Names:
 
     @classmethod
     def from_hints(cls, weights: Iterable[tuple[str, float]]) -> Self:
-        """Hints may come from any client of a server, so their sizes are not trusted."""
+        """Hints may come from any client of a server, so they are not trusted."""
         sound = (one for one in islice(weights, MAX_NAMES) if 0 < one[1] < MAX_WEIGHT)
-        return cls({normalise(name[:MAX_NAME_CHARS]): weight for name, weight in sound})
-
-    def __len__(self) -> int:
-        return len(self._sorted)
+        return cls({name[:MAX_NAME_CHARS]: weight for name, weight in sound if name.isprintable()})
 
     def weight(self, word: str, is_whole: bool = False) -> float:
         """Of all the names that start with `word`, or of that one name if it `is_whole`."""
@@ -121,7 +118,7 @@ class Matches:
         word, file, project = self.word_after(written), self.file_names, self.project_names
         space = " " if (self._head + written).endswith(",") else ""
         resolution, declared = self.declared(written + space, word)
-        fitting = declared.longer_than(word, len(declared))
+        fitting = declared.longer_than(word, MAX_NAMES)
 
         def weight_of(name: str) -> float:
             uses = file.weight(name, is_whole=True)
