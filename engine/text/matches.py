@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from heapq import nlargest
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple, Self
 
 from midspan.core.completion import Hints, Resolution
@@ -137,14 +137,14 @@ class Matches:
         source, found = self._source, []
         anchors = anchors_of(unindented(self._before + written)[-MAX_MATCH_CHARS:])
         for end in self._occurrences(anchors):
-            matched = 0
+            longest = ""
             for anchor in anchors:
                 if not source.endswith(anchor, 0, end):
                     break
-                matched = len(anchor)
-            text = source[end : source.find("\n", end) + 1]
+                longest = anchor
+            text, matched = source[end : source.find("\n", end) + 1], len(longest)
             start = end - matched
-            is_in_word = matched == len(anchors[0]) and WORD.fullmatch(source, start - 1, start + 1)
+            is_in_word = longest == anchors[0] and WORD.fullmatch(source, start - 1, start + 1)
             if "\0" not in text and 0 < len(text) <= MAX_LINE_CHARS and not is_in_word:
                 origin, distance = self._place(end)
                 weight = matched**2 / (1 + distance / HALVING_CHARS)
@@ -196,11 +196,8 @@ def anchors_of(before: str) -> list[str]:
 
 
 def ends_of(anchor: str, source: str, most: int) -> list[int]:
-    ends, end = list[int](), 0
-    while len(ends) < most and (start := source.find(anchor, end)) >= 0:
-        end = start + len(anchor)
-        ends.append(end)
-    return ends
+    befores, size = source.split(anchor, most)[:-1], len(anchor)
+    return list(accumulate([len(before) + size for before in befores]))
 
 
 def unindented(text: str) -> str:
