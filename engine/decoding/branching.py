@@ -190,7 +190,7 @@ class Branching:
             least = self._least(lines)
             points.sort(key=lambda point: (-point.probability, point.option.path))
             chosen = [point for point in points[:count] if point.probability >= least]
-            more = yield from self._written_out(self._started(chosen), least)
+            more = yield from self._written_out(chosen, least)
             points = points[len(chosen) :] + [point for one in more for point in one.branch_points]
             whole = [one for one in more if one.has_line and one.probability >= least]
             lines = self._by_text(whole) | lines
@@ -209,7 +209,8 @@ class Branching:
             longer = yield from writer.cycle(growing, max_line_breaks=0)
             grown = dict(zip(growing, longer, strict=True))
             first, *rivals = (grown.get(one, one) for one in (first, *rivals))
-            rivals += self._started(self._close_points(first)[len(rivals) :])
+            for point in self._close_points(first)[len(rivals) :]:
+                rivals.append(writer.greedy.extended(point.parent, point.option))
             growing = [one for one in self._contenders(first, rivals) if not self._is_done(one)]
             if writer.task.is_late:
                 break
@@ -242,12 +243,10 @@ class Branching:
         close = (point for point in first.branch_points if point.odds >= self.effort.rival_odds)
         return [point for point in close if point.probability >= least][: self.effort.rivals]
 
-    def _started(self, points: list[BranchPoint]) -> list[Sequence]:
-        return [self.writer.greedy.extended(point.parent, point.option) for point in points]
-
-    def _written_out(self, sequences: list[Sequence], least: float) -> Steps[list[Sequence]]:
-        """Each up to its line's end, or to where its probability falls below `least`."""
+    def _written_out(self, points: list[BranchPoint], least: float) -> Steps[list[Sequence]]:
+        """From each point to its line's end, or to where its probability falls below `least`."""
         writer, stopped = self.writer, list[Sequence]()
+        sequences = [writer.greedy.extended(point.parent, point.option) for point in points]
         while True:
             growing = [x for x in sequences if x.probability >= least and not self._is_done(x)]
             stopped += [one for one in sequences if one not in growing]

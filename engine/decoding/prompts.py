@@ -139,26 +139,23 @@ class Windows:
 
         same_file = (one for one in recent if (one.path, one.revision) == (path, revision))
         earlier, start = self._earlier(same_file, lines)
-        if context is not None and not (
+        is_as_wanted = context is None or (
             earlier and earlier.context == context and self._has_long_size(lines, start, salt)
-        ):
-            earlier, start = None, self._new_start(lines, self._long_tokens, salt)
-            reach_chars = max(reach_chars, int(MAX_LONG_GROWTH * (len(lines) - start)))
-        elif earlier:
+        )
+        if earlier and is_as_wanted:
             context, reach_chars = earlier.context, earlier.reach_chars
-        else:
+        elif context is None:
             start = self._new_start(lines, self.prefix_tokens, salt)
             reach_chars = int(MAX_GROWTH * CHARS_PER_TOKEN * self.prefix_tokens)
+        else:
+            earlier, start = None, self._new_start(lines, self._long_tokens, salt)
+            reach_chars = max(reach_chars, int(MAX_LONG_GROWTH * (len(lines) - start)))
 
-        split = start + len(earlier.far) if earlier else start
-        is_same_hole = earlier and earlier.suffix == suffix and lines.startswith(earlier.far, start)
-        is_near = len(lines) - split <= MAX_NEAR_CHARS and lines[split:][:1] in "\n"
-        if not (is_same_hole and is_near):
-            split = start + len(lines[start:].rsplit("\n", FIRST_NEAR_LINES)[0].rstrip())
+        far, near = at_split_point(lines[start:], earlier, suffix)
         room_chars = int(CHARS_PER_TOKEN * max(self.context_tokens, MIN_CONTEXT_TOKENS))
         offered = request.snippets + whole_ones(context, room_chars)
         snippets = nearest_last(offered, max(room_chars, MAX_SNIPPET_CHARS))
-        texts = lines[start:split], lines[split:], line, around.tail, suffix
+        texts = far, near, line, around.tail, suffix
         return Window(
             path, request.language, snippets, *texts, context, reach_chars, revision, salt
         )
@@ -193,6 +190,16 @@ class Windows:
         tokens = self.vocabulary.encode_lines(near_end, salt)[-prefix_tokens:]
         start = len(lines) - len(self.vocabulary.spell(tokens).decode(errors="ignore"))
         return found if (found := lines.find("\n", max(0, start))) >= 0 else len(lines)
+
+
+def at_split_point(lines: str, earlier: Window | None, suffix: str) -> tuple[str, str]:
+    """The far lines and the near ones. The split point stays put while the hole is the same."""
+    if earlier and earlier.suffix == suffix and lines.startswith(earlier.far):
+        near = lines.removeprefix(earlier.far)
+        if len(near) <= MAX_NEAR_CHARS and near[:1] in "\n":
+            return earlier.far, near
+    far = lines.rsplit("\n", FIRST_NEAR_LINES)[0].rstrip()
+    return far, lines.removeprefix(far)
 
 
 def path_of(request: Request) -> str:

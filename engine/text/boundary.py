@@ -200,8 +200,7 @@ class BoundaryCheck:
         return self._nesting.after(self._old.line, indent), self._nesting.after(new.line, indent)
 
     def before_repeat(self, text: str) -> str:
-        new = self._lexed(text)
-        return before_repeat(text, self._head, self._tail, new.line, self._outline)
+        return before_repeat(text, self._head, self._tail, self._lexed(text).line, self._outline)
 
     def _lexed(self, text: str) -> Lexed:
         if text not in self._lexed_texts:
