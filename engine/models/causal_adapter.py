@@ -164,9 +164,9 @@ def read_adapter(
         raise MidspanError(f"{base.name} is a {own} model, and {path} is for a {other} model")
     for name, (outputs, inputs) in projection_shapes.items():
         rank = len(tensors.get(f"{name}.up", ()))
-        shapes = {f"{name}.down": (inputs, rank), f"{name}.up": (rank, outputs)}
-        shapes |= {f"{name}.scale": (rank,)} if is_causal else {}
-        is_whole = all(np.shape(tensors.get(key)) == shape for key, shape in shapes.items())
-        if not is_whole or (is_causal and "embeddings" not in tensors):
+        wanted: dict[str, tuple[int, ...]] = {"down": (inputs, rank), "up": (rank, outputs)}
+        wanted |= {"scale": (rank,)} if is_causal else {}
+        found = {part: np.shape(tensors.get(f"{name}.{part}", ())) for part in wanted}
+        if found != wanted or (is_causal and "embeddings" not in tensors):
             raise MidspanError(f"{path} is not whole: nothing in it fits {name}")
     return tensors, card

@@ -65,7 +65,7 @@ class NumpyPass:
         def project(name: str, inputs: Floats) -> Floats:
             self.input_sizes[name] = self.sizes(inputs)
             gains, bias = layer.get(f"{name}.gains", 1), layer.get(f"{name}.bias", 0)
-            return (inputs * gains) @ layer[name].T + bias
+            return np.asarray((inputs * gains) @ layer[name].T + bias, np.float32)
 
         heads = project("qkv", self.normed(self.stream)).reshape(rows, -1, weights.head_dim)
         bounds = [weights.heads, weights.heads + weights.kv_heads]
