@@ -92,7 +92,8 @@ def time_machine(options: Options, config: BackendConfig, runner: CausalRunner) 
         runner.cache.clear()
     if config.device == "cuda":
         memory_bytes = sys.modules["torch"].cuda.mem_get_info()[1]
-    elif config.device == "cpu":  # Waiting for a core, as during a build, says nothing of speed.
+    elif config.device == "cpu" and options.threads <= usable_cores():
+        # Waiting for a core that a build holds says nothing of speed. Waiting for our own does.
         seconds.append((time.thread_time() - began_cpu_s) / TIMED_REQUESTS)
     machine = Machine(min(seconds), config.device, config.precision, memory_bytes)
     remember(topic_of(options), [machine, *timings(options)][:TIMED_STARTS])

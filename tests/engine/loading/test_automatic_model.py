@@ -125,12 +125,15 @@ def test_the_default_preset_is_timed_at_its_first_few_starts(loads):
     assert len(timed) == TIMED_STARTS and timings(Options()) == timed
 
 
-def test_time_without_a_core_does_not_make_a_machine_slow(tiny, monkeypatch):
+@pytest.mark.parametrize(("threads", "is_slow"), [(0, False), (1024, True)])
+def test_time_without_a_core_counts_only_if_our_own_threads_took_it(
+    tiny, monkeypatch, threads, is_slow
+):
     runner = decoder_for(tiny("llama")).runner
     run = runner.backend.run
     monkeypatch.setattr(runner.backend, "run", lambda batch: time.sleep(0.1) or run(batch))
-    automatic_model.time_machine(Options(), NATIVE, runner)
-    assert timings(Options())[0].request_s < 0.3
+    automatic_model.time_machine(options := Options(threads=threads), NATIVE, runner)
+    assert (timings(options)[0].request_s >= 0.3) is is_slow
 
 
 def test_a_machine_that_lost_its_timings_finds_its_model_again(loads, monkeypatch):
