@@ -32,7 +32,7 @@ from midspan.engine.loading.presets import causal_adapters, find_preset
 from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig, Hardware, plan_backends
 
-REPORT_VERSION = 3
+REPORT_VERSION = 2
 CONTEXT_TOKENS = 1024
 HOLES, WARM_UP_HOLES = 24, 4
 MAX_DISTANCE = 0.1
@@ -55,6 +55,7 @@ def measure(
     runner = builder.torch_runner(config)
     load_s, peer = time.perf_counter() - began_s, transformers_model(builder, config)
     distance = distance_from(peer, runner, checkpoint.token_kinds, text)
+    passes = time_passes(runner, typical_passes(text, runner.backend.max_masks), HOLES)
     pipeline = Pipeline(builder.decoder(runner), lambda text, language: 0)  # No parser is needed.
     return {
         "version": REPORT_VERSION,
@@ -63,7 +64,7 @@ def measure(
         "kernels": kernels,
         "distance_from_transformers": distance,
         "load_s": load_s,
-        "passes": time_passes(runner, typical_passes(text, runner.backend.max_masks), HOLES),
+        "pass_ms": {name: times["with_host_ms"] for name, times in passes.items()},
         "prompt_tokens": fmean(len(prompt_for(pipeline, hole)) for hole in holes),
         "completions": list(time_completions(pipeline, peer, holes, WARM_UP_HOLES)),
         "clients": time_clients(pipeline, config, holes[WARM_UP_HOLES:], clients),

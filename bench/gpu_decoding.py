@@ -101,6 +101,9 @@ def time_completions(
         ).cpu()
         return Completion("", cost=Cost(passes=tokens, rows=tokens, tokens=tokens))
 
+    def row(case: str, side: str, figures: Figures) -> Figures:
+        return {"case": case, "side": side, "p50_ms": figures.pop("median_ms"), **figures}
+
     requests = [hole.request(Trigger.AUTOMATIC, max_lines=1) for hole in holes]
     prompts = [torch.tensor([prompt_for(pipeline, hole)], device=peer.device) for hole in holes]
     cases = {COLD: _time_cold, WARM: time_after_prefill, SPAN: _time_span}
@@ -108,11 +111,11 @@ def time_completions(
     generate(prompts[0], 2)
     for case, plain in sides["no drafts"].items():
         for name, samples in sides.items():
-            yield {"case": case, "side": name, **decoding_of(samples[case], plain)}
+            yield row(case, name, decoding_of(samples[case], plain))
         # The peer writes as many tokens as we did, after the same prompt, which it has to read.
         pairs = list(zip(prompts[warm_up_holes:], plain, strict=True))[: PEER_SAMPLES.get(case, 0)]
         if theirs := [timed(generate, prompt, max(ours.cost.tokens, 1)) for prompt, ours in pairs]:
-            yield {"case": case, "side": "eager transformers", **decoding_of(theirs)}
+            yield row(case, "eager transformers", decoding_of(theirs))
 
 
 def time_clients(

@@ -64,6 +64,7 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
     assert {timing["same_text"] for timing in timings.values()} == {1, None}
     plain, peer = timings["64 tokens", "no drafts"], timings["64 tokens", "eager transformers"]
     assert plain["mean_tokens"] == peer["mean_tokens"]
+    assert 0 < plain["p50_ms"] <= plain["p90_ms"] and report["pass_ms"]["one token"] > 0
     if weights == "random":  # It has a drafting adapter, and no end token.
         assert (plain["mean_tokens"], plain["tokens_per_pass"]) == (9, 1)
         assert timings["64 tokens", "masks"]["rows_per_pass"] > plain["rows_per_pass"]
