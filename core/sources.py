@@ -1,24 +1,18 @@
 """Finding the hand-written source files in a folder."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from midspan.core.errors import MidspanError
+from midspan.core.logs import log
 from midspan.core.privacy import Privacy
 from midspan.core.source_files import hand_written_text, is_named_as_source, walk
 
-logger = logging.getLogger(__name__)
 
-
-def find_sources(
-    paths: Sequence[Path],
-    report: Callable[[str], object] = logger.warning,
-    privacy: Privacy | None = None,
-) -> list[Path]:
+def find_sources(paths: Sequence[Path], privacy: Privacy | None = None) -> list[Path]:
     """The source files under `paths`: absolute, sorted and each once.
 
-    Private files are never opened. `report` gets one line about them and what cannot be read.
+    Private files are never opened. One warning tells of them and of what cannot be read.
     `.gitignore` files count from the enclosing repository's root down. A path that is named here
     is entered even if they exclude it, and is the only kind of symbolic link that is followed.
     """
@@ -43,7 +37,7 @@ def find_sources(
         except MidspanError as error:
             unreadable[file] = str(error)
     if skipped := [*_summary(private, "private file"), *_summary(unreadable, "unreadable path")]:
-        report(f"Skipped {' and '.join(skipped)}.")
+        log.warning("Skipped %s.", " and ".join(skipped))
     return sources
 
 

@@ -95,16 +95,19 @@ def test_a_missing_path_is_an_error(tmp_path):
     ],
     ids=lambda rules: str(*rules.values()),
 )
-def test_private_files_are_skipped_and_counted_even_when_named(tmp_path, monkeypatch, rules):
+def test_private_files_are_skipped_and_counted_even_when_named(
+    tmp_path, monkeypatch, caplog, rules
+):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     write(tmp_path, dict.fromkeys(["repo/src/a.py", "repo/src/b.py", "repo/.git/HEAD"], CODE))
     assert len(found(tmp_path, "repo")) == 2
     write(tmp_path, rules)
     for name, count in [(".", "2 private files"), ("src", "2 pr"), ("src/a.py", "1 private file ")]:
         monkeypatch.chdir(tmp_path / "repo")
-        said = []
-        assert find_sources([Path(name)], said.append) == []
-        assert len(said) == 1 and said[0].startswith(f"Skipped {count}")
+        caplog.clear()
+        assert find_sources([Path(name)]) == []
+        (line,) = caplog.messages
+        assert line.startswith(f"Skipped {count}")
 
 
 def test_a_rule_about_a_link_holds_for_what_lies_behind_it(tmp_path, caplog):
@@ -114,10 +117,9 @@ def test_a_rule_about_a_link_holds_for_what_lies_behind_it(tmp_path, caplog):
     assert "Skipped 1 private file" in caplog.text
 
 
-def test_what_cannot_be_read_is_counted_in_the_same_line(tmp_path):
+def test_what_cannot_be_read_is_counted_in_the_same_line(tmp_path, caplog):
     write(tmp_path, {"a.py": CODE, "b.py": CODE, "c.py": "\0\1\2\3\4", ".midspanignore": "b.py"})
-    said = []
-    assert find_sources([tmp_path], said.append) == [tmp_path / "a.py"]
-    (line,) = said
+    assert find_sources([tmp_path]) == [tmp_path / "a.py"]
+    (line,) = caplog.messages
     assert "1 private file (b.py matches" in line
     assert f"1 unreadable path (cannot read {tmp_path / 'c.py'}: the input is binary" in line
