@@ -8,12 +8,18 @@ from typing import NamedTuple
 
 from midspan.core.edits.lists import lists_on
 from midspan.core.edits.page import Page, PlacedEdit
-from midspan.core.edits.question import MAX_PROPOSALS, Lines, Proposal, are_within_limits
+from midspan.core.edits.question import (
+    MAX_LINE_CHARS,
+    MAX_PROPOSALS,
+    Lines,
+    Proposal,
+    are_within_limits,
+)
 from midspan.core.edits.recent import RecentEdits
 from midspan.core.edits.referents import relation
 from midspan.core.edits.rules import Guess, guesses, similarity
 from midspan.core.edits.vetoes import is_pointless
-from midspan.core.edits.words import added_words, hunks_of, indent_of, is_wordlike, split
+from midspan.core.edits.words import added_words, hunks_of, indent_of, is_wordlike, split, words_in
 from midspan.core.scopes import DECLARING, KEY, MEMBER, Scopes
 
 HOPELESS_LOG_ODDS, SURE_LOG_ODDS = -2.5, 2.0
@@ -24,7 +30,10 @@ class Evidence(NamedTuple):
 
     constant: float
     similarity: float
-    """Of the line to the edited one."""
+    """Of the line to the edited one. The next two compare their neighbours."""
+    similarity_above: float
+    similarity_below: float
+    is_same: float
     context: float
     coverage: float
     relation: float
@@ -38,8 +47,16 @@ class Evidence(NamedTuple):
     is_switch: float
     is_made: float
     """Whether the line has the edit's new words already."""
+    hunks: float
+    kept: float
+    """How much of its line the edit left as it was."""
+    size: float
+    """How many words the guess changes, as a logarithm."""
+    is_short: float
+    """Whether the line has too few words to say what it is."""
     distance: float
     is_edited: float
+    is_below_edited: float
 
 
 @cache
@@ -153,12 +170,17 @@ def _evidence(
     recent: RecentEdits, age: int, page: Page, at: int, guess: Guess, edits: int
 ) -> Evidence:
     placed, text = recent.placed[-1 - age], page.lines[at]
-    edit, words, added = placed.edit, set(split(text).words), added_words(placed.edit)
-    replaced = words & {word for hunk in hunks_of(edit) for word in hunk.old if is_wordlike(word)}
+    edit, words, added = placed.edit, split(text).words, added_words(placed.edit)
+    replaced = {*words} & {one for hunk in hunks_of(edit) for one in hunk.old if is_wordlike(one)}
     sought = max(sorted(replaced), key=len, default=edit.old.strip())
+    above, below = _line(page, at - 1), _line(page, at + 1)
+    edited = {line for one in recent.edits for line in one.new}
     return Evidence(
         constant=1.0,
         similarity=similarity(edit.old, text) ** 2,
+        similarity_above=similarity("".join(edit.above[-1:]), above),
+        similarity_below=similarity(_line(placed.page, placed.line + len(edit.new)), below),
+        is_same=split(edit.old).words == words,
         context=guess.context,
         coverage=guess.coverage,
         relation=guess.relation,
@@ -167,7 +189,17 @@ def _evidence(
         length=min(1.0, sum(map(len, replaced)) / 12),
         rivals=math.log1p(len(page.scopes.lines_with(sought))) / 2,
         is_switch=any(one.is_switch for one in recent.renames if one.placed is placed),
-        is_made=bool(added) and added <= words,
+        is_made=bool(added) and added <= {*words},
+        hunks=math.log1p(len(hunks_of(edit))),
+        kept=max((similarity(edit.old, new) for new in edit.new), default=0),
+        size=math.log1p(len({*words[1:-1]} ^ {*words_in(guess.lines)})),
+        is_short=1 / max(1, sum(map(is_wordlike, words))),
         distance=math.log1p(page.distance(at)) / 4,
-        is_edited=any(text in one.new for one in recent.edits),
+        is_edited=text in edited,
+        is_below_edited=at > 0 and above in edited,
     )
+
+
+def _line(page: Page, at: int) -> str:
+    """It is empty beyond the file's ends."""
+    return page.lines[at][:MAX_LINE_CHARS] if 0 <= at < len(page.lines) else ""

@@ -48,7 +48,7 @@ def test_an_edit_is_carried_to_another_line(language, marked):
 
 
 def test_an_offer_adds_no_syntax_error():
-    assert after("a = total", "a = 12", "print(total)", trigger=Trigger.INVOKED) == "print(12)"
+    assert after("a = total", "a = 12", "print(total)") == "print(12)"
     assert after("a = total", "a = 12", "total = 1", trigger=Trigger.INVOKED) is None
 
 
