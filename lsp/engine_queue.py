@@ -13,6 +13,9 @@ from midspan.core.logs import log_failure
 
 Result = TypeVar("Result")
 
+REPLY_S = 0.001
+"""A reply is sent within this time, and a search would compete with that for Python's lock."""
+
 
 class Priority(IntEnum):
     MODEL = 0

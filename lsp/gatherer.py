@@ -17,7 +17,7 @@ from midspan.core.project.passages import Found
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
 from midspan.lsp.configuration import Configuration
-from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
+from midspan.lsp.engine_queue import REPLY_S, EngineQueue, Job, Priority, Result
 from midspan.lsp.live_index import LiveIndex
 from midspan.lsp.place import WINDOW_CHARS, Place
 from midspan.lsp.workspace import OpenFile, Workspace
@@ -29,8 +29,6 @@ SAME_CONTEXT_CHARS = 600
 """The engine must prefill its whole window after a new context, so one is kept for this far."""
 GATHER_AFTER_S = 0.01
 """The request that makes snippets due is answered first."""
-REPLY_S = 0.001
-"""A reply is sent within this time, and a search would compete with that for Python's lock."""
 
 
 class Context(NamedTuple):

@@ -25,7 +25,7 @@ from midspan.core.free_memory import release_memory
 from midspan.core.logs import log, log_failure
 from midspan.core.schema import ENGINE_KEYS, Settings
 from midspan.core.service import Remote
-from midspan.lsp.engine_queue import EngineQueue, Job, Priority, Result
+from midspan.lsp.engine_queue import REPLY_S, EngineQueue, Job, Priority, Result
 from midspan.lsp.status import State, Status
 from midspan.lsp.watchdog import Watchdog
 
@@ -116,6 +116,7 @@ class Worker:
         if trigger is Trigger.INVOKED:
             await self.queue.wait_for(Priority.MODEL)
         await self.queue.wait_for(Priority.CURSOR)
+        await asyncio.sleep(REPLY_S)
 
     async def complete_in_gap(self, request: Request) -> Completion | None:
         """Answer a next edit's request. None if a keystroke interrupted it."""

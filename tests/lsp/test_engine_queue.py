@@ -1,10 +1,13 @@
 """Whose turn it is on the engine's thread."""
 
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
+from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
+from midspan.lsp import worker
 from midspan.lsp.engine_queue import EngineQueue, Job, Priority
 
 
@@ -90,3 +93,21 @@ def test_a_broken_job_quotes_nothing_and_the_queue_goes_on(caplog):
     secret = "canary"
     assert secret not in asyncio.run(run()) + caplog.text
     assert "KeyError" in caplog.text
+
+
+def test_a_search_for_the_next_edit_lets_the_keys_reply_go_first(monkeypatch):
+    monkeypatch.setattr(worker, "REPLY_S", 0.3)  # So that a busy machine changes nothing.
+    monkeypatch.setattr(worker.Worker, "load", Mock())
+
+    async def reply(job):
+        await job.result
+        for _ in range(10):  # A reply takes several turns of the loop.
+            await asyncio.sleep(0)
+
+    async def is_replied_by_then():
+        own = worker.Worker(Mock(), Mock(), Mock())
+        replying = asyncio.create_task(reply(own.queue.add(Job(Priority.CURSOR, nothing))))
+        await own.wait_for_gap(Trigger.AUTOMATIC)
+        return replying.done()
+
+    assert asyncio.run(is_replied_by_then())
