@@ -44,9 +44,12 @@ def test_the_command_fits_a_scorer_that_a_preset_can_use(plan, tiny, tmp_path):
 
     engine, source = engine_for("llama"), CODE + "def total(values):\n    for value in val|"
     assert engine.pipeline.calibration == engine.pipeline.decoder.scorer.calibration != (1, 0)
-    # Where a random model ends the line changes with the fit's seed.
-    assert ask(engine, source, max_lines=1).text.startswith("ues:")
-    assert not ask(load(plan.model, device="cpu"), source, max_lines=1).text.startswith("ue")
+    # A match offers this line even without a scorer, but the random model gives it no probability.
+    alone = ask(load(plan.model, device="cpu"), source, max_lines=1)
+    assert alone.text == "ues:" and alone.confidence < 1e-6
+    # Where the model then ends the line changes with the fit's seed.
+    scored = ask(engine, source, max_lines=1)
+    assert scored.text.startswith("ues:") and scored.confidence > 0.01
     with pytest.raises(MidspanError, match="fitted for another model"):
         engine_for("qwen2")
 
