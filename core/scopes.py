@@ -24,6 +24,8 @@ MEMBER, KEY, PROSE = ("member", "field"), ("key", "keyword"), ("string", "commen
 ROLES = {*VARIABLE, *MEMBER, *KEY, *PROSE, "word", "tokens", "format", "template"}
 SCOPE_KINDS = ("scope", "function", "class")
 MAX_PARSED_LINES = 50_000
+MAX_LINE_CHARS = 2000
+"""A longer line is minified code or data. Reading its words would take the square of its length."""
 READ_BYTES = 4096
 CPP_ONLY = re.compile(rb"(?m)^\s*(namespace\s+\w+\s*\{|template ?<|(public|private):)|\bstd::")
 RECEIVER = re.compile(r"([\w$@]+|[)\]])[?!]?(\.|->|::|:)\$?$")
@@ -169,6 +171,8 @@ class Scopes:
 
     def words_on(self, line: int, name: str = "") -> list[Word]:
         """All of them, or those of one name. Punctuation is left out."""
+        if len(self.lines[line]) > MAX_LINE_CHARS:
+            return []
         found = re.finditer(r"\w+", self.lines[line])
         return [self.word_at(line, one.start()) for one in found if name in ("", one[0])]
 

@@ -384,3 +384,9 @@ def test_an_unclosed_brace_hides_no_method_from_a_complete_list(project, above):
 def test_types_that_are_made_of_each_other_end(project):
     marked = "class A(B):\n  a = b\nclass B(A): ...\nb = c\nc = b\nx = A.a.a.│"
     assert not resolved(project, "a.py", marked).is_complete
+
+
+def test_a_huge_line_above_is_passed_over(project):
+    huge = "    data = [" + "t, " * 50_000 + "]"
+    found = resolved(project, "a.py", PY + f"def f(t: SlotTable):\n{huge}\n    return t.│")
+    assert set(found.names) == set(TABLE.split())
