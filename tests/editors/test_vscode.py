@@ -180,10 +180,7 @@ def test_beside_the_popup_tab_takes_ghost_text_until_an_entry_is_chosen(editor):
         wait_for(editor.screen, f"{text}net_due + 1")
         assert editor.has_popup()
 
-    show_both("tab.go")
-    editor.press("Tab")
-    editor.expect_saved(f"{text}net_due + 1\n")
-
+    # This comes first, or the other file's change would be offered here as a next edit.
     show_both("arrow.go")
     first = focused.inner_text()
     editor.press("ArrowDown")
@@ -191,6 +188,10 @@ def test_beside_the_popup_tab_takes_ghost_text_until_an_entry_is_chosen(editor):
     chosen = wait_for(focused.inner_text, lambda entry: entry != first)
     editor.press("Tab")
     editor.expect_saved(f"{text}{chosen}\n")
+
+    show_both("tab.go")
+    editor.press("Tab")
+    editor.expect_saved(f"{text}net_due + 1\n")
 
 
 def test_the_suggestion_continues_the_popups_entry(editor):
