@@ -15,6 +15,7 @@ from tree_sitter import Node, Parser, Query, QueryCursor, Tree
 
 from midspan.core.edits.words import Splice, shared_length
 from midspan.core.grammars import GRAMMARS, grammar
+from midspan.core.source_files import MAX_LINE_CHARS
 
 Point = tuple[int, int]
 
@@ -24,8 +25,6 @@ MEMBER, KEY, PROSE = ("member", "field"), ("key", "keyword"), ("string", "commen
 ROLES = {*VARIABLE, *MEMBER, *KEY, *PROSE, "word", "tokens", "format", "template"}
 SCOPE_KINDS = ("scope", "function", "class")
 MAX_PARSED_LINES = 50_000
-MAX_LINE_CHARS = 2000
-"""A longer line is minified code or data. Reading its words would take the square of its length."""
 READ_BYTES = 4096
 CPP_ONLY = re.compile(rb"(?m)^\s*(namespace\s+\w+\s*\{|template ?<|(public|private):)|\bstd::")
 RECEIVER = re.compile(r"([\w$@]+|[)\]])[?!]?(\.|->|::|:)\$?$")
@@ -63,9 +62,15 @@ class Word(NamedTuple):
     """Those whose names it can see, innermost first."""
     marks: tuple[Mark, ...]
     """Those that enclose it, innermost first."""
-    before: str
-    """The rest of its line, as `after` is."""
-    after: str
+    line: str
+
+    @property
+    def before(self) -> str:
+        return self.line[: self.at[1]]
+
+    @property
+    def after(self) -> str:
+        return self.line[self.at[1] + len(self.text) :]
 
     def mark(self, *tags: str) -> Mark | None:
         return next((one for one in self.marks if not one.tags.isdisjoint(tags)), None)
@@ -150,6 +155,10 @@ class Scopes:
             pending += faulty
         return count
 
+    def readable(self, line: int) -> str:
+        """Only the start of a minified line, since each word's role depends on the text before."""
+        return self.lines[line][:MAX_LINE_CHARS]
+
     def marks_on(self, line: int) -> list[Mark]:
         """Those that touch the line, innermost first. Of one node's, the last pattern's lead."""
         if line not in self._marks:
@@ -159,21 +168,18 @@ class Scopes:
 
     def word_at(self, line: int, column: int) -> Word:
         """The one that starts there."""
-        at, text = (line, column), self.lines[line]
+        at, text = (line, column), self.readable(line)
         if at not in self._words:
             found = re.compile(r"\w+|.?").match(text, column)
             assert found
             marks = tuple(one for one in self.marks_on(line) if one.start <= at < one.end)
-            before, after = text[:column], text[found.end() :]
-            role = _role(marks, before, after, self.tree is not None)
-            self._words[at] = Word(found[0], at, role, _scopes(marks), marks, before, after)
+            role = _role(marks, text[:column], text[found.end() :], self.tree is not None)
+            self._words[at] = Word(found[0], at, role, _scopes(marks), marks, text)
         return self._words[at]
 
     def words_on(self, line: int, name: str = "") -> list[Word]:
         """All of them, or those of one name. Punctuation is left out."""
-        if len(self.lines[line]) > MAX_LINE_CHARS:
-            return []
-        found = re.finditer(r"\w+", self.lines[line])
+        found = re.finditer(r"\w+", self.readable(line))
         return [self.word_at(line, one.start()) for one in found if name in ("", one[0])]
 
     def words_within(self, lines: range, name: str = "") -> list[Word]:
@@ -270,7 +276,7 @@ class Scopes:
         if not self.tree:
             return
         cursor = QueryCursor(_compiled(self.language))
-        cursor.set_point_range((line, 0), (line + 1, 0))
+        cursor.set_point_range((line, 0), (line, MAX_LINE_CHARS))
         for pattern, captures in cursor.matches(self.tree.root_node):
             after = captures["after"][0].end_point if "after" in captures else (0, 0)
             for node in {node for nodes in captures.values() for node in nodes}:

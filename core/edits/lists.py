@@ -116,7 +116,7 @@ def signatures_of(scopes: Scopes, name: str) -> list[Listed]:
 
 
 def lists_opened_on(scopes: Scopes, line: int) -> Iterator[Listed]:
-    for found in re.finditer(r"\(|\bclass ", scopes.lines[line]):
+    for found in re.finditer(r"\(|\bclass ", scopes.readable(line)):
         node = scopes.node_at(line, found.start())
         holder = node.parent if node and node.type in ("(", "class") else None
         if holder and (listed := _listed(scopes, holder)):

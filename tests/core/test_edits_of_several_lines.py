@@ -6,7 +6,7 @@ import pytest
 
 from midspan.core.scopes import Scopes
 from midspan.engine import Edit, next_edit
-from tests.core.editing import Rules
+from tests.core.editing import Rules, take_offers
 from tests.core.test_harmless_edits import FOLLOWING, OWN, cases, check
 
 SIGNATURES = """
@@ -394,3 +394,17 @@ def test_no_offer_adds_a_syntax_error_while_the_change_is_being_typed(language, 
             before = Scopes(typed, language)
             after = before.replaced(offer.line, offer.line + offer.replaced, offer.new)
             assert after.error_count() <= before.error_count()
+
+
+def test_calls_are_mended_beside_a_minified_line_of_them():
+    minified = "rows = [" + "load(2), " * 20_000 + "]"
+    lines = ["def load(path): pass", "size = 1", "load(1)", minified]
+    mended = take_offers(lines, 0, ["def load(path, size): pass"], "python")
+    assert mended[2:] == ["load(1, size)", minified]
+
+
+@pytest.mark.parametrize("language", ["python", "plaintext"])
+def test_only_the_start_of_a_minified_line_is_read(language):
+    scopes = Scopes(["data = [" + "t, " * 50_000 + "last]"], language)
+    first, *others = scopes.words_on(0)
+    assert first.is_written and {word.text for word in others} == {"t"}
