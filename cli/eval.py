@@ -17,8 +17,8 @@ from midspan.bench.tasks import Task, as_an_editor_asks, read_tasks
 from midspan.cli.completers import connect
 from midspan.cli.flags import automatic_option, eagerness_option
 from midspan.cli.measuring import Run, measuring, track
+from midspan.core.auditions import changed_record
 from midspan.core.completion import Trigger
-from midspan.core.edits.proven_writers import record_writer
 from midspan.core.edits.search import Author
 from midspan.core.errors import MidspanError
 from midspan.core.projects import is_root
@@ -172,6 +172,7 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
         written = replay(Author.MODEL)
         gain = edit_replay.gain(outcomes, written)
         has_won = len(tasks) >= MIN_VERDICT_TASKS and gain.low > 0
-        record_writer(engine.description, has_won)
+        with changed_record() as record:
+            record.edit_writers[engine.description] = has_won
         figures["model"] = edit_replay.score(written) | {"gain": gain, "writes_unasked": has_won}
     run.report(figures, outcomes=outcomes)

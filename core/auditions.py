@@ -41,6 +41,8 @@ class Record:
     """The largest download that the user agreed to. It is None until they have answered."""
     asked_at_s: float = 0.0
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    edit_writers: dict[str, bool] = field(default_factory=dict)
+    """By a completer's description: whether it beat the rules for next edits on real commits."""
 
     def at(self, *stages: Stage) -> dict[str, Verdict]:
         return {name: one for name, one in self.verdicts.items() if one.stage in stages}

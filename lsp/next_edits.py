@@ -8,10 +8,10 @@ from typing import Any
 from pygls.exceptions import JsonRpcInvalidParams
 
 from midspan.arena.contest import Round, new_id
+from midspan.core.auditions import read_record
 from midspan.core.completion import Completion, Trigger
 from midspan.core.edits.line_changes import lines_diff
 from midspan.core.edits.page import MAX_FURTHER_FILES, Found
-from midspan.core.edits.proven_writers import proven_writers
 from midspan.core.edits.search import Author, EditRequest, edit_requests
 from midspan.core.edits.words import Splice
 from midspan.core.schema import Settings
@@ -109,7 +109,7 @@ class NextEdits:
         """A generator, so that all of it runs on the thread that reads it."""
         if settings.sends_project and self._worker.can_answer_now:
             pages.own.others_with = pages.others_with
-        may_write = trigger is Trigger.INVOKED or self._worker.model in proven_writers()
+        may_write = trigger is Trigger.INVOKED or read_record().edit_writers.get(self._worker.model)
         authors = tuple(Author) if may_write else (Author.RULES,)
         history, shown, may_jump = pages.history(), pages.open_pages(), self.client_dismisses
         yield from edit_requests(history, shown, trigger, settings.eagerness, authors, may_jump)

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from midspan.cli import eval as cli_eval
 from midspan.cli import measuring
+from midspan.core.auditions import changed_record, read_record
 from midspan.core.completion import Completion
-from midspan.core.edits.proven_writers import proven_writers
 from midspan.core.edits.question import Rewrite
 from midspan.core.errors import MidspanError
 from tests.core.editing import Rules
@@ -74,13 +74,16 @@ class Renamer:
 def test_a_model_writes_unasked_once_it_has_beaten_the_rules(
     repository, monkeypatch, model, copies, wins
 ):
-    monkeypatch.setenv("XDG_STATE_HOME", str(repository / "state"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(repository / "data"))
+    with changed_record() as record:
+        record.edit_writers = {"another": True, model.description: not wins}
     monkeypatch.setattr(measuring, "load_with_progress", lambda settings, serves: model())
     line_tasks = cli_eval.line_tasks
     monkeypatch.setattr(cli_eval, "line_tasks", lambda *given: line_tasks(*given) * copies)
     figures = json.loads(run(repository, "--model-writes", "--json").stdout)["model"]
     assert figures["gain"]["value"] == (0.5 if model is Renamer else -0.5)
-    assert figures["writes_unasked"] == (model.description in proven_writers()) == wins
+    assert figures["writes_unasked"] == wins
+    assert read_record().edit_writers == {"another": True, model.description: wins}
 
 
 def test_a_signatures_calls_are_followed_into_other_files(repository):

@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 from midspan.cli import doctor
 from midspan.cli.completers import connect
+from midspan.core.auditions import changed_record
 from midspan.core.completion import Completion, Request, Snippet, Trigger
 from midspan.core.edits.asking import next_edit
-from midspan.core.edits.proven_writers import record_writer
 from midspan.core.edits.question import Edit
 from midspan.core.errors import MidspanError, UnreachableError
 from midspan.core.schema import own_server
@@ -450,7 +450,7 @@ def test_no_lines_go_with_a_credential_or_to_a_route_that_cannot_write_them(serv
 
 def test_an_editor_gets_written_edits_unasked_only_from_a_proven_model(tmp_path, monkeypatch):
     command = [sys.executable, "-P", "-c", "from midspan.cli.main import main; main()", "lsp"]
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     with fake_server(llama_cpp(WRITTEN_BOX)) as server:
         editor, engine = Editor(tmp_path, command=command), f"llama.cpp+{server.url}"
         try:
@@ -461,8 +461,8 @@ def test_an_editor_gets_written_edits_unasked_only_from_a_proven_model(tmp_path,
             assert file.offer() is None and not server.requests
             assert file.offer(kind=INVOKED)["text"] == "height"
             file.retype("height", "height")
-            with closing(connected(engine=engine)) as measured:
-                record_writer(measured.description, has_won=True)
+            with closing(connected(engine=engine)) as measured, changed_record() as record:
+                record.edit_writers[measured.description] = True
             assert file.offer()["text"] == "height"
         finally:
             editor.stop()

@@ -5,7 +5,6 @@ import pytest
 from midspan.core.completion import Completion, Trigger
 from midspan.core.edits.asking import next_edit
 from midspan.core.edits.page import Page
-from midspan.core.edits.proven_writers import proven_writers, record_writer
 from midspan.core.edits.question import Edit, Rewrite
 from midspan.core.edits.search import Author, edit_requests, first_edit
 from midspan.core.edits.sweep_prompt import sweep_files
@@ -120,13 +119,3 @@ def test_the_window_goes_to_a_diagnostic_and_a_dismissed_line_stays():
 
     assert line_offered() == at
     assert line_offered(refused={at}) is None
-
-
-def test_a_replay_changes_the_verdict_of_its_own_model_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_state_path", lambda *_, **__: tmp_path)
-    assert not proven_writers()
-    (tmp_path / "edit-writers.json").write_text('{"version": 1, "models": ["first"]}')
-    record_writer("second", has_won=True)
-    assert proven_writers() == {"first", "second"}
-    record_writer("first", has_won=False)
-    assert proven_writers() == {"second"}
