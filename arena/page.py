@@ -9,8 +9,8 @@ import jinja2
 
 from midspan.arena import wording
 from midspan.arena.events import Mode
-from midspan.arena.ranking import Estimate
 from midspan.arena.report import Report
+from midspan.core.estimates import Estimate
 
 MOST_TICKS = 5
 

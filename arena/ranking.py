@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Estimate
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -42,15 +43,6 @@ USUAL_TOP_SHARE = 0.82
 
 PRIOR_SD = math.log(10)
 """400 rating points. It is weak, but keeps an arm that never lost from rating infinity."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)

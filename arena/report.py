@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
 import numpy as np
-from scipy import stats
 
 from midspan.arena.events import ArmAnswer, EditOffer, Event, Failure, Reaction, Unreadable, Vote
-from midspan.arena.ranking import Estimate, Ranking, rank
+from midspan.arena.ranking import Ranking, rank
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import share_of
 
 JSON_VERSION = 1
 MAX_NAMED_ROWS = 1000
@@ -69,7 +69,8 @@ class Tally:
 
     def usage(self, mode: str, arm: str, language: str | None) -> Usage:
         counts, checked_chars = self.counts, self.counts["checked_chars"]
-        taken = counts["accepted"] + counts["partly_accepted"]
+        # Some of the requests may lie in an older file than the one that was given.
+        taken = min(counts["accepted"] + counts["partly_accepted"], counts["requests"])
         p50, p95 = np.percentile(self.latencies_ms, [50, 95]) if self.latencies_ms else (None, None)
         return {
             "mode": mode,
@@ -79,7 +80,7 @@ class Tally:
             "answered": counts["text"],
             "failures": {kind: counts[kind] for kind in get_args(Failure)},
             # It is a share of all requests, so a late or empty answer counts against the arm.
-            "acceptance": _share(taken, counts["requests"]),
+            "acceptance": share_of(taken, counts["requests"]),
             # Only the files that were still open could be checked.
             "kept_share": counts["kept_chars"] / checked_chars if checked_chars else None,
             "latency_p50_ms": p50,
@@ -124,12 +125,3 @@ def build_report(items: Iterable[Event | Unreadable]) -> Report:
         unreadable=unreadable,
         unreadable_rows=tuple(unreadable_rows),
     )
-
-
-def _share(count: int, total: int) -> Estimate | None:
-    if not total:
-        return None
-    # The requests may lie in an older file than the one that was given.
-    count = min(count, total)
-    interval = stats.binomtest(count, total).proportion_ci(method="wilson")
-    return Estimate(count / total, float(interval.low), float(interval.high))

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator
 
 from midspan.arena.events import Mode, Unreadable
-from midspan.arena.ranking import SMALLEST_GAP, Comparison, Estimate, Rating, votes_to_find
+from midspan.arena.ranking import SMALLEST_GAP, Comparison, Rating, votes_to_find
 from midspan.arena.report import Report, Usage
+from midspan.core.estimates import Estimate
 from midspan.core.tables import plain, table
 
 MAX_LISTED_ROWS = 20

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from midspan.bench.estimates import Figures, percentile
 from midspan.bench.timing import Sample, Samples, Timed, collect, timed, tokens_per_pass
 from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures, percentile
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.writer import Acceptance, Drafting
 from midspan.engine.pipeline import Pipeline

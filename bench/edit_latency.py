@@ -13,10 +13,10 @@ from pathlib import Path
 from random import Random
 
 from midspan.bench.editor import Buffer, Editor
-from midspan.bench.estimates import Figures
 from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, Timed, collect, latency_of
 from midspan.core.completion import Trigger
+from midspan.core.estimates import Figures
 
 FILE_LINES = (2_000, 20_000)
 NEXT_EDIT = "copilotInlineEdit"

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from midspan.bench.estimates import Estimate, Figures, paired_gain, proportion
 from midspan.core.completion import Completer, Trigger
 from midspan.core.edits.line_changes import LineChange
 from midspan.core.edits.page import Page
 from midspan.core.edits.question import Edit, Lines
 from midspan.core.edits.search import Author, edit_requests, first_edit
 from midspan.core.edits.words import WHOLE, hunks_of
+from midspan.core.estimates import Estimate, Figures, paired_gain, proportion
 from midspan.engine.training.edit_tasks import EditTask
 
 FIRST_OFFERS = ("next", "later", "wrong", "none")

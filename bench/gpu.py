@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from midspan.bench.estimates import Figures
 from midspan.bench.gpu_checks import check_kernels, distance_from
 from midspan.bench.gpu_decoding import (
     own_holes,
@@ -26,6 +25,7 @@ from midspan.bench.passes import time_passes, typical_passes
 from midspan.bench.report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from midspan.bench.estimates import Figures
 from midspan.bench.passes import typical_passes
+from midspan.core.estimates import Figures
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.models.llama import Llama
 from midspan.engine.models.vocabulary import NEVER

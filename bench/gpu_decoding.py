@@ -19,11 +19,11 @@ from midspan.bench.drafts import (
     decoding_of,
     time_after_prefill,
 )
-from midspan.bench.estimates import Figures
 from midspan.bench.serve_sweep import Side, sweep
 from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, timed
 from midspan.core.completion import Completion, Cost, Request, Trigger
+from midspan.core.estimates import Figures
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.chooser import Candidate, Chooser

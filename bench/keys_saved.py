@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from midspan.bench.estimates import Figures, mean_score
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completer, Trigger
+from midspan.core.estimates import Figures, mean_score
 
 
 class TypedLine(NamedTuple):

@@ -2,9 +2,9 @@
 
 from statistics import median
 
-from midspan.bench.estimates import Figures
 from midspan.bench.timing import MIDSPAN, Timed, collect, timed
 from midspan.core.completion import Completion, Cost
+from midspan.core.estimates import Figures
 from midspan.engine.runner.causal_runner import CausalRunner, Query, Tokens, masks
 from midspan.engine.runner.steps import Meter, run_alone
 

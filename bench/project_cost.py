@@ -11,12 +11,12 @@ from statistics import fmean, median
 import psutil
 
 from midspan.bench.editor import Buffer, Editor, cpu_s, is_working
-from midspan.bench.estimates import Figures
 from midspan.bench.project_gain import LONG_NAME
 from midspan.bench.tasks import Task
 from midspan.bench.timing import Sample, Timed, collect
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures
 from midspan.core.project import cache
 from midspan.core.source_files import hand_written_text
 from midspan.core.sources import find_sources

@@ -10,11 +10,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from midspan.bench.estimates import Figures, paired_gain, shares
 from midspan.bench.quality import by_language, judge
 from midspan.bench.real_code import cut, not_empty, read_text, round_robin, sample_lines
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completer, Hints, Trigger
+from midspan.core.estimates import Figures, paired_gain, shares
 from midspan.core.languages import language_of
 from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.definitions import definitions

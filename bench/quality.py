@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from midspan.bench.estimates import Figures, mean_score, proportion, shares
 from midspan.bench.execution import passes_test
 from midspan.bench.tasks import Task
 from midspan.bench.timing import tokens_per_pass
 from midspan.core.completion import Completion, Cost
+from midspan.core.estimates import Figures, mean_score, proportion, shares
 from midspan.engine.decoding.chooser import visible_chars, worth_showing
 from midspan.engine.text.syntax import count_errors
 

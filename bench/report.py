@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from midspan.bench.estimates import Estimate, Figures
+from midspan.core.estimates import Estimate, Figures
 from midspan.core.tables import table
 
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from statistics import median
 
 from midspan.bench.editor import Buffer, Editor, cpu_s, suggestion_in
-from midspan.bench.estimates import Figures, shares
 from midspan.bench.llama_server import PREFIX_CHARS, LlamaServer
 from midspan.bench.real_code import LINE_CHARS, sample_real_code
 from midspan.bench.tasks import Task
 from midspan.bench.timing import BASELINE, MIDSPAN, Sample, Samples, latency_of, p50_ratio, timed
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures, shares
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.text.trimming import EmptyBlock

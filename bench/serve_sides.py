@@ -13,12 +13,12 @@ from typing import IO, cast
 
 import httpx2
 
-from midspan.bench.estimates import Figures
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.serve_sweep import Side, measure_neighbour, sweep
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures
 from midspan.core.service import Remote
 from midspan.engine.batching.admission import TOO_LATE
 

@@ -8,9 +8,9 @@ from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
-from midspan.bench.estimates import Figures, percentile
 from midspan.bench.timing import BASELINE, Sample, Timed, alternate, collect, timed
 from midspan.core.completion import Completion
+from midspan.core.estimates import Figures, percentile
 
 BATCHED, UNBATCHED = "batching on", "batching off"
 CLIENTS = (1, 4, 16)

@@ -5,11 +5,11 @@ import sys
 import tempfile
 
 from midspan.bench.editor import Buffer, start_editor
-from midspan.bench.estimates import Figures
 from midspan.bench.tasks import Task
 from midspan.bench.timing import MIDSPAN, Sample, Timed, collect, latency_of
 from midspan.core.completion import Trigger
 from midspan.core.errors import MidspanError
+from midspan.core.estimates import Figures
 
 SUGGESTION = "merge(totals, rows, scale=factor) or fallback(totals, rows, attempts=3)"
 SERVER_PROGRAM = f"""

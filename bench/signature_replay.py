@@ -8,7 +8,6 @@ from difflib import SequenceMatcher
 from functools import cache, partial
 from pathlib import Path, PurePath
 
-from midspan.bench.estimates import Figures, proportion
 from midspan.core.completion import Completer, Trigger
 from midspan.core.edits.edit_history import EditHistory
 from midspan.core.edits.line_changes import LINES_ABOVE, LineChange, is_by_hand
@@ -18,6 +17,7 @@ from midspan.core.edits.parameters import names_of, parameters_of, with_new_name
 from midspan.core.edits.search import Author, edit_requests, first_edit
 from midspan.core.edits.uses import CONSTRUCTORS, Target
 from midspan.core.edits.words import words_in
+from midspan.core.estimates import Figures, proportion
 from midspan.core.languages import language_of
 from midspan.core.privacy import Privacy
 from midspan.core.project.indexer import distance

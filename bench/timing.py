@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
-from midspan.bench.estimates import Figures, percentile
 from midspan.core.completion import Completion, Cost
+from midspan.core.estimates import Figures, percentile
 
 MIDSPAN, BASELINE = "midspan", "llama.cpp"
 

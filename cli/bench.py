@@ -11,7 +11,6 @@ import click
 
 from midspan.bench import drafts, edit_latency, project_cost, scenarios, server_overhead
 from midspan.bench.editor import Editor, start_editor
-from midspan.bench.estimates import Figures
 from midspan.bench.keys_saved import savings, type_line
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.passes import passes_by_rows, time_passes
@@ -24,6 +23,7 @@ from midspan.cli.flags import Command, eagerness_option, engine_flags, engine_se
 from midspan.cli.measuring import Run, measuring, print_report, track
 from midspan.cli.progress import terminal_progress
 from midspan.core.completion import DEFAULT_MAX_LINES, Completer, Request, Trigger
+from midspan.core.estimates import Figures
 from midspan.engine.loading.automatic_model import preset_for
 from midspan.kernels.cpu.compiler import Processor
 from midspan.serve.client import Address, RemoteEngine

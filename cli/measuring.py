@@ -12,11 +12,11 @@ import click
 from rich import progress
 from rich.console import Console
 
-from midspan.bench.estimates import Figures
 from midspan.bench.report import describe
 from midspan.cli.completers import load_with_progress
 from midspan.cli.flags import engine_options, engine_settings, json_option, settings_from_flags
 from midspan.core.completion import Trigger
+from midspan.core.estimates import Figures
 from midspan.core.schema import ENGINE_KEYS, Settings
 from midspan.engine.driver import Engine
 

@@ -3,10 +3,10 @@ from dataclasses import astuple, replace
 import pytest
 
 from midspan.bench import execution
-from midspan.bench.estimates import mean_score, percentile, proportion
 from midspan.bench.quality import judge, summarise
 from midspan.bench.tasks import Task
 from midspan.core.completion import Completion, Cost
+from midspan.core.estimates import mean_score, percentile, proportion
 
 TEST = "def check(candidate):\n    assert candidate(2) == 4\n"
 DOUBLE = Task("t", "def double(x):\n", "\n", "    return x * 2", "python", TEST, "double")

@@ -16,7 +16,7 @@ Figures = dict[str, Any]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A share, and its 95% interval."""
+    """A value, and its 95% interval."""
 
     value: float
     low: float
@@ -24,10 +24,14 @@ class Estimate:
 
 
 def proportion(outcomes: Sequence[bool]) -> Estimate | None:
-    """Wilson's interval, which stays sound for few samples and near 0 or 1."""
-    if not outcomes:
+    return share_of(sum(outcomes), len(outcomes))
+
+
+def share_of(hits: int, count: int) -> Estimate | None:
+    """Its interval is Wilson's, which stays sound for few samples and near 0 or 1."""
+    if not count:
         return None
-    count, share = len(outcomes), statistics.fmean(outcomes)
+    share = hits / count
     shrink = 1 + Z_95**2 / count
     centre = (share + Z_95**2 / (2 * count)) / shrink
     radius = Z_95 * math.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2) / shrink
