@@ -129,8 +129,7 @@ def time_clients(
     def start(batches: bool) -> Iterator[Side]:
         engine = Engine([config], lambda config: anew(pipeline, Drafting()), [])
         with closing(BatchingService(engine, batches)) as service:
-            typists = [partial(ask, service, hole) for hole in holes[: max(levels)]]
-            yield Side(typists, lambda: service.load().passes)
+            yield [partial(ask, service, hole) for hole in holes[: max(levels)]]
 
     sweep(start, [max(levels)], TYPED_KEYS)  # Large packed passes are captured on first use.
     return sweep(start, levels, TYPED_KEYS)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 from midspan.bench.quality import by_language, judge
@@ -119,8 +118,6 @@ def run_trial(
             arm: _finishes_name(task, one.answer) if hole.kind == NAME else one.exact
             for arm, one in outcomes.items()
         },
-        "confidences": {arm: one.confidence for arm, one in outcomes.items()},
-        "passes": {arm: one.cost.passes for arm, one in outcomes.items()},
     }
 
 
@@ -137,7 +134,6 @@ def _gain(trials: Sequence[Figures]) -> Figures:
     return {
         "holes": len(trials),
         "right": shares([trial["is_right"] for trial in trials]),
-        "mean_passes": {arm: fmean(trial["passes"][arm] for trial in trials) for arm in arms},
         "gains": {
             name: paired_gain(arms[without], arms[with_it])
             for name, (without, with_it) in COMPARISONS.items()

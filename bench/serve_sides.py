@@ -37,7 +37,7 @@ class Servers:
         cells, neighbour = sweep(self.start, levels, keys, theirs), None
         if len(self.holes) > 1:
             with self.start(True) as calm, self.start(True) as crowded:
-                neighbour = measure_neighbour(calm.typists, crowded.typists)
+                neighbour = measure_neighbour(calm, crowded)
         return {"cells": cells, "neighbour": neighbour}
 
     @contextmanager
@@ -47,10 +47,8 @@ class Servers:
             command.append(f"--model={self.model}")
         with running(command) as url, ExitStack() as stack:
             remotes = [stack.enter_context(closing(self.connect(url))) for _ in self.holes]
-            typists = [partial(_type_into, *pair) for pair in zip(remotes, self.holes, strict=True)]
-            http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False))
-            self.model = http.get("/v1/models").json()["data"][0]["id"]
-            yield Side(typists, partial(count_passes, http))
+            self.model = httpx2.get(f"{url}/v1/models", trust_env=False).json()["data"][0]["id"]
+            yield [partial(_type_into, *pair) for pair in zip(remotes, self.holes, strict=True)]
 
 
 def _type_into(remote: Remote, hole: Task, typed: int) -> Completion:
@@ -70,7 +68,7 @@ def llama_side(server: LlamaServer, holes: Sequence[Task]) -> Side:
     def type_into(slot: int, hole: Task, typed: int) -> Completion:
         return server.continue_line(hole.after(typed).prompt, bool(typed), slot)
 
-    return Side([partial(type_into, *pair) for pair in enumerate(holes)])
+    return [partial(type_into, *pair) for pair in enumerate(holes)]
 
 
 @contextmanager
@@ -97,8 +95,3 @@ def running(command: Sequence[str]) -> Iterator[str]:
             server.kill()
             if relay.is_alive():
                 relay.join()
-
-
-def count_passes(http: httpx2.Client) -> int:
-    [count] = re.findall(r"(?m)^midspan_passes_total (\S+)", http.get("/metrics").text)
-    return int(float(count))

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from operator import itemgetter
 from statistics import median
-from typing import NamedTuple
 
 from midspan.bench.timing import BASELINE, Sample, Timed, alternate, collect, timed
 from midspan.core.completion import Completion
@@ -21,12 +20,8 @@ HEAD_START_S = 0.02
 
 Typist = Callable[[int], Completion]
 """A client with a file of its own. Given how many keys it has typed, it waits for the answer."""
-
-
-class Side(NamedTuple):
-    typists: Sequence[Typist]
-    count_passes: Callable[[], int] = lambda: 0
-    """How many passes the engine has run so far, or 0 if it does not say."""
+Side = Sequence[Typist]
+"""The clients of one server."""
 
 
 def sweep(
@@ -60,16 +55,14 @@ def measure(name: str, side: Side, clients: int, keys: range) -> Figures:
     def type_keys(typist: Typist) -> list[Sample]:
         return [timed(typist, typed) for typed in keys]
 
-    passes_before, began_s = side.count_passes(), time.perf_counter()
+    began_s = time.perf_counter()
     with ThreadPoolExecutor(clients) as threads:
-        samples = [sample for own in threads.map(type_keys, side.typists) for sample in own]
+        samples = [sample for own in threads.map(type_keys, side) for sample in own]
     wall_s = time.perf_counter() - began_s
-    passes = side.count_passes() - passes_before
 
     times_ms = [one.elapsed_ms for one in samples]
     # For a lone client, the time that the engine did not spend on its request is all overhead.
     waits_ms = [one.elapsed_ms - one.cost.elapsed_ms for one in samples if one.cost.elapsed_ms]
-    rows = sum(one.cost.context_rows + one.cost.rows for one in samples)
     return {
         "side": name,
         "clients": clients,
@@ -79,14 +72,12 @@ def measure(name: str, side: Side, clients: int, keys: range) -> Figures:
         "tokens_per_s": sum(one.cost.tokens for one in samples) / wall_s,
         "p50_ms": percentile(times_ms, 50),
         "p95_ms": percentile(times_ms, 95),
-        "ms_per_row": 1000 * wall_s / max(rows, 1),
-        "rows_per_pass": rows / passes if passes else None,
         "waited_p50_ms": percentile(waits_ms, 50) if waits_ms else None,
         "waited_p95_ms": percentile(waits_ms, 95) if waits_ms else None,
     }
 
 
-def measure_neighbour(calm: Sequence[Typist], crowded: Sequence[Typist]) -> Figures:
+def measure_neighbour(calm: Side, crowded: Side) -> Figures:
     """The same typists on two like servers. In `crowded`, each types as the next opens a file."""
 
     def alone(typist: int) -> Timed:

@@ -33,8 +33,6 @@ LISTS = re.compile(r"(?=(\.?)\b(\w+)(?:<[^()]*>)?\(((?:[^()]|\([^()]*\))*+)\))")
 """The dot, the name and the items of `.send(a, f(b))`, and of each list within it."""
 MAX_REFUSALS = 3
 """In a row. The user then gives up."""
-FEW_CALLS = 10
-"""One function with hundreds of calls can decide the other figures."""
 
 
 @dataclass(frozen=True)
@@ -183,15 +181,11 @@ class Replay:
         return map(self._saved, sorted(paths, key=partial(distance, own.path))[:MAX_FURTHER_FILES])
 
 
-def score(signatures: Sequence[Sequence[CallOutcome]]) -> dict[str, Figures]:
-    calls = [one for some in signatures for one in some]
+def score(calls: Sequence[CallOutcome]) -> dict[str, Figures]:
     groups = {
         "all": calls,
         "of several lines": [one for one in calls if one.spans_lines],
         "in closed files": [one for one in calls if one.is_in_closed_file],
-        "of functions with few": [
-            one for some in signatures if len(some) <= FEW_CALLS for one in some
-        ],
     }
     return {
         name: {

@@ -165,9 +165,8 @@ def _replay_edits(run: Run, folder: Path, count: int, model_writes: bool) -> Non
     figures = {"scores": by_language([(one.language, one) for one in outcomes], edit_replay.score)}
     if chosen := Random(run.seed).sample(signatures, min(count, len(signatures))):
         walks = (signature_replay.Replay(one) for one in track(chosen, "Changing signatures"))
-        figures["calls"] = signature_replay.score(
-            [one.run(engine, run.settings.eagerness) for one in walks]
-        )
+        calls = [call for walk in walks for call in walk.run(engine, run.settings.eagerness)]
+        figures["calls"] = signature_replay.score(calls)
     if model_writes:
         written = replay(Author.MODEL)
         gain = edit_replay.gain(outcomes, written)

@@ -70,7 +70,7 @@ def test_the_whole_benchmark_runs_on_the_cpu_at_a_tiny_size(tiny, made_up, monke
         assert timings["64 tokens", "masks"]["rows_per_pass"] > plain["rows_per_pass"]
 
     assert {cell["side"] for cell in report["clients"]} == {"batching on", "batching off"}
-    assert all(cell["rows_per_pass"] > 0 for cell in report["clients"])
+    assert all(cell["requests_per_s"] > 0 for cell in report["clients"])
     if weights == "random":  # The other's answers may be over before a second client asks.
         assert max(steps_in_passes) == 2
     report |= {"model": "tiny", "card": "none", "random_weights": False}

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from midspan.bench.llama_server import LlamaServer
 from midspan.bench.serve_sides import llama_side, running
-from midspan.bench.serve_sweep import BATCHED, UNBATCHED, Side, measure_neighbour, sweep
+from midspan.bench.serve_sweep import BATCHED, UNBATCHED, measure_neighbour, sweep
 from midspan.cli import bench, completers
 from midspan.core.completion import Completion, Cost
 from midspan.core.errors import MidspanError
@@ -25,18 +25,17 @@ from midspan.core.service import Load
 
 class Instant:
     def __init__(self, settings, progress, batches, **_):
-        self.passes, self.passes_each = [], 1 if batches else 4
+        self.tokens = 40 if batches else 10
         assert settings.model == "chosen" or batches
         self.description = "chosen"
 
     def submit(self, request, client, cancel):
-        self.passes.append(self.passes_each)
         future = Future()
-        future.set_result(Completion("x", cost=Cost(0, 4, 40, 6, elapsed_ms=1e-3)))
+        future.set_result(Completion("x", cost=Cost(tokens=self.tokens, elapsed_ms=1e-3)))
         return future
 
     def load(self):
-        return Load(passes=sum(self.passes))
+        return Load()
 
 serve.build_service = Instant
 main.main()
@@ -55,7 +54,10 @@ def test_both_servers_and_the_baseline_are_swept_in_one_run(tmp_path, monkeypatc
     cells = [SimpleNamespace(**cell) for cell in json.loads(result.stdout)["cells"]]
     warm = {(cell.side, cell.clients): cell for cell in cells if not cell.is_cold}
     assert len(warm) == 6 and {cell.requests for cell in warm.values()} == {4}
-    assert [warm[side, 2].rows_per_pass for side in (BATCHED, UNBATCHED)] == [40, 10]
+    tokens = [
+        warm[side, 2].tokens_per_s / warm[side, 2].requests_per_s for side in (BATCHED, UNBATCHED)
+    ]
+    assert tokens == pytest.approx([40, 10])
     assert [body["cache_prompt"] for body in bodies] == ([False] * 2 + [True] * 4) * 2
     assert len({(body["id_slot"], body["prompt"]) for body in bodies}) == 2 * 3
     on, off = warm[BATCHED, 1], warm[UNBATCHED, 1]
@@ -71,7 +73,7 @@ def test_as_many_clients_as_asked_for_are_in_flight_on_the_same_work():
         typed.append(keys)
         return Completion("x", cost=Cost(rows=1, elapsed_ms=1e6))
 
-    cell, *_ = sweep(lambda batches: nullcontext(Side([typist] * 3)), [3], keys=2)
+    cell, *_ = sweep(lambda batches: nullcontext([typist] * 3), [3], keys=2)
     assert typed == [0, 0, 0, 1, 1, 1, 2, 2, 2] * 2
     assert cell["waited_p50_ms"] == pytest.approx(cell["p50_ms"] - 1e6)
 
