@@ -110,9 +110,9 @@ def connect(settings: Settings, progress: Progress) -> Remote:
         from midspan.cli.own_engine import OwnEngine
         from midspan.serve.upstream import Upstream
 
-        engine = OwnEngine(Upstream(server, key_in(), settings.timeout_s, settings.unload_after_s))
-        engine.start(settings.model, progress)
-        return engine
+        upstream = Upstream(server, key_in(), settings.timeout_s, settings.unload_after_s)
+        upstream.start(settings.model, progress)
+        return OwnEngine(upstream)
     if settings.engine_host:
         scanner()  # Its rules are slow to load, and no key should wait for them.
         return RemoteEngine(Address(settings.engine, key_in()), progress)

@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from midspan.core.completion import Completion, Cost, Progress, Request, Trigger
+from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.core.credentials import scanner
 from midspan.core.edits.sweep_prompt import FILE_SEPARATOR, MAX_ADDED_TOKENS, is_whole, sweep_files
-from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import Candidate, Chooser, holds_back
 from midspan.engine.decoding.rewriting import Rewriter, written_rewrite
 from midspan.engine.runner.steps import Meter, run_alone
@@ -20,7 +19,6 @@ from midspan.serve.dialects import Chunk, Params, cut_to_window
 from midspan.serve.outgoing import HOLDS_CREDENTIAL, scrubbed
 from midspan.serve.upstream import Upstream
 
-MAX_MODELS_NAMED = 12
 SCANNED_MARGIN_CHARS = 4000
 """Beyond the text that is sent, so that a credential on its edge is seen whole."""
 NO_SUFFIX = (
@@ -43,18 +41,6 @@ class OwnEngine:
     @property
     def description(self) -> str:
         return f"{self._upstream.model or 'your server'}. Code is sent to {self._upstream.host}"
-
-    def start(self, model_setting: str, progress: Progress) -> None:
-        """Checks that the server is there, chooses its model, and waits until that is loaded."""
-        upstream = self._upstream
-        try:
-            listed = upstream.models()
-            upstream.model = upstream.model or chosen_model(model_setting, listed)
-            progress(f"Loading the model at {upstream.host}", None)
-            upstream.preload()
-        except MidspanError:
-            self.close()
-            raise
 
     def complete(self, request: Request, cancel: Event | None = None) -> Completion:
         if request.trigger is Trigger.PREPARE:
@@ -109,18 +95,6 @@ class OwnEngine:
 
     def close(self) -> None:
         self._upstream.close()
-
-
-def chosen_model(setting: str, listed: list[str]) -> str:
-    """The `model` setting may be meant for the commands, which run a model of our own."""
-    if setting in listed or f"{setting}:latest" in listed:
-        return setting
-    if len(listed) > 1:
-        raise MidspanError(
-            "the server has several models, so end the `engine` setting with `#` and one of "
-            + ", ".join(listed[:MAX_MODELS_NAMED])
-        )
-    return listed[0] if listed else "" if setting == "auto" else setting
 
 
 def candidate_of(written: Chunk, has_ended: Callable[[str], bool]) -> Candidate:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from midspan.core.completion import Request
+from midspan.core.completion import Progress, Request
 from midspan.core.errors import BusyError, MidspanError, TimedOutError, UnreachableError
 from midspan.core.fill_templates import TEMPLATES, Template, template_for
 from midspan.core.schema import OwnServer
@@ -36,6 +36,7 @@ OFFER_SUFFIX_AGAIN_S = 60
 """The server may have been given another model meanwhile."""
 LOAD_TIMEOUT_S = 600
 
+MAX_MODELS_NAMED = 12
 MAX_REPLY_BYTES = 1 << 20
 DEFAULT_BACK_OFF_S = 1
 MAX_BACK_OFF_S = 60
@@ -66,11 +67,16 @@ class Upstream:
         """Mistral's route wraps every prompt in its own markers."""
         return self._api != "mistral"
 
-    def models(self) -> list[str]:
-        return self._connection.run(self._listed("/v1/models", "data", "id"), self._timeout_s) or []
-
-    def preload(self) -> None:
-        self._connection.run(self._load(), LOAD_TIMEOUT_S)
+    def start(self, model_setting: str, progress: Progress) -> None:
+        """Checks that the server is there, chooses its model, and waits until that is loaded."""
+        try:
+            listed = self._connection.run(self._listed("/v1/models", "data", "id"), self._timeout_s)
+            self.model = self.model or _chosen_model(model_setting, listed or [])
+            progress(f"Loading the model at {self.host}", None)
+            self._connection.run(self._load(), LOAD_TIMEOUT_S)
+        except MidspanError:
+            self.close()
+            raise
 
     def write(
         self,
@@ -158,6 +164,20 @@ class Upstream:
         if not written.finish:
             raise MidspanError(f"{self.host} broke off before the end of its answer")
         return written
+
+
+def _chosen_model(setting: str, listed: list[str]) -> str:
+    """The `model` setting may be meant for the commands, which run a model of our own."""
+    if setting in listed or f"{setting}:latest" in listed:
+        return setting
+    if len(listed) > 1:
+        raise MidspanError(
+            "the server has several models, so end the `engine` setting with `#` and one of "
+            + ", ".join(listed[:MAX_MODELS_NAMED])
+        )
+    if listed:
+        return listed[0]
+    return "" if setting == "auto" else setting
 
 
 class StatusError(MidspanError):
