@@ -13,6 +13,7 @@ from midspan.cli.completers import ask_in_terminal
 from midspan.cli.flags import POSITIVE, settings_from_flags
 from midspan.cli.progress import say, terminal_progress
 from midspan.core.completion import Progress
+from midspan.core.free_memory import keep_freed_memory
 from midspan.core.languages import canonical_language
 from midspan.core.tables import table
 
@@ -81,7 +82,6 @@ def command(
     if not sys.stderr.isatty():
         say("Starting")  # torch takes seconds to import.
 
-    from midspan.engine.training.allocator import keep_freed_memory
     from midspan.engine.training.plan import Plan
     from midspan.engine.training.run import train
 

@@ -1,12 +1,17 @@
-"""Handing an unloaded model's memory back to the system. Allocators would keep it."""
+"""Whether freed memory goes back to the system, or is kept for reuse."""
 
 import ctypes
 import gc
+import platform
 import sys
 from contextlib import suppress
 
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+KEPT_BYTES = 2**31 - 1
+
 
 def release_memory() -> None:
+    """Hands back the memory of a model that was unloaded. Allocators would keep it."""
     gc.collect()
     if torch := sys.modules.get("torch"):
         with suppress(RuntimeError):  # After a fault, every call to the device fails.
@@ -16,3 +21,12 @@ def release_memory() -> None:
     if sys.platform == "linux":
         with suppress(AttributeError):  # Only glibc has it.
             ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc unmapping each large tensor, for good. That saves page faults in training."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_ARENA_MAX, 1)  # Other arenas are capped at 64 MB, and unmapped when empty.
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)

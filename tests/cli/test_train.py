@@ -11,7 +11,7 @@ from tests.engine.tiny import CODE
 @pytest.fixture
 def run(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("midspan.engine.training.allocator.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("midspan.cli.train.keep_freed_memory", lambda: None)
     (tmp_path / "__init__.py").write_text('"""A package."""\n')
     for name in "abc":
         (tmp_path / f"{name}.py").write_text(CODE * 2)
