@@ -15,11 +15,11 @@ from pygments.token import Comment, String, is_token_subtype
 from pygments.util import ClassNotFound
 from tree_sitter import Node
 
-from midspan.bench.tasks import Task, with_lf
+from midspan.bench.tasks import Task
 from midspan.core.errors import MidspanError
 from midspan.core.grammars import GRAMMARS, parse
 from midspan.core.languages import language_of
-from midspan.core.source_text import read_source
+from midspan.core.source_text import read_source, with_lf
 from midspan.core.sources import find_sources
 from midspan.engine.text.syntax import count_errors
 

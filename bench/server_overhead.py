@@ -28,7 +28,6 @@ KEYS = {"model": ("#", SUGGESTION), "memory": ("m", SUGGESTION[1:])}
 """By source, with their answers: one key leaves the suggestion, and one follows the next."""
 SMALL, LARGE, LONG_LINE = "5,000 lines", "50,000 lines", "one line of 2 MB"
 WARM_UP_KEYS = 50
-MB_PER_MIB = 2**20 / 1e6
 
 
 def measure(keys: int, soak_keys: int) -> Figures:
@@ -51,17 +50,17 @@ def measure(keys: int, soak_keys: int) -> Figures:
             for name, buffer in buffers.items():
                 yield from ((f"{source}, {name}", _time_key(buffer, source)) for source in KEYS)
 
-        def memory_mib_after(keys: int) -> float:
+        def memory_mb_after(keys: int) -> float:
             for source in [*KEYS] * (keys // 2):
                 _time_key(buffers[SMALL], source)
-            return editor.server_memory_mb() / MB_PER_MIB
+            return editor.server_memory_mb()
 
         sides = collect({MIDSPAN: time_each_case}, range(WARM_UP_KEYS + keys), WARM_UP_KEYS)
         return {
             "timings": {name: latency_of(some) for name, some in sides[MIDSPAN].items()},
             "soak_keys": soak_keys,
-            "rss_before_mb": memory_mib_after(soak_keys // 10),  # These fill its bounded caches.
-            "rss_after_mb": memory_mib_after(soak_keys),
+            "rss_before_mb": memory_mb_after(soak_keys // 10),  # These fill its bounded caches.
+            "rss_after_mb": memory_mb_after(soak_keys),
         }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from midspan.core.completion import DEFAULT_MAX_LINES, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.languages import canonical_language
+from midspan.core.source_text import with_lf
 
 MAX_TASK_FILE_BYTES = 256 * 2**20
 GZIP_MAGIC = b"\x1f\x8b"
@@ -80,10 +81,6 @@ def read_tasks(path: Path) -> list[Task]:
     if not tasks:
         raise MidspanError(f"{path} holds no tasks")
     return tasks
-
-
-def with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_text(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +17,7 @@ from midspan.cli.flags import (
 )
 from midspan.core.completion import CURSOR, DEFAULT_MAX_LINES, Request, Trigger
 from midspan.core.editor_config import configured_indent
+from midspan.core.edits.words import lines_of
 from midspan.core.errors import MidspanError
 from midspan.core.languages import canonical_language, language_of
 from midspan.core.privacy import Privacy
@@ -30,7 +30,6 @@ NEAREST = Limits(files=300, total_bytes=2**20, listed_files=50_000)
 """The index is built while the user waits."""
 BESIDE = NEAREST._replace(listed_files=500)
 """For a file in no project, its own folder is indexed, within these limits."""
-LINE_END = re.compile(r"\r\n?|\n")
 
 
 @click.command("complete")
@@ -115,7 +114,7 @@ def split_at_marker(text: str) -> tuple[str, str]:
 
 
 def split_at(text: str, line: int, column: int | None) -> tuple[str, str]:
-    lines = LINE_END.split(text)
+    lines = lines_of(text)
     if not 1 <= line <= len(lines):
         raise MidspanError(f"line {line} is out of range: lines go from 1 to {len(lines)}")
     current = lines[line - 1]

@@ -4,11 +4,11 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
-from midspan.core.schema import ENGINE_KEYS, Settings
+from midspan.core.schema import ENGINE_KEYS, Device, Settings, Verify
 from midspan.core.settings import load_settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -43,11 +43,11 @@ def engine_options(command: Command) -> Command:
         "--model": (None, "A preset from `midspan models`, a hub id, a folder or a file."),
         "--adapter": (None, "A file from `midspan train`, `auto` (the preset's) or `none`."),
         "--verify": (
-            click.Choice(["auto", "off", "rank", "exact"]),
+            click.Choice(get_args(Verify)),
             "How hard a causal model searches when you ask.",
         ),
         "--temperature": (Number(0, 2), "Above 0, a causal model samples."),
-        "--device": (click.Choice(["auto", "cpu", "cuda", "mps"]), "Where the model runs."),
+        "--device": (click.Choice(get_args(Device)), "Where the model runs."),
         "--threads": (click.IntRange(0, 1024), "CPU threads. 0 uses the cores that are free."),
         "--cache/--no-cache": (None, "Keep the KV cache. Off is the slow reference path."),
     }

@@ -26,6 +26,10 @@ def read_source(path: Path) -> str:
         raise MidspanError(f"cannot read {path}: {error}") from None
 
 
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def decode_source(data: bytes) -> str:
     """Text without its byte-order mark. Line ends stay as they are."""
     if len(data) > MAX_SOURCE_BYTES:

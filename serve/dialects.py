@@ -11,6 +11,7 @@ from midspan.core.completion import Request, Snippet
 from midspan.core.edits.sweep_prompt import FILE_SEPARATOR
 from midspan.core.fill_templates import Gapped, Template
 from midspan.core.schema import Api
+from midspan.core.source_text import with_lf
 
 ROUTES: dict[Api, str] = {
     "openai": "/v1/completions",
@@ -111,7 +112,7 @@ def cut_to_window(request: Request, margin_chars: int = 0) -> Request:
 
 
 def _as_text(given: str, control_token: re.Pattern[str]) -> str:
-    valid = re.sub(r"\r\n?", "\n", given).encode(errors="replace").decode()
+    valid = with_lf(given).encode(errors="replace").decode()
     return control_token.sub(lambda token: f"< {token[0][1:]}", valid)
 
 

@@ -1,11 +1,11 @@
 """Keeping the credentials in the cursor's own file away from servers."""
 
-import re
 from dataclasses import replace
 
 from midspan.core.completion import Request, Snippet
 from midspan.core.credentials import credential_lines, without_credentials
 from midspan.core.edits.question import EditQuestion
+from midspan.core.source_text import with_lf
 
 HOLDS_CREDENTIAL = "the line holds a credential, which is not sent to a server"
 
@@ -16,7 +16,7 @@ def scrubbed(request: Request) -> Request | None:
         return None
     request = _with_clean_context(request)
     # Both sides are scanned as one text, since a credential may span the cursor.
-    prefix, suffix = (re.sub(r"\r\n?", "\n", side) for side in (request.prefix, request.suffix))
+    prefix, suffix = with_lf(request.prefix), with_lf(request.suffix)
     text, row = prefix + suffix, prefix.count("\n")
     if (clean := without_credentials(text, request.language)) == text:
         return request

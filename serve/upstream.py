@@ -18,6 +18,7 @@ from midspan.core.completion import Progress, Request
 from midspan.core.errors import BusyError, MidspanError, TimedOutError, UnreachableError
 from midspan.core.fill_templates import TEMPLATES, Template, template_for
 from midspan.core.schema import OwnServer
+from midspan.core.source_text import with_lf
 from midspan.serve.access import is_loopback
 from midspan.serve.cancelling import unless_cancelled
 from midspan.serve.dialects import (
@@ -154,7 +155,7 @@ class Upstream:
                 if finish == "abort":
                     raise MidspanError(f"{self.host} gave up on its answer")
                 raw = Chunk(raw.text + chunk.text, raw.tokens + chunk.tokens, finish)
-                text, *beyond = params.control_token.split(re.sub(r"\r\n?", "\n", raw.text), 1)
+                text, *beyond = params.control_token.split(with_lf(raw.text), 1)
                 if not typed.startswith(text[: len(typed)]):
                     return Chunk("", finish="stop")
                 tokens = after_typed(typed, raw.tokens)
