@@ -35,7 +35,7 @@ class EventLog:
     def write(self, event: Event) -> None:
         """Append `event`. It never raises: completion matters more than its statistics."""
         # A write that failed may have left a part of its line.
-        line = b"\n" * bool(self.problem) + _encode(event)
+        line = (b"\n" if self.problem else b"") + _encode(event)
         if self._written_bytes + len(line) > self._rotate_bytes:
             self._path, self._written_bytes = self._folder / _new_file_name(), 0
         try:

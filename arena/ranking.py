@@ -140,7 +140,7 @@ def _compare(ahead: Rating, behind: Rating, gaps: Floats, determined: bool) -> C
 
 
 def _round_up(count: float) -> int:
-    """To two digits, which is all that such an estimate is good for."""
+    """Rounds up to two digits, which is all that such an estimate is good for."""
     step: int = 10 ** max(len(str(int(count))) - 2, 0)
     return math.ceil(count / step) * step
 

@@ -69,7 +69,7 @@ def interval(estimate: Estimate) -> str:
 
 
 def verdicts(report: Report) -> list[str]:
-    """One for each arm and the next in the ranking."""
+    """A sentence for each arm, which compares it with the next in the ranking."""
     neighbours = set(itertools.pairwise(rating.arm for rating in report.ranking.ratings))
     comparisons = report.ranking.comparisons
     return [_verdict(each) for each in comparisons if (each.ahead, each.behind) in neighbours]

@@ -58,7 +58,7 @@ def measure(on: Editor, off: Editor, size: int, trials: int, seed: int = 0) -> F
 
 
 def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
-    """Those to a name that the lines below use."""
+    """The lines that assign to a name which the next eight lines use."""
     for at, line in enumerate(lines):
         match = ASSIGNMENT.match(line)
         if match and re.search(rf"\b{match[1]}\b", "".join(lines[at + 1 : at + 9])):
@@ -66,7 +66,7 @@ def _assignments(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
 
 
 def _retype(editor: Editor, buffer: Buffer, rest_of_line: str) -> Iterator[Sample]:
-    """Of its first keys, those that the model answers, and not the server's memory."""
+    """Types a line's end again, and times those first keys that the model has to answer."""
     buffer.type("", over_columns=len(rest_of_line))
     buffer.time_key("", Trigger.INVOKED)
     for key in rest_of_line[:KEYS]:

@@ -76,5 +76,5 @@ def score(outcomes: Sequence[EditOutcome]) -> Figures:
 
 
 def gain(before: Sequence[EditOutcome], after: Sequence[EditOutcome]) -> Estimate:
-    """In the share of lines that were rightly changed or rightly left."""
+    """How much the share of lines rose that were rightly changed or rightly left."""
     return paired_gain(*([one.offered == one.new for one in side] for side in (before, after)))

@@ -29,7 +29,7 @@ CHECKED_TOKENS = 32
 
 
 def check_kernels(builder: CausalBuilder, config: BackendConfig, text: Tokens) -> Iterator[Figures]:
-    """On the very calls that real passes make. `error` is the largest relative one, in fp32."""
+    """Repeats real passes' calls in fp32 torch. `error` is the largest relative difference."""
     calls: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
     errors: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -87,7 +87,7 @@ def call_seconds(
 
 
 def distance_from(peer: Any, runner: CausalRunner, kinds: list[int], text: Tokens) -> float:
-    """Between our logprobs of the text's last tokens and the peer's, as a share of their spread."""
+    """How far our logprobs of the last tokens are from the peer's, relative to their spread."""
     prompt, last = text[:-CHECKED_TOKENS], text[-CHECKED_TOKENS:]
     queries = [Query(last[:index], target=token) for index, token in enumerate(last)]
     predictions = run_alone(runner.predict(Meter(), prompt, queries))

@@ -73,7 +73,7 @@ def own_sources() -> dict[str, str]:
 
 
 def own_holes(context_tokens: int, count: int) -> list[Task]:
-    """Each is a whole line's code, in a file of its own."""
+    """Holes in midspan's source, at most one a file. Each is the code of a whole line."""
     random, holes = Random(0), []
     for path, text in own_sources().items():
         start, places = 0, []
@@ -145,7 +145,7 @@ def _time_cold(pipeline: Pipeline, request: Request) -> Sample:
 
 
 def _time_span(pipeline: Pipeline, request: Request) -> Sample:
-    """Warm, at the file's end: a model that reads the suffix would stop where it begins."""
+    """Decodes after a prefill. There is no suffix, since a model would stop where that begins."""
     decoder = replace(block_decoder_of(pipeline), search=Search())
     task = pipeline.task(replace(request, suffix=""))
     task.gap.scope = cast(Any, Span())

@@ -118,7 +118,7 @@ def speculation(outcomes: Sequence[Outcome]) -> Figures | None:
 
 
 def showing_by_eagerness(outcomes: Sequence[Outcome], asked_at: float) -> Iterator[Figures]:
-    """One run holds what each lower eagerness would have shown, since that is a start of it."""
+    """A lower eagerness shows a start of the same answer, so one run gives the rows for all."""
     for eagerness in sorted({asked_at, *(step for step in EAGERNESS_STEPS if step < asked_at)}):
         parts = [
             outcome.whole if eagerness == asked_at else _shown_at(outcome, eagerness)

@@ -69,7 +69,7 @@ def choose_holes(folder: Path, count: int, seed: int = 0) -> list[Task]:
 
 
 def shortened(hole: Task) -> Task:
-    """Outside its project and with a short prefix, so that every side reads the same text."""
+    """The hole without its folder and with a short prefix, so that all sides read alike."""
     return replace(hole, path=Path(hole.path).name, prompt=hole.prompt[-PREFIX_CHARS:])
 
 

@@ -14,7 +14,7 @@ from midspan.core.estimates import Figures, percentile
 BATCHED, UNBATCHED = "batching on", "batching off"
 CLIENTS = (1, 4, 16)
 COLD_CLIENTS = 4
-"""More would measure little but the queue."""
+"""The most that open a file at once. More would measure little but the queue."""
 HEAD_START_S = 0.02
 """A neighbour opens its file this much earlier, so that the key finds its prompt being read."""
 

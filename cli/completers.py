@@ -82,7 +82,7 @@ def build_service(
 
 
 def mention_better_model(settings: Settings) -> None:
-    """Only in a terminal, and only until the user has taken it or said no."""
+    """It prints only to a terminal, and only until the user has taken the model or said no."""
     from midspan.engine.training.preparation import advice
 
     is_undecided = settings.model == "auto" and read_record().agreed_mb is None

@@ -69,7 +69,7 @@ def engine_settings(settings: Settings) -> dict[str, Any]:
 
 
 def engine_flags(settings: Settings) -> list[str]:
-    """For an engine in another process, and so in another folder."""
+    """The flags that pass these settings to another process, which may be in another folder."""
     flags = []
     for key, value in sorted(engine_settings(settings).items()):
         if isinstance(value, bool):

@@ -80,7 +80,7 @@ def without_credentials(text: str, language: str = "") -> str:
 
 
 def credential_lines(text: str, language: str = "") -> set[int]:
-    """Their numbers, from 0. The first call may wait for `scanner`: keep it off an event loop."""
+    """Lines count from 0. The first call may wait for `scanner`, so keep it off an event loop."""
     text = re.sub(r"\r\n?", "\n", text).replace("\0", " ").encode(errors="replace").decode()
     numbers, line, counted = set(), 0, 0
     for offset in sorted([*_named_values(text, language), *_nameless_values(text)]):
@@ -126,7 +126,7 @@ def _named_values(text: str, language: str) -> Iterator[int]:
 
 
 def _password_like_values(text: str, name_end: int) -> Iterator[int]:
-    """Their offsets in the rest of a name's statement, whatever its syntax."""
+    """The offsets of such values in the rest of a name's statement, whatever its syntax."""
     statement = STATEMENT.match(text, name_end)
     values = WHOLE_VALUE.finditer(text, *statement.span()) if statement else ()
     return (one.start() for one in values if PASSWORD_LIKE.match(one[0]))

@@ -20,7 +20,7 @@ def takes_indenting_tab(head: str, text: str, tail: str) -> bool:
 
 
 def opens_bracket(text: str) -> bool:
-    """By counting alone, for where the language is not lexed."""
+    """It only counts brackets, so it needs no lexer for the language."""
     return any(
         text.count(opener) > text.count(closer) for opener, closer in zip("([{", ")]}", strict=True)
     )

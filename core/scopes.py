@@ -156,18 +156,18 @@ class Scopes:
         return count
 
     def readable(self, line: int) -> str:
-        """Only the start of a minified line, since each word's role depends on the text before."""
+        """A minified line is cut, since each word's role is read from all the text before it."""
         return self.lines[line][:MAX_LINE_CHARS]
 
     def marks_on(self, line: int) -> list[Mark]:
-        """Those that touch the line, innermost first. Of one node's, the last pattern's lead."""
+        """The marks that touch the line, innermost first, and for one node latest pattern first."""
         if line not in self._marks:
             marks = (one for one in self._query(line) if one.start[0] <= line <= one.end[0])
             self._marks[line] = sorted(marks, key=_depth, reverse=True)
         return self._marks[line]
 
     def word_at(self, line: int, column: int) -> Word:
-        """The one that starts there."""
+        """The word that starts at this column."""
         at, text = (line, column), self.readable(line)
         if at not in self._words:
             found = re.compile(r"\w+|.?").match(text, column)
@@ -178,7 +178,7 @@ class Scopes:
         return self._words[at]
 
     def words_on(self, line: int, name: str = "") -> list[Word]:
-        """All of them, or those of one name. Punctuation is left out."""
+        """All the line's words, or those of one name. Punctuation is left out."""
         found = re.finditer(r"\w+", self.readable(line))
         return [self.word_at(line, one.start()) for one in found if name in ("", one[0])]
 
@@ -186,7 +186,7 @@ class Scopes:
         return [word for line in lines for word in self.words_on(line, name)]
 
     def lines_with(self, text: str, scope: Scope = FILE) -> list[int]:
-        """Those that hold the text, and not as a part of a longer word."""
+        """The lines that hold the text, other than as a part of a longer word."""
         if (scope, text) not in self._holders:
             first, search = scope.start[0], re.compile(rf"(?<!\w){re.escape(text)}(?!\w)").search
             lines = enumerate(self.lines[first : scope.end[0] + 1], first)
@@ -237,7 +237,7 @@ class Scopes:
         return found is not None and not (is_own and found.at[0] > word.at[0])
 
     def declarations(self, name: str, scope: Scope) -> list[Word]:
-        """With the statements that hand the name to an outer scope."""
+        """Where a scope declares the name, or hands it to an outer scope as `global` does."""
         if (scope, name) not in self._declared:
             found, resume_at = [], 0
             for line in self.lines_with(name, scope):
@@ -268,7 +268,7 @@ class Scopes:
         return "\n".join(lines)[start[1] :]
 
     def node_at(self, line: int, column: int) -> Node | None:
-        """The smallest that holds the character there."""
+        """The smallest node that holds the character there."""
         root = self.tree.root_node if self.tree else None
         return root and root.descendant_for_point_range((line, column), (line, column + 1))
 
@@ -285,7 +285,7 @@ class Scopes:
 
 
 def _as_ascii(lines: Sequence[str]) -> bytes:
-    """With one byte for each character, so that the tree's columns are the text's own."""
+    """The text with one byte for each character, so that the tree's columns are the text's."""
     text = "\n".join([*lines, ""])
     if not text.isascii():
         text = re.sub(r"[^\0-\x7f]", lambda c: " " if c[0] in "\ufeff\xa0" else "x", text)

@@ -112,7 +112,7 @@ def _is_foreign(folder: Path) -> bool:
 
 
 def _enclosing_repository(root: Path) -> dict[Path, str]:
-    """Its top and the way from there to `root`. One that ignores all of `root` does not count."""
+    """Maps the repository's top to `root`'s path in it. Empty if it ignores all of `root`."""
     real = Path(os.path.realpath(root))
     if (top := repository_of(real)) is None or top == real:
         return {}

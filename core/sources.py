@@ -33,7 +33,8 @@ def find_sources(paths: Sequence[Path], privacy: Privacy | None = None) -> list[
     sources = []
     for file in sorted(candidates - private.keys(), key=Path.as_posix):
         try:
-            sources += [file] * bool(hand_written_text(file))
+            if hand_written_text(file):
+                sources.append(file)
         except MidspanError as error:
             unreadable[file] = str(error)
     if skipped := [*_summary(private, "private file"), *_summary(unreadable, "unreadable path")]:

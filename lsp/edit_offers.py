@@ -45,7 +45,7 @@ class Offers:
     def __init__(self) -> None:
         self.current: Offer | None = None
         self._closed: deque[Offer] = deque(maxlen=MAX_REMEMBERED)
-        """Refused ones until their line changes, and made ones in case they are undone."""
+        """Refused offers stay until their line changes. Made ones stay in case they are undone."""
 
     def show(self, offer: Offer | None) -> Offer | None:
         """Make it the current offer. An equal one that is showing is kept, with its id."""

@@ -31,7 +31,7 @@ class Known:
     page: Page | None = None
     """As the last search saw it. Its syntax tree saves the next one most of a parse."""
     is_ignored: bool = True
-    """By git."""
+    """Whether git ignored the file when it was last asked."""
     git_asked_at_s: float = -math.inf
 
 

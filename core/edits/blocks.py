@@ -37,7 +37,7 @@ STYLE_REACH_LINES = 50
 
 
 def wrapped(placed: PlacedEdit, page: Page) -> Iterator[LineChange]:
-    """The next paragraph, or as many as use its variables. Failing that, fewer statements."""
+    """Changes that indent the code below a new header and close its block, likeliest first."""
     pattern, closer = BLOCKS.get(page.language, BRACES)
     if (row := _typed_header(placed, page, pattern)) is None:
         return

@@ -44,7 +44,7 @@ class ArgumentChange(NamedTuple):
 
 
 def may_reshape_a_list(edit: Edit) -> bool:
-    """By its text alone, since finding out costs a parse."""
+    """Whether it may add, remove or move an item. It reads only text, which saves a parse."""
     texts = edit.old, "\n".join(edit.new)
     shapes = {(one.count(","), one.count("()"), one.count("\n"), bool(one)) for one in texts}
     return len(shapes) > 1 or sorted(words_in([edit.old])) == sorted(words_in(edit.new))
@@ -62,7 +62,7 @@ def argument_change(placed: PlacedEdit) -> ArgumentChange | None:
 def further_keywords(
     placed: PlacedEdit, pages_with: Finder, pages: Sequence[Page]
 ) -> Iterator[tuple[Page, LineChange]]:
-    """After one argument got its keyword: those behind it, and then the same in other calls."""
+    """Once an argument has got its keyword, gives the later ones theirs, in each call."""
     if not any(hunk.text.strip().endswith(("=", ":")) for hunk in hunks_of(placed.edit)):
         return
     for old, new in _edited_calls(placed):
@@ -107,7 +107,7 @@ def _calls_to(target: Target, pages: Sequence[Page]) -> Iterator[tuple[Page, Lis
 
 
 def _edited_calls(placed: PlacedEdit) -> Iterator[tuple[Listed, Listed]]:
-    """Each as it was, and as it is."""
+    """The calls on the edited line, each before and after the edit."""
     calls = {one.start: one for one in lists_on(placed.page.scopes, placed.line) if one.is_call}
     olds = lists_on(placed.before, placed.line) if calls else ()
     return ((old, calls[old.start]) for old in olds if old.start in calls)

@@ -43,7 +43,7 @@ def _calls(recent: RecentEdits) -> Iterator[tuple[Page, int]]:
 def _search(
     pages: Sequence[Page], hits_in: Callable[[Sequence[str]], Iterator[int]]
 ) -> Iterator[tuple[Page, int]]:
-    """Nearest first, and only as far as the caller reads."""
+    """Yields the lines that `hits_in` finds, nearest first. It searches only as far as needed."""
     for page in pages:
         cursor, lines = min(page.cursor, len(page.lines)), page.lines
         for reach in range(0, max(cursor, len(lines) - cursor), BLOCK_LINES):

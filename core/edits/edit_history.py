@@ -96,7 +96,7 @@ def _undoes(change: LineChange, earlier: LineChange) -> bool:
 
 
 def as_edits(change: LineChange) -> Iterator[Edit]:
-    """Each rewrites one line. A change that cannot be told line by line gives none."""
+    """Splits a change into edits of single lines. One that cannot be split so gives none."""
     _, old, new, above = change
     if words_in(old) == words_in(new) or (len(old) != len(new) and change.is_cosmetic):
         return

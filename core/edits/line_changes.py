@@ -32,7 +32,8 @@ class LineChange(NamedTuple):
 
     @property
     def is_cosmetic(self) -> bool:
-        old, new = (LAYOUT.sub("", "\n".join(side)).replace("'", '"') for side in self[1:3])
+        sides = self.old, self.new
+        old, new = (LAYOUT.sub("", "\n".join(side)).replace("'", '"') for side in sides)
         return old == new
 
     def trimmed(self) -> "LineChange":

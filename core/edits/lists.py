@@ -91,7 +91,7 @@ class Listed(NamedTuple):
         return self.with_text(text + commas[-1] + comment + closing)
 
     def _margin(self) -> str:
-        """What puts a new line's item below the last one."""
+        """The indentation that puts an item on a new line below the last item."""
         (row, column), _ = self.spans[-1]
         line = self.scopes.lines[row]
         return re.sub(r"\S", " ", line[:column]) if row == self.start[0] else indent_of(line)
@@ -124,7 +124,7 @@ def lists_opened_on(scopes: Scopes, line: int) -> Iterator[Listed]:
 
 
 def lists_on(scopes: Scopes, line: int) -> Iterator[Listed]:
-    """Those that open on the line, and then the innermost one that it starts within."""
+    """The lists that open on the line, and then the innermost one that it starts within."""
     if line >= len(scopes.lines):
         return
     yield from lists_opened_on(scopes, line)

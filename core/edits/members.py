@@ -23,7 +23,7 @@ ARM = re.compile(r"_(arm|case|entry|rule|section|statement_group)$|^case_(clause
 HEAD = re.compile(
     r"(?m)(?P<keyword>(case |when )?)(?P<pattern>.*?)(?P<sign>\s*[-=]>|(?<!:):(?!:)|$)"
 )
-"""`case Color.Red:` or `Color::Red =>`"""
+"""An arm's head, such as `case Color.Red:` or `Color::Red =>`"""
 LEAVES = re.compile(r"\b(break|return|throw|continue)\b[^;]*;?[\s}]*$")
 """An arm's last statement, if it does not fall through."""
 NOT_IN_A_PARAMETER = re.compile(
@@ -91,7 +91,7 @@ def _name_of(scopes: Scopes, item: Node) -> Word | None:
 
 
 def new_arms(member: Member, page: Page) -> Iterator[LineChange]:
-    """For each match that names most of the other variants, and not yet this one."""
+    """Adds an arm to each match that names most of the other variants, but not yet this one."""
     scopes, seen = page.scopes, set()
     for word in (word for name in member.siblings[:2] for word in scopes.occurrences(name)):
         arm = scopes.node_at(*word.at)
@@ -118,7 +118,7 @@ def new_arms(member: Member, page: Page) -> Iterator[LineChange]:
 
 
 def _arm(member: Member, language: str, head: re.Match[str], model: re.Match[str]) -> str:
-    """One to follow `head`'s, unless that falls through. It fails until the user has written it."""
+    """An arm to follow `head`'s, with a stub for a body. Empty if `head`'s falls through."""
     body, stub = head.string[head.end() :], STUBS.get(language, SCRIPT_STUB)
     (path, sibling), sign = model.groups(), head["sign"]
     if sign == ":" and language not in ("python", "go", "swift") and not LEAVES.search(body):
@@ -139,7 +139,7 @@ def _arm(member: Member, language: str, head: re.Match[str], model: re.Match[str
 
 
 def initialised(member: Member, page: Page) -> Iterator[LineChange]:
-    """Each constructor that sets the field's siblings, with a parameter for this one too."""
+    """Gives each constructor that sets the field's siblings a parameter that sets it too."""
     scopes, field = page.scopes, member.name
     # The parameter for `URLPath`, `_urlPath` or `urlPath_` is `urlPath`.
     name = re.sub(r"^[A-Z]+(?![a-z])|^.", lambda m: m[0].lower(), re.sub(r"^m?_|_$", "", field))
@@ -180,7 +180,7 @@ def _set(page: Page, model: Node, sibling: Word, field: str, name: str) -> list[
 
 
 def missing_parameter(placed: PlacedEdit) -> Iterator[LineChange]:
-    """After `self.size = size` in a constructor, where a field needs no declaration."""
+    """Adds the parameter `size` to a constructor in which `self.size = size` was just typed."""
     page, row = placed.page, placed.rows[-1]
     if placed.edit.new and re.fullmatch(r"\s*(self\.|this\.|@)[_#]*(\w+) = \2;?", page.lines[row]):
         word = page.scopes.words_on(row)[-1]

@@ -89,7 +89,7 @@ def _imported_on(scopes: Scopes, line: int) -> set[str]:
 
 
 def _imports_of(name: str, page: Page) -> Iterator[tuple[range, str]]:
-    """The lines of each, and the statement that imports the name alone."""
+    """For each import of the name: its lines, and a statement that imports the name alone."""
     head = "\n".join(page.lines[:HEAD_LINES])
     for pattern, template in FORMS.get(page.language, ()) if name in head else ():
         for found in re.finditer(pattern.replace("NAME", name), head, re.MULTILINE):
@@ -156,7 +156,7 @@ def _from_python_library(name: str, member: str) -> Iterator[str]:
 
 
 def _placed(statement: str, page: Page) -> LineChange:
-    """After the imports at the top, or else below the comments and the docstring there."""
+    """Puts the statement after the imports at the top, or else below the comments there."""
     scopes, last, line = page.scopes, None, 0
     for node in scopes.tree.root_node.named_children if scopes.tree else ():
         line, first = node.start_point[0], scopes.word_at(*node.start_point)

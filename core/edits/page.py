@@ -24,11 +24,14 @@ MAX_FURTHER_FILES = 48
 
 @dataclass(eq=False)
 class Page:
+    """A file's text, and what a search for the next edit knows about it."""
+
     lines: Sequence[str]
     cursor: int = 0
     language: str = ""
     path: str = ""
     refused: Collection[int] = ()
+    """Lines on which the user has dismissed or undone an offer."""
     flagged: Collection[int] = ()
     """Lines with one of the editor's diagnostics."""
     parsed: Scopes | None = field(default=None, repr=False)
@@ -50,11 +53,11 @@ class Page:
         return credential_lines("\n".join(self.lines), self.language)
 
     def distance(self, line: int) -> float:
-        """From the cursor. Lines above it count as further, since people work downward."""
+        """How far a line is from the cursor. Upward counts for more, since people work down."""
         return line - self.cursor if line >= self.cursor else 1.5 * (self.cursor - line)
 
     def is_open(self, line: int) -> bool:
-        """To an offer."""
+        """Whether an edit may be offered on this line."""
         text = self.lines[line] if 0 <= line < len(self.lines) else ""
         return bool(text.strip()) and len(text) <= MAX_LINE_CHARS and line not in self.refused
 
@@ -124,12 +127,12 @@ class PlacedEdit:
         return range(self.line, self.line + max(1, len(self.edit.new)))
 
     def words(self, name: str = "") -> list[Word]:
-        """Those of its new lines."""
+        """The words of its new lines: all of them, or those of one name."""
         return self.page.scopes.words_within(self.rows[: len(self.edit.new)], name)
 
     @cached_property
     def added_names(self) -> list[Word]:
-        """Those that its old line lacked, in their order."""
+        """The names in its new lines that its old line lacked, in their order."""
         names = filter(str.isidentifier, added_words(self.edit))
         return sorted((word for name in names for word in self.words(name)), key=lambda w: w.at)
 

@@ -32,7 +32,7 @@ def is_named(argument: str) -> bool:
 
 
 def parameters_of(listed: Listed) -> list[Parameter]:
-    """Without a method's `self`."""
+    """A method's `self` is left out."""
     language, parameters, is_past_star = listed.scopes.language, [], False
     for text in listed.items if listed.items != ["void"] else ():
         for one in declaration_in(f"f({text})", "f", language).parameters or ():

@@ -69,7 +69,7 @@ def weights() -> dict[str, list[float]]:
 
 
 def propose(recent: RecentEdits, page: Page, line: int) -> list[Proposal]:
-    """The likeliest first."""
+    """The best few rewrites of a line, the likeliest first."""
     odds: dict[Lines, float] = {}
     for guess, evidence in weighed_guesses(recent, page, line):
         log_odds = sum(w * x for w, x in zip(weights()[guess.kind], evidence, strict=True))

@@ -38,7 +38,7 @@ class RecentEdits:
         return {one: change for one in self.placed if (change := argument_change(one))}
 
     def renamed_definitions(self) -> list[tuple[str, Target]]:
-        """With their old names. Renaming uses does not push their cause out of the history."""
+        """Each with its old name. It reads the whole history, as a rename may have many uses."""
         names = {
             (one.old, one.word.text)
             for one in self.renames

@@ -97,14 +97,14 @@ class Rename:
         return binding.text == new or (self.referent.kind == "local" and is_alone)
 
     def made_on(self, line: int) -> Iterator[Splice]:
-        """For each use of the variable there. A key follows too, if the user's own did."""
+        """Renames the variable's uses on a line. A shorthand key changes if the user's did."""
         new, renames_keys = self.word.text, self.word.mark("shorthand")
         for use in self.scopes.words_on(line, self.old):
             if use.role in VARIABLE and self.scopes.binding(use, new) == self.binding:
                 yield self.scopes.renamed(use._replace(marks=()) if renames_keys else use, new)
 
     def relation(self, scopes: Scopes, word: Word, renames: Sequence["Rename"]) -> float | None:
-        """That of a word which has the old name."""
+        """Whether `word`, which has the old name, is the `SAME` thing, `ALIKE`, or neither."""
         own = self.word
         if self.hunk.kind != "rename" or word.prose:
             return None

@@ -124,7 +124,7 @@ def _as_one(hunks: Sequence[Hunk], new: Words) -> Hunk:
 
 
 def _places(hunk: Hunk, target: Words) -> list[int]:
-    """Where its old words stand, unless the change has been made there already."""
+    """The indices at which the hunk's old words stand, unless it was made there already."""
     old, words, new = hunk.old, target.words, tuple(WORD.findall(hunk.text))
     places = [at for at in range(1, len(words) - len(old)) if words[at : at + len(old)] == old]
     if len(new) <= len(old):

@@ -53,7 +53,7 @@ def edit_requests(
     authors: Collection[Author],
     may_jump: bool = False,
 ) -> Iterator[EditRequest]:
-    """To be asked in turn, until one gives an edit. The cursor is in the first page."""
+    """Requests to be asked in turn, until one gives an edit. The cursor is in the first page."""
     if not (short := [edit for edit in history if are_within_limits((edit.old, *edit.new))]):
         return
     edits = [Edit(one.old, tuple(one.new), shortened(one.above)) for one in short]
@@ -71,7 +71,7 @@ def edit_requests(
 def first_edit(
     completer: Completer, requests: Iterable[EditRequest], cancel: Event | None = None
 ) -> tuple[Found, float] | None:
-    """With the completer's confidence in it."""
+    """Asks until a request gives an edit. Returns that, and the completer's confidence in it."""
     for request, read in requests:
         answer = completer.complete(request, cancel)
         if answer.rewrite and (found := read(answer.rewrite)):
@@ -87,7 +87,7 @@ def _chosen(sites: Sequence[Found], rewrite: Rewrite) -> Found | None:
 
 
 def _window(page: Page) -> range:
-    """Around the nearest line that has a diagnostic, or else around the cursor."""
+    """The lines that the model rewrites: around the nearest diagnostic, or else the cursor."""
     place = min(page.flagged, key=page.distance, default=page.cursor)
     start = max(0, min(place - WINDOW_LINES // 2, len(page.lines) - WINDOW_LINES))
     return range(start, min(start + WINDOW_LINES, len(page.lines)))
@@ -103,7 +103,7 @@ def _window_question(recent: RecentEdits) -> EditQuestion:
 
 
 def _written(recent: RecentEdits, rewrite: Rewrite) -> Found | None:
-    """The smallest change that passes the checks, and of those the nearest."""
+    """Of the model's changes that pass the checks, the smallest, and then the nearest."""
     page = recent.page
     changes = _changes(page, rewrite.lines)
     for change in sorted(changes, key=lambda one: (len(one.old), page.distance(one.start))):

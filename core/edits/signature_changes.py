@@ -77,7 +77,7 @@ class SignatureChange:
         return ends[min(same, len(call.spans))]
 
     def _values(self, parameter: Parameter, call: Listed) -> Iterator[str]:
-        """A variable of its name, what the user passed last, a member, a variable of its type."""
+        """In turn: a variable of its name, the last value passed, a member, one of its type."""
         name, scopes, row = parameter.name, call.scopes, call.start[0]
         variable = f"${name}" if scopes.language == "php" else name
         if variable not in call.items and (declared := _visible(name, call)):
@@ -151,7 +151,7 @@ def _visible(name: str, call: Listed) -> Word | None:
 def signature_changes(
     edits: Sequence[Edit], recent: Sequence[PlacedEdit], pages: Sequence[Page]
 ) -> Iterator[SignatureChange]:
-    """The newest first. Mending calls does not push their cause out of the history."""
+    """Yields the newest first. It looks further back, past the edits that only mend calls."""
     seen, other_edits = set(), 0
     for age, edit in enumerate(reversed(edits)):
         is_reshaping = may_reshape_a_list(edit)

@@ -23,7 +23,7 @@ IMPORT_LOG_ODDS, CERTAIN_LOG_ODDS, FOLLOWING_LOG_ODDS, JUMP_LOG_ODDS = 1.5, 2.0,
 
 
 def find_sites(recent: RecentEdits, limit: int, may_jump: bool) -> list[Found]:
-    """What may follow, best first, up to a certain one."""
+    """The changes that may follow, best first. None is needed after one that is certain."""
     sites: list[Found] = []
     for one in filter(partial(_may_be_sent, recent), _in_order(recent, limit, may_jump)):
         sites.append(one)
@@ -120,7 +120,7 @@ def _mended_calls(recent: RecentEdits, may_jump: bool) -> Iterator[Found]:
 
 
 def _renamed_uses(recent: RecentEdits) -> Iterator[Found]:
-    """Those of a renamed definition, outside its own file."""
+    """The uses of a renamed definition, outside its own file."""
     for old, target in recent.renamed_definitions():
         for page in recent.pages_with(old) if not target.is_local else ():
             lines = page.scopes.lines_with(old) if page is not target.page else ()

@@ -10,7 +10,7 @@ MAX_ADDED_TOKENS, MAX_ADDED_LINES = 128, 6
 
 
 def sweep_files(question: EditQuestion, path: str) -> list[str]:
-    """Each follows a `FILE_SEPARATOR`. The model goes on with a line break and the new lines."""
+    """The prompt's parts. Each follows a `FILE_SEPARATOR`, and the model continues the last."""
     path = path or "untitled"
     files = [
         *((f"{path}.diff", "original:", e.old, "updated:", *e.new) for e in question.history),
@@ -22,7 +22,7 @@ def sweep_files(question: EditQuestion, path: str) -> list[str]:
 
 
 def written_lines(text: str) -> Lines:
-    """Of what the model wrote. Its first line is the rest of the prompt's last one."""
+    """The lines that the model wrote, after it had ended the prompt's last line."""
     own = text.partition(FILE_SEPARATOR)[0].removesuffix(END_OF_TEXT)
     return tuple(lines_of(own.removesuffix("\n"))[1:])
 

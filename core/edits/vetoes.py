@@ -84,7 +84,7 @@ def _surplus(words: list[Word], others: list[Word]) -> list[Word]:
 
 
 def _dead_count(scopes: Scopes, first: int, line_count: int) -> int:
-    """Of the exits on these lines, and on the one above, that another statement follows."""
+    """Counts the exits, such as `return`, that a statement follows. It starts a line above."""
     lines = range(max(0, first - 1), first + line_count)
     marks = (mark for line in lines for mark in scopes.marks_on(line))
     count = 0
@@ -113,7 +113,7 @@ def _has_twin(scopes: Scopes, word: Word) -> bool:
 
 
 def _assigns_itself(scopes: Scopes, word: Word) -> bool:
-    """As `this.size = size` does where the only `size` is the field."""
+    """Whether the line is like `this.size = size`, where the only `size` is the field."""
     is_copy = scopes.lines[word.at[0]].strip() == f"this.{word.text} = {word.text};"
     return is_copy and "class" in (scopes.binding(word) or word).home.tags
 

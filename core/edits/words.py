@@ -87,7 +87,7 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 def word_diff(old: str, new: str) -> list[Splice]:
-    """From left to right, as an editor would draw it."""
+    """The splices that turn `old` into `new`, from left to right. No word is cut."""
     before, after = WORD_OR_SPACE.findall(old), WORD_OR_SPACE.findall(new)
     return [
         Splice(len("".join(before[:i])), len("".join(before[:j])), "".join(after[k:m]))

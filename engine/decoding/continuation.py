@@ -78,7 +78,7 @@ def continued(
 def longer_answers(
     writer: Writer, gap: Gap, start: Sequence, least_chars: int
 ) -> Steps[dict[str, Sequence]]:
-    """Line by line, until the model is unsure, leaves the wider `gap`, or writes the line below."""
+    """Writes lines until the model is unsure, leaves `gap`, or repeats the line below."""
     greedy, longer = replace(writer.greedy, gap=gap), dict[str, Sequence]()
     writer = replace(writer, greedy=greedy, task=replace(writer.task, gap=gap))
     sequence = replace(start, is_finished=greedy.is_finished(start.path, start.written))

@@ -101,7 +101,8 @@ class LengthSearch:
             (head[: span.cut.start] + span.ids, [query(span, place) for place in span.masked])
             for span in spans
         ]
-        predictions = iter((yield from hole.predict_lines(lines, head * self.shares_context)))
+        shared_head = head if self.shares_context else []
+        predictions = iter((yield from hole.predict_lines(lines, shared_head)))
         for span in spans:
             found = {place: next(predictions) for place in span.masked}
             likeliest = max(found, key=lambda place: found[place].logprobs[0])

@@ -69,7 +69,7 @@ class CausalBuilder:
         return next((one for one in shipped if one.base_fingerprint == fingerprint), None)
 
     def decoder(self, runner: CausalRunner, verify: str = "rank") -> BlockDecoder:
-        """With `verify` off, invoked requests spend no more. `exact` writes the first line only."""
+        """With `verify` off, invoked requests search as typing does. `exact` writes no branches."""
         search = WITH_SUFFIX if self.format.reads_suffix else WITHOUT_SUFFIX
         if self.options.temperature or verify == "exact":
             search = Search()
@@ -128,7 +128,7 @@ class CausalBuilder:
         return Windows(vocabulary, *budgets, long_tokens, context_tokens)
 
     def _slots(self, is_cpu: bool, slot_bytes: int = 1) -> int:
-        """At least the longest prompt's, and a short one's for what is written and ranked."""
+        """The KV cache's size. It holds the longest prompt, and a short one's worth for answers."""
         preset = self.preset
         cpu_slots = SERVER_CPU_SLOTS if self.options.has_many_users else CPU_SLOTS
         short_tokens = MAX_GROWTH * preset.prefix_tokens + preset.suffix_tokens + SPARE_TOKENS

@@ -103,7 +103,7 @@ class Loader:
         return pipeline
 
     def _as_fitted(self, verdict: Verdict) -> Preset:
-        """With what `midspan models use` found and fitted, where the preset has nothing itself."""
+        """The preset with what `midspan models use` fitted, where it names nothing itself."""
         preset, name, adapter = self.preset, full_name(self.options.model), self.options.adapter
         if is_adapter_file(adapter) and not only_drafts(adapter):
             return preset  # Such an adapter makes another model of it.

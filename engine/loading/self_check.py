@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 
 
 def as_typed(request: Request) -> Request:
-    """With nothing held back, however busy the machine is."""
+    """An automatic request for one line, with no deadline and nothing held back."""
     request = replace(request, trigger=Trigger.AUTOMATIC, max_lines=1)
     return replace(request, eagerness=1, deadline_s=math.inf)
 

@@ -154,7 +154,7 @@ def write_with_card(path: Path, tensors: Arrays, card: dict[str, Any], base: Che
 def read_adapter(
     path: Path, base: Checkpoint, projection_shapes: Mapping[str, Sequence[int]]
 ) -> tuple[Arrays, dict[str, Any]]:
-    """In the version that suits `base`. Each shape is (outputs, inputs)."""
+    """Refuses an adapter that does not fit `base`. Each shape is (outputs, inputs)."""
     tensors, card = read_with_card(path, base)
     if card.get("kind") == "scorer":
         raise MidspanError(f"{path} is no adapter: name it as `scorer` in a preset file")

@@ -113,7 +113,7 @@ def refuse_unsupported(config: Mapping[str, Any]) -> None:
 
 
 def model_type_of(architecture: str) -> str:
-    """From GGUF's name. Its ModernBERT has no head that predicts tokens, and is refused."""
+    """Maps GGUF's name to transformers'. GGUF's ModernBERT predicts no tokens, and is refused."""
     return "Dream" if architecture == "dream" else architecture
 
 

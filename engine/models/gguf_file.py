@@ -131,7 +131,7 @@ def config_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def tokenizer_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """As a tokenizer.json. The file only names the rules that split a text."""
+    """The contents of a tokenizer.json. GGUF only names the rules that split a text."""
     if metadata["tokenizer.ggml.model"] != "gpt2":
         raise MidspanError(f"only byte-level BPE tokenizers are supported: {OWN_SERVER}")
     if (rules := metadata.get("tokenizer.ggml.pre", "default")) not in SPLIT_PATTERNS:

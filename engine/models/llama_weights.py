@@ -44,7 +44,7 @@ class LlamaWeights:
             self._learnt |= {-1 - n: row for n, row in enumerate(drafting.embeddings)}
 
     def __getitem__(self, name: str) -> Floats:
-        """By the checkpoint's name."""
+        """A weight by its name in the checkpoint."""
         weight, filling = self.rows(name, 0), self.adapters.filling
         found = re.fullmatch(r"model\.(layers\.\d+)\.(\w+\.\w+_proj)\.weight", name)
         if filling and found:
@@ -57,7 +57,7 @@ class LlamaWeights:
         return weight
 
     def rows(self, name: str, start: int, stop: int | None = None) -> Floats:
-        """Of the embedding or the head, which can take gigabytes whole."""
+        """Some rows of the embedding or the head, which can take gigabytes whole."""
         rows = self.checkpoint.tensors[name].read(slice(start, stop))
         for token, row in self._learnt.items():
             if name == EMBEDDING and start <= token < start + len(rows):

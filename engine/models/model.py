@@ -42,7 +42,7 @@ class Model:
         self.every_row = torch.ones(1, dtype=torch.bool, device=device)
 
     def tensors(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Tensor]:
-        """On the model's device, and in its type."""
+        """Copies the arrays to the model's device, in its type."""
         return {name: self.tensor(array) for name, array in arrays.items()}
 
     def tensor(self, array: NDArray[Any]) -> Tensor:

@@ -86,7 +86,7 @@ def edit_runs(
 
 
 def file_patches(patch: str) -> list[tuple[str, str]]:
-    """Each with its file's path, which is empty if no text changed."""
+    """Splits a patch by file, as (path, patch). The path is empty if no text changed."""
     parts = FILE_HEADER.split(patch)[1:]
     return [(found[1] if (found := NEW_PATH.search(part)) else "", part) for part in parts]
 

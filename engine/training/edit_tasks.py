@@ -74,7 +74,7 @@ def repositories_in(folder: Path) -> list[Path]:
 def public_runs(
     repositories: Iterable[Path], commits: int = DEFAULT_COMMITS
 ) -> tuple[list[tuple[GitDirectory, EditRun]], int]:
-    """With the number of those in private files."""
+    """The runs of edits outside private files, and how many others were left out."""
     runs, private_count = [], 0
     for folder in repositories:
         git, privacy = GitDirectory(folder), Privacy([folder])
@@ -89,7 +89,7 @@ def public_runs(
 def line_tasks(
     runs: Iterable[tuple[GitDirectory, EditRun]], count: int, seed: int
 ) -> list[EditTask]:
-    """As many of one kind as of the other. A run gives at most one of each."""
+    """Half are lines that changed, and half lines that stayed. A run gives one of each at most."""
     random, changed, stayed = Random(seed), [], []
     for git, run in runs:
         edits = tuple(Edit(one.old, tuple(one.new), tuple(one.above)) for one in run.edits)
@@ -115,7 +115,7 @@ def _is_repository(folder: Path) -> bool:
 
 
 def _place_of(line: str, above: Lines, lines: Sequence[str], start: int) -> int | None:
-    """The first from `start` on that stands below as much of `above` as any."""
+    """The index of `line` from `start` on, where most of `above` stands over it."""
 
     def fit(at: int) -> int:
         return shared_length(lines[max(0, at - len(above)) : at][::-1], above[::-1])

@@ -137,7 +137,7 @@ def dense(spans: Tensor, keys: int, groups: int, dtype: torch.dtype) -> Tensor:
 
 
 def banded(spans: Tensor, keys: int, groups: int, dtype: torch.dtype) -> list[Band]:
-    """For CPUs. A row sees about a quarter of a pack, and its neighbours see much the same."""
+    """For CPUs: each tile of rows gathers only the keys that it sees, about a quarter of them."""
     biases = (dense(part, keys, groups, dtype) for part in spans.split(TILE, -1))
     seen = ((bias, (bias == 0).flatten(0, 2).any(0).nonzero()[:, 0]) for bias in biases)
     return [(places, bias[..., places]) for bias, places in seen]

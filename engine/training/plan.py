@@ -78,7 +78,7 @@ class Plan:
 
 @dataclass
 class Position:
-    """An adapter's card keeps that of its last run."""
+    """How far a run has come. An adapter's card keeps this for its last run."""
 
     batches: int = 0
     passes: int = 0
