@@ -6,10 +6,18 @@ from posixpath import basename
 from typing import NamedTuple
 
 from midspan.core.completion import Arguments, Resolution
+from midspan.core.project.brackets import chain_start, flattened
 from midspan.core.project.cursor import NEAR_CHARS, Cursor
-from midspan.core.project.definitions import OWN_FILE
-from midspan.core.project.signatures import ANY_NUMBER, NO_VALUES, Kind, declaration_in, ending_of
-from midspan.core.project.symbols import Symbol, Symbols, chain_before
+from midspan.core.project.definitions import ANY_NAME, OWN_FILE
+from midspan.core.project.signatures import (
+    ANY_NUMBER,
+    NO_VALUES,
+    Declaration,
+    Kind,
+    declaration_in,
+    ending_of,
+)
+from midspan.core.project.symbols import Symbol, Symbols
 
 MAX_ARGUMENTS = 99
 KEY = re.compile(r"\s*(\w+)\s*[=:](?![=:>])")  # size=
@@ -17,10 +25,11 @@ OPENS_NO_CALL = re.compile(  # The bracket after `def run` or `if ready`.
     r"\b(def|fn|func|function|class|struct|impl|interface|enum|if|for|match) [^=(\n]*\Z|->.*\Z"
 )
 COMPARES = re.compile(r"([=!]?==?|\sis( not)?)\s*\Z")  # mode ==
-ANNOTATED = re.compile(r"\b(\w+): [^=\n(]+= *\Z")  # mode: Mode =
+DECLARED = re.compile(r"\b(?:const |(?=\w+: ))(\w+)[^=\n(]*= *\Z")  # mode: Mode =
 GO_CASE = re.compile(r"\bcase (.*, )?\Z")
 GO_SWITCH = re.compile(r"\bswitch (?:.*; )?(.*) ?\{")  # switch mode {
-STARTS_VALUE = re.compile(r"[(,{]\s*(\w+\s*[=:]\s*)?\Z")  # run(4, mode=
+GO_CONTAINER = re.compile(r"(map)?\[\w*\]\*?[\w.]+\Z")  # []*store.Item
+STARTS_VALUE = re.compile(r"""[(,{\[]\s*(["\w]+\s*[=:]\s*)?\Z""")  # run(4, mode=
 QUOTED_WORD = re.compile(r"""["'](\w+)([^"']*)["']""")
 WORDS_OF_LITERAL_TYPES = frozenset({"typing", "Literal", "Optional", *NO_VALUES})
 PARAMETER_TAG = r"""[:@]param(?: \{.*\})? |<param name=\""""
@@ -37,57 +46,65 @@ class Slots(NamedTuple):
 
 @dataclass(frozen=True)
 class Calls:
-    """`text` is flattened code up to the place, and `opened` has its open brackets' offsets."""
+    """`code` is the statement up to the place."""
 
     symbols: Symbols
     cursor: Cursor
 
-    def keywords(self, text: str, opened: list[int]) -> Resolution:
+    def keywords(self, code: str) -> Resolution:
         """Where none may come, the way to the values of the enum that is wanted, if one is."""
-        listed, _ = self._listed(text, opened)
-        names = {} if listed.names else self._enum_starts(text, opened)
+        listed, _ = self._listed(code)
+        names = {} if listed.names else self._enum_starts(code)
         return Resolution(names, are_keywords=True, arguments=listed.arguments) if names else listed
 
-    def constants(self, text: str, opened: list[int]) -> tuple[str, list[str]]:
+    def constants(self, code: str) -> tuple[str, list[str]]:
         """Go's enums: the constants of the type that is wanted, and their package if another."""
         symbols, modules = self.symbols, self.symbols.modules
-        wanted = symbols.type_of(self._slot(text, opened))
+        wanted = symbols.type_of(self._slot(code))
         if not wanted or wanted.kind is not Kind.TYPE:
             return "", []
         name, folder = wanted.declaration.name, modules.folder(wanted.file)
-        beside = (one for one in modules.defined_in([wanted.file])[0] if name in one.signature)
+        beside = (
+            one for one in modules.defined_in([wanted.file]).values() if name in one.signature
+        )
         typed = (symbols.read(one).declaration for one in beside)
         names = [one.name for one in typed if (one.kind, one.type) == (Kind.VARIABLE, name)]
         return "" if folder == modules.folder(OWN_FILE) else basename(folder), names
 
-    def _enum_starts(self, text: str, opened: list[int]) -> dict[str, str]:
+    def _enum_starts(self, code: str) -> dict[str, str]:
         if self.symbols.language == "go":
-            package, names = self.constants(text, opened)
+            package, names = self.constants(code)
             return {package: "."} if package and names else dict.fromkeys(names, "")
-        wanted = self.symbols.type_of(self._slot(text, opened))
+        wanted = self.symbols.type_of(self._slot(code))
         if not (wanted and wanted.is_enum):
             return {}
         return {wanted.declaration.name: "::" if self.symbols.language == "rust" else "."}
 
-    def literals(self, text: str, opened: list[int]) -> Resolution:
-        """The last of `opened` is a quote. The type of its value may be an alias."""
-        is_at_start = opened[-1] == len(text) - 1
-        slot = self.symbols.typed(self._slot(text[:-1], opened[:-1])) if is_at_start else None
-        if not slot:
+    def literals(self, code: str, quote: str) -> Resolution:
+        """Those that may come after `code` and the quote. Their type may be an alias."""
+        if not (slot := self.symbols.typed(self._slot(code))):
             return Resolution()
         for symbol in filter(None, (slot, self.symbols.evaluate(slot.declaration.type, slot.file))):
             written = symbol.declaration.type or symbol.declaration.value
-            names = {word: rest + text[-1] for word, rest in QUOTED_WORD.findall(written)}
+            names = {word: rest + quote for word, rest in QUOTED_WORD.findall(written)}
             if names and ("Literal" in written or "|" in written):
                 words = re.findall(r"\w+", QUOTED_WORD.sub("", written))
                 return Resolution(names, slot.is_sure and WORDS_OF_LITERAL_TYPES.issuperset(words))
         return Resolution()
 
-    def _listed(self, text: str, opened: list[int]) -> tuple[Resolution, Symbol | None]:
+    def _listed(self, code: str) -> tuple[Resolution, Symbol | None]:
         """What the innermost list still takes, and the parameter or field of its last item."""
-        if not opened or not (slots := self._slots(text, opened)):
+        text, opened = flattened(code, self.cursor.language)
+        if not opened or re.search(r"\blambda [^:]*\Z", text):
             return Resolution(), None
-        is_call, left = text[opened[-1]] == "(", dict(slots.by_name)
+        is_call = text[opened[-1]] == "("
+        subject = self._subject(code[: opened[-1]], text[opened[-1]])
+        slots = (
+            self._parameters(subject) if is_call else self._fields(self.symbols.type_of(subject))
+        )
+        if not slots or text[opened[-1]] == "[":
+            return Resolution(), None if is_call else self.symbols.content(subject, or_itself=False)
+        left = dict(slots.by_name)
         *given, current = text[opened[-1] + 1 :].split(",")
         for item in given:
             if named := KEY.match(item):
@@ -103,7 +120,7 @@ class Calls:
             is_start=not current.strip(),
         )
         slot = left.get(parameter) if named or is_call else None  # A literal's item has a key.
-        if current.strip() or (is_call and self.cursor.language != "python"):
+        if current.strip() or (is_call and self.cursor.language not in ("python", "csharp")):
             return Resolution(arguments=arguments), slot
         names = {name: self._ending(name, is_call) for name in left if name != ANY_NUMBER}
         is_complete = slots.is_complete and ANY_NUMBER not in left
@@ -114,25 +131,30 @@ class Calls:
         if not is_call:
             return " =" if self.cursor.language == "csharp" else ":"
         local_names = self.symbols.local_names
-        return "" if local_names.declarations(keyword, local_names.place) else "="
+        is_python = self.cursor.language == "python"
+        return "=" if is_python and not local_names.declarations(keyword, local_names.place) else ""
 
-    def _slots(self, text: str, opened: list[int]) -> Slots | None:
-        before, bracket = text[: opened[-1]], text[opened[-1]]
-        subject = "" if OPENS_NO_CALL.search(before) else chain_before(before)
-        if bracket == "(":
-            return self._parameters(self.symbols.here(subject))
-        if bracket == "{":
-            built = self.symbols.here(subject) if subject else self._slot(before, opened[:-1])
-            return self._fields(self.symbols.type_of(built))
-        return None
+    def _subject(self, code: str, bracket: str) -> Symbol | None:
+        """What the bracket after `code` calls, or the type of what it builds."""
+        language = self.cursor.language
+        if OPENS_NO_CALL.search(flattened(code, language)[0]):
+            return None
+        if language == "go" and (container := GO_CONTAINER.search(code)):
+            return Symbol(Declaration("", type=container[0]))
+        names_type = bracket == "{" and language in ("go", "rust", "csharp")
+        if bracket == "(" or (names_type and chain_start(code, language) < len(code)):
+            return self.symbols.here(code)
+        return self._slot(code)
 
     def _parameters(self, callee: Symbol | None) -> Slots | None:
         if callee and callee.kind is Kind.TYPE and not callee.declaration.parameters:
-            by_name, is_complete = self.symbols.members(callee)
-            names = ("__init__", "constructor", callee.declaration.name)
-            if not (constructor := next(filter(None, map(by_name.get, names)), None)):
+            members = self.symbols.members(callee)
+            names = ("__init__", "__new__", "constructor", callee.declaration.name)
+            if not (constructor := next(filter(None, map(members.get, names)), None)):
                 return self._fields(callee) if self.cursor.language == "python" else None
-            callee = self.symbols.read(constructor).sure_if(is_complete and callee.is_sure)
+            callee = self.symbols.read(constructor).sure_if(
+                ANY_NAME not in members and callee.is_sure
+            )
         if not callee or (parameters := callee.declaration.parameters) is None:
             return None
         return Slots(
@@ -142,26 +164,29 @@ class Calls:
     def _fields(self, owner: Symbol | None) -> Slots | None:
         if not owner or owner.kind is not Kind.TYPE:
             return None
-        by_name, is_complete = self.symbols.members(owner)
-        takes_methods = self.cursor.language.startswith("typescript")
-        kept = (one for one in by_name.values() if takes_methods or not ending_of(one))
-        members = map(self.symbols.read, kept)
+        members = self.symbols.members(owner)
+        takes_methods = "script" in self.cursor.language
+        kept = (one for one in members.values() if takes_methods or not ending_of(one))
         fields = {
-            one.declaration.name: one for one in members if one.declaration.type or takes_methods
+            one.declaration.name: one
+            for one in map(self.symbols.read, kept)
+            # A field of Django's is given by a call, and has no type.
+            if one.declaration.type or one.declaration.value.endswith(")") or takes_methods
         }
-        return Slots(fields, is_complete and owner.is_sure) if fields else None
+        fields.pop(ANY_NAME, None)
+        return Slots(fields, ANY_NAME not in members and owner.is_sure) if fields else None
 
-    def _slot(self, text: str, opened: list[int]) -> Symbol | None:
-        """The parameter, field or variable that a value after `text` is for."""
-        if annotated := ANNOTATED.search(text):
-            return Symbol(declaration_in(annotated[0], annotated[1], self.cursor.language))
-        if STARTS_VALUE.search(text) and (slot := self._listed(text, opened)[1]):
+    def _slot(self, code: str) -> Symbol | None:
+        """The parameter, field or variable that a value after `code` is for."""
+        if declared := DECLARED.search(code):
+            return Symbol(declaration_in(declared[0], declared[1], self.cursor.language))
+        if STARTS_VALUE.search(code) and (slot := self._listed(code)[1]):
             return slot
-        if self.symbols.language == "go" and GO_CASE.search(text):
+        if self.symbols.language == "go" and GO_CASE.search(code):
             subjects = GO_SWITCH.findall(self.cursor.above[-NEAR_CHARS:])
             return self.symbols.here(subjects[-1]) if subjects else None
-        compares = COMPARES.search(text)
-        return self.symbols.here(chain_before(text[: compares.start()])) if compares else None
+        compares = COMPARES.search(code)
+        return self.symbols.here(code[: compares.start()]) if compares else None
 
 
 def documented(cursor: Cursor, line: str) -> Resolution | None:

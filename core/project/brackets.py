@@ -11,8 +11,14 @@ C_LEXEME = rf"//.*|/\*[\s\S]*?\*/|{DOUBLE_QUOTED}|`[^`]*`|{BRACKET}|{ANGLE}"
 LEXEMES = {
     "python": rf'#.*|"""[\s\S]*?"""|{DOUBLE_QUOTED}|{SINGLE_QUOTED}|{BRACKET}|[{QUOTES}]',
     "rust": rf"""{C_LEXEME}|'\\?.'|\"""",
-    "": rf"{C_LEXEME}|{SINGLE_QUOTED}|[{QUOTES}]",
+    "": rf"""{C_LEXEME}|(?<!\w)(?:{SINGLE_QUOTED}|')|["`]""",  # JSX has "don't" outside quotes.
 }
+# These read flattened text.
+STEP = r"(?:\s*(?:\.|::)\s*|->)[#$]?\w+\b|(?:::)?< *>|\.?\( *\)|\[ *\]|[?!]"  # .name <> () [] ?
+CHAIN = (
+    rf"(?:new )?[$@]?(?P<start>[^\W\d]\w*\b|\( *\))(?P<steps>(?:{STEP})*)"  # pool.take()?.jobs[]
+)
+LAST_CHAIN = re.compile(rf"(?<![\w.$@)])(?<![\]>](?=\()){CHAIN}\s*\Z")
 
 
 def flattened(text: str, language: str) -> tuple[str, list[int]]:
@@ -38,6 +44,12 @@ def flattened(text: str, language: str) -> tuple[str, list[int]]:
             start, stop = start + 1, stop - 1
         text = text[:start] + " " * (stop - start) + text[stop:]
     return text, [at for at in opened if text[at] != "<"]
+
+
+def chain_start(text: str, language: str) -> int:
+    """Where the expression that `text` ends in starts. Without one, it is the text's length."""
+    found = LAST_CHAIN.search(flattened(text, language)[0])
+    return found.start() if found else len(text)
 
 
 def items_of(text: str, language: str, separators: str = ",") -> list[str]:

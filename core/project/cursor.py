@@ -19,15 +19,16 @@ NEAREST_WORDS, PHRASE_WORDS = 20, 8
 HEADER_CHARS = 30_000
 TOP_CHARS = 6000
 TOKEN = re.compile(r"\w+")
-IMPORTED_FROM = re.compile(r"""[^;{()]*?\}\s*from\s*['"](.*?)(\.[cm]?[jt]sx?)?['"]""")
+AFTER_BRACES = re.compile(r"[^;{()]*?\}\s*(from\b.*|[=:] .*)")
 IMPORT = re.compile(
-    r"^ *(?:(?:from\s+\S+\s+)?import\s*(?:\([^()]*\)|(?:type )?\{[^{}]*\}.*|\s.*)"
-    r"|(?:pub )?use [^;{]*\{[^;]*;"
-    r"|(?:(?:pub )?use|using|package|#\s*include)\b.*|.*\brequire\b[ (].*)",
+    r"^[ \t]*+(?:(?:from \S+ )?import(?: ?\([^()]*\)| ?[\w, ]*\{[^{}]*\}.*| (?:.*\\\n)*.*)"
+    r"|export (?:default\b|(?:type )?(?:\{[^{}]*\}|\*).*)|(?:pub\S* )?use [^;{]*\{[^;]*;"
+    r"|(?:(?:pub\S* )?use|using|package|#\s*include)\b.*|.*require(?<!\wrequire)[ (].*)",
     re.MULTILINE,
 )
+IN_IMPORT = re.compile(r"(?m)^(import|from|use) (.*[ {]|.*[.:](?=[A-Z])|[^\n({]*[({][^)}]*)\w+\Z")
 TYPE_HEADER = re.compile(  # class NAME or impl<T> Trait for NAME
-    r"\b(?:class|struct|interface|trait|enum|record|module|object)\s+(\w+)"
+    r"\b(?:class|struct|interface|trait|enum|record|module|object(?! \w+ ?[(,)]))\s+(\w+)"
     r"|^\s*impl\b(?:.* for |<.*?> | )(\w+)"
 )
 FUNCTION_HEADER = re.compile(r"\w(<.*>)?\(|=> \{$")
@@ -102,9 +103,18 @@ class Cursor:
         return IMPORT.findall(self.above[:TOP_CHARS])
 
     @cached_property
-    def imported_from(self) -> str:
-        """The module after the cursor, in `import { CURSOR } from "module"`."""
-        found = IMPORTED_FROM.match(self.below[:NEAR_CHARS])
+    def unimported(self) -> set[str]:
+        """In an import: the names that the typed word starts, and that the file uses but lacks."""
+        if not (self.word and IN_IMPORT.search(self.above[-NEAR_CHARS:] + self.head)):
+            return set()
+        statements = IMPORT.findall(self.above[-TOP_CHARS:] + self.head + self.below[:TOP_CHARS])
+        used = re.findall(rf"{self.word}(?<![\w.]{self.word})\w*", self.later_lines)
+        return set(used).difference(TOKEN.findall(" ".join(statements)))
+
+    @cached_property
+    def after_braces(self) -> str:
+        """What tells the names in `{ CURSOR }`: `from "module"`, `= value` or `: Type`."""
+        found = AFTER_BRACES.match(self.below[:NEAR_CHARS])
         return found[1] if found else ""
 
     @cached_property
@@ -141,7 +151,7 @@ class Cursor:
 
     def is_same_line(self, other: "Cursor") -> bool:
         """Whether they differ only in what is typed on the line."""
-        parts = attrgetter("path", "language", "indent", "above", "later_lines", "imported_from")
+        parts = attrgetter("path", "language", "indent", "above", "later_lines", "after_braces")
         return bool(parts(self) == parts(other))
 
     @cached_property

@@ -18,7 +18,7 @@ DEFINING_TYPES = frozenset(
     | {"module", "singleton_method", "struct_specifier", "variable_assignment"}
     | {"enum_constant", "enum_variant", "enumerator", "method_signature", "property_signature"}
     | {"enum_entry", "enum_assignment", "abstract_method_signature", "type_alias", "type_elem"}
-    | {"function_signature"}
+    | {"function_signature", "internal_module"}
 )
 # Names defined inside these are local, or are not definitions at all.
 CLOSED_TYPE = re.compile(
@@ -31,15 +31,21 @@ NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
 DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
 OWN_FILE = 0
 """Stands for the id of the cursor's file, whose text comes from the editor."""
+ANY_NAME = "*"
+"""Among a module's or a type's definitions, it says that there may be others."""
 MAX_DEPTH = 8
 MAX_SIGNATURE_CHARS, MAX_DECORATORS_CHARS = 800, 120
 NO_OWNERS = ("mod_item", "namespace_declaration", "file_scoped_namespace_declaration")
 GOES_ON = re.compile(r"\s*(\||:|where\b|extends\b|implements\b)")  # A header's further line.
 FIELD_OF_SELF = re.compile(  # self.a: int = 1 or self.a, self.b = pair
-    r"self\.(\w+)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )"
+    r"self\.(\w+)(?=(?:, ?[\w.*]+)*\)?(?:: [^=\n]+)? *=(?!=))"
 )
 PROPERTY_ABOVE = re.compile(r"property\n(\s*@.*\n)*\Z")  # Its decorator, and any after that.
-SETS_ANY_FIELD = re.compile(r"setattr\(self\b|self\.__dict__")
+ADDS_NAMES = re.compile(
+    r"setattr\((self|cls)\b|self\.__dict__|def __get(attr|attribute)?__|globals\(\)|sys\.modules\["
+    r"|exports(\.| =)|export =|import lombok"
+)
+"""A file with one of these gives its module or its types names that it does not declare."""
 FIELD_MODIFIER = re.compile(rb"(private|public|protected|readonly) ")
 
 
@@ -70,21 +76,20 @@ def definitions_in(scopes: Scopes) -> list[Definition]:
         is_overload = one is not first and f" {one.name}(" in one.signature.replace("<", "(")
         if is_overload and "\n\n" not in first.signature:
             found[one[:2]] = first._replace(signature=f"{first.signature}\n\n{one.signature}")
-    for one in [one for one in found.values() if "$" in one.name]:  # A word ends at the sign.
-        word = one.name.partition("$")[0]
-        found.setdefault((word, one.owner), one._replace(name=word))
-    return [one for one in found.values() if one.name.isidentifier()]
+    if tree and (tree.root_node.has_error or ADDS_NAMES.search(text)):
+        found |= {(ANY_NAME, owner): Definition(ANY_NAME, owner, "") for _, owner in found}
+    return [one for one in found.values() if one.name.isidentifier() or one.name == ANY_NAME]
 
 
 def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Definition]:
     def named(name: Node, owner: str) -> Definition:
-        start, stop = name.byte_range
-        return Definition(text[start:stop], owner, _signature(text, start), start)
+        word = re.split(r"\W", _text_of(name, text))[0]  # Of `items$` or `Base[T]`.
+        return Definition(word, owner, _signature(text, name.start_byte), name.start_byte)
 
     constants_type = ""
     for node in parent.named_children:
         kind, inner_owner = node.type, owner
-        if kind in DEFINING_TYPES or kind.endswith(DEFINING_ENDS):
+        if kind in DEFINING_TYPES or kind.endswith(DEFINING_ENDS) or (owner and kind == "pair"):
             name, own_type = _name_of(node), _type_named_by(node, text)
             if name.child_count == 0:
                 defined = named(name, own_type or owner)
@@ -99,25 +104,28 @@ def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Defini
             inner_owner = own_type or inner_owner
             if kind in NO_OWNERS or node.child_by_field_name("declarator"):
                 inner_owner = owner
-            for field in _further_names(node):
+            for field in _further_names(node, name):
                 yield named(field, inner_owner if "record" in kind else owner)
-        elif kind == "property_identifier" and parent.type == "enum_body":
+        elif kind.endswith("property_identifier") and parent.type in ("enum_body", "object"):
             yield named(node, owner)
+        elif kind == "index_signature":
+            yield Definition(ANY_NAME, owner, "")
         if depth and node.child_count and not CLOSED_TYPE.search(kind):
             yield from _defined(node, text, inner_owner, depth - 1)
         if kind == "class_definition":
             yield from _fields_of_self(text, node, inner_owner)
 
 
-def _further_names(node: Node) -> list[Node]:
-    """Go's `a, b int` and embedded types, and the parameters that also declare a field."""
+def _further_names(node: Node, name: Node) -> list[Node]:
+    """Those of `a, b`, Go's embedded types, and the parameters that also declare a field."""
+    if "pattern" in name.type:
+        return [one.child_by_field_name("value") or one for one in name.named_children]
     if node.type == "type_elem":
         return [_name_of(node.named_children[0])]
-    if node.type == "field_declaration" and not node.child_by_field_name("declarator"):
-        names = node.children_by_field_name("name")
-        return names[1:] if names else [*map(_name_of, node.children_by_field_name("type"))]
+    if node.type == "field_declaration" and name == node:
+        return [*map(_name_of, node.children_by_field_name("type"))]
     if node.type not in ("record_declaration", "method_definition"):
-        return []
+        return node.children_by_field_name("name")[1:]
     lists = (
         one for one in node.named_children if "parameter" in one.type and "type" not in one.type
     )
@@ -125,7 +133,7 @@ def _further_names(node: Node) -> list[Node]:
         one.child_by_field_name("name") or one.child_by_field_name("pattern")
         for listed in lists
         for one in listed.named_children
-        if "record" in node.type or FIELD_MODIFIER.match(one.text or b"")
+        if "record" in node.type or FIELD_MODIFIER.search(one.text or b"")
     ]
     return list(filter(None, fields))
 
@@ -139,13 +147,20 @@ def _fields_of_self(text: str, node: Node, owner: str) -> Iterator[Definition]:
             typed = re.search(rf"\b{kept[1]}: ((?:[^,=()\[\n]|\[.*?\]+)+)", header)
             signature = f"        self.{name}: {typed[1].strip()}" if typed else signature
         yield Definition(name, owner, signature, found.start())
-    if SETS_ANY_FIELD.search(text, *node.byte_range):
-        yield Definition("__dict__", owner, "")
 
 
 def _name_of(node: Node) -> Node:
     """Follows C's nested declarators, and `Type::name` or `table.name`, to the bare name."""
-    fields = ("name", "declarator", "left", "field", "method", "property", "bound_identifier")
+    fields = (
+        "name",
+        "declarator",
+        "left",
+        "key",
+        "field",
+        "method",
+        "property",
+        "bound_identifier",
+    )
     while inner := next(filter(None, map(node.child_by_field_name, fields)), None):
         node = inner
     if node.type in NAME_FIRST_TYPES and node.child_count and not node.field_name_for_child(0):
@@ -154,7 +169,11 @@ def _name_of(node: Node) -> Node:
 
 
 def _type_named_by(node: Node, text: str) -> str:
-    """Go's receiver, or what Rust's `impl` is for."""
+    """Go's receiver, what Rust's `impl` is for, or what an extension method of C# extends."""
+    if extended := re.match(
+        r"\(\s*this (\w+)", _text_of(node.child_by_field_name("parameters"), text)
+    ):
+        return extended[1]
     named = node.child_by_field_name("type" if node.type == "impl_item" else "receiver")
     found = re.search(r"(\w+)\s*([<\[].*)?\)?$", _text_of(named, text))
     return found[1] if found else ""

@@ -10,52 +10,53 @@ from functools import cache, reduce
 from inspect import getattr_static
 
 from midspan.core.paths import stamp_of
+from midspan.core.project.brackets import flattened
 
 ACT_WHEN_IMPORTED = ("antigravity", "this", "idlelib")
 PACKAGE_FILE = re.compile(r"(/(__init__|index|mod|lib))?(\.d)?\.\w+$")
 """What a file's path has beyond its module's."""
-HANDS_ON = re.compile(
-    r"(?m)^\s*(?:from \S+ import|import(?= [\w., ]+$)|export(?: type)?|pub\S* use [\w:]*::) ?"
-    r"([({][^)}]*|\*|(?<=import ).*|(?<=::).*)"
-)
-"""`from a import (b, c)`, `import d`, `export * from "e"` or `pub use f::{g}`"""
-HANDS_ON_ALL = re.compile(r"""(?m)^(?:export \* from (.*)|from (\S+) import \*)""")
 GO_IMPORT = re.compile(r'(?m)^(?:import)?\s*(?:(\w+) )?"(.*)"')  # alias "a/b"
 QUOTED_MODULE = re.compile(r"""['"](.*?)(\.[cm]?[jt]sx?)?['"]""")  # "./cart.js"
-PACKAGE = re.compile(r"from\s+(\S+)\s+import|(?:pub )?use ([\w:]+)::\{|\w+( static)? ")  # use a::{
+PACKAGE = re.compile(r"\s*(?:from\s+(\S+)\s+import|(?:pub\S* )?\w+( static)? )")  # from a import
+OPEN_PATH = re.compile(r"([\w:.*]+)(?:\{(?! *\})|\Z)")  # All but b in a::{b, c::d
 IMPORTED = re.compile(r"([\w.:*]+)(?: as (\w+))?")  # a.b as c
 
 
 def imported_path(name: str, statements: Iterable[str], language: str) -> str:
     """The path of what `name` is imported as, such as `shop/core/Scheduler`. It may be empty."""
-    read = _go_bindings if language == "go" else _bindings
-    bindings = (one for statement in statements if name in statement for one in read(statement))
-    return next((path for bound, path in bindings if bound == name), "")
+    found = (pair for one in statements if name in one for pair in bindings(one, language))
+    return next((path for bound, path in found if bound == name), "")
 
 
-def _go_bindings(statement: str) -> Iterator[tuple[str, str]]:
-    for alias, path in GO_IMPORT.findall(statement):
-        yield alias or posixpath.basename(path), path
-        if not alias and (versioned := re.fullmatch(r"(.*)/v\d+", path)):
-            yield posixpath.basename(versioned[1]), versioned[1]
-
-
-def _bindings(statement: str) -> Iterator[tuple[str, str]]:
-    """Each name that an import brings, with its path."""
+def bindings(statement: str, language: str) -> Iterator[tuple[str, str]]:
+    """Each name that an import brings, with its path. `*` stands for all of a module's."""
+    if language == "go":
+        for alias, path in GO_IMPORT.findall(statement):
+            yield alias or posixpath.basename(path), path
+            if not alias and (versioned := re.fullmatch(r"(.*)/v\d+", path)):
+                yield posixpath.basename(versioned[1]), versioned[1]
+        return
+    statement = re.sub(r"\s(#|//).*", "", statement)
     quoted = QUOTED_MODULE.search(statement)
-    names = statement[: quoted.start()] if quoted else statement
+    names = statement[: quoted.start()].removesuffix("from ") if quoted else statement
     if not (start := PACKAGE.match(names)):
         return
-    package = module_path(start[1] or start[2] or "")
     for found in IMPORTED.finditer(names, start.end()):
         inner, alias = module_path(found[1]), found[2]
+        if language == "rust":
+            inner = path_at_end(names[: found.end(1)]).removesuffix("/self")
         if not quoted:
-            path = posixpath.join(package, inner)
+            path = posixpath.join(module_path(start[1] or ""), inner)
         else:
             path = f"{quoted[1]}/{inner}" if "{" in names[: found.start()] else quoted[1]
         yield alias or posixpath.basename(inner), path
         if "." in found[1] and not alias:  # Python's `import os.path`
             yield inner.partition("/")[0], inner.partition("/")[0]
+
+
+def path_at_end(statement: str) -> str:
+    """That of the last name in the start of an import, through any braces that Rust has opened."""
+    return module_path("".join(OPEN_PATH.findall(flattened(statement, "rust")[0])))
 
 
 def module_path(dotted: str) -> str:
@@ -91,17 +92,6 @@ def is_at(module: str, path: str, language: str) -> bool:
 def is_npm_package(module: str, language: str) -> bool:
     """A script's `react` is not the project's `lib/react.ts`."""
     return "script" in language and bool(re.fullmatch(r"\w[\w.-]*", module))
-
-
-def handed_on(text: str) -> list[str]:
-    """The words of a module's imports, which others may import from it. `*` stands for any."""
-    return re.findall(r"\w+|\*", " ".join(HANDS_ON.findall(text)))
-
-
-def wholly_handed_on(text: str) -> list[str]:
-    """The modules behind `export * from` and `import *`."""
-    found = HANDS_ON_ALL.findall(text)
-    return [one[1] if (one := QUOTED_MODULE.match(js)) else module_path(py) for js, py in found]
 
 
 @cache

@@ -3,14 +3,26 @@
 import re
 from functools import cache, cached_property
 
-from midspan.core.project.brackets import flattened
-from midspan.core.project.cursor import Cursor
-from midspan.core.project.signatures import Declaration, declaration_in
+from midspan.core.project.brackets import chain_start, flattened
+from midspan.core.project.cursor import NEAR_CHARS, Cursor
+from midspan.core.project.signatures import TYPE_FIRST_LANGUAGES, Declaration, declaration_in
 from midspan.core.scopes import DECLARING, FILE, Scopes, Word
 
 MAX_DECLARATION_LINES = 12
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 STATEMENT_END = re.compile(r"\n(?!\s*\.)|\Z")  # A line that starts with a dot goes on.
+# The first of these ends just before a name, and the second starts just after it.
+BINDS = (  # for NAME, |NAME or is Order NAME; NAME => or NAME := a; or NAME: int)
+    re.compile(r"(\b(lambda|for|instanceof|out|is [A-Z]\w*)\b|[ (]\|(?! )|func\()[\w, (&]*\Z"),
+    re.compile(r"[\w, ]*(: [^=;{}]*)?\)* ?[-=]>[\s{]|[\w, ]* :?= .*[;)]|: [\w<>\[\]., |]*\)"),
+)
+CALLBACK = re.compile(r"\.\w+\((async |move |key=)?(lambda |\(|\|&?)?\Z")  # items.map((NAME
+KEYED_PATTERNS = ("object_pattern", "struct_pattern")
+ORDERED_PATTERN = re.compile("array|tuple|list")
+
+
+def after_text(place: Word, before: str) -> Word:
+    return place._replace(at=(place.at[0], len(before)), line=before)
 
 
 class LocalNames:
@@ -34,7 +46,12 @@ class LocalNames:
         return self.scopes.word_at(self.cursor.above.count("\n"), len(self.cursor.indent))
 
     def _declarations(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
-        """Those above `place` that it can see, nearest first, as far as one that tells anything."""
+        """Those that `place` can see, nearest first, as far as one that tells anything."""
+        for mention in re.finditer(rf"(?<![\w.]){name}\b(?![.(\[?])", place.before):
+            before, after = place.before[: mention.start()], place.before[mention.end() :]
+            if BINDS[0].search(before) or BINDS[1].match(after):
+                # The line has no syntax tree. Two declarations say that this one is unsure.
+                return 2 * [(self._read(before, name, after), after_text(place, before))]
         visible, found = [one for one in place.scopes if "class" not in one.tags], []
         outermost = visible[-2] if len(visible) > 1 else FILE
         rows = reversed(range(outermost.start[0], place.at[0]))
@@ -47,14 +64,42 @@ class LocalNames:
         return found
 
     def _declared_at(self, word: Word) -> Declaration:
+        """A name in a pattern gets the way to its value: `(cart).size` for `{ size } = cart`."""
+        scopes, steps = self.scopes, ""
+        node = scopes.node_at(*word.at)
+        assert node
+        while (parent := node.parent) and re.search("pattern(_list)?$", parent.type):
+            if scopes.language in TYPE_FIRST_LANGUAGES:
+                break
+            if parent.type in KEYED_PATTERNS:
+                steps = "." + re.split(r"\W", scopes.text_of(node))[0] + steps
+            elif ORDERED_PATTERN.search(parent.type):
+                steps = (
+                    f"[{scopes.between(parent.start_point, node.start_point).count(',')}]{steps}"
+                )
+            node = parent
+        start, (row, column) = node.start_point, node.end_point
+        first_row = start.row
+        while first_row and scopes.lines[first_row].lstrip().startswith("."):
+            first_row -= 1
+        after = "\n".join(scopes.lines[row : row + MAX_DECLARATION_LINES])[column:]
+        whole = self._read(scopes.between((first_row, 0), start), word.text, after)
+        source = f"_ as {whole.type}" if whole.type else whole.value
+        return Declaration(word.text, value=source and f"({source}){steps}") if steps else whole
+
+    def _read(self, before: str, name: str, after: str) -> Declaration:
         """It is read to the end of its statement. A bracket that closes far below is closed."""
-        (row, column), language = word.at, self.cursor.language
-        text = "\n".join(self.scopes.lines[row : row + MAX_DECLARATION_LINES])
-        flat, opened = flattened(text[column:], language)
+        language = self.cursor.language
+        flat, opened = flattened(name + after, language)
         length = len(STATEMENT_END.split(flat)[0])
+        text = (name + after)[:length]
         if opened and opened[0] < length:
-            text = text[: column + opened[0] + 1] + CLOSERS.get(flat[opened[0]], "")
-        return declaration_in(text[: column + length + 1], word.text, language, column)
+            text = text[: opened[0] + 1] + CLOSERS.get(flat[opened[0]], "")
+        declared = declaration_in(before + text, name, language, len(before))
+        if (call := CALLBACK.search(before)) and not declared.type:
+            items = before[: call.start()]
+            return Declaration(name, value=f"({items[chain_start(items, language) :]})[]")
+        return declared
 
     def _text_without_line(self) -> str:
         """The cursor's line is unfinished, so something that parses stands in its place."""
@@ -71,4 +116,9 @@ class LocalNames:
             filler = "_"  # Python's block would otherwise end above the cursor.
         else:
             filler = ""
-        return f"{cursor.above}{cursor.indent}{filler}\n{cursor.later_lines}{'}' * open_braces}"
+        flat, opened = flattened(
+            "" if cursor.later_lines.strip() else text[-NEAR_CHARS:], cursor.language
+        )
+        closers = "".join(CLOSERS.get(flat[at], "") for at in reversed(opened))
+        closers += "}" * (open_braces - closers.count("}"))
+        return f"{cursor.above}{cursor.indent}{filler}\n{cursor.later_lines}{closers}"

@@ -4,14 +4,15 @@ That file's own come from the editor's text, since the index may be behind it.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from pathlib import Path
 from posixpath import basename, dirname, splitext
 from typing import Literal
 
 from midspan.core.project.cursor import IMPORT
-from midspan.core.project.definitions import OWN_FILE, Definition, definitions_in
-from midspan.core.project.imports import PACKAGE_FILE, absolute, is_at, is_npm_package
+from midspan.core.project.definitions import ANY_NAME, OWN_FILE, Definition, definitions_in
+from midspan.core.project.imports import PACKAGE_FILE, absolute, bindings, is_at, is_npm_package
 from midspan.core.project.index import Index
 from midspan.core.project.indexer import distance
 from midspan.core.project.local_names import LocalNames
@@ -21,6 +22,10 @@ from midspan.core.project.store import File
 MAX_ROWS, MAX_FILES, TOP_PASSAGES = 600, 80, 12
 SPREAD_LANGUAGES = ("cpp", "csharp", "go", "rust", "swift")
 """In these, one type's members may lie in several files."""
+
+Members = dict[str, Definition]
+"""In the order of their declarations. Unless `ANY_NAME` is among them, there are no others."""
+OTHERS: Members = {ANY_NAME: Definition(ANY_NAME, "", "")}
 
 
 class Modules:
@@ -32,7 +37,7 @@ class Modules:
         self._own_id = index.id_of(self._cursor.path)
         self._checked: dict[int, File | None] = {}
         self.imports, self.files_of = cache(self._imports), cache(self._files_of)
-        self.outermost = cache(self._outermost)
+        self.outermost, self._has_package = cache(self._outermost), cache(self._is_all_indexed)
 
     def is_current(self) -> bool:
         """A file that was read may since have changed, or become private."""
@@ -57,28 +62,40 @@ class Modules:
     def has_namesake(self, name: str) -> bool:
         return len({one.file for one in self.outermost(name)}) > 1
 
-    def members_of(self, name: str, file: int) -> tuple[list[Definition], bool]:
-        """Those that a type declares itself, in their order, and whether they are all."""
+    def members_of(self, name: str, file: int) -> Members:
+        """Those that a type declares itself."""
         members = self._definitions_with("owner", name)
-        is_all = 0 < len(members) < MAX_ROWS
-        if file == OWN_FILE or self._language in SPREAD_LANGUAGES:
-            is_all &= not self._local_names.scopes.error_count()  # An error may hide a member.
+        is_all = len(members) < MAX_ROWS and self._has_package(self.folder(file))
         if self._language not in SPREAD_LANGUAGES:
             members = [one for one in members if one.file == file]
         elif self.has_namesake(name):
             members = [one for one in members if self.folder(one.file) == self.folder(file)]
-        allowed = [one for one in members if self.is_allowed(one.file)]
-        allowed.sort(key=lambda one: (one.file, one.offset))
-        return allowed, is_all and len(allowed) == len(members)
+        members.sort(key=lambda one: (one.file, one.offset))
+        allowed = {one.name: one for one in members if self.is_allowed(one.file)}
+        is_all &= 0 < len(allowed) == len(members)
+        return allowed if is_all else allowed | OTHERS
 
-    def defined_in(self, files: list[int], owner: str = "") -> tuple[list[Definition], bool]:
-        """What allowed files define at their top level or in one type, and whether that is all."""
+    def defined_in(self, files: list[int]) -> Members:
+        """What allowed files define at their top level."""
         found = []
         for file in files:
             is_own = file == OWN_FILE
             found += self._own_definitions if is_own else self.index.definitions_in(file, MAX_ROWS)
-        is_all = 0 < len(files) < MAX_FILES and len(found) < MAX_ROWS
-        return [one for one in found if one.owner == owner], is_all
+        by_name = {one.name: one for one in found if not one.owner}
+        is_all = by_name and len(files) < MAX_FILES and len(found) < MAX_ROWS
+        return by_name if is_all and self._has_package(self.folder(files[0])) else by_name | OTHERS
+
+    def handed_on(self, module: str, importer: int) -> Iterator[str]:
+        """The names that a module imports, and that others may import from it."""
+        # In Rust, a module sees what its parents import.
+        is_any = self._language == "python" or module in ("super", "crate")
+        for file in self.files_of(module, importer):
+            for statement in IMPORT.findall(self.index.text_of(file)):
+                if is_any or statement.startswith(("export", "pub")):
+                    for name, path in bindings(statement, self._language):
+                        yield name
+                        if name == ANY_NAME:
+                            yield from self.defined_in(self.files_of(path.removesuffix("/*"), file))
 
     def submodules(self, package: str, importer: int) -> list[str]:
         package = absolute(package, self._path(importer))
@@ -87,10 +104,20 @@ class Modules:
             for file in self._files_with("folder", basename(package))
             if is_at(package, self.folder(file), self._language) and self.is_allowed(file)
         }
-        return sorted(stems - {"__init__", "mod", "index"})
+        # The index cannot list a package's packages.
+        return sorted(stems - {"__init__", "mod", "index"}) + ([ANY_NAME] if stems else [])
 
     def folder(self, file: int) -> str:
         return dirname(self._path(file))
+
+    def _is_all_indexed(self, folder: str) -> bool:
+        """Any file of a Go package may add to it, even one that is generated or does not parse."""
+        if self._language != "go":
+            return True
+        others = set(map(str, Path(folder).glob("*.go"))) - {self._cursor.path}
+        has_all = all(self.index.text_of(self.index.id_of(path), 1) for path in others)
+        is_own = folder == self.folder(OWN_FILE)
+        return has_all and not (is_own and self._local_names.scopes.error_count())
 
     def _imports(self, file: int) -> list[str]:
         if file == OWN_FILE:

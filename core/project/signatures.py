@@ -14,40 +14,46 @@ ANY_NUMBER = "*"
 """The name of a parameter that takes any number of arguments."""
 TYPE_FIRST_LANGUAGES = ("c", "cpp", "csharp", "java")
 NO_VALUES = ("None", "null", "undefined")
-WRAPPERS = ("Box", "Rc", "Arc", "Final", "ClassVar", "Type", "type", "Annotated", "Readonly")
+WRAPPERS = (
+    *("Box", "Rc", "Arc", "Final", "ClassVar", "Type", "type", "Annotated"),
+    *("Readonly", "Partial", "Required", "Omit", "Pick", "PropsWithChildren"),
+)
 
-NAME = re.compile(r"(?<![\w@$])\w+")
+NAME = re.compile(r"(?<![\w@$])(\w+)\b(?![?\[\]]* \1\b)")  # The second in `Job? Job`.
 
 # These end just before the declared name.
-TYPE_KEYWORD = re.compile(r"\b(class|struct|interface|trait|enum|record|type|object|module)\s+$")
+TYPE_KEYWORD = re.compile(
+    r"\b(class|struct|interface|trait|enum|record|type|object|module|namespace)\s+$"
+)
 NO_TYPE = r"var|new|return|final|static|readonly|const|out|ref|in|public|private|protected|internal"
 TYPE_BEFORE = re.compile(  # List<T>[] NAME
     rf"(?<![\w.@])(?!(?:{NO_TYPE})\b)[\w.:]+(< *>)?(\[ *\])*[?*& ]* [*&]*$"
 )
 PROPERTY = re.compile(r"property\s|\bget $")  # get NAME()
-UNPACKS = re.compile(r"(,|\{|\[|(?<!Some)(?<!Ok)\()\s*$")  # let (a, NAME)
 
 # These start just after it, in flattened text.
-TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*([^=;,)]+)")  # NAME?: T
+TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*((?:[({] *[)}]|[^=;,)}|]|\| )+)")  # NAME?: T
 GO_TYPE_AFTER = re.compile(r"(?:, \w+)*\s+([\w*\[.][^=;,)`{]*)")  # NAME, b *T
 GO_BODY = re.compile(r"(\[ *\])? +(struct|interface) ?\{")  # NAME[T any] struct {
 PARAMETERS = re.compile(  # NAME<T>(a) or NAME = async (a) =>
     r"\??(?:(?:[^=(]*=|:)\s*(?:async\s*)?(?:function\s*|(?=.*=>)))?(?:<\s*>|\[\s*\])?\(( *)\)"
 )
 RESULT = re.compile(r"\s*(?:->|:|=>(?=[^{]*$))?\s*((?:::|(?!\bwhere\b|=>)[^{;:])*)")  # -> T
-VALUE = re.compile(r"[^=]*?(?<![=!<>])=(?![=>])\s*([^;]*)")  # NAME: T = value
+VALUE = re.compile(r"[^=]*?(?<![=!<>])=(?![=>])\s*((?:\( *\)|[^;)])*)")  # NAME: T = value
 LOOP = re.compile(r"\)?\s*(?:(?:in|of|:)\s|:= range )\s*((?:\(\s*\)|[^;{)])*)")  # NAME in items
 NO_BASE = re.compile(  # All but A and B in NAME<T> extends A implements B where T: C {
     r"[<(\[] *[>)\]]|[:;+]|(\{|\bwhere\b|\bpermits\b).*|\b(extends|implements|struct|interface)\b"
 )
 
-EMBEDDED = re.compile(r"\s+\*?([\w.]+)\s*(`.*|//.*)?$")  # A type alone on a line of a Go struct.
+EMBEDDED = re.compile(
+    r"\s+\*?([\w.]+)(?:\[.*\])?\s*(`.*|//.*)?$"
+)  # A type alone on a line of a Go struct.
 OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")  # &mut self
 REST_PARAMETER = re.compile(r"^\*\S|\.\.\.|^params ")  # *args
 AROUND_TYPE = re.compile(  # All but T in &'a mut T?
     r"^(?:'\w+ (?!\|)|[&*(\s\"']|(?:mut|dyn|impl|const|readonly) )+|[?*&\s\"']+$"
 )
-ARRAY = re.compile(r"(.*)\[\]|(?:map\[.*?|\[\w*|\.\.)[\].](.+)|\[(.*)\]")  # T[], []T, ...T, [T]
+ARRAY = re.compile(r"(?s)(.*)\[\]|(?:map\[.*?|\[\w*|\.\.)[\].](.+)|\[(.*)\]")  # T[], []T, ...T, [T]
 
 
 class Kind(Enum):
@@ -77,6 +83,8 @@ def declaration_in(text: str, name: str, language: str, at: int = -1) -> Declara
         )
         at = next((word.start() for word in words if word[0] == name), len(text))
     declared = _Declared(name, text[:at], text[at + len(name) :], language)
+    if declared.before.endswith("mod ") and declared.after.startswith(";"):
+        return Declaration(name, Kind.MODULE, name)
     if TYPE_KEYWORD.search(declared.before) or (language == "go" and GO_BODY.match(declared.flat)):
         return declared.as_type()
     return declared.as_function() if declared.listed else declared.as_variable()
@@ -116,15 +124,17 @@ class _Declared:
     def as_variable(self) -> Declaration:
         name, before, is_go = self.name, self.before, self.language == "go"
         if re.search(r"\bfor(each)?\b[^=;]*$", before) and (items := self._part(LOOP)):
-            return Declaration(name, type=self._type_before(), value=f"{items}[]")
+            return Declaration(name, type=self._type_before(), value=f"({items})[]")
         if named := re.search(r"(?:with|except) (.*) as $", before):
-            return Declaration(name, value=named[1])
+            return Declaration(name, value=f"{named[1]}[]")  # A generator yields it.
         if is_go and (embedded := EMBEDDED.match(before + name + self.after)):
             return Declaration(name, type=embedded[1])
         written = self._type_before() or self._part(GO_TYPE_AFTER if is_go else TYPE_AFTER)
         # Of `a, b = f()` only Go's first name is known, since its second is mostly an error.
-        is_unpacked = UNPACKS.search(before) or (self.flat.startswith(",") and not is_go)
+        is_unpacked = before.rstrip().endswith(",") or (self.flat.startswith(",") and not is_go)
         value = "" if is_unpacked else self._part(VALUE)
+        if "script" in self.language and value.startswith("{"):
+            written = written or value  # An object's keys are written as its type's are.
         is_optional = bool(value) or self.flat.startswith("?")
         return Declaration(name, type=written, value=value, is_optional=is_optional)
 
@@ -150,6 +160,9 @@ class _Declared:
             elif item not in ("*", "/") and not OWN_PARAMETER.match(item):
                 words = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
                 one = declaration_in(item, words[0 if language == "go" else -1], language)
+                if pattern := re.match(r"\{ *\}", flat):
+                    one = declaration_in(f"_{item[pattern.end() :]}", "_", language)
+                    one = one._replace(type=one.type or item[: pattern.end()])
                 parameters.append(one._replace(kind=Kind.VARIABLE, parameters=None))
         return tuple(parameters)
 

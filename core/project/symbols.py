@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from midspan.core.project.brackets import flattened, items_of
+from midspan.core.project.brackets import CHAIN, STEP, chain_start, flattened, items_of
 from midspan.core.project.definitions import OWN_FILE, Definition
 from midspan.core.project.imports import imported_path
-from midspan.core.project.local_names import LocalNames
-from midspan.core.project.modules import Modules
+from midspan.core.project.local_names import STATEMENT_END, LocalNames, after_text
+from midspan.core.project.modules import OTHERS, Members, Modules
 from midspan.core.project.signatures import (
     EMBEDDED,
     TYPE_FIRST_LANGUAGES,
@@ -19,24 +19,28 @@ from midspan.core.project.signatures import (
 )
 from midspan.core.scopes import Word
 
-MAX_DEPTH, MAX_CHAIN_CHARS = 12, 120
-SELF = ("self", "this", "cls", "Self", "super")
+MAX_DEPTH = 12
+SELF = ("self", "this", "cls", "Self", "super", "base")
 # These patterns read flattened text, whose brackets are empty.
-STEP = r"\s*(?:\.|::|->)\s*[#$]?\w+\b|(?:::)?<\s*>|\(\s*\)|\[\s*\]|[?!]"  # .name <> () [] ?
-CHAIN = rf"(?:new )?[$@]?(?P<name>[^\W\d]\w*)\b(?P<steps>(?:{STEP})*)"  # pool.take()?.jobs[]
-EXPRESSION = re.compile(rf"(?:await |[&*]|mut )*{CHAIN}( ?\{{\s*\}})?\s*")  # &store.Store{}
-LAST_CHAIN = re.compile(rf"(?<![\w.$@)])({CHAIN})\s*\Z")
-BOUND_AFTER_KEYWORD = re.compile(r"(?:lambda|for|\||func\()([\w, ]*\b)(?!\.)")  # lambda a, b
-BOUND_BEFORE_SIGN = re.compile(  # (a, b) => or a := or a: int
-    r"(?<![.\w])(?<!: )(\w[\w, ]*(?=\)? ?[-=]>)|\w+(?= :?= |: ))"
+EXPRESSION = re.compile(  # &store.Store{}, or the first of `a ?? b`
+    rf"(?:await |[&*]|mut |(?:sorted|enumerate|list)(?=\())*{CHAIN}(\s*\{{ *\}})?"
+    r"(?s:(?P<other>,|\s+(or|if|else)\b|\s+\?\?|\s+\|\|).*|\s*)"
 )
+CAST = re.compile(  # a as T, (T) a, cast(T, a), make(T) or []T{}
+    r".* as (\S.*)|\(( +)\) ?\w.*|(?:cast|new|make)\(( +)\)\s*|((?:map)?\[ *\].+)\{ *\}\s*"
+)
+LITERAL_TYPE = re.compile(r"(?:struct ?)?\{")
+ANY_TYPE = re.compile(r"[Aa]ny|unknown|object|dynamic|_?[A-Z]|T[A-Z][a-z]\w*|\w+[a-z_]T")
+"""A type that allows any other, or the name of a type parameter."""
 
-UNWRAPPING = ("unwrap", "expect", "await", "get", "first", "last", "pop", "orElseThrow")
+UNWRAPPING = re.compile(
+    "(?i)unwrap.*|expect|await|lock|get|at|find|pop|(first|last|single)(OrDefault)?|orElse.*"
+)
 """Library methods that give what their receiver holds."""
-KEEPING = ("clone", "copy", "as_ref", "as_mut", "iter", "iter_mut", "into_iter", "values")
+KEEPING = re.compile(
+    "(?i)clone|copy|as_.*|(into_)?iter(_mut)?|values|items|enumerate|stream|filter|where|sort.*"
+)
 """Those that give something like their receiver."""
-OPENING_MEMBERS = ("__getattr__", "__dict__", "__get__")
-"""A Python class with one of these may have any member."""
 MEMBERLESS_BASES = (
     *("", "object", "ABC", "ABCMeta", "Generic", "Protocol"),
     *("Serializable", "Cloneable"),
@@ -65,12 +69,6 @@ class Symbol(NamedTuple):
         return self._replace(is_sure=self.is_sure and condition)
 
 
-class Members(NamedTuple):
-    by_name: dict[str, Definition]
-    """In the order of their declarations, the inherited first."""
-    is_complete: bool = False
-
-
 def module_at(path: str, importer: int = OWN_FILE, name: str = "") -> Symbol:
     return Symbol(Declaration(name, Kind.MODULE, path), importer)
 
@@ -86,26 +84,35 @@ class Symbols:
     _globals: dict[tuple[str, int], Symbol | None] = field(default_factory=dict)
     _depth: int = 0
 
-    def here(self, expression: str, line: str = "") -> Symbol | None:
-        """At the cursor. A name that `line` binds, as a lambda does, hides any other."""
-        name = re.split(r"\W", expression)[0]
-        earlier = line[: line.rfind(name)]
-        bound = BOUND_AFTER_KEYWORD.findall(earlier) + BOUND_BEFORE_SIGN.findall(earlier)
-        if not expression or name in re.findall(r"\w+", " ".join(bound)):
-            return None
-        return self.evaluate(expression, OWN_FILE, self.local_names.place)
+    def here(self, code: str) -> Symbol | None:
+        """What the expression that `code` ends in refers to. The code ends on the cursor's line."""
+        start = chain_start(code, self.language)
+        place = after_text(self.local_names.place, STATEMENT_END.split(code[:start])[-2])
+        return self.evaluate(code[start:], OWN_FILE, place)
 
     def evaluate(self, expression: str, file: int, place: Word | None = None) -> Symbol | None:
-        found = EXPRESSION.fullmatch(flattened(expression, self.language)[0])
-        if not found or self._depth > MAX_DEPTH:
+        flat = flattened(expression, self.language)[0]
+        if cast := CAST.fullmatch(flat):
+            return _of_type(expression[slice(*cast.span(cast.lastindex or 0))], file, self.language)
+        if not (found := EXPRESSION.fullmatch(flat)) or self._depth > MAX_DEPTH:
             return None
-        name, steps = found["name"], re.findall(STEP, found["steps"])
+        start, listed = expression[slice(*found.span("start"))], re.compile(STEP)
+        steps = [
+            expression[slice(*one.span())] for one in listed.finditer(flat, *found.span("steps"))
+        ]
         self._depth += 1
         try:
-            symbol = self._visible(name, place) if place else self._global(name, file)
+            if start.startswith("("):
+                symbol = self.evaluate(start[1:-1], file, place)
+            else:
+                symbol = self._visible(start, place) if place else self._global(start, file)
             for step, following in zip(steps, [*steps[1:], ""], strict=False):
-                symbol = self._after(symbol, step, is_called=following.endswith(")"))
-            return self._content(symbol) if expression.startswith("await ") else symbol
+                if step.startswith(".("):
+                    symbol = _of_type(step[2:-1], file, self.language)
+                else:
+                    symbol = self._after(symbol, step, is_called=following.endswith(")"))
+            symbol = self.content(symbol) if expression.startswith("await ") else symbol
+            return symbol and symbol.sure_if(not found["other"])
         finally:
             self._depth -= 1
 
@@ -123,10 +130,15 @@ class Symbols:
         typed = self.typed(symbol)
         if typed and typed.kind in (Kind.TYPE, Kind.MODULE):
             return self._class_of_file(typed)
-        if typed and typed.declaration.type:
-            name, _ = type_name(typed.declaration.type, self.language)
+        name = type_name(typed.declaration.type, self.language)[0] if typed else ""
+        if typed and LITERAL_TYPE.match(name):
+            return typed._replace(declaration=Declaration(typed.declaration.name, Kind.TYPE, name))
+        if typed and typed.declaration.type and not ANY_TYPE.fullmatch(name):
             named = self.evaluate(typed.owner if name in SELF else name, typed.file)
-            return self._class_of_file(named).sure_if(typed.is_sure) if named else typed
+            is_sure = (
+                typed.is_sure and typed.kind is Kind.VARIABLE
+            )  # A function has its own members.
+            return self._class_of_file(named).sure_if(is_sure) if named else typed
         if symbol:  # A variable is often called after its class.
             guess = self._nearest(symbol.declaration.name.title().replace("_", ""), OWN_FILE)
             return guess.sure_if(False) if guess else None
@@ -135,6 +147,7 @@ class Symbols:
     def read(self, definition: Definition, is_called: bool = False) -> Symbol:
         """A field and a method may share their name, and so their definition."""
         name, owner, signature, _, file = definition
+        signature = re.sub(r"\(\s*this \w[^,)]*,?", "(", signature)  # An extension's receiver.
         declaration = declaration_in(signature, name, self.language)
         _, _, later = signature.partition("\n\n")
         if is_called and later and declaration.kind is Kind.VARIABLE:
@@ -143,7 +156,7 @@ class Symbols:
 
     def members(self, owner: Symbol) -> Members:
         if owner not in self._members:
-            self._members[owner] = Members({})  # It may turn out to be its own base.
+            self._members[owner] = OTHERS  # It may turn out to be its own base.
             try:
                 found = self._find_members(owner)
             finally:
@@ -152,41 +165,43 @@ class Symbols:
         return self._members[owner]
 
     def _find_members(self, owner: Symbol) -> Members:
-        declaration, modules = owner.declaration, self.modules
+        """The inherited come first."""
+        declaration, modules, language = owner.declaration, self.modules, self.language
         if owner.kind is Kind.MODULE:
-            own, is_complete = modules.defined_in(modules.files_of(declaration.type, owner.file))
-            return Members({one.name: one for one in own}, is_complete)
+            return modules.defined_in(modules.files_of(declaration.type, owner.file))
         if owner.kind is not Kind.TYPE:
-            return Members({})
-        own, is_complete = modules.members_of(declaration.name, owner.file)
-        bases = items_of(declaration.type, self.language, ",&")
-        if self.language == "go":
-            bases += [found[1] for one in own if (found := EMBEDDED.match(one.signature))]
-        by_name: dict[str, Definition] = {}
+            return OTHERS
+        own = modules.members_of(declaration.name or "_", owner.file)
+        bases = items_of(declaration.type, language, ",&")
+        if language == "go":
+            bases += [found[1] for one in own.values() if (found := EMBEDDED.match(one.signature))]
+        inherited: Members = {}
         for written in reversed(bases):
-            name, _ = type_name(written, self.language)
+            name, _ = type_name(written, language)
+            if literal := LITERAL_TYPE.match(name):
+                for item in items_of(name[literal.end() : -1], language, ",;\n"):
+                    if key := re.match(r"(?:readonly |async )?(\w+)", item):
+                        inherited[key[1]] = Definition(key[1], "", item, file=owner.file)
             if name.rpartition(".")[2] not in MEMBERLESS_BASES:
                 base = self.type_of(self.evaluate(name, owner.file))
-                inherited = self.members(base) if base else Members({})
-                by_name |= inherited.by_name
-                is_complete &= inherited.is_complete and base is not None and base.is_sure
-        by_name |= {one.name: one for one in own}
-        return Members(by_name, is_complete and by_name.keys().isdisjoint(OPENING_MEMBERS))
+                inherited |= self.members(base) if base else OTHERS
+                inherited |= {} if base and base.is_sure else OTHERS
+        return inherited | own
 
     def _class_of_file(self, symbol: Symbol) -> Symbol:
         """A Java file, or a script's default export, stands for the class of its name."""
         if symbol.kind is not Kind.MODULE or self.language in ("python", "go", "rust"):
             return symbol
-        own = self.members(symbol).by_name.get(symbol.declaration.name)
+        own = self.members(symbol).get(symbol.declaration.name)
         return self.read(own) if own else symbol
 
     def _after(self, symbol: Symbol | None, step: str, is_called: bool) -> Symbol | None:
         if name := re.split(r"\W", step)[-1]:
             return self._member(symbol, name, is_called) or self._guessed_member(symbol, name)
         if step.endswith("]"):
-            return self._content(symbol, index=-1)
+            return self.content(symbol, int(step[1]) if re.fullmatch(r"\[[0-9]\]", step) else 0)
         if step == "?" and self.language == "rust":
-            return self._content(symbol)
+            return self.content(symbol)
         if not (step.endswith(")") and symbol) or symbol.kind in (Kind.TYPE, Kind.MODULE):
             return symbol
         # Another overload, or whatever a variable holds, may give any type.
@@ -198,10 +213,15 @@ class Symbols:
     def _member(self, symbol: Symbol | None, name: str, is_called: bool = False) -> Symbol | None:
         if not (owner := self.type_of(symbol)):
             return None
-        if found := self.members(owner).by_name.get(name):
+        if found := self.members(owner).get(name):
             if owner.is_enum and name.isupper():
                 return owner.sure_if(False)
-            return self.read(found, is_called).sure_if(owner.is_sure)
+            member = self.read(found, is_called).sure_if(owner.is_sure)
+            is_generic = ANY_TYPE.fullmatch(type_name(member.declaration.type, self.language)[0])
+            if is_generic and (held := self.content(symbol, or_itself=False)):
+                declaration = member.declaration._replace(type=held.declaration.type)
+                return held._replace(declaration=declaration)
+            return member
         if owner.kind is not Kind.MODULE:
             return None
         path, files_of = f"{owner.declaration.type}/{name}", self.modules.files_of
@@ -216,36 +236,38 @@ class Symbols:
         return module_at(path, owner.file, name).sure_if(owner.is_sure)
 
     def _guessed_member(self, symbol: Symbol | None, name: str) -> Symbol | None:
-        if name in KEEPING:
+        if KEEPING.fullmatch(name):
             return symbol
-        if name in UNWRAPPING:
-            return self._content(symbol)
+        if UNWRAPPING.fullmatch(name):
+            return self.content(symbol)
         if self.language == "rust" and symbol and symbol.kind is Kind.TYPE:
             return symbol  # A trait's function, such as `Config::default`, mostly makes one.
         if not self.type_of(symbol) and (only := self.modules.only(name)):
             return self.read(only).sure_if(False)
         return Symbol(Declaration(name))
 
-    def _content(self, symbol: Symbol | None, index: int = 0) -> Symbol | None:
+    def content(
+        self, symbol: Symbol | None, index: int = 0, or_itself: bool = True
+    ) -> Symbol | None:
         """What a container, a promise or a result holds."""
         if not (symbol := self.typed(symbol)):
             return None
         name, arguments = type_name(symbol.declaration.type, self.language)
-        if arguments:
-            is_mapping = re.search("(?i)map|dict", name)
-            held = Declaration("", type=arguments[-1 if is_mapping else index])
-            symbol = symbol._replace(declaration=held)
-        return symbol.sure_if(False)
+        if not arguments:
+            return symbol.sure_if(False) if or_itself else None
+        is_last = re.search("(?i)map|dict|record", name) or index >= len(arguments)
+        held = Declaration("", type=arguments[-1 if is_last else index])
+        return symbol._replace(declaration=held, is_sure=False)
 
     def _visible(self, name: str, place: Word) -> Symbol | None:
         """What a bare name means at a place in the cursor's file."""
-        if name not in SELF and (found := self.local_names.declarations(name, place)):
+        if name not in SELF[:-1] and (found := self.local_names.declarations(name, place)):
             declaration, word = found[-1]
             return Symbol(declaration, is_sure=len(found) == 1, place=word)
         type_around = self.local_names.cursor.enclosing_type
         own_type = self._global(type_around, OWN_FILE) if type_around else None
         if name in SELF:
-            return own_type and own_type.sure_if(name != "super")
+            return own_type and own_type.sure_if(name not in ("super", "base"))
         # These languages need no `this` before a member. A constructor has its class's name.
         may_be_member = self.language in TYPE_FIRST_LANGUAGES and name != type_around
         member = self._member(own_type, name) if may_be_member else None
@@ -286,7 +308,5 @@ class Symbols:
         return self.read(found).sure_if(is_only)
 
 
-def chain_before(text: str) -> str:
-    """The expression that flattened text ends in, if any."""
-    found = LAST_CHAIN.search(re.sub(r"\s\s+", " ", text)[-MAX_CHAIN_CHARS:])
-    return found[1] if found else ""
+def _of_type(written: str, file: int, language: str) -> Symbol:
+    return Symbol(Declaration("", type="".join(items_of(written, language)[:1])), file)

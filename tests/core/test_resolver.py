@@ -105,7 +105,8 @@ GO = 'package main\n\nimport "example.org/shop/store"\n\n'
 RUST = "use crate::pool::{Job, Pool, State};\n\n"
 JAVA = "import org.shop.Order;\n\nclass App {\n    Order order;\n    void f() {\n        "
 REQUEST, TABLE, ITEM = "uid max_device_len", "free größe", "price label"
-JAVA_OBJECT = " equals hashCode toString getClass class constructor"
+JAVA_OBJECT = " equals hashCode toString getClass clone notify notifyAll wait class this new"
+SCRIPT_OBJECT = " toString valueOf hasOwnProperty constructor"
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +160,7 @@ def resolved(project, name, marked):
         (
             "web/a.ts",
             TS + "function f(c: Cart | null) {\n  c?.│\n}",
-            "touch items top" + JAVA_OBJECT,
+            "touch items top" + SCRIPT_OBJECT,
             True,
         ),
         (
