@@ -49,7 +49,7 @@ def shape_of(weights: LlamaWeights) -> Shape:
         heads=weights.heads,
         kv_heads=weights.kv_heads,
         true_head_dim=weights.head_dim,
-        vocabulary=padded(weights.vocabulary, PANEL),
+        vocabulary=padded(weights.vocabulary),
         norm_eps=weights.norm_eps,
         has_head_norms=weights.has_head_norms,
         biased=weights.biased,

@@ -15,7 +15,8 @@ from midspan.kernels.cpu.quantise import NORM, TINY, store_activations
 from midspan.kernels.cpu.targets import Target
 
 KEY_TILE = 8
-VALUE_LANES, VALUE_CHANNELS = 4, 16
+VALUE_CHANNELS, VALUE_REGISTERS = 16, 8
+"""The values' sums fill so many registers. With fewer, each would wait for its last addition."""
 LINE_BYTES = 64
 ALL_LANES = 2**LANES - 1
 # The order in which x86 interleaves two registers, which takes it one instruction for each half.
@@ -147,11 +148,12 @@ class TileAttention:
 
     def _add_values(self, count: Value, lanes: Value) -> None:
         code = self._code
+        lanes_at_once = VALUE_REGISTERS * self._target.register_bits // (32 * VALUE_CHANNELS)
         with (
-            code.range(lanes, step=VALUE_LANES) as first_lane,
+            code.range(lanes, step=lanes_at_once) as first_lane,
             code.range(self._shape.head_dim, step=VALUE_CHANNELS) as channel,
         ):
-            sums = [code.variable(0, I32, VALUE_CHANNELS) for _ in range(VALUE_LANES)]
+            sums = [code.variable(0, I32, VALUE_CHANNELS) for _ in range(lanes_at_once)]
             with code.range(count // 2) as pair:
                 values = [self._value(pair * 2 + n) for n in (0, 1)]
                 both = joined([value.levels[channel].load(VALUE_CHANNELS) for value in values])

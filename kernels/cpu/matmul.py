@@ -3,7 +3,7 @@ each lane owns an output and nothing is summed across lanes."""
 
 from typing import Any
 
-from midspan.kernels.cpu.builder import F32, I8, I64, Code, Index, Ref, Value, array, pointer
+from midspan.kernels.cpu.builder import F32, I64, Code, Index, Ref, Value, array, joined, pointer
 from midspan.kernels.cpu.layout import ACTIVATIONS, LINE, PANEL, PLANES, STEPS
 from midspan.kernels.cpu.targets import Target
 
@@ -12,65 +12,79 @@ PLANE_GROUP = array(LINE, STEPS // PLANES)
 PREFETCH_BYTES = 512
 
 
-def define_tile(module: Any, target: Target, rows: int) -> Code:
-    """totals[row] = one panel's products with `rows` rows.
+def define_tile(module: Any, target: Target, rows: int, panels: int) -> Code:
+    """totals[row] = the products of `panels` adjacent panels with `rows` rows.
 
-    In each plane it prefetches from `lead` bytes after the panel's start, `pace` bytes a group.
+    In each plane it prefetches from `lead` bytes after their start, `pace` bytes a group.
     """
-    weights, results = pointer(PLANE_GROUP), pointer(array(F32, PANEL))
+    outputs = panels * PANEL
+    weights, results = pointer(PLANE_GROUP), pointer(array(F32, outputs))
     parameters = weights, I64, I64, pointer(ACTIVATIONS), I64, results, I64, I64
-    with Code(module, f"tile_{rows}", *parameters) as code:
-        panel, plane_bytes, groups, activations, stride, totals, lead, pace = code.arguments
+    with Code(module, f"tile_{rows}x{panels}", *parameters) as code:
+        first, plane_bytes, groups, activations, stride, totals, lead, pace = code.arguments
         for row in range(rows):
-            totals[row].store([0] * PANEL)
+            totals[row].store([0] * outputs)
         with code.range(groups) as group:
             inputs = [activations[group * stride][row] for row in range(rows)]
-            ahead = lead + group * (pace - PLANE_GROUP.itemsize)
 
-            def load_line(step: int) -> Value:
+            def load_lines(step: int) -> Value:
                 plane, line = divmod(step, STEPS // PLANES)
-                place: Ref = panel[group].at_byte(plane * plane_bytes, PLANE_GROUP)[line]
-                place.at_byte(ahead, I8).prefetch()
-                return place.load(LINE.itemsize)
+                start, lines = first.at_byte(plane * plane_bytes, first.dtype), []
+                ahead = start.at_byte(lead + group * pace, PLANE_GROUP)
+                for panel in range(panels):
+                    ahead[line * panels + panel].prefetch()
+                    lines.append(start[panel * groups + group][line].load(LINE.itemsize))
+                return joined(lines)
 
-            for row, sums in enumerate(target.group_sums(map(load_line, range(STEPS)), inputs)):
+            steps = map(load_lines, range(STEPS))
+            for row, sums in enumerate(target.group_sums(steps, inputs, outputs)):
                 scaled = sums.to(F32) * inputs[row].scale.load()
-                totals[row].store(totals[row].load(PANEL) + scaled)
+                totals[row].store(totals[row].load(outputs) + scaled)
+    return code
+
+
+def define_multiply(module: Any, target: Target, panels: int) -> Code:
+    """So many panels stay in the first-level cache while tiles of rows take turns at them. Each
+    fetches its share of the next ones, so memory is read at an even pace, behind the arithmetic."""
+    outputs, group_bytes = panels * PANEL, panels * PLANE_GROUP.itemsize
+    tiles = [define_tile(module, target, rows + 1, panels) for rows in range(target.tile_rows)]
+    weights = pointer(PLANE_GROUP), pointer(F32), I64, I64, I64
+    rest = pointer(ACTIVATIONS), I64, I64, pointer(F32), I64, I64
+    with Code(module, "multiply", *weights, *rest) as code:
+        lines, scales, plane_bytes, panel_count, groups = code.arguments[: len(weights)]
+        activations, stride, rows, out, out_stride, adds = code.arguments[len(weights) :]
+        totals = code.local(array(F32, target.tile_rows, outputs))
+        tile_count = (rows + target.tile_rows - 1) // target.tile_rows
+        fewest, longer_tiles = rows // tile_count, rows % tile_count
+        pace = (tile_count + group_bytes - 1) // tile_count
+        lead = (tile_count > 1).select(groups * group_bytes, 0) + PREFETCH_BYTES
+        with code.range(panel_count, step=panels) as panel, code.range(tile_count) as tile:
+            first = tile * fewest + tile.min(longer_tiles)
+            size = fewest + (tile < longer_tiles).to(I64)
+            ahead = lead + tile * groups * pace
+            operands = lines[panel * groups], plane_bytes, groups, activations[first], stride
+            for tile_rows, function in enumerate(tiles, 1):
+                with code.when(size.equals(tile_rows)):
+                    code.call(function, *operands, totals, ahead, pace)
+            with code.range(size) as row:
+                place = out[(first + row) * out_stride + panel * PANEL]
+                products = totals[row].load(outputs) * scales[panel * PANEL].load(outputs)
+                with code.when(adds > 0):
+                    place.store(place.load(outputs) + products)
+                with code.when(adds.equals(0)):
+                    place.store(products)
     return code
 
 
 class Multiply:
-    """A panel stays in the first-level cache while tiles of rows take turns at it. Each fetches
-    its share of the next panel, so memory is read at an even pace, behind the arithmetic."""
+    """Few rows wait for memory, which is read fastest a panel at a time. Many wait for loads of
+    their activations, and with two panels each load serves twice the products."""
 
     def __init__(self, module: Any, target: Target) -> None:
-        tiles = {rows: define_tile(module, target, rows) for rows in range(1, target.tile_rows + 1)}
-        weights = pointer(PLANE_GROUP), pointer(F32), I64, I64, I64
-        rest = pointer(ACTIVATIONS), I64, I64, pointer(F32), I64, I64
-        with Code(module, "multiply", *weights, *rest) as code:
-            lines, scales, plane_bytes, panels, groups = code.arguments[: len(weights)]
-            activations, stride, rows, out, out_stride, adds = code.arguments[len(weights) :]
-            totals = code.local(array(F32, target.tile_rows, PANEL))
-            tile_count = (rows + target.tile_rows - 1) // target.tile_rows
-            fewest, longer_tiles = rows // tile_count, rows % tile_count
-            pace = (tile_count + PLANE_GROUP.itemsize - 1) // tile_count
-            lead = (tile_count > 1).select(groups * PLANE_GROUP.itemsize, 0) + PREFETCH_BYTES
-            with code.range(panels) as panel, code.range(tile_count) as tile:
-                first = tile * fewest + tile.min(longer_tiles)
-                size = fewest + (tile < longer_tiles).to(I64)
-                ahead = lead + tile * groups * pace
-                operands = lines[panel * groups], plane_bytes, groups, activations[first], stride
-                for tile_rows, function in tiles.items():
-                    with code.when(size.equals(tile_rows)):
-                        code.call(function, *operands, totals, ahead, pace)
-                with code.range(size) as row:
-                    place = out[(first + row) * out_stride + panel * PANEL]
-                    products = totals[row].load(PANEL) * scales[panel * PANEL].load(PANEL)
-                    with code.when(adds > 0):
-                        place.store(place.load(PANEL) + products)
-                    with code.when(adds.equals(0)):
-                        place.store(products)
-        self._function = code
+        self._tile_rows = target.tile_rows
+        self._for_few = self._for_many = define_multiply(module, target, 1)
+        if target.tile_panels > 1:
+            self._for_many = define_multiply(module, target, target.tile_panels)
 
     def __call__(
         self,
@@ -79,7 +93,7 @@ class Multiply:
         outputs: tuple[Value, Value],
         inputs: Ref,
         stride: Index,
-        rows: Index,
+        rows: Value,
         out: Ref,
         adds: bool = False,
     ) -> None:
@@ -88,4 +102,7 @@ class Multiply:
         weights = plane[first // PANEL], matrix.scales[first], plane.dtype.itemsize
         sizes = (stop - first) // PANEL, plane.dtype.shape[1]
         rest = inputs, stride, rows, out, out.dtype.shape[0], int(adds)
-        code.call(self._function, *weights, *sizes, *rest)
+        with code.when(rows <= self._tile_rows):
+            code.call(self._for_few, *weights, *sizes, *rest)
+        with code.when(rows > self._tile_rows):
+            code.call(self._for_many, *weights, *sizes, *rest)

@@ -14,23 +14,23 @@ class Target:
 
     name = "portable"
     features: tuple[str, ...] = ()
-    tile_rows = 2
-    """Rows whose sums fit in the registers beside a line of weights."""
+    tile_rows, tile_panels = 2, 1
+    """Rows and panels whose sums fit in the registers beside a line of weights."""
     register_bits = 256
 
     def offset(self, by_channel: Value) -> Value:
         """What takes the weights' 128 out of a group's sum, from a quad's four shares of it."""
         return by_channel.sum()
 
-    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
-        """steps: each quad's unsigned weights [PANEL * QUAD]; rows: ACTIVATIONS
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref], outputs: int) -> list[Value]:
+        """steps: each quad's unsigned weights [outputs * QUAD]; rows: ACTIVATIONS
 
-        returns: I32 [PANEL] for each row
+        returns: I32 [outputs] for each row
         """
-        sums = [row.offset.load().spread(PANEL) for row in rows]
+        sums = [row.offset.load().spread(outputs) for row in rows]
         for step, weights in enumerate(steps):
             for index, row in enumerate(rows):
-                quads = row.quads[step].load().spread(PANEL).view(I8)
+                quads = row.quads[step].load().spread(outputs).view(I8)
                 sums[index] = self.step(sums[index], weights, quads)
         return sums
 
@@ -93,8 +93,8 @@ class Avx2(X86):
     def offset(self, by_channel: Value) -> Value:
         return (by_channel[::2] + by_channel[1::2]).to(I16).view(I32)
 
-    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
-        halves = [sums.view(I16) for sums in super().group_sums(steps, rows)]
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref], outputs: int) -> list[Value]:
+        halves = [sums.view(I16) for sums in super().group_sums(steps, rows, outputs)]
         return [self.pair_dot(sums, sums.code.value([1] * sums.lanes, I16)) for sums in halves]
 
     def step(self, sums: Value, weights: Value, quads: Value) -> Value:
@@ -119,7 +119,7 @@ class AvxVnni(X86):
 
 class Avx512Vnni(AvxVnni):
     name, features = "avx512-vnni", (*Avx512.features, "avx512vnni")
-    tile_rows, register_bits = 12, 512
+    tile_rows, tile_panels, register_bits = 6, 2, 512
 
 
 class ArmDot(Target):
@@ -140,9 +140,9 @@ class ArmMatrix(Target):
 
     name, features, tile_rows = "arm-i8mm", ("dotprod", "i8mm"), 4
 
-    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref]) -> list[Value]:
+    def group_sums(self, steps: Iterator[Value], rows: Sequence[Ref], outputs: int) -> list[Value]:
         if len(rows) == 1:
-            return super().group_sums(steps, rows)
+            return super().group_sums(steps, rows, outputs)
         pairs = [(rows[n], rows[min(n + 1, len(rows) - 1)]) for n in range(0, len(rows), 2)]
         # A pair's sums are [PANEL, 2 rows].
         sums = [interleaved(*(row.offset.load().spread(PANEL) for row in pair)) for pair in pairs]
