@@ -113,9 +113,9 @@ class Index:
         rows = self._rows(self._first(sql, "id", limit), name.lower(), *file_ids(family))
         return [id_ for (id_,) in rows]
 
-    def words_starting(self, start: str, family: int, limit: int) -> list[tuple[str, int, int]]:
-        """Each with a file that has it, and its roles there. The next key will ask for others."""
-        sql = "SELECT word, file, roles FROM words WHERE family = ? AND word BETWEEN ? AND ?"
+    def words_starting(self, start: str, family: int, limit: int) -> list[tuple[str, int]]:
+        """Each with a file that has it. The next key will ask for others."""
+        sql = "SELECT word, file FROM words WHERE family = ? AND word BETWEEN ? AND ?"
         return self._rows_anew(self._first(sql, "file", limit), family, start, f"{start}\U0010ffff")
 
     def definitions_in(self, file: int, limit: int) -> list[Definition]:

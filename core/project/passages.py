@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.index import Index
@@ -17,9 +17,10 @@ PHRASE_WEIGHT = 1.5
 
 Scores = defaultdict[int, float]
 """Its keys are the ids of passages, or those of files."""
+Key = TypeVar("Key")
 
 
-def best(scores: Scores, count: int) -> list[int]:
+def best(scores: Mapping[Key, float], count: int) -> list[Key]:
     return sorted(scores, key=scores.__getitem__, reverse=True)[:count]
 
 

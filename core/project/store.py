@@ -6,7 +6,6 @@ It uses APSW's build of SQLite, as Python's is often too old to erase text from 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from enum import IntFlag
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -21,8 +20,6 @@ PASSAGE_LINES = 10
 MAX_LINE_CHARS = 200
 MAX_WORD_CHARS = 64
 WORD = re.compile(r"[^\W\d]\w{3,}")
-MEMBER = re.compile(r"(?:\.|->|::)(\w+)")
-FREE_WORD = re.compile(r"(?<![\w.>:])\w+")
 SAME_FAMILY = {"cpp": "c"} | dict.fromkeys(
     ("javascriptreact", "typescript", "typescriptreact", "svelte", "vue"), "javascript"
 )
@@ -45,7 +42,7 @@ CREATE TABLE files (
 CREATE INDEX files_by_stem ON files (stem);
 CREATE INDEX files_by_folder ON files (folder);
 CREATE TABLE words (
-    family INTEGER, word TEXT, file INTEGER, roles INTEGER, PRIMARY KEY (family, word, file)
+    family INTEGER, word TEXT, file INTEGER, PRIMARY KEY (family, word, file)
 ) WITHOUT ROWID;
 CREATE TABLE definitions (
     file INTEGER, name TEXT, owner TEXT, signature TEXT, at INTEGER,
@@ -61,14 +58,6 @@ COMMIT;
 """
 
 
-class Role(IntFlag):
-    """How a file uses a word."""
-
-    DEFINED = 1
-    MEMBER = 2
-    FREE = 4
-
-
 class File(NamedTuple):
     path: str
     language: str
@@ -82,8 +71,6 @@ class Entry(NamedTuple):
     """The file's stamp when it was read from disk. It is empty for an editor's buffer."""
     text: str
     definitions: list[Definition]
-    passages: list[str]
-    roles: list[tuple[str, int]]
 
 
 def entry_for(file: File, text: str, version: str = "") -> Entry:
@@ -99,8 +86,7 @@ def entry_for(file: File, text: str, version: str = "") -> Entry:
             for one in defined
             if one.signature in clean or without_credentials(one.name)
         ]
-    passages = _passages_of(clean)
-    return Entry(file, version, clean, defined, passages, _roles(passages, defined))
+    return Entry(file, version, clean, defined)
 
 
 def family_of(language: str) -> int:
@@ -154,7 +140,7 @@ class Store:
         """Each replaces what was held for its path. False if another writer had added any."""
         db, is_all_new = self._db, True
         with self._transaction():
-            for (path, language), version, _, defined, passages, roles in entries:
+            for (path, language), version, text, defined in entries:
                 if self.rows("SELECT 1 FROM files WHERE path = ? AND version = ?", path, version):
                     is_all_new = False
                     continue
@@ -168,9 +154,9 @@ class Store:
                 db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
                 rows = ((file, one.name, one.owner, one.signature, one.offset) for one in defined)
                 db.executemany("INSERT INTO definitions VALUES (?, ?, ?, ?, ?)", rows)
-                numbered = enumerate(passages, file << PLACE_BITS)
+                numbered = enumerate(_passages_of(text), file << PLACE_BITS)
                 db.executemany("INSERT INTO passages (rowid, text) VALUES (?, ?)", numbered)
-                db.executemany(f"INSERT INTO words VALUES ({family}, ?, {file}, ?)", roles)
+                db.executemany("INSERT INTO words VALUES (?, ?, ?)", self._words_of(file))
         return is_all_new
 
     def remove(self, path: str) -> None:
@@ -194,19 +180,23 @@ class Store:
                 self.rows("ROLLBACK")
 
     def _delete(self, path: str) -> None:
-        if not (file := self.id_of(path)):
-            return
-        own_passages = "FROM passages WHERE rowid BETWEEN {} AND {}".format(
-            *passage_ids(file, file)
+        if file := self.id_of(path):
+            words = self._words_of(file)
+            self._db.executemany("DELETE FROM words WHERE (family, word, file) = (?, ?, ?)", words)
+            self.rows("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", *passage_ids(file, file))
+            self.rows("DELETE FROM definitions WHERE file = ?", file)
+            self.rows("DELETE FROM files WHERE id = ?", file)
+
+    def _words_of(self, file: int) -> list[tuple[int, str, int]]:
+        """Its rows in `words`. They follow from its other rows, so they need no index by file."""
+        texts = self.rows(
+            """SELECT text FROM passages WHERE rowid BETWEEN ? AND ?
+            UNION ALL SELECT name FROM definitions WHERE file = ?""",
+            *passage_ids(file, file),
+            file,
         )
-        own_definitions = f"FROM definitions WHERE file = {file}"
-        texts = self.rows(f"SELECT text {own_passages} UNION ALL SELECT name {own_definitions}")
-        words = {word for (text,) in texts for word in WORD.findall(text)}
-        own_word = f"family = {file >> SERIAL_BITS} AND word = ? AND file = {file}"
-        self._db.executemany(f"DELETE FROM words WHERE {own_word}", zip(sorted(words)))
-        self.rows(f"DELETE {own_passages}")
-        self.rows(f"DELETE {own_definitions}")
-        self.rows("DELETE FROM files WHERE id = ?", file)
+        words = sorted({word for (text,) in texts for word in WORD.findall(text)})
+        return [(file >> SERIAL_BITS, word, file) for word in words if len(word) <= MAX_WORD_CHARS]
 
     def rows(self, sql: str, *values: str | int) -> list[Any]:
         return self._db.execute(sql, values).fetchall()
@@ -231,18 +221,3 @@ def _passages_of(text: str) -> list[str]:
     lines = list(filter(None, lines))
     starts = range(0, max(1, len(lines) - 1), PASSAGE_LINES)[: 1 << PLACE_BITS]
     return ["\n".join(lines[start : start + PASSAGE_LINES + 1]) for start in starts if lines]
-
-
-def _roles(passages: list[str], defined: list[Definition]) -> list[tuple[str, int]]:
-    """Each word is in a passage or is a definition's name, which is how `_delete` finds its row."""
-    bare_names = filter(WORD.fullmatch, (one.name for one in defined if not one.signature))
-    text = "\n".join([*passages, *bare_names])
-    roles = {word: 0 for word in WORD.findall(text) if len(word) <= MAX_WORD_CHARS}
-    for role, words in (
-        (Role.DEFINED.value, {one.name for one in defined}),
-        (Role.MEMBER.value, set(MEMBER.findall(text))),
-        (Role.FREE.value, set(FREE_WORD.findall(text))),
-    ):
-        for word in words & roles.keys():
-            roles[word] |= role
-    return sorted(roles.items())
