@@ -3,21 +3,13 @@
 import re
 from dataclasses import dataclass
 from posixpath import basename
-from typing import NamedTuple
 
 from midspan.core.completion import Arguments, Resolution
 from midspan.core.project.brackets import chain_start, flattened
 from midspan.core.project.cursor import NEAR_CHARS, Cursor
-from midspan.core.project.definitions import ANY_NAME, OWN_FILE
-from midspan.core.project.signatures import (
-    ANY_NUMBER,
-    NO_VALUES,
-    Declaration,
-    Kind,
-    declaration_in,
-    ending_of,
-)
-from midspan.core.project.symbols import Symbol, Symbols
+from midspan.core.project.definitions import OWN_FILE
+from midspan.core.project.signatures import ANY_NUMBER, NO_VALUES, Kind, declaration_in, ending_of
+from midspan.core.project.symbols import Symbol, Symbols, of_type
 
 MAX_ARGUMENTS = 99
 KEY = re.compile(r"\s*(\w+)\s*[=:](?![=:>])")  # size=
@@ -37,11 +29,8 @@ ARGUMENTS_SECTION = re.compile(r'\n *(Args:|Arguments:|Parameters\n *-+)(\n(?!.*
 COMMENT_AND_ATTRIBUTES = re.compile(r"^.*(\n\s*[*/@\[].*)*")
 
 
-class Slots(NamedTuple):
-    """The parameters of a call, or the fields of a literal."""
-
-    by_name: dict[str, Symbol]
-    is_complete: bool = False
+Slots = dict[str, Symbol]
+"""The parameters of a call, or the fields of a literal. `ANY_NUMBER` stands for any others."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +43,7 @@ class Calls:
     def keywords(self, code: str) -> Resolution:
         """Where none may come, the way to the values of the enum that is wanted, if one is."""
         listed, _ = self._listed(code)
-        names = {} if listed.names else self._enum_starts(code)
+        names = {} if listed.names.keys() - {ANY_NUMBER} else self._enum_starts(code)
         return Resolution(names, are_keywords=True, arguments=listed.arguments) if names else listed
 
     def constants(self, code: str) -> tuple[str, list[str]]:
@@ -64,10 +53,8 @@ class Calls:
         if not wanted or wanted.kind is not Kind.TYPE:
             return "", []
         name, folder = wanted.declaration.name, modules.folder(wanted.file)
-        beside = (
-            one for one in modules.defined_in([wanted.file]).values() if name in one.signature
-        )
-        typed = (symbols.read(one).declaration for one in beside)
+        beside = modules.defined_in([wanted.file]).values()
+        typed = (symbols.read(one).declaration for one in beside if name in one.signature)
         names = [one.name for one in typed if (one.kind, one.type) == (Kind.VARIABLE, name)]
         return "" if folder == modules.folder(OWN_FILE) else basename(folder), names
 
@@ -79,6 +66,14 @@ class Calls:
         if not (wanted and wanted.is_enum):
             return {}
         return {wanted.declaration.name: "::" if self.symbols.language == "rust" else "."}
+
+    def attributes(self, component: str, given: str) -> Resolution:
+        """Those of a JSX tag are the keys of the object that its component is called with."""
+        keys = re.sub(r'=(" *"|\{ *\})', ":0", given).replace("=", ":")
+        call = component + "({" + re.sub(r"\s+", ",", keys)
+        if given.endswith('="'):
+            return self.literals(call[:-1], '"')
+        return Resolution(dict.fromkeys(self._listed(call)[0].names, ""), are_keywords=True)
 
     def literals(self, code: str, quote: str) -> Resolution:
         """Those that may come after `code` and the quote. Their type may be an alias."""
@@ -99,12 +94,10 @@ class Calls:
             return Resolution(), None
         is_call = text[opened[-1]] == "("
         subject = self._subject(code[: opened[-1]], text[opened[-1]])
-        slots = (
-            self._parameters(subject) if is_call else self._fields(self.symbols.type_of(subject))
-        )
-        if not slots or text[opened[-1]] == "[":
-            return Resolution(), None if is_call else self.symbols.content(subject, or_itself=False)
-        left = dict(slots.by_name)
+        left = self._parameters(subject) if is_call else self._fields(subject)
+        if left is None or text[opened[-1]] == "[":
+            return Resolution(), None if is_call else self.symbols.held_by(subject)
+        is_sure = bool(left) and all(one.is_sure for one in left.values())
         *given, current = text[opened[-1] + 1 :].split(",")
         for item in given:
             if named := KEY.match(item):
@@ -122,9 +115,8 @@ class Calls:
         slot = left.get(parameter) if named or is_call else None  # A literal's item has a key.
         if current.strip() or (is_call and self.cursor.language not in ("python", "csharp")):
             return Resolution(arguments=arguments), slot
-        names = {name: self._ending(name, is_call) for name in left if name != ANY_NUMBER}
-        is_complete = slots.is_complete and ANY_NUMBER not in left
-        return Resolution(names, is_complete, are_keywords=True, arguments=arguments), slot
+        names = {name: self._ending(name, is_call) for name in left}
+        return Resolution(names, is_sure, are_keywords=True, arguments=arguments), slot
 
     def _ending(self, keyword: str, is_call: bool) -> str:
         """A variable of the same name may stand there by itself."""
@@ -140,7 +132,7 @@ class Calls:
         if OPENS_NO_CALL.search(flattened(code, language)[0]):
             return None
         if language == "go" and (container := GO_CONTAINER.search(code)):
-            return Symbol(Declaration("", type=container[0]))
+            return of_type(container[0])
         names_type = bracket == "{" and language in ("go", "rust", "csharp")
         if bracket == "(" or (names_type and chain_start(code, language) < len(code)):
             return self.symbols.here(code)
@@ -152,29 +144,27 @@ class Calls:
             names = ("__init__", "__new__", "constructor", callee.declaration.name)
             if not (constructor := next(filter(None, map(members.get, names)), None)):
                 return self._fields(callee) if self.cursor.language == "python" else None
-            callee = self.symbols.read(constructor).sure_if(
-                ANY_NAME not in members and callee.is_sure
-            )
+            is_sure = callee.is_sure and ANY_NUMBER not in members
+            callee = self.symbols.read(constructor).sure_if(is_sure)
         if not callee or (parameters := callee.declaration.parameters) is None:
             return None
-        return Slots(
-            {one.name: callee._replace(declaration=one) for one in parameters}, callee.is_sure
-        )
+        return {one.name: callee._replace(declaration=one) for one in parameters}
 
-    def _fields(self, owner: Symbol | None) -> Slots | None:
-        if not owner or owner.kind is not Kind.TYPE:
+    def _fields(self, built: Symbol | None) -> Slots | None:
+        if not (owner := self.symbols.type_of(built)) or owner.kind is not Kind.TYPE:
             return None
-        members = self.symbols.members(owner)
-        takes_methods = "script" in self.cursor.language
-        kept = (one for one in members.values() if takes_methods or not ending_of(one))
-        fields = {
-            one.declaration.name: one
-            for one in map(self.symbols.read, kept)
-            # A field of Django's is given by a call, and has no type.
-            if one.declaration.type or one.declaration.value.endswith(")") or takes_methods
-        }
-        fields.pop(ANY_NAME, None)
-        return Slots(fields, ANY_NAME not in members and owner.is_sure) if fields else None
+        members, fields = self.symbols.members(owner), {}
+        is_script, is_sure = (
+            "script" in self.cursor.language,
+            owner.is_sure and ANY_NUMBER not in members,
+        )
+        for name, one in members.items():
+            if name != ANY_NUMBER and (is_script or not ending_of(one)):
+                field = self.symbols.read(one)
+                # A field of Django's is given by a call, and has no type.
+                if is_script or field.declaration.type or field.declaration.value.endswith(")"):
+                    fields[name] = field.sure_if(is_sure)
+        return fields or None
 
     def _slot(self, code: str) -> Symbol | None:
         """The parameter, field or variable that a value after `code` is for."""

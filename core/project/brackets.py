@@ -14,10 +14,11 @@ LEXEMES = {
     "": rf"""{C_LEXEME}|(?<!\w)(?:{SINGLE_QUOTED}|')|["`]""",  # JSX has "don't" outside quotes.
 }
 # These read flattened text.
-STEP = r"(?:\s*(?:\.|::)\s*|->)[#$]?\w+\b|(?:::)?< *>|\.?\( *\)|\[ *\]|[?!]"  # .name <> () [] ?
-CHAIN = (
-    rf"(?:new )?[$@]?(?P<start>[^\W\d]\w*\b|\( *\))(?P<steps>(?:{STEP})*)"  # pool.take()?.jobs[]
+STEP = re.compile(  # .name <> () .() [] ?
+    r"(?:\s*(?:\.|::)\s*|->)[#$]?\w+\b|(?:::)?< *>|\.?\( *\)|\[ *\]|[?!]"
 )
+CHAIN = rf"(?:new )?[$@]?(?P<start>[^\W\d]\w*\b|\( *\))(?P<steps>(?:{STEP.pattern})*)"
+"""Such as `pool.take()?.jobs[]`."""
 LAST_CHAIN = re.compile(rf"(?<![\w.$@)])(?<![\]>](?=\()){CHAIN}\s*\Z")
 
 

@@ -89,11 +89,6 @@ def is_at(module: str, path: str, language: str) -> bool:
     return not (is_in_package or module.partition("/")[0] in sys.stdlib_module_names)
 
 
-def is_npm_package(module: str, language: str) -> bool:
-    """A script's `react` is not the project's `lib/react.ts`."""
-    return "script" in language and bool(re.fullmatch(r"\w[\w.-]*", module))
-
-
 @cache
 def library_names(module: str) -> dict[str, str]:
     """What a module or class of Python's own library has, each with `(` if it is a function."""

@@ -4,6 +4,7 @@ That file's own come from the editor's text, since the index may be behind it.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Literal
 
 from midspan.core.project.cursor import IMPORT
 from midspan.core.project.definitions import ANY_NAME, OWN_FILE, Definition, definitions_in
-from midspan.core.project.imports import PACKAGE_FILE, absolute, bindings, is_at, is_npm_package
+from midspan.core.project.imports import PACKAGE_FILE, absolute, bindings, is_at
 from midspan.core.project.index import Index
 from midspan.core.project.indexer import distance
 from midspan.core.project.local_names import LocalNames
@@ -126,8 +127,8 @@ class Modules:
 
     def _files_of(self, module: str, importer: int) -> list[int]:
         """A module is one file, except in Go, where it is a folder. All of them are allowed."""
-        if is_npm_package(module, self._language):
-            return []
+        if "script" in self._language and re.fullmatch(r"\w[\w.-]*", module):
+            return []  # The package `react` is not the project's `lib/react.ts`.
         module = absolute(module, self._path(importer))
         if "script" in self._language:
             module = module.removesuffix("/index")

@@ -46,9 +46,8 @@ class Names:
         """Those that the typed word starts, and some for later in the line, likeliest first."""
         word, odds, sources = cursor.word, self._odds.copy(), self._sources.copy()
         # One letter starts so many words that the first in the alphabet would fill the list.
-        for name, file in (
-            self._index.words_starting(word, cursor.family, MAX_USES) if word[1:] else ()
-        ):
+        uses = self._index.words_starting(word, cursor.family, MAX_USES) if len(word) > 1 else []
+        for name, file in uses:
             if file != self._own_id:
                 odds[name] += 1 + self._file_votes.get(file, 0)
                 sources[name] = file

@@ -1,23 +1,33 @@
 """From a cursor to what the index knows of it. Most of a key's search is done before the key."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
-from midspan.core.completion import Hints
+from midspan.core.completion import Hints, Resolution
 from midspan.core.project.brackets import flattened
 from midspan.core.project.cursor import Cursor
 from midspan.core.project.index import MAX_DEFINERS, Index
 from midspan.core.project.indexer import distance
 from midspan.core.project.names import Names
 from midspan.core.project.passages import Passages
-from midspan.core.project.resolver import Resolutions, Resolver
+from midspan.core.project.resolver import Resolver
 from midspan.core.project.store import File, family_of, file_of
 
 MAX_PASSAGES, FOLLOWED_NAMES = 20, 3
 KEPT_RESOLVERS = 4
 """Idle time works on the next line too, which must not cost this one its resolver."""
 MAX_HOLDING_PASSAGES = 1000
+
+
+class Resolutions(dict[str, Resolution]):
+    """`Hints.resolutions`, filled in as the engine asks. `asdict` needs a `dict`'s constructor."""
+
+    resolve: Callable[[str], Resolution]
+
+    def __missing__(self, written: str) -> Resolution:
+        return self.setdefault(written, self.resolve(written))
 
 
 class Search:
@@ -34,9 +44,15 @@ class Search:
         prepared = self._prepared.get(self._key(cursor)) if is_key else None
         self.index.begin(may_lag=prepared is not None)
         passages, names = prepared or self._search(cursor)
-        resolutions = Resolutions.at(self.resolver(cursor), cursor)
-        in_scope = [name for name in resolutions[""].names if name.startswith(cursor.word)]
-        likely = names.likely(cursor, in_scope)
+        resolver = self.resolver(cursor)
+        scope = resolver.resolve(cursor.before_word)
+        if wanted := cursor.unimported & scope.names.keys():
+            scope = Resolution(dict.fromkeys(sorted(wanted), ""))
+        resolutions = Resolutions({"": scope})
+        resolutions.resolve = lambda written: resolver.resolve(cursor.head + written)
+        likely = names.likely(
+            cursor, [name for name in scope.names if name.startswith(cursor.word)]
+        )
         typed = [name for name, _ in likely if cursor.word and name.startswith(cursor.word)]
         found = passages.best(MAX_PASSAGES, typed[:FOLLOWED_NAMES])
         return Hints(tuple(likely), resolutions, tuple(one.text for one in found))

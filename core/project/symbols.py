@@ -69,6 +69,10 @@ class Symbol(NamedTuple):
         return self._replace(is_sure=self.is_sure and condition)
 
 
+def of_type(written: str, file: int = OWN_FILE) -> Symbol:
+    return Symbol(Declaration("", type=written), file)
+
+
 def module_at(path: str, importer: int = OWN_FILE, name: str = "") -> Symbol:
     return Symbol(Declaration(name, Kind.MODULE, path), importer)
 
@@ -93,12 +97,13 @@ class Symbols:
     def evaluate(self, expression: str, file: int, place: Word | None = None) -> Symbol | None:
         flat = flattened(expression, self.language)[0]
         if cast := CAST.fullmatch(flat):
-            return _of_type(expression[slice(*cast.span(cast.lastindex or 0))], file, self.language)
+            listed = expression[slice(*cast.span(cast.lastindex or 0))]
+            return of_type("".join(items_of(listed, self.language)[:1]), file)
         if not (found := EXPRESSION.fullmatch(flat)) or self._depth > MAX_DEPTH:
             return None
-        start, listed = expression[slice(*found.span("start"))], re.compile(STEP)
+        start = expression[slice(*found.span("start"))]
         steps = [
-            expression[slice(*one.span())] for one in listed.finditer(flat, *found.span("steps"))
+            expression[slice(*one.span())] for one in STEP.finditer(flat, *found.span("steps"))
         ]
         self._depth += 1
         try:
@@ -108,10 +113,10 @@ class Symbols:
                 symbol = self._visible(start, place) if place else self._global(start, file)
             for step, following in zip(steps, [*steps[1:], ""], strict=False):
                 if step.startswith(".("):
-                    symbol = _of_type(step[2:-1], file, self.language)
+                    symbol = of_type(step[2:-1], file)
                 else:
                     symbol = self._after(symbol, step, is_called=following.endswith(")"))
-            symbol = self.content(symbol) if expression.startswith("await ") else symbol
+            symbol = self._content(symbol) if expression.startswith("await ") else symbol
             return symbol and symbol.sure_if(not found["other"])
         finally:
             self._depth -= 1
@@ -135,9 +140,7 @@ class Symbols:
             return typed._replace(declaration=Declaration(typed.declaration.name, Kind.TYPE, name))
         if typed and typed.declaration.type and not ANY_TYPE.fullmatch(name):
             named = self.evaluate(typed.owner if name in SELF else name, typed.file)
-            is_sure = (
-                typed.is_sure and typed.kind is Kind.VARIABLE
-            )  # A function has its own members.
+            is_sure = typed.is_sure and typed.kind is not Kind.FUNCTION
             return self._class_of_file(named).sure_if(is_sure) if named else typed
         if symbol:  # A variable is often called after its class.
             guess = self._nearest(symbol.declaration.name.title().replace("_", ""), OWN_FILE)
@@ -199,9 +202,9 @@ class Symbols:
         if name := re.split(r"\W", step)[-1]:
             return self._member(symbol, name, is_called) or self._guessed_member(symbol, name)
         if step.endswith("]"):
-            return self.content(symbol, int(step[1]) if re.fullmatch(r"\[[0-9]\]", step) else 0)
+            return self._content(symbol, int(step[1]) if re.fullmatch(r"\[[0-9]\]", step) else 0)
         if step == "?" and self.language == "rust":
-            return self.content(symbol)
+            return self._content(symbol)
         if not (step.endswith(")") and symbol) or symbol.kind in (Kind.TYPE, Kind.MODULE):
             return symbol
         # Another overload, or whatever a variable holds, may give any type.
@@ -218,7 +221,7 @@ class Symbols:
                 return owner.sure_if(False)
             member = self.read(found, is_called).sure_if(owner.is_sure)
             is_generic = ANY_TYPE.fullmatch(type_name(member.declaration.type, self.language)[0])
-            if is_generic and (held := self.content(symbol, or_itself=False)):
+            if is_generic and (held := self.held_by(symbol)):
                 declaration = member.declaration._replace(type=held.declaration.type)
                 return held._replace(declaration=declaration)
             return member
@@ -239,25 +242,26 @@ class Symbols:
         if KEEPING.fullmatch(name):
             return symbol
         if UNWRAPPING.fullmatch(name):
-            return self.content(symbol)
+            return self._content(symbol)
         if self.language == "rust" and symbol and symbol.kind is Kind.TYPE:
             return symbol  # A trait's function, such as `Config::default`, mostly makes one.
         if not self.type_of(symbol) and (only := self.modules.only(name)):
             return self.read(only).sure_if(False)
         return Symbol(Declaration(name))
 
-    def content(
-        self, symbol: Symbol | None, index: int = 0, or_itself: bool = True
-    ) -> Symbol | None:
+    def held_by(self, symbol: Symbol | None, index: int = 0) -> Symbol | None:
         """What a container, a promise or a result holds."""
-        if not (symbol := self.typed(symbol)):
+        symbol = self.typed(symbol)
+        name, arguments = type_name(symbol.declaration.type if symbol else "", self.language)
+        if not (symbol and arguments):
             return None
-        name, arguments = type_name(symbol.declaration.type, self.language)
-        if not arguments:
-            return symbol.sure_if(False) if or_itself else None
         is_last = re.search("(?i)map|dict|record", name) or index >= len(arguments)
         held = Declaration("", type=arguments[-1 if is_last else index])
         return symbol._replace(declaration=held, is_sure=False)
+
+    def _content(self, symbol: Symbol | None, index: int = 0) -> Symbol | None:
+        """The container may have gone unseen, as `Optional` does."""
+        return self.held_by(symbol, index) or (symbol and symbol.sure_if(False))
 
     def _visible(self, name: str, place: Word) -> Symbol | None:
         """What a bare name means at a place in the cursor's file."""
@@ -306,7 +310,3 @@ class Symbols:
             return None
         is_only = self.language != "java" and not self.modules.has_namesake(name)
         return self.read(found).sure_if(is_only)
-
-
-def _of_type(written: str, file: int, language: str) -> Symbol:
-    return Symbol(Declaration("", type="".join(items_of(written, language)[:1])), file)
