@@ -1,7 +1,7 @@
 """What a call or a literal takes at the cursor: its keywords, and the values of its parameter."""
 
 import re
-from dataclasses import dataclass
+from functools import cache
 from posixpath import basename
 
 from midspan.core.completion import Arguments, Resolution
@@ -15,6 +15,7 @@ MAX_ARGUMENTS = 99
 KEY = re.compile(r"\s*(\w+)\s*[=:](?![=:>])")  # size=
 OPENS_NO_CALL = re.compile(  # The bracket after `def run` or `if ready`.
     r"\b(def|fn|func|function|class|struct|impl|interface|enum|if|for|match) [^=(\n]*\Z|->.*\Z"
+    r"|\b(while|switch|catch|return) \Z"
 )
 COMPARES = re.compile(r"([=!]?==?|\sis( not)?)\s*\Z")  # mode ==
 DECLARED = re.compile(r"\b(?:const |(?=\w+: ))(\w+)[^=\n(]*= *\Z")  # mode: Mode =
@@ -33,12 +34,12 @@ Slots = dict[str, Symbol]
 """The parameters of a call, or the fields of a literal. `ANY_NUMBER` stands for any others."""
 
 
-@dataclass(frozen=True)
 class Calls:
     """`code` is the statement up to the place."""
 
-    symbols: Symbols
-    cursor: Cursor
+    def __init__(self, symbols: Symbols, cursor: Cursor) -> None:
+        self.symbols, self.cursor = symbols, cursor
+        self._listed, self._subject = cache(self._find_listed), cache(self._find_subject)
 
     def keywords(self, code: str) -> Resolution:
         """Where none may come, the way to the values of the enum that is wanted, if one is."""
@@ -87,7 +88,7 @@ class Calls:
                 return Resolution(names, slot.is_sure and WORDS_OF_LITERAL_TYPES.issuperset(words))
         return Resolution()
 
-    def _listed(self, code: str) -> tuple[Resolution, Symbol | None]:
+    def _find_listed(self, code: str) -> tuple[Resolution, Symbol | None]:
         """What the innermost list still takes, and the parameter or field of its last item."""
         text, opened = flattened(code, self.cursor.language)
         if not opened or re.search(r"\blambda [^:]*\Z", text):
@@ -126,7 +127,7 @@ class Calls:
         is_python = self.cursor.language == "python"
         return "=" if is_python and not local_names.declarations(keyword, local_names.place) else ""
 
-    def _subject(self, code: str, bracket: str) -> Symbol | None:
+    def _find_subject(self, code: str, bracket: str) -> Symbol | None:
         """What the bracket after `code` calls, or the type of what it builds."""
         language = self.cursor.language
         if OPENS_NO_CALL.search(flattened(code, language)[0]):

@@ -11,6 +11,7 @@ from midspan.core.scopes import DECLARING, FILE, Scopes, Word
 MAX_DECLARATION_LINES = 12
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 STATEMENT_END = re.compile(r"\n(?!\s*\.)|\Z")  # A line that starts with a dot goes on.
+BARE_NAME = re.compile(r"(?<![\w.])\w+\b(?![.(\[?])")
 # The first of these ends just before a name, and the second starts just after it.
 BINDS = (  # for NAME, |NAME or is Order NAME; NAME => or NAME := a; or NAME: int)
     re.compile(r"(\b(lambda|for|instanceof|out|is [A-Z]\w*)\b|[ (]\|(?! )|func\()[\w, (&]*\Z"),
@@ -47,7 +48,7 @@ class LocalNames:
 
     def _declarations(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
         """Those that `place` can see, nearest first, as far as one that tells anything."""
-        for mention in re.finditer(rf"(?<![\w.]){name}\b(?![.(\[?])", place.before):
+        for mention in (one for one in BARE_NAME.finditer(place.before) if one[0] == name):
             before, after = place.before[: mention.start()], place.before[mention.end() :]
             if BINDS[0].search(before) or BINDS[1].match(after):
                 # The line has no syntax tree. Two declarations say that this one is unsure.

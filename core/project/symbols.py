@@ -90,7 +90,8 @@ class Symbols:
 
     def here(self, code: str) -> Symbol | None:
         """What the expression that `code` ends in refers to. The code ends on the cursor's line."""
-        start = chain_start(code, self.language)
+        if (start := chain_start(code, self.language)) == len(code):
+            return None
         place = after_text(self.local_names.place, STATEMENT_END.split(code[:start])[-2])
         return self.evaluate(code[start:], OWN_FILE, place)
 
