@@ -7,9 +7,9 @@ from posixpath import basename
 from midspan.core.completion import Arguments, Resolution
 from midspan.core.project.brackets import chain_start, flattened
 from midspan.core.project.cursor import NEAR_CHARS, Cursor
-from midspan.core.project.definitions import OWN_FILE
-from midspan.core.project.signatures import ANY_NUMBER, NO_VALUES, Kind, declaration_in, ending_of
-from midspan.core.project.symbols import Symbol, Symbols, of_type
+from midspan.core.project.definitions import ANY_NAME, OWN_FILE
+from midspan.core.project.signatures import NO_VALUES, Kind, Symbol, declaration_in, ending_of
+from midspan.core.project.symbols import Symbols
 
 MAX_ARGUMENTS = 99
 KEY = re.compile(r"\s*(\w+)\s*[=:](?![=:>])")  # size=
@@ -31,7 +31,7 @@ COMMENT_AND_ATTRIBUTES = re.compile(r"^.*(\n\s*[*/@\[].*)*")
 
 
 Slots = dict[str, Symbol]
-"""The parameters of a call, or the fields of a literal. `ANY_NUMBER` stands for any others."""
+"""The parameters of a call, or the fields of a literal. `ANY_NAME` stands for any others."""
 
 
 class Calls:
@@ -44,7 +44,7 @@ class Calls:
     def keywords(self, code: str) -> Resolution:
         """Where none may come, the way to the values of the enum that is wanted, if one is."""
         listed, _ = self._listed(code)
-        names = {} if listed.names.keys() - {ANY_NUMBER} else self._enum_starts(code)
+        names = {} if listed.names.keys() - {ANY_NAME} else self._enum_starts(code)
         return Resolution(names, are_keywords=True, arguments=listed.arguments) if names else listed
 
     def constants(self, code: str) -> tuple[str, list[str]]:
@@ -53,9 +53,9 @@ class Calls:
         wanted = symbols.type_of(self._slot(code))
         if not wanted or wanted.kind is not Kind.TYPE:
             return "", []
-        name, folder = wanted.declaration.name, modules.folder(wanted.file)
+        name, folder = wanted.name, modules.folder(wanted.file)
         beside = modules.defined_in([wanted.file]).values()
-        typed = (symbols.read(one).declaration for one in beside if name in one.signature)
+        typed = (symbols.read(one) for one in beside if name in one.signature)
         names = [one.name for one in typed if (one.kind, one.type) == (Kind.VARIABLE, name)]
         return "" if folder == modules.folder(OWN_FILE) else basename(folder), names
 
@@ -66,7 +66,7 @@ class Calls:
         wanted = self.symbols.type_of(self._slot(code))
         if not (wanted and wanted.is_enum):
             return {}
-        return {wanted.declaration.name: "::" if self.symbols.language == "rust" else "."}
+        return {wanted.name: "::" if self.symbols.language == "rust" else "."}
 
     def attributes(self, component: str, given: str) -> Resolution:
         """Those of a JSX tag are the keys of the object that its component is called with."""
@@ -80,8 +80,8 @@ class Calls:
         """Those that may come after `code` and the quote. Their type may be an alias."""
         if not (slot := self.symbols.typed(self._slot(code))):
             return Resolution()
-        for symbol in filter(None, (slot, self.symbols.evaluate(slot.declaration.type, slot.file))):
-            written = symbol.declaration.type or symbol.declaration.value
+        for symbol in filter(None, (slot, self.symbols.evaluate(slot.type, slot.file))):
+            written = symbol.type or symbol.value
             names = {word: rest + quote for word, rest in QUOTED_WORD.findall(written)}
             if names and ("Literal" in written or "|" in written):
                 words = re.findall(r"\w+", QUOTED_WORD.sub("", written))
@@ -103,14 +103,14 @@ class Calls:
         for item in given:
             if named := KEY.match(item):
                 left.pop(named[1], None)
-            elif is_call and (first := next(iter(left), ANY_NUMBER)) != ANY_NUMBER:
+            elif is_call and (first := next(iter(left), ANY_NAME)) != ANY_NAME:
                 del left[first]
         named = KEY.match(current)
         parameter = named[1] if named else next(iter(left), "")
         arguments = Arguments(
             parameter,
-            required=sum(not one.declaration.is_optional for one in left.values()),
-            allowed=MAX_ARGUMENTS if ANY_NUMBER in left else len(left),
+            required=sum(not one.is_optional for one in left.values()),
+            allowed=MAX_ARGUMENTS if ANY_NAME in left else len(left),
             is_start=not current.strip(),
         )
         slot = left.get(parameter) if named or is_call else None  # A literal's item has a key.
@@ -125,7 +125,7 @@ class Calls:
             return " =" if self.cursor.language == "csharp" else ":"
         local_names = self.symbols.local_names
         is_python = self.cursor.language == "python"
-        return "=" if is_python and not local_names.declarations(keyword, local_names.place) else ""
+        return "=" if is_python and not local_names.find(keyword, local_names.place) else ""
 
     def _find_subject(self, code: str, bracket: str) -> Symbol | None:
         """What the bracket after `code` calls, or the type of what it builds."""
@@ -133,23 +133,25 @@ class Calls:
         if OPENS_NO_CALL.search(flattened(code, language)[0]):
             return None
         if language == "go" and (container := GO_CONTAINER.search(code)):
-            return of_type(container[0])
+            return Symbol(type=container[0])
         names_type = bracket == "{" and language in ("go", "rust", "csharp")
         if bracket == "(" or (names_type and chain_start(code, language) < len(code)):
             return self.symbols.here(code)
         return self._slot(code)
 
     def _parameters(self, callee: Symbol | None) -> Slots | None:
-        if callee and callee.kind is Kind.TYPE and not callee.declaration.parameters:
+        if callee and callee.kind is Kind.TYPE and not callee.parameters:
             members = self.symbols.members(callee)
-            names = ("__init__", "__new__", "constructor", callee.declaration.name)
+            names = ("__init__", "__new__", "constructor", callee.name)
             if not (constructor := next(filter(None, map(members.get, names)), None)):
                 return self._fields(callee) if self.cursor.language == "python" else None
-            is_sure = callee.is_sure and ANY_NUMBER not in members
+            is_sure = callee.is_sure and ANY_NAME not in members
             callee = self.symbols.read(constructor).sure_if(is_sure)
-        if not callee or (parameters := callee.declaration.parameters) is None:
+        if not callee or (parameters := callee.parameters) is None:
             return None
-        return {one.name: callee._replace(declaration=one) for one in parameters}
+        return {
+            one.name: one._replace(file=callee.file, is_sure=callee.is_sure) for one in parameters
+        }
 
     def _fields(self, built: Symbol | None) -> Slots | None:
         if not (owner := self.symbols.type_of(built)) or owner.kind is not Kind.TYPE:
@@ -157,20 +159,20 @@ class Calls:
         members, fields = self.symbols.members(owner), {}
         is_script, is_sure = (
             "script" in self.cursor.language,
-            owner.is_sure and ANY_NUMBER not in members,
+            owner.is_sure and ANY_NAME not in members,
         )
         for name, one in members.items():
-            if name != ANY_NUMBER and (is_script or not ending_of(one)):
+            if name != ANY_NAME and (is_script or not ending_of(one)):
                 field = self.symbols.read(one)
                 # A field of Django's is given by a call, and has no type.
-                if is_script or field.declaration.type or field.declaration.value.endswith(")"):
+                if is_script or field.type or field.value.endswith(")"):
                     fields[name] = field.sure_if(is_sure)
         return fields or None
 
     def _slot(self, code: str) -> Symbol | None:
         """The parameter, field or variable that a value after `code` is for."""
         if declared := DECLARED.search(code):
-            return Symbol(declaration_in(declared[0], declared[1], self.cursor.language))
+            return declaration_in(declared[0], declared[1], self.cursor.language)
         if STARTS_VALUE.search(code) and (slot := self._listed(code)[1]):
             return slot
         if self.symbols.language == "go" and GO_CASE.search(code):
@@ -196,7 +198,7 @@ def documented(cursor: Cursor, line: str) -> Resolution | None:
     if not (function := re.search(r"(\w+)(<.*>)?\(", code)):
         return None
     parameters = declaration_in(code, function[1], cursor.language, function.start()).parameters
-    described = [*re.findall(rf"(?m)(?:^\s*|{PARAMETER_TAG})(\w+)", comment), ANY_NUMBER]
+    described = [*re.findall(rf"(?m)(?:^\s*|{PARAMETER_TAG})(\w+)", comment), ANY_NAME]
     if not (names := [one.name for one in parameters or () if one.name not in described]):
         return None
     arguments = Arguments(names[0], len(names), len(names), is_start=True)

@@ -81,9 +81,9 @@ def _type_outlines(search: Search, cursor: Cursor) -> Iterator[Found]:
     resolver = search.resolver(cursor)
     modules = resolver.symbols.modules
     for owner in (one for one in resolver.near_types(cursor.head) if one.file != OWN_FILE):
-        by_name = modules.members_of(owner.declaration.name, owner.file)
+        by_name = modules.members_of(owner.name, owner.file)
         members = sorted(by_name.values(), key=lambda one: one.name.startswith("_"))
-        outline = [*modules.outermost(owner.declaration.name), *members]
+        outline = [*modules.outermost(owner.name), *members]
         lines = dict.fromkeys(one.signature for one in outline if one.file == owner.file)
         text = "\n".join([*filter(None, lines), ""])[:MAX_TYPE_CHARS].rpartition("\n")[0]
         if text and (file := search.index.allowed(owner.file)):

@@ -25,6 +25,10 @@ CLOSED_TYPE = re.compile(
     "function|method|constructor|lambda|closure|import|parameter"
     "|init_declaration|anonymous_initializer|computed_property"
 )
+NAME_FIELDS = (
+    *("name", "declarator", "left", "key"),
+    *("field", "method", "property", "bound_identifier"),
+)
 # In Kotlin and Swift, these start with their name and have no field for it.
 NAME_FIRST_TYPES = ("variable_declaration", "enum_entry", "user_type")
 # These have keys and properties, which other files do not use as names.
@@ -126,9 +130,7 @@ def _further_names(node: Node, name: Node) -> list[Node]:
         return [*map(_name_of, node.children_by_field_name("type"))]
     if node.type not in ("record_declaration", "method_definition"):
         return node.children_by_field_name("name")[1:]
-    lists = (
-        one for one in node.named_children if "parameter" in one.type and "type" not in one.type
-    )
+    lists = (one for one in node.children if one.type in ("formal_parameters", "parameter_list"))
     fields = [
         one.child_by_field_name("name") or one.child_by_field_name("pattern")
         for listed in lists
@@ -151,17 +153,7 @@ def _fields_of_self(text: str, node: Node, owner: str) -> Iterator[Definition]:
 
 def _name_of(node: Node) -> Node:
     """Follows C's nested declarators, and `Type::name` or `table.name`, to the bare name."""
-    fields = (
-        "name",
-        "declarator",
-        "left",
-        "key",
-        "field",
-        "method",
-        "property",
-        "bound_identifier",
-    )
-    while inner := next(filter(None, map(node.child_by_field_name, fields)), None):
+    while inner := next(filter(None, map(node.child_by_field_name, NAME_FIELDS)), None):
         node = inner
     if node.type in NAME_FIRST_TYPES and node.child_count and not node.field_name_for_child(0):
         return node.children[0] if node.children[0].type.endswith("identifier") else node
@@ -170,12 +162,10 @@ def _name_of(node: Node) -> Node:
 
 def _type_named_by(node: Node, text: str) -> str:
     """Go's receiver, what Rust's `impl` is for, or what an extension method of C# extends."""
-    if extended := re.match(
-        r"\(\s*this (\w+)", _text_of(node.child_by_field_name("parameters"), text)
-    ):
-        return extended[1]
+    parameters = _text_of(node.child_by_field_name("parameters"), text)
     named = node.child_by_field_name("type" if node.type == "impl_item" else "receiver")
     found = re.search(r"(\w+)\s*([<\[].*)?\)?$", _text_of(named, text))
+    found = found or re.match(r"\(\s*this (\w+)", parameters)
     return found[1] if found else ""
 
 

@@ -127,7 +127,9 @@ def _read(path: str, version: str) -> Entry:
 
 def distance(near: str, path: str) -> tuple[bool, int, str]:
     is_alike = path.rpartition(".")[2] == near.rpartition(".")[2]
-    shared = takewhile(bool, map(eq, path.split(os.sep), near.split(os.sep)))  # noqa: PTH206
+    shared = takewhile(
+        bool, map(eq, *(one.replace(os.sep, "/").split("/") for one in (near, path)))
+    )
     return not is_alike, -sum(shared), path
 
 

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 from midspan.core.project.brackets import chain_start, flattened
 from midspan.core.project.cursor import NEAR_CHARS, Cursor
-from midspan.core.project.signatures import TYPE_FIRST_LANGUAGES, Declaration, declaration_in
+from midspan.core.project.signatures import TYPE_FIRST_LANGUAGES, Symbol, declaration_in
 from midspan.core.scopes import DECLARING, FILE, Scopes, Word
 
 MAX_DECLARATION_LINES = 12
@@ -30,7 +30,7 @@ class LocalNames:
     """Make one for each line. It reuses the syntax tree of an `earlier` one."""
 
     def __init__(self, cursor: Cursor, earlier: "LocalNames | None") -> None:
-        self.cursor, self.declarations = cursor, cache(self._declarations)
+        self.cursor, self.find = cursor, cache(self._find)
         self._parsed: Scopes | None = None
         file = cursor.path, cursor.language
         if earlier and (earlier.cursor.path, earlier.cursor.language) == file:
@@ -46,25 +46,25 @@ class LocalNames:
     def place(self) -> Word:
         return self.scopes.word_at(self.cursor.above.count("\n"), len(self.cursor.indent))
 
-    def _declarations(self, name: str, place: Word) -> list[tuple[Declaration, Word]]:
-        """Those that `place` can see, nearest first, as far as one that tells anything."""
+    def _find(self, name: str, place: Word) -> Symbol | None:
+        """The nearest declaration that `place` can see and that tells anything."""
         for mention in (one for one in BARE_NAME.finditer(place.before) if one[0] == name):
             before, after = place.before[: mention.start()], place.before[mention.end() :]
             if BINDS[0].search(before) or BINDS[1].match(after):
-                # The line has no syntax tree. Two declarations say that this one is unsure.
-                return 2 * [(self._read(before, name, after), after_text(place, before))]
-        visible, found = [one for one in place.scopes if "class" not in one.tags], []
+                bound = self._read(before, name, after)
+                return bound._replace(place=after_text(place, before), is_sure=False)
+        visible, found = [one for one in place.scopes if "class" not in one.tags], None
         outermost = visible[-2] if len(visible) > 1 else FILE
         rows = reversed(range(outermost.start[0], place.at[0]))
         for row in (row for row in rows if name in self.scopes.lines[row]):
             for word in self.scopes.words_on(row, name):
                 if word.role in DECLARING and word.home in visible and not word.mark("import"):
-                    found.append((declared := self._declared_at(word), word))
-                    if declared.type or declared.parameters or declared.value not in ("", "None"):
+                    found = self._declared_at(word)._replace(place=word, is_sure=found is None)
+                    if found.type or found.parameters or found.value not in ("", "None"):
                         return found
         return found
 
-    def _declared_at(self, word: Word) -> Declaration:
+    def _declared_at(self, word: Word) -> Symbol:
         """A name in a pattern gets the way to its value: `(cart).size` for `{ size } = cart`."""
         scopes, steps = self.scopes, ""
         node = scopes.node_at(*word.at)
@@ -75,9 +75,8 @@ class LocalNames:
             if parent.type in KEYED_PATTERNS:
                 steps = "." + re.split(r"\W", scopes.text_of(node))[0] + steps
             elif ORDERED_PATTERN.search(parent.type):
-                steps = (
-                    f"[{scopes.between(parent.start_point, node.start_point).count(',')}]{steps}"
-                )
+                index = scopes.between(parent.start_point, node.start_point).count(",")
+                steps = f"[{index}]{steps}"
             node = parent
         start, (row, column) = node.start_point, node.end_point
         first_row = start.row
@@ -86,9 +85,9 @@ class LocalNames:
         after = "\n".join(scopes.lines[row : row + MAX_DECLARATION_LINES])[column:]
         whole = self._read(scopes.between((first_row, 0), start), word.text, after)
         source = f"_ as {whole.type}" if whole.type else whole.value
-        return Declaration(word.text, value=source and f"({source}){steps}") if steps else whole
+        return Symbol(word.text, value=source and f"({source}){steps}") if steps else whole
 
-    def _read(self, before: str, name: str, after: str) -> Declaration:
+    def _read(self, before: str, name: str, after: str) -> Symbol:
         """It is read to the end of its statement. A bracket that closes far below is closed."""
         language = self.cursor.language
         flat, opened = flattened(name + after, language)
@@ -99,7 +98,7 @@ class LocalNames:
         declared = declaration_in(before + text, name, language, len(before))
         if (call := CALLBACK.search(before)) and not declared.type:
             items = before[: call.start()]
-            return Declaration(name, value=f"({items[chain_start(items, language) :]})[]")
+            return Symbol(name, value=f"({items[chain_start(items, language) :]})[]")
         return declared
 
     def _text_without_line(self) -> str:
@@ -117,9 +116,8 @@ class LocalNames:
             filler = "_"  # Python's block would otherwise end above the cursor.
         else:
             filler = ""
-        flat, opened = flattened(
-            "" if cursor.later_lines.strip() else text[-NEAR_CHARS:], cursor.language
-        )
+        at_end = "" if cursor.later_lines.strip() else text[-NEAR_CHARS:]
+        flat, opened = flattened(at_end, cursor.language)
         closers = "".join(CLOSERS.get(flat[at], "") for at in reversed(opened))
         closers += "}" * (open_braces - closers.count("}"))
         return f"{cursor.above}{cursor.indent}{filler}\n{cursor.later_lines}{closers}"

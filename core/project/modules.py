@@ -166,13 +166,10 @@ class Modules:
 
     def _path(self, file: int) -> str:
         """With `/` between its parts."""
-        return self._native_path(file).replace(os.sep, "/")
-
-    def _native_path(self, file: int) -> str:
-        return self._cursor.path if file == OWN_FILE else self.index.path_of(file)
+        path = self._cursor.path if file == OWN_FILE else self.index.path_of(file)
+        return path.replace(os.sep, "/")
 
     def _nearest_file(self, files: Iterable[int], to: int) -> list[int]:
         """It is left out if it is not allowed."""
-        path = self._native_path(to)
-        ranked = sorted(files, key=lambda file: distance(path, self._native_path(file)))
+        ranked = sorted(files, key=lambda file: distance(self._path(to), self._path(file)))
         return list(filter(self.is_allowed, ranked[:1]))

@@ -27,9 +27,10 @@ IN_BEST_PASSAGE_FACTOR = 6.0
 class Names:
     """The evidence that the code around a cursor gives. It serves every key of one word."""
 
-    def __init__(self, index: Index, cursor: Cursor, passages: Passages) -> None:
+    def __init__(self, index: Index, cursor: Cursor) -> None:
+        self.passages = Passages(index, cursor)
         self._index, self._own_id = index, index.id_of(cursor.path)
-        self._file_votes = votes = self._related_files(cursor, passages)
+        self._file_votes = votes = self._related_files(cursor)
         self._odds: defaultdict[str, float] = defaultdict(float)
         self._sources: dict[str, int] = {}
         for file in best(votes, RELATED_FILES):
@@ -38,7 +39,7 @@ class Names:
                 self._sources[one.name] = file
         self._odds.pop(ANY_NAME, None)
         self._presence: defaultdict[str, float] = defaultdict(float)
-        for rank, passage in enumerate(passages.best(BEST_PASSAGES), 1):
+        for rank, passage in enumerate(self.passages.best(BEST_PASSAGES), 1):
             for word in set(TOKEN.findall(passage.text)):
                 self._presence[word] += 1 / rank
 
@@ -66,13 +67,13 @@ class Names:
             names[name] = names.get(name, 0.0) + SIMILAR_PASSAGE_VOTES
         return sorted(names.items(), key=lambda item: (-item[1], item[0]))
 
-    def _related_files(self, cursor: Cursor, passages: Passages) -> Scores:
+    def _related_files(self, cursor: Cursor) -> Scores:
         votes: Scores = defaultdict(float)
         for word, weight in cursor.nearest_words:
             definers = self._index.definitions_with("name", word, cursor.family, MAX_DEFINERS)
             for one in definers:
                 votes[one.file] += DEFINES_NEAR_WORD_VOTES * weight / len(definers)
-        files = map(file_of, best(passages.scores, 2 * SIMILAR_PASSAGES))
+        files = map(file_of, best(self.passages.scores, 2 * SIMILAR_PASSAGES))
         others = (file for file in files if file != self._own_id)
         for rank, file in enumerate(islice(others, SIMILAR_PASSAGES), 1):
             votes[file] += SIMILAR_PASSAGE_VOTES / rank

@@ -17,8 +17,8 @@ from midspan.core.project.imports import QUOTED_MODULE, library_names, module_pa
 from midspan.core.project.index import Index
 from midspan.core.project.local_names import LocalNames
 from midspan.core.project.modules import Modules
-from midspan.core.project.signatures import Kind, declaration_in, ending_of
-from midspan.core.project.symbols import SELF, Symbol, Symbols, module_at
+from midspan.core.project.signatures import Kind, Symbol, declaration_in, ending_of
+from midspan.core.project.symbols import SELF, Symbols, module_at
 from midspan.core.scopes import PROSE
 
 MAX_STATEMENT_CHARS, MAX_NAMES, NEAR_VARIABLES_CHARS = 400, 1000, 300
@@ -156,7 +156,7 @@ class Resolver:
             whole = module_at(quoted[1])
         else:
             declared = declaration_in(f"_ {source}", "_", language)
-            whole = Symbol(declared, place=symbols.local_names.place)
+            whole = declared._replace(place=symbols.local_names.place)
         if AROUND_AS.search(text) or not (owner := symbols.type_of(whole)):
             return Resolution()
         return self._names_in(owner.sure_if(owner.kind is Kind.MODULE))
@@ -165,7 +165,7 @@ class Resolver:
         modules, members = self.symbols.modules, self.symbols.members(owner)
         names = {name: ending_of(one) for name, one in members.items()}
         if owner.kind is Kind.MODULE and self._language != "go":
-            path = owner.declaration.type
+            path = owner.type
             others = [*modules.handed_on(path, owner.file), *modules.submodules(path, owner.file)]
             if any(one.signature.startswith(TYPE_EXPORTS) for one in members.values()):
                 others.append("type")  # As in `import { type Item }`.

@@ -11,7 +11,6 @@ from midspan.core.project.cursor import Cursor
 from midspan.core.project.index import MAX_DEFINERS, Index
 from midspan.core.project.indexer import distance
 from midspan.core.project.names import Names
-from midspan.core.project.passages import Passages
 from midspan.core.project.resolver import Resolver
 from midspan.core.project.store import File, family_of, file_of
 
@@ -35,7 +34,7 @@ class Search:
 
     def __init__(self, index: Index) -> None:
         self.index = index
-        self._prepared: dict[object, tuple[Passages, Names]] = {}
+        self._prepared: dict[object, Names] = {}
         """By `_key`."""
         self._resolvers: deque[Resolver] = deque(maxlen=KEPT_RESOLVERS)
 
@@ -43,7 +42,7 @@ class Search:
         """A key that `prepare` foresaw only looks up its word, and checks the privacy rules."""
         prepared = self._prepared.get(self._key(cursor)) if is_key else None
         self.index.begin(may_lag=prepared is not None)
-        passages, names = prepared or self._search(cursor)
+        names = prepared or Names(self.index, cursor)
         resolver = self.resolver(cursor)
         scope = resolver.resolve(cursor.before_word)
         if wanted := cursor.unimported & scope.names.keys():
@@ -54,7 +53,7 @@ class Search:
             cursor, [name for name in scope.names if name.startswith(cursor.word)]
         )
         typed = [name for name, _ in likely if cursor.word and name.startswith(cursor.word)]
-        found = passages.best(MAX_PASSAGES, typed[:FOLLOWED_NAMES])
+        found = names.passages.best(MAX_PASSAGES, typed[:FOLLOWED_NAMES])
         return Hints(tuple(likely), resolutions, tuple(one.text for one in found))
 
     def prepare(self, cursor: Cursor, after_enter: Cursor | None) -> None:
@@ -63,7 +62,7 @@ class Search:
         kept, self._prepared = self._prepared, {}
         for one in cursor, replace(cursor, head=f"{cursor.head} "):
             key = self._key(one)
-            self._prepared[key] = self._prepared.get(key) or kept.get(key) or self._search(one)
+            self._prepared[key] = self._prepared.get(key) or kept.get(key) or Names(self.index, one)
         code, opened = flattened(cursor.head, cursor.language)
         is_line_whole = not code.endswith(" ") and opened in ([], [len(code) - 1])
         if after_enter and is_line_whole:
@@ -95,7 +94,3 @@ class Search:
         """A file's id means nothing in another revision."""
         words = cursor.last_words, cursor.next_words
         return self.index.revision, cursor.path, cursor.language, words
-
-    def _search(self, cursor: Cursor) -> tuple[Passages, Names]:
-        passages = Passages(self.index, cursor)
-        return passages, Names(self.index, cursor, passages)

@@ -5,12 +5,14 @@ Patterns read it, since the index keeps declarations as text and the cursor's li
 
 import re
 from enum import Enum, auto
+from itertools import chain
 from typing import NamedTuple
 
 from midspan.core.project.brackets import flattened, items_of
-from midspan.core.project.definitions import Definition
+from midspan.core.project.definitions import ANY_NAME, OWN_FILE, Definition
+from midspan.core.scopes import Word
 
-ANY_NUMBER = "*"
+ANY_NUMBER = ANY_NAME
 """The name of a parameter that takes any number of arguments."""
 TYPE_FIRST_LANGUAGES = ("c", "cpp", "csharp", "java")
 NO_VALUES = ("None", "null", "undefined")
@@ -32,7 +34,7 @@ TYPE_BEFORE = re.compile(  # List<T>[] NAME
 PROPERTY = re.compile(r"property\s|\bget $")  # get NAME()
 
 # These start just after it, in flattened text.
-TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*((?:[({] *[)}]|[^=;,)}|]|\| )+)")  # NAME?: T
+TYPE_AFTER = re.compile(r"\s*[?!]?:(?![:=])\s*((?:[({] *[)}]|[^=;,)}])+)")  # NAME?: T
 GO_TYPE_AFTER = re.compile(r"(?:, \w+)*\s+([\w*\[.][^=;,)`{]*)")  # NAME, b *T
 GO_BODY = re.compile(r"(\[ *\])? +(struct|interface) ?\{")  # NAME[T any] struct {
 PARAMETERS = re.compile(  # NAME<T>(a) or NAME = async (a) =>
@@ -45,9 +47,8 @@ NO_BASE = re.compile(  # All but A and B in NAME<T> extends A implements B where
     r"[<(\[] *[>)\]]|[:;+]|(\{|\bwhere\b|\bpermits\b).*|\b(extends|implements|struct|interface)\b"
 )
 
-EMBEDDED = re.compile(
-    r"\s+\*?([\w.]+)(?:\[.*\])?\s*(`.*|//.*)?$"
-)  # A type alone on a line of a Go struct.
+# A type alone on a line of a Go struct.
+EMBEDDED = re.compile(r"\s+\*?([\w.]+)(?:\[.*\])?\s*(`.*|//.*)?$")
 OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")  # &mut self
 REST_PARAMETER = re.compile(r"^\*\S|\.\.\.|^params ")  # *args
 AROUND_TYPE = re.compile(  # All but T in &'a mut T?
@@ -63,28 +64,40 @@ class Kind(Enum):
     MODULE = auto()
 
 
-class Declaration(NamedTuple):
-    name: str
+class Symbol(NamedTuple):
+    name: str = ""
     kind: Kind = Kind.VARIABLE
     type: str = ""
     """A variable's type, a function's result, what a type is defined as, or a module's path."""
     value: str = ""
     """The expression that a variable is given."""
-    parameters: tuple["Declaration", ...] | None = None
+    parameters: tuple["Symbol", ...] | None = None
     """A method's own is left out."""
     is_optional: bool = False
+    file: int = OWN_FILE
+    """The names in its type and its value mean what they do in this file."""
+    owner: str = ""
+    place: Word | None = None
+    """Where a local variable is declared."""
+    is_sure: bool = True
+    """False if a step on the way here went by a name alone."""
+
+    @property
+    def is_enum(self) -> bool:
+        return self.kind is Kind.TYPE and "Enum" in self.type
+
+    def sure_if(self, condition: bool) -> "Symbol":
+        return self._replace(is_sure=self.is_sure and condition)
 
 
-def declaration_in(text: str, name: str, language: str, at: int = -1) -> Declaration:
+def declaration_in(text: str, name: str, language: str, at: int = -1) -> Symbol:
     """`text` declares `name`, at that offset or else at its first mention outside brackets."""
     if at < 0:
-        words = (
-            word for one in (flattened(text, language)[0], text) for word in NAME.finditer(one)
-        )
+        words = chain(NAME.finditer(flattened(text, language)[0]), NAME.finditer(text))
         at = next((word.start() for word in words if word[0] == name), len(text))
     declared = _Declared(name, text[:at], text[at + len(name) :], language)
     if declared.before.endswith("mod ") and declared.after.startswith(";"):
-        return Declaration(name, Kind.MODULE, name)
+        return Symbol(name, Kind.MODULE, name)
     if TYPE_KEYWORD.search(declared.before) or (language == "go" and GO_BODY.match(declared.flat)):
         return declared.as_type()
     return declared.as_function() if declared.listed else declared.as_variable()
@@ -99,36 +112,36 @@ class _Declared:
         self.flat = flattened(f"_{after}", language)[0][1:].replace("\n", " ")
         self.listed = PARAMETERS.match(self.flat)
 
-    def as_type(self) -> Declaration:
+    def as_type(self) -> Symbol:
         if self.language == "python" and self.listed:
             # A metaclass's members can be reached through the class, as those of a base can.
             items = items_of(self._part(PARAMETERS).replace("metaclass=", ""), "python")
             bases = ",".join(one for one in items if "=" not in one)
-            return Declaration(self.name, Kind.TYPE, bases)
+            return Symbol(self.name, Kind.TYPE, bases)
         made_of = self._part(VALUE) or NO_BASE.sub(",", self.flat)
         if self.before.endswith("enum "):
             made_of += ", Enum"
-        return Declaration(self.name, Kind.TYPE, made_of, parameters=self._parameters())
+        return Symbol(self.name, Kind.TYPE, made_of, parameters=self._parameters())
 
-    def as_function(self) -> Declaration:
+    def as_function(self) -> Symbol:
         assert self.listed
         result = self._type_before() or self._part(RESULT, self.listed.end())
         if self.language == "go" and result.startswith("(") and result != "()":
             result = items_of(result[1:-1] + ",_", "go")[0].rpartition(" ")[2]
         if PROPERTY.search(self.before):
-            return Declaration(self.name, type=result)
+            return Symbol(self.name, type=result)
         is_overloaded = f" {self.name}(" in self.after
         parameters = None if is_overloaded else self._parameters()
-        return Declaration(self.name, Kind.FUNCTION, result, parameters=parameters)
+        return Symbol(self.name, Kind.FUNCTION, result, parameters=parameters)
 
-    def as_variable(self) -> Declaration:
+    def as_variable(self) -> Symbol:
         name, before, is_go = self.name, self.before, self.language == "go"
         if re.search(r"\bfor(each)?\b[^=;]*$", before) and (items := self._part(LOOP)):
-            return Declaration(name, type=self._type_before(), value=f"({items})[]")
+            return Symbol(name, type=self._type_before(), value=f"({items})[]")
         if named := re.search(r"(?:with|except) (.*) as $", before):
-            return Declaration(name, value=f"{named[1]}[]")  # A generator yields it.
+            return Symbol(name, value=f"{named[1]}[]")  # A generator yields it.
         if is_go and (embedded := EMBEDDED.match(before + name + self.after)):
-            return Declaration(name, type=embedded[1])
+            return Symbol(name, type=embedded[1])
         written = self._type_before() or self._part(GO_TYPE_AFTER if is_go else TYPE_AFTER)
         # Of `a, b = f()` only Go's first name is known, since its second is mostly an error.
         is_unpacked = before.rstrip().endswith(",") or (self.flat.startswith(",") and not is_go)
@@ -136,7 +149,7 @@ class _Declared:
         if "script" in self.language and value.startswith("{"):
             written = written or value  # An object's keys are written as its type's are.
         is_optional = bool(value) or self.flat.startswith("?")
-        return Declaration(name, type=written, value=value, is_optional=is_optional)
+        return Symbol(name, type=written, value=value, is_optional=is_optional)
 
     def _part(self, pattern: re.Pattern[str], start: int = 0) -> str:
         """The pattern's group, with its brackets filled again."""
@@ -149,14 +162,14 @@ class _Declared:
         found = TYPE_BEFORE.search(flattened(self.before, self.language)[0])
         return self.before[found.start() :].strip() if found else ""
 
-    def _parameters(self) -> tuple[Declaration, ...] | None:
+    def _parameters(self) -> tuple[Symbol, ...] | None:
         if not self.listed:
             return None
         parameters, language = [], self.language
         for item in items_of(self.after[slice(*self.listed.span(1))], language):
             flat = flattened(item, language)[0]
             if REST_PARAMETER.search(flat.lstrip("*") if language == "go" else flat):
-                parameters.append(Declaration(ANY_NUMBER, is_optional=True))
+                parameters.append(Symbol(ANY_NUMBER, is_optional=True))
             elif item not in ("*", "/") and not OWN_PARAMETER.match(item):
                 words = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
                 one = declaration_in(item, words[0 if language == "go" else -1], language)

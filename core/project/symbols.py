@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from midspan.core.project.brackets import CHAIN, STEP, chain_start, flattened, items_of
 from midspan.core.project.definitions import OWN_FILE, Definition
@@ -12,8 +11,8 @@ from midspan.core.project.modules import OTHERS, Members, Modules
 from midspan.core.project.signatures import (
     EMBEDDED,
     TYPE_FIRST_LANGUAGES,
-    Declaration,
     Kind,
+    Symbol,
     declaration_in,
     type_name,
 )
@@ -47,34 +46,8 @@ MEMBERLESS_BASES = (
 )
 
 
-class Symbol(NamedTuple):
-    declaration: Declaration
-    file: int = OWN_FILE
-    """The names in the declaration mean what they do in this file."""
-    owner: str = ""
-    is_sure: bool = True
-    """False if a step on the way here went by a name alone."""
-    place: Word | None = None
-    """Where a local variable is declared."""
-
-    @property
-    def kind(self) -> Kind:
-        return self.declaration.kind
-
-    @property
-    def is_enum(self) -> bool:
-        return self.kind is Kind.TYPE and "Enum" in self.declaration.type
-
-    def sure_if(self, condition: bool) -> "Symbol":
-        return self._replace(is_sure=self.is_sure and condition)
-
-
-def of_type(written: str, file: int = OWN_FILE) -> Symbol:
-    return Symbol(Declaration("", type=written), file)
-
-
 def module_at(path: str, importer: int = OWN_FILE, name: str = "") -> Symbol:
-    return Symbol(Declaration(name, Kind.MODULE, path), importer)
+    return Symbol(name, Kind.MODULE, path, file=importer)
 
 
 @dataclass
@@ -99,7 +72,7 @@ class Symbols:
         flat = flattened(expression, self.language)[0]
         if cast := CAST.fullmatch(flat):
             listed = expression[slice(*cast.span(cast.lastindex or 0))]
-            return of_type("".join(items_of(listed, self.language)[:1]), file)
+            return Symbol(type="".join(items_of(listed, self.language)[:1]), file=file)
         if not (found := EXPRESSION.fullmatch(flat)) or self._depth > MAX_DEPTH:
             return None
         start = expression[slice(*found.span("start"))]
@@ -114,7 +87,7 @@ class Symbols:
                 symbol = self._visible(start, place) if place else self._global(start, file)
             for step, following in zip(steps, [*steps[1:], ""], strict=False):
                 if step.startswith(".("):
-                    symbol = of_type(step[2:-1], file)
+                    symbol = Symbol(type=step[2:-1], file=file)
                 else:
                     symbol = self._after(symbol, step, is_called=following.endswith(")"))
             symbol = self._content(symbol) if expression.startswith("await ") else symbol
@@ -125,9 +98,9 @@ class Symbols:
     def typed(self, symbol: Symbol | None) -> Symbol | None:
         """A variable that has no written type gives way to what its value refers to."""
         for _ in range(MAX_DEPTH):
-            if not symbol or symbol.declaration.type or not symbol.declaration.value:
+            if not symbol or symbol.type or not symbol.value:
                 return symbol
-            value = self.evaluate(symbol.declaration.value, symbol.file, symbol.place)
+            value = self.evaluate(symbol.value, symbol.file, symbol.place)
             symbol = value.sure_if(symbol.is_sure) if value else None
         return None
 
@@ -136,15 +109,15 @@ class Symbols:
         typed = self.typed(symbol)
         if typed and typed.kind in (Kind.TYPE, Kind.MODULE):
             return self._class_of_file(typed)
-        name = type_name(typed.declaration.type, self.language)[0] if typed else ""
+        name = type_name(typed.type, self.language)[0] if typed else ""
         if typed and LITERAL_TYPE.match(name):
-            return typed._replace(declaration=Declaration(typed.declaration.name, Kind.TYPE, name))
-        if typed and typed.declaration.type and not ANY_TYPE.fullmatch(name):
+            return typed._replace(kind=Kind.TYPE, type=name)
+        if typed and typed.type and not ANY_TYPE.fullmatch(name):
             named = self.evaluate(typed.owner if name in SELF else name, typed.file)
             is_sure = typed.is_sure and typed.kind is not Kind.FUNCTION
             return self._class_of_file(named).sure_if(is_sure) if named else typed
         if symbol:  # A variable is often called after its class.
-            guess = self._nearest(symbol.declaration.name.title().replace("_", ""), OWN_FILE)
+            guess = self._nearest(symbol.name.title().replace("_", ""), OWN_FILE)
             return guess.sure_if(False) if guess else None
         return None
 
@@ -152,11 +125,11 @@ class Symbols:
         """A field and a method may share their name, and so their definition."""
         name, owner, signature, _, file = definition
         signature = re.sub(r"\(\s*this \w[^,)]*,?", "(", signature)  # An extension's receiver.
-        declaration = declaration_in(signature, name, self.language)
+        symbol = declaration_in(signature, name, self.language)
         _, _, later = signature.partition("\n\n")
-        if is_called and later and declaration.kind is Kind.VARIABLE:
-            return Symbol(declaration_in(later, name, self.language), file, owner, is_sure=False)
-        return Symbol(declaration, file, owner)
+        if is_called and later and symbol.kind is Kind.VARIABLE:
+            symbol = declaration_in(later, name, self.language).sure_if(False)
+        return symbol._replace(file=file, owner=owner)
 
     def members(self, owner: Symbol) -> Members:
         if owner not in self._members:
@@ -170,13 +143,13 @@ class Symbols:
 
     def _find_members(self, owner: Symbol) -> Members:
         """The inherited come first."""
-        declaration, modules, language = owner.declaration, self.modules, self.language
+        modules, language = self.modules, self.language
         if owner.kind is Kind.MODULE:
-            return modules.defined_in(modules.files_of(declaration.type, owner.file))
+            return modules.defined_in(modules.files_of(owner.type, owner.file))
         if owner.kind is not Kind.TYPE:
             return OTHERS
-        own = modules.members_of(declaration.name or "_", owner.file)
-        bases = items_of(declaration.type, language, ",&")
+        own = modules.members_of(owner.name or "_", owner.file)
+        bases = items_of(owner.type, language, ",&")
         if language == "go":
             bases += [found[1] for one in own.values() if (found := EMBEDDED.match(one.signature))]
         inherited: Members = {}
@@ -196,7 +169,7 @@ class Symbols:
         """A Java file, or a script's default export, stands for the class of its name."""
         if symbol.kind is not Kind.MODULE or self.language in ("python", "go", "rust"):
             return symbol
-        own = self.members(symbol).get(symbol.declaration.name)
+        own = self.members(symbol).get(symbol.name)
         return self.read(own) if own else symbol
 
     def _after(self, symbol: Symbol | None, step: str, is_called: bool) -> Symbol | None:
@@ -209,10 +182,8 @@ class Symbols:
         if not (step.endswith(")") and symbol) or symbol.kind in (Kind.TYPE, Kind.MODULE):
             return symbol
         # Another overload, or whatever a variable holds, may give any type.
-        symbol = symbol.sure_if(symbol.declaration.parameters is not None)
-        if symbol.kind is Kind.FUNCTION:
-            return symbol._replace(declaration=Declaration("", type=symbol.declaration.type))
-        return symbol
+        symbol = symbol.sure_if(symbol.parameters is not None)
+        return symbol._replace(kind=Kind.VARIABLE, parameters=None)
 
     def _member(self, symbol: Symbol | None, name: str, is_called: bool = False) -> Symbol | None:
         if not (owner := self.type_of(symbol)):
@@ -221,16 +192,15 @@ class Symbols:
             if owner.is_enum and name.isupper():
                 return owner.sure_if(False)
             member = self.read(found, is_called).sure_if(owner.is_sure)
-            is_generic = ANY_TYPE.fullmatch(type_name(member.declaration.type, self.language)[0])
+            is_generic = ANY_TYPE.fullmatch(type_name(member.type, self.language)[0])
             if is_generic and (held := self.held_by(symbol)):
-                declaration = member.declaration._replace(type=held.declaration.type)
-                return held._replace(declaration=declaration)
+                return member._replace(type=held.type, file=held.file, is_sure=False)
             return member
         if owner.kind is not Kind.MODULE:
             return None
-        path, files_of = f"{owner.declaration.type}/{name}", self.modules.files_of
+        path, files_of = f"{owner.type}/{name}", self.modules.files_of
         # A module may hand on what another defines.
-        files, handed_on = files_of(owner.declaration.type, owner.file), None
+        files, handed_on = files_of(owner.type, owner.file), None
         if files and not files_of(path, owner.file):
             handed_on = self.evaluate(name, files[0])
         elif self.language == "rust" and not (name.islower() or path.startswith(("std/", "core/"))):
@@ -248,17 +218,17 @@ class Symbols:
             return symbol  # A trait's function, such as `Config::default`, mostly makes one.
         if not self.type_of(symbol) and (only := self.modules.only(name)):
             return self.read(only).sure_if(False)
-        return Symbol(Declaration(name))
+        return Symbol(name)
 
     def held_by(self, symbol: Symbol | None, index: int = 0) -> Symbol | None:
         """What a container, a promise or a result holds."""
         symbol = self.typed(symbol)
-        name, arguments = type_name(symbol.declaration.type if symbol else "", self.language)
+        name, arguments = type_name(symbol.type if symbol else "", self.language)
         if not (symbol and arguments):
             return None
         is_last = re.search("(?i)map|dict|record", name) or index >= len(arguments)
-        held = Declaration("", type=arguments[-1 if is_last else index])
-        return symbol._replace(declaration=held, is_sure=False)
+        held = arguments[-1 if is_last else index]
+        return Symbol(type=held, file=symbol.file, owner=symbol.owner, is_sure=False)
 
     def _content(self, symbol: Symbol | None, index: int = 0) -> Symbol | None:
         """The container may have gone unseen, as `Optional` does."""
@@ -266,9 +236,8 @@ class Symbols:
 
     def _visible(self, name: str, place: Word) -> Symbol | None:
         """What a bare name means at a place in the cursor's file."""
-        if name not in SELF[:-1] and (found := self.local_names.declarations(name, place)):
-            declaration, word = found[-1]
-            return Symbol(declaration, is_sure=len(found) == 1, place=word)
+        if (name == "base" or name not in SELF) and (local := self.local_names.find(name, place)):
+            return local
         type_around = self.local_names.cursor.enclosing_type
         own_type = self._global(type_around, OWN_FILE) if type_around else None
         if name in SELF:
@@ -300,7 +269,7 @@ class Symbols:
         found = self._nearest(name, file)
         if found and language in ("go", *TYPE_FIRST_LANGUAGES):  # These see their whole package.
             return found
-        return (found or Symbol(Declaration(name))).sure_if(False)
+        return (found or Symbol(name)).sure_if(False)
 
     def _nearest(self, name: str, file: int) -> Symbol | None:
         if not (found := self.modules.nearest(name, file)):

@@ -339,7 +339,7 @@ def test_prepared_keys_get_the_hints_of_a_whole_search_without_one(tmp_path, mon
         project.search.prepare(project.cursor(f"{line[: column - 1]}|"), None)
         cursor = project.cursor(f"{line[:column]}|")
         with monkeypatch.context() as patch:
-            patch.delattr("midspan.core.project.search.Passages")
+            patch.delattr("midspan.core.project.names.Passages")
             prepared = project.search.hints(cursor, is_key=True)
         assert prepared == project.search.hints(cursor)
 
