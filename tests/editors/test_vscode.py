@@ -291,6 +291,17 @@ def test_cycling_and_dismissing(editor):
     wait_for(editor.screen, "colour =")
 
 
+def test_a_dismissed_suggestion_stays_away_when_the_popup_asks_again(editor, server):
+    suggest(editor, "again.txt", "net_due\n|\n", "net", "net_due\nnet_due + 1")
+    editor.press("Escape")
+    wait_for(editor.has_ghost, False)
+    server.forget()
+    editor.press("Control+Space")
+    wait_for(server.has_answered)
+    editor.page.wait_for_timeout(1000)
+    assert editor.screen() == "net_due\nnet"
+
+
 def test_a_dismissed_suggestion_stays_away_when_a_model_has_loaded(editor, server):
     def has_loaded():
         states = [status["state"] for status in server.params_of("didChangeStatus")]
@@ -493,6 +504,19 @@ def test_an_edit_waits_behind_ghost_text(editor):
     wait_for(editor.stacked_texts, [])
     editor.press("Escape")
     wait_for(lambda: sorted(editor.stacked_texts()), ["Tab", "area"])
+
+
+def test_a_user_who_has_switched_the_popup_off_can_keep_it_so(editor, server):
+    """It comes after the popup's other tests, since it changes the user's settings for good."""
+    settings = {"midspan.server_command": server.command, "editor.quickSuggestions": False}
+    write_json(editor.folder / "code/Machine/settings.json", settings)
+    editor.notification("quickSuggestions").get_by_role("button", name="Use Mine").click()
+    files = [editor.folder / f"code/{level}/settings.json" for level in ("User", "Machine")]
+    wait_for(lambda: any("[csharp]" in file.read_text(encoding="utf-8") for file in files))
+    editor.open("quiet.go", "shipping_cost\n|\n")
+    editor.type("shi")
+    editor.page.wait_for_timeout(2000)
+    assert not editor.has_popup()
 
 
 @pytest.mark.weights

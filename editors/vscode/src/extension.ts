@@ -5,7 +5,7 @@ import { Environment } from "./install";
 import { Launcher } from "./launcher";
 import { Pair } from "./pair";
 import { Server } from "./server";
-import { isEnabled, setEnabled } from "./settings";
+import { isEnabled, offerOwnQuickSuggestions, setEnabled } from "./settings";
 import { isLoading, StatusBar } from "./status";
 import { Suggestions, withIndentation } from "./suggestions";
 
@@ -97,9 +97,13 @@ export function activate(context: vscode.ExtensionContext): void {
         server.sendSettings();
         launcher.restartIfCommandChanged();
       }
+      if (event.affectsConfiguration("editor.quickSuggestions")) {
+        void offerOwnQuickSuggestions(context);
+      }
     }),
   );
   void launcher.restart();
+  void offerOwnQuickSuggestions(context);
 }
 
 function inActiveEditor(action: (editor: vscode.TextEditor) => unknown): unknown {

@@ -46,6 +46,30 @@ export async function setEnabled(enabled: boolean): Promise<void> {
   await configuration().update("enabled", enabled, setByWorkspace ? Workspace : Global);
 }
 
+/** The manifest's default for some languages outranks the user's value for all. This asks, once. */
+export async function offerOwnQuickSuggestions(context: vscode.ExtensionContext): Promise<void> {
+  const key = "quickSuggestions";
+  const own = vscode.workspace.getConfiguration("editor").inspect(key)?.globalValue ?? {};
+  const isOverruled = typeof own !== "object" || "strings" in own;
+  if (!isOverruled || context.globalState.get(key) === JSON.stringify(own)) {
+    return;
+  }
+  await context.globalState.update(key, JSON.stringify(own));
+  const [selector = ""] = Object.keys(
+    context.extension.packageJSON.contributes.configurationDefaults,
+  );
+  const languages = selector.match(/\w+/g) ?? [];
+  const message = `midspan: To show ghost text beside the popup, your editor.${key} is overridden in ${languages.join(", ")}.`;
+  if (await vscode.window.showInformationMessage(message, "Use Mine There")) {
+    for (const languageId of languages) {
+      const editor = vscode.workspace.getConfiguration("editor", { languageId });
+      if (editor.inspect(key)?.globalLanguageValue === undefined) {
+        await editor.update(key, own, vscode.ConfigurationTarget.Global, true);
+      }
+    }
+  }
+}
+
 /** Unless it is set here, a settings file decides it, and only the server reads those. */
 export function isEnabled(onServer = true): boolean {
   return Boolean(serverSettings().enabled ?? onServer);

@@ -138,6 +138,7 @@ export class Suggestions {
   /** Asks on behalf of keystrokes that came while the server started or its model loaded. */
   async retry(): Promise<void> {
     const editor = vscode.window.activeTextEditor;
+    // `provide` would answer nothing, and VS Code would reuse that for the next request by hand.
     if (!editor || this.dismissedAt === placeKey(editor.document, editor.selection.active)) {
       return;
     }
