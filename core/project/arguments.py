@@ -98,8 +98,9 @@ class Calls:
         left = self._parameters(subject) if is_call else self._fields(subject)
         if left is None or text[opened[-1]] == "[":
             return Resolution(), None if is_call else self.symbols.held_by(subject)
-        is_sure = bool(left) and all(one.is_sure for one in left.values())
         *given, current = text[opened[-1] + 1 :].split(",")
+        # In `Base.run(self, `, the first argument is for none of the listed parameters.
+        is_sure = bool(left) and all(one.is_sure for one in left.values()) and "self" not in given
         for item in given:
             if named := KEY.match(item):
                 left.pop(named[1], None)
@@ -190,7 +191,7 @@ def documented(cursor: Cursor, line: str) -> Resolution | None:
         return None
     if is_python:
         header, _, comment = above.rpartition('"""')
-        code, ending = header[header.rfind("def ") :], ":"
+        code, ending = header.rpartition("def ")[2], ":"
     else:
         comment = above.rpartition("\n\n")[2]
         code = COMMENT_AND_ATTRIBUTES.sub("", cursor.below[:NEAR_CHARS])

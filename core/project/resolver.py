@@ -32,8 +32,8 @@ PACKAGE_IMPORT = re.compile(r"(?m)^ ?(?:from|import) ([\w.]*)\.\Z")  # import a.
 PATH_IMPORT = re.compile(r"(?m)^ ?(?:(?:pub\S* )?use|import) ([^;\n{]*(\.|::)(\{[^;]*)?)\Z")
 IN_BRACES = re.compile(r"(\b(import( \w+,)?|export|type|const|let)|\() ?\{([^{}]*[,\s])?\Z")
 AROUND_AS = re.compile(r"\w(?<!\bimport)(?<!\btype) \Z")  # import a as
-NARROWED = re.compile(
-    r"(?:isinstance\(|hasattr\(|\bmatch |' in |\" in )([\w.]+)|([\w.]+) instanceof"
+NARROWED = re.compile(  # isinstance(a, isCart(a, "size" in a or a instanceof
+    r"""(?:\b(?:is\w+|assertIs\w+|hasattr)\(|\bmatch |["'] in )([\w.]+)|([\w.]+) instanceof"""
 )
 TYPE_EXPORTS = ("export type", "export interface")
 JAVA_OBJECT = "equals hashCode toString getClass clone notify notifyAll wait class this new"

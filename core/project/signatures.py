@@ -165,12 +165,12 @@ class _Declared:
     def _parameters(self) -> tuple[Symbol, ...] | None:
         if not self.listed:
             return None
-        parameters, language = [], self.language
+        parameters, language, is_method = [], self.language, not self.before.startswith("def ")
         for item in items_of(self.after[slice(*self.listed.span(1))], language):
             flat = flattened(item, language)[0]
             if REST_PARAMETER.search(flat.lstrip("*") if language == "go" else flat):
                 parameters.append(Symbol(ANY_NUMBER, is_optional=True))
-            elif item not in ("*", "/") and not OWN_PARAMETER.match(item):
+            elif item not in ("*", "/") and not (is_method and OWN_PARAMETER.match(item)):
                 words = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
                 one = declaration_in(item, words[0 if language == "go" else -1], language)
                 if pattern := re.match(r"\{ *\}", flat):

@@ -110,8 +110,8 @@ class Symbols:
         if typed and typed.kind in (Kind.TYPE, Kind.MODULE):
             return self._class_of_file(typed)
         name = type_name(typed.type, self.language)[0] if typed else ""
-        if typed and LITERAL_TYPE.match(name):
-            return typed._replace(kind=Kind.TYPE, type=name)
+        if typed and typed.type and not re.fullmatch(r"[\w.:\[\]]+", name):  # {a: A} or A | B
+            return typed._replace(kind=Kind.TYPE, type=name or typed.type, is_sure=False)
         if typed and typed.type and not ANY_TYPE.fullmatch(name):
             named = self.evaluate(typed.owner if name in SELF else name, typed.file)
             is_sure = typed.is_sure and typed.kind is not Kind.FUNCTION
@@ -149,7 +149,7 @@ class Symbols:
         if owner.kind is not Kind.TYPE:
             return OTHERS
         own = modules.members_of(owner.name or "_", owner.file)
-        bases = items_of(owner.type, language, ",&")
+        bases = items_of(owner.type, language, ",&|")
         if language == "go":
             bases += [found[1] for one in own.values() if (found := EMBEDDED.match(one.signature))]
         inherited: Members = {}

@@ -30,6 +30,7 @@ class Box(Generic[T]):
     def get(self) -> T: ...
 class Row(Model):
     title = CharField()
+def build(cls, amount): ...
 class Point:
     size: int
     def __new__(cls, radius): ...
@@ -47,6 +48,7 @@ export function make({ width }: { width: number; height: number }) {}
 export function send(user: User, to: Partial<Address>) {}
 export const { left, right } = pair()
 export class Log { constructor(@Inject() private user: User) {} ; open(): Log {} }
+export type Place = { kind: 1 } | Address
 export default Log
 """,
     "web/legacy.js": "const inner = 1\nexports.outer = inner\n",
@@ -88,8 +90,8 @@ public class User {
 public static class Greetings { public static void Greet(this User user, int times) {} }
 """,
 }
-PY_TOP = "from app.models import Address, Box, Point, Row, User\n"
-TS_TOP = """import { Bag, Log, ROLES, User, css, make, send } from './types'
+PY_TOP = "from app.models import Address, Box, Point, Row, User, build\n"
+TS_TOP = """import { Bag, Log, Place, ROLES, User, css, make, send } from './types'
 import { Button, Chip, Props } from './Button'
 """
 STARTS = {
@@ -118,6 +120,8 @@ IN_FUNCTION = {
         ("b: Box[User] = o\n    b.get().│", "name"),
         ("print(f(1,\n        u.│", "name"),
         ("Row(│", "title"),
+        ("build(User, │", "amount"),
+        ("a: User | Address = o\n    a.│", "name street"),
         ("Point(│", "radius"),
     ],
     "web/a.tsx": [
@@ -132,6 +136,8 @@ IN_FUNCTION = {
         ("(o as User).│", "name"),
         ("const a = u.address ?? {}\n    a.│", "street"),
         ("const c = { port: 1 }\n    c.│", "port"),
+        ("let a: Place\n    a.│", "kind street"),
+        ("let a: User & { age: 1 }\n    a.│", "name age"),
         ("ROLES.nested.│", "inner"),
         ("css.│", "toColor"),
         ("new Log().│", "user"),
@@ -222,6 +228,8 @@ def test_names_are_found_however_the_file_ends(project, name, marked, some):
         ("a.py", STARTS["a.py"] + "with User() as a:\n        x = a.│"),
         ("a.py", STARTS["a.py"] + "match u:\n        case Admin():\n            x = u.│"),
         ("a.py", STARTS["a.py"] + "User(lambda a, │"),
+        ("a.py", STARTS["a.py"] + "User.__init__(self, │"),
+        ("web/a.tsx", TS_TOP + "function f(u: User) {\n  if (isAdmin(u)) u.│\n}"),
         ("web/a.ts", "import { │ } from './legacy'"),
         ("web/a.ts", "import { │ } from './broken'"),
         ("web/a.tsx", TS_TOP + "function f(b: Bag) {\n  b.│\n}"),
