@@ -23,7 +23,8 @@ from midspan.lsp.prefetcher import Prefetcher, Question, is_on, question_at
 from midspan.lsp.status import Status
 from midspan.lsp.worker import Worker
 
-BUSY_AFTER_S = 0.01
+BUSY_AFTER_S = 0.025
+"""Telling the editor and the indexer would take a core from a pass, so a quick answer does not."""
 # Editors often cancel a request and at once send the same again, as when their menu opens.
 RESEND_GRACE_S = 0.05
 SUPERSEDED = "A newer request came"

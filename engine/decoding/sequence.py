@@ -131,13 +131,12 @@ class HealedPrompt:
 
     def path_through(self, sequence: Sequence, text: str) -> Tokens:
         """The sequence's path and then `text`, in the tokens that the model would use for it."""
-        encode, path = self.vocabulary.encode_draft, sequence.path
+        encode = self.vocabulary.encode_draft
         if not sequence.probabilities:
             return encode(self.typed_text + text, self._salt)
         if sequence.written.endswith(("\n ", "  ")) and not text[:1].isspace():
             text = f" {text}"  # The indentation's last space shares a token with the next word.
-        tokens = encode(self.vocabulary.pieces[path[-1]].decode(errors="ignore") + text, self._salt)
-        return path + (tokens[1:] if tokens[:1] == path[-1:] else encode(text, self._salt))
+        return sequence.path + encode(text, self._salt)
 
     def next_path(self, sequence: Sequence, text: str) -> Tokens:
         """The option that `text` would start with, with a plain line end. Empty if none could."""
@@ -230,9 +229,8 @@ class Greedy:
 
     def model_options(self, sequence: Sequence, predictions: Predictions) -> list[Option]:
         if not sequence.probabilities:
-            return sorted(
-                self._with_one_line_end(self._healed(sequence, predictions)), reverse=True
-            )
+            healed = self._healed(sequence, predictions)
+            return sorted(self._with_one_line_end(healed), reverse=True)
         options = self._with_one_line_end(options_after(sequence.path, predictions, 1.0))
         return options if self.samples else sorted(options, reverse=True)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -61,7 +61,7 @@ class Decoded(NamedTuple):
     """At least one, the best first."""
     prompt: str = ""
     """What the model read, if the request wants that. The same goes for `passes`."""
-    passes: Sequence[PassView] = ()
+    passes: Iterable[PassView] = ()
     continuations: tuple[tuple[str, float], ...] = ()
 
 

@@ -236,9 +236,9 @@ class Writer:
             grown.append(after)
         return grown
 
-    def views_along(self, line: Sequence) -> list[PassView]:
+    def views_along(self, line: Sequence) -> Iterator[PassView]:
         """What each pass did towards `line`."""
-        prompt, views = self.greedy.prompt, []
+        prompt = self.greedy.prompt
         for before, tree, after in self._cycles:
             if line.starts_with(after):
                 verified = after.path[:-1]
@@ -246,16 +246,13 @@ class Writer:
                 refused = [path for path in further if path[: len(after.path)] != after.path]
                 kept = max(before.written, prompt.written(verified), key=len)
                 longest = max(refused, key=len, default=verified)[len(verified) :]
-                views.append(
-                    PassView(
-                        before.written,
-                        accepted=kept[len(before.written) :],
-                        chosen=after.written[len(kept) :],
-                        refused=prompt.vocabulary.spell(longest).decode(errors="replace"),
-                        masks=tree.blocks.get(verified, 0),
-                    )
+                yield PassView(
+                    before.written,
+                    accepted=kept[len(before.written) :],
+                    chosen=after.written[len(kept) :],
+                    refused=prompt.vocabulary.spell(longest).decode(errors="replace"),
+                    masks=tree.blocks.get(verified, 0),
                 )
-        return views
 
     def _grown(
         self,

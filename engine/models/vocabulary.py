@@ -50,6 +50,8 @@ class Vocabulary:
         for token_id, token in added.items():
             if not token["special"]:
                 self.pieces[token_id] = token["content"].encode()
+        names = {token: name.encode() for name, token in self.special_ids.items()}
+        self._shown_pieces = [x or names.get(i, b"<%d>" % i) for i, x in enumerate(self.pieces)]
 
         by_piece = sorted(range(size), key=self.pieces.__getitem__)
         self._sorted_pieces = [self.pieces[token] for token in by_piece]
@@ -99,9 +101,7 @@ class Vocabulary:
 
     def shown(self, ids: Iterable[int]) -> str:
         """For people to read: control tokens go by their names."""
-        names = {token: name.encode() for name, token in self.special_ids.items()}
-        pieces = (self.pieces[token] or names.get(token, b"<%d>" % token) for token in ids)
-        return b"".join(pieces).decode(errors="replace")
+        return b"".join(map(self._shown_pieces.__getitem__, ids)).decode(errors="replace")
 
     def ranks_starting_with(self, start: bytes) -> range:
         """The ranks of the tokens whose bytes begin with `start`."""

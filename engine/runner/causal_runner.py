@@ -232,18 +232,18 @@ def tree_nodes(queries: Sequence[Query]) -> dict[Tokens, None]:
 
 def visibility(chunk: int, nodes: Sequence[Tokens], new_nodes: Sequence[Tokens]) -> np.ndarray:
     """returns: bool [chunk + new nodes, chunk + nodes]"""
-    seen: dict[Tokens, int] = {(): 0}  # A bit for each node.
+    seen: dict[Tokens, int] = {(): (1 << chunk) - 1}  # A bit for each key.
     blocks = {}
-    for place, node in enumerate(nodes):
+    for place, node in enumerate(nodes, chunk):
         seen[node] = bits = seen[node[:-1]] | 1 << place
         if node[-1] < 0:
             blocks[node[: node[-1]]] = bits
-    rows = (blocks[node[: node[-1]]] if node[-1] < 0 else seen[node] for node in new_nodes)
-    width = len(nodes) // 8 + 1
-    octets = np.frombuffer(b"".join(bits.to_bytes(width, "little") for bits in rows), np.uint8)
-    visible = np.tri(chunk + len(new_nodes), chunk + len(nodes), dtype=np.bool_)
-    visible[chunk:, chunk:] = np.unpackbits(octets.reshape(-1, width), 1, len(nodes), "little")
-    return visible
+    rows = [(2 << place) - 1 for place in range(chunk)]
+    rows += [blocks[node[: node[-1]]] if node[-1] < 0 else seen[node] for node in new_nodes]
+    keys = chunk + len(nodes)
+    packed = b"".join([bits.to_bytes(keys // 8 + 1, "little") for bits in rows])
+    octets = np.frombuffer(packed, np.uint8).reshape(len(rows), -1)
+    return np.unpackbits(octets, 1, keys, "little").view(np.bool_)
 
 
 class PassTimes:

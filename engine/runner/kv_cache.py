@@ -33,7 +33,7 @@ class KVCache:
         self._edges: list[Edge | None] = [None] * slots
         self._positions = np.zeros(slots, np.int32)
         self._used_at = np.full(slots, NEVER_USED)
-        self._kept_until = np.zeros(slots, np.int64)
+        self._grace_until = np.zeros(slots, np.int64)
         self._free = list(range(slots))[::-1]
         self._passes = 0
         self._last_prompt: tuple[str, Sequence[int], Ints] = "", (), NO_SLOTS
@@ -68,8 +68,8 @@ class KVCache:
         """Protects slots from eviction in this pass. The caller must pin their ancestors too."""
         places = np.asarray(slots, np.intp)
         self._used_at[places] = self._passes
-        until = self._passes + PROMPT_GRACE_PASSES * is_prompt
-        self._kept_until[places] = np.maximum(self._kept_until[places], until)
+        if is_prompt:
+            self._grace_until[places] = self._passes + PROMPT_GRACE_PASSES
 
     def reserve(self, count: int) -> list[int] | None:
         """So many slots, if evicting the stalest frees enough. The caller must `add` to them."""
@@ -77,7 +77,8 @@ class KVCache:
             idle = np.flatnonzero((self._used_at != NEVER_USED) & (self._used_at < self._passes))
             # A token is kept at least as long as any that follows it, so leaves go first.
             is_recent = self._used_at[idle] > self._passes - RECENT_PASSES
-            order = np.lexsort((-self._positions[idle], self._kept_until[idle], is_recent))
+            kept_until = np.maximum(self._used_at[idle], self._grace_until[idle])
+            order = np.lexsort((-self._positions[idle], kept_until, is_recent))
             wanted = count - len(self._free) + int(EVICTED_SHARE * len(self._edges))
             self.release(idle[order[:wanted]].tolist())
         return [self._free.pop() for _ in range(count)] if len(self._free) >= count else None
@@ -89,7 +90,7 @@ class KVCache:
                 self._slots[edge], self._edges[slot] = slot, edge
         places = np.array(slots, np.intp)
         self._positions[places] = positions
-        self._used_at[places] = self._kept_until[places] = self._passes
+        self._used_at[places] = self._grace_until[places] = self._passes
 
     def release(self, slots: Sequence[int]) -> None:
         """Frees only these slots. The caller must include all their descendants."""

@@ -77,6 +77,7 @@ PUNCTUATION = re.compile(r"""[(\[{}\])"'`\\]""")
 # An apostrophe after a word, `&` or `<` is prose or a Rust lifetime, unless the word is a
 # Python string prefix.
 OPENING_QUOTE = re.compile(r"""["`]|(?:(?<![\w&<])|(?<=\b[bfruBFRU])|(?<=\b[rRbBfF]{2}))'""")
+TYPED_WORD = re.compile(r"(?<![\w'\\])\w++\Z")
 
 OUTLINED_CHARS = 6000
 """How many characters `Outline` lexes on each side of the cursor's line."""
@@ -276,8 +277,9 @@ class Outline:
         is_cut_above, is_cut_below = above != around.above, below != around.below
         above = above.partition("\n")[2] if is_cut_above else above
         below = below.rpartition("\n")[0] if is_cut_below else below
-        before = above + around.head
-        code = bare(f"{before}x{around.tail}{below}", language, may_be_cut=True)
+        # The `x` stands for the word that is being typed, so that its keys share one lexing.
+        before, may_be_cut = above + TYPED_WORD.sub("", around.head), True
+        code = around.cached(bare, f"{before}x{around.tail}{below}", language, may_be_cut)
         sides = code[: len(above)], code[len(code) - len(below) :]
         fields = above, below, *sides, language, is_cut_above, is_cut_below, code[len(before)]
         return around.cached(cls, *fields)  # An earlier one has already split its lines.

@@ -31,7 +31,9 @@ LEXEME_BACKWARDS = re.compile(r" *(?:\w+|\S|\n)")
 INDENTATION = re.compile(r"\n\s+")
 WORD = re.compile(r"\w+")
 NAMES_ARGUMENT = re.compile(r" ?[=:](?![=:>])")
-SIGNS_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation.replace("_", "") + "\0", " "))
+SIGNS = string.punctuation.replace("_", "").encode() + b"\0"
+SIGNS_TO_SPACES = bytes.maketrans(SIGNS, b" " * len(SIGNS))
+"""For bytes, since `str.translate` is 60 times slower once a text is not all ASCII."""
 
 
 class Origin(IntEnum):
@@ -186,7 +188,8 @@ def chars_before_invented_name(hints: Hints, head: str, text: str) -> int:
 
 def read_file(above: str, below: str) -> tuple[str, str, Names]:
     above, below = unindented(above), unindented(f"{below}\n")
-    return above, below, Names(Counter(f"{above} {below}".translate(SIGNS_TO_SPACES).split()))
+    words = f"{above} {below}".encode().translate(SIGNS_TO_SPACES).decode().split()
+    return above, below, Names(Counter(words))
 
 
 def anchors_of(before: str) -> list[str]:

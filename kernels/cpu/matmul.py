@@ -26,15 +26,14 @@ def define_tile(module: Any, target: Target, rows: int, panels: int) -> Code:
             totals[row].store([0] * outputs)
         with code.range(groups) as group:
             inputs = [activations[group * stride][row] for row in range(rows)]
+            ahead = lead + group * (pace - PLANE_GROUP.itemsize)
 
             def load_lines(step: int) -> Value:
                 plane, line = divmod(step, STEPS // PLANES)
-                start, lines = first.at_byte(plane * plane_bytes, first.dtype), []
-                ahead = start.at_byte(lead + group * pace, PLANE_GROUP)
+                place = first[group].at_byte(plane * plane_bytes, first.dtype)
                 for panel in range(panels):
-                    ahead[line * panels + panel].prefetch()
-                    lines.append(start[panel * groups + group][line].load(LINE.itemsize))
-                return joined(lines)
+                    place.at_byte(ahead, PLANE_GROUP)[line * panels + panel].prefetch()
+                return joined([place[n * groups][line].load(LINE.itemsize) for n in range(panels)])
 
             steps = map(load_lines, range(STEPS))
             for row, sums in enumerate(target.group_sums(steps, inputs, outputs)):
@@ -69,10 +68,7 @@ def define_multiply(module: Any, target: Target, panels: int) -> Code:
             with code.range(size) as row:
                 place = out[(first + row) * out_stride + panel * PANEL]
                 products = totals[row].load(outputs) * scales[panel * PANEL].load(outputs)
-                with code.when(adds > 0):
-                    place.store(place.load(outputs) + products)
-                with code.when(adds.equals(0)):
-                    place.store(products)
+                place.store((adds > 0).select(place.load(outputs) + products, products))
     return code
 
 
