@@ -60,7 +60,7 @@ class Calls:
         return "" if folder == modules.folder(OWN_FILE) else basename(folder), names
 
     def _enum_starts(self, code: str) -> dict[str, str]:
-        if self.symbols.language == "go":
+        if self.cursor.language == "go":
             package, names = self.constants(code)
             return {package: "."} if package and names else dict.fromkeys(names, "")
         wanted = self.symbols.type_of(self._slot(code))

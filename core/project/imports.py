@@ -81,6 +81,8 @@ def absolute(module: str, importer: str) -> str:
 
 def is_at(module: str, path: str, language: str) -> bool:
     """Whether the file or folder at `path`, less any suffix, is what `module` names."""
+    if language == "rust" and "src" not in module.split("/"):
+        path = path.replace("/src/", "/")  # A crate's name stands for that folder.
     if not f"/{path}".replace("-", "_").endswith(f"/{module}".replace("-", "_")):
         return False
     if language != "python" or path == module:

@@ -118,6 +118,6 @@ class LocalNames:
             filler = ""
         at_end = "" if cursor.later_lines.strip() else text[-NEAR_CHARS:]
         flat, opened = flattened(at_end, cursor.language)
-        closers = "".join(CLOSERS.get(flat[at], "") for at in reversed(opened))
-        closers += "}" * (open_braces - closers.count("}"))
-        return f"{cursor.above}{cursor.indent}{filler}\n{cursor.later_lines}{closers}"
+        closers = [CLOSERS.get(flat[at], "") for at in reversed(opened)]
+        closers += ["}"] * (open_braces - closers.count("}"))
+        return "\n".join([cursor.above + cursor.indent + filler, cursor.later_lines, *closers])

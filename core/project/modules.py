@@ -134,11 +134,9 @@ class Modules:
             module = module.removesuffix("/index")
         files = self._files_with("folder", basename(module))
         if self._language == "go":
-            name_of = self.index.name_of
             folders = {self.folder(file): File(self._path(file), "go") for file in files}
-            meant = [
-                one for one in folders if module.endswith(f"/{dirname(name_of(folders[one]))}")
-            ]
+            inner = {at: dirname(self.index.name_of(file)) for at, file in folders.items()}
+            meant = [at for at in folders if module.endswith(f"/{inner[at] or basename(at)}")]
             return [one for one in files if self.folder(one) in meant and self.is_allowed(one)]
         files += self._files_with("stem", basename(module))
         paths = {file: PACKAGE_FILE.sub("", self._path(file)) for file in files}

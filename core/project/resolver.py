@@ -79,15 +79,13 @@ class Resolver:
 
     def _resolve(self, line: str) -> Resolution:
         found = documented(self.cursor, line) or self._in_code(line)
+        if len(found.names) > MAX_NAMES:
+            return Resolution()
         names = {name: ending for name, ending in found.names.items() if name != ANY_NAME}
         is_all = found.is_complete and names == found.names and self._language in CLOSED_LANGUAGES
         # The statement may lie within a long string, which only the syntax tree knows.
         is_all = is_all and self.symbols.local_names.place.role not in PROSE
-        return (
-            replace(found, names=names, is_complete=is_all)
-            if len(names) <= MAX_NAMES
-            else Resolution()
-        )
+        return replace(found, names=names, is_complete=is_all)
 
     def _in_code(self, line: str) -> Resolution:
         language = self._language
@@ -165,8 +163,8 @@ class Resolver:
         modules, members = self.symbols.modules, self.symbols.members(owner)
         names = {name: ending_of(one) for name, one in members.items()}
         if owner.kind is Kind.MODULE and self._language != "go":
-            path = owner.type
-            others = [*modules.handed_on(path, owner.file), *modules.submodules(path, owner.file)]
+            path, importer = owner.type, owner.file
+            others = [*modules.handed_on(path, importer), *modules.submodules(path, importer)]
             if any(one.signature.startswith(TYPE_EXPORTS) for one in members.values()):
                 others.append("type")  # As in `import { type Item }`.
             names = dict.fromkeys(others, "") | names

@@ -201,7 +201,8 @@ def type_name(text: str, language: str) -> tuple[str, list[str]]:
         return "[]", ["".join(array.groups(""))]
     name, _, listed = re.sub(r"[<\[]", "<", text, count=1).partition("<")
     arguments = [one for one in items_of(listed[:-1], language) if not re.fullmatch(r"'\w+", one)]
-    last = name.rpartition(".")[2]
+    if (last := name.rpartition(".")[2]) == "Union":
+        return type_name("|".join(arguments), language)
     if arguments and (last in WRAPPERS or (language == "python" and last == "Optional")):
         return type_name(arguments[0], language)
     return name, arguments

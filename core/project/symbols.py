@@ -76,9 +76,8 @@ class Symbols:
         if not (found := EXPRESSION.fullmatch(flat)) or self._depth > MAX_DEPTH:
             return None
         start = expression[slice(*found.span("start"))]
-        steps = [
-            expression[slice(*one.span())] for one in STEP.finditer(flat, *found.span("steps"))
-        ]
+        spans = (one.span() for one in STEP.finditer(flat, *found.span("steps")))
+        steps = [expression[slice(*span)] for span in spans]
         self._depth += 1
         try:
             if start.startswith("("):
@@ -112,10 +111,11 @@ class Symbols:
         name = type_name(typed.type, self.language)[0] if typed else ""
         if typed and typed.type and not re.fullmatch(r"[\w.:\[\]]+", name):  # {a: A} or A | B
             return typed._replace(kind=Kind.TYPE, type=name or typed.type, is_sure=False)
-        if typed and typed.type and not ANY_TYPE.fullmatch(name):
-            named = self.evaluate(typed.owner if name in SELF else name, typed.file)
-            is_sure = typed.is_sure and typed.kind is not Kind.FUNCTION
-            return self._class_of_file(named).sure_if(is_sure) if named else typed
+        if typed and typed.type:
+            named = self.evaluate(typed.owner if name in SELF else name, typed.file) or Symbol()
+            if named.kind is not Kind.VARIABLE or not ANY_TYPE.fullmatch(name):
+                is_sure = typed.is_sure and typed.kind is not Kind.FUNCTION
+                return self._class_of_file(named).sure_if(is_sure)
         if symbol:  # A variable is often called after its class.
             guess = self._nearest(symbol.name.title().replace("_", ""), OWN_FILE)
             return guess.sure_if(False) if guess else None

@@ -70,6 +70,7 @@ type Repo struct {
 func (r Repo) Find(id int) (*User, error) {}
 var Low, High = 1, 2
 """,
+    "shop.go": "package shop\ntype Engine struct{}\n",
     "api/api.go": "package api\ntype Reply struct{ Code int }\n",
     "api/api.pb.go": "package api\nfunc (r Reply) GetCode() int {}\nfunc Register() {}\n",
     "src/lib.rs": "pub mod model;\npub mod net;\n",
@@ -120,6 +121,7 @@ IN_FUNCTION = {
         ("b: Box[User] = o\n    b.get().│", "name"),
         ("print(f(1,\n        u.│", "name"),
         ("Row(│", "title"),
+        ("a: Union[User, None] = o\n    a.│", "name"),
         ("build(User, │", "amount"),
         ("a: User | Address = o\n    a.│", "name street"),
         ("Point(│", "radius"),
@@ -166,6 +168,7 @@ IN_FUNCTION = {
     ],
     "src/a.rs": [
         ("c.│", "port"),
+        ("if let Some(t) = &u.best {\n        t.│", "label"),
         ("net::tcp::│", "Conn"),
         ("u.tags.iter().map(|t| t.│", "label"),
         ("u.tags\n        .iter()\n        .for_each(|t| {\n            t.│", "label"),
@@ -208,6 +211,9 @@ def project(tmp_path_factory):
         ("web/a.ts", "import { │ } from './types'", "css right"),
         ("web/a.ts", "export { │ } from './types'", "default"),
         ("src/a.rs", "use crate::{\n    net::{dial},\n    model::{User, │", "Tag"),
+        ("tests/a.rs", "use shop::model::│", "Tag"),
+        ("cmd/a.go", 'import "x.org/shop"\nvar a shop.│', "Engine"),
+        ("a.py", "class B:\n    size = 1\ndef f(one: B):\n    one.│", "size"),
         ("A.java", "import org.shop.User.│", "Role"),
         ("A.java", "import static org.shop.│", "User"),
     ],
