@@ -10,8 +10,8 @@ from midspan.core.completion import Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.estimates import Figures, percentile
 from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.writer import Acceptance, Drafting
-from midspan.engine.pipeline import Pipeline
 
 GPU_ROW_COST = 0.002
 """An estimate, which gives the trees that a GPU would get. Their time here means nothing."""

@@ -26,10 +26,10 @@ from midspan.bench.report import describe
 from midspan.bench.serve_sweep import CLIENTS
 from midspan.core.errors import MidspanError
 from midspan.core.estimates import Figures
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.loading.causal import CausalBuilder
 from midspan.engine.loading.download import fetch_checkpoint
 from midspan.engine.loading.presets import causal_adapters, find_preset
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig, Hardware, plan_backends
 
 REPORT_VERSION = 2

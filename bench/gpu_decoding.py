@@ -27,9 +27,9 @@ from midspan.core.estimates import Figures
 from midspan.engine.batching.service import BatchingService
 from midspan.engine.decoding.branching import Search
 from midspan.engine.decoding.chooser import Candidate, Chooser
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.driver import Engine
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import run_alone
 

@@ -13,7 +13,7 @@ from midspan.core.completion import CURSOR, Completer, Request
 from midspan.core.edits.asking import next_edit
 from midspan.core.edits.question import Edit
 from midspan.core.edits.words import word_diff
-from midspan.engine.pipeline import Pipeline
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.runner.steps import run_alone
 
 MARGIN = 9

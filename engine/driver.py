@@ -10,8 +10,8 @@ from threading import Event
 from midspan.core.completion import Completion, Request, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.free_memory import release_memory
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.larger_model import LargerModel
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import Step, Steps
 

@@ -8,7 +8,7 @@ from threading import Event, Thread, main_thread
 
 from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
-from midspan.engine.pipeline import Pipeline
+from midspan.engine.decoding.pipeline import Pipeline
 
 RETRY_AFTER_S = 300
 CANCEL_POLL_S = 0.02

@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "cli": {"core", "kernels", "engine", "lsp", "arena", "serve", "bench"},
 }
 ROOMS = (
-    *("text", "models", "runner", "decoding", "pipeline", "larger_model", "driver"),
+    *("text", "models", "runner", "decoding", "larger_model", "driver"),
     *("diffusion", "loading", "batching", "training"),
 )
 """Of engine/, lowest first."""
@@ -79,7 +79,8 @@ def test_few_rooms_know_of_diffusion_models():
 
 
 def test_text_and_the_pipeline_need_no_torch():
-    modules = [f"text.{path.stem}" for path in (ROOT / "engine/text").glob("*.py")] + ["pipeline"]
+    modules = [f"text.{path.stem}" for path in (ROOT / "engine/text").glob("*.py")]
+    modules.append("decoding.pipeline")
     imports = ", ".join(f"midspan.engine.{module}" for module in modules)
     script = f"import sys; sys.modules['torch'] = None; import {imports}"
     result = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, check=False)

@@ -8,10 +8,10 @@ from midspan.core.completion import CURSOR, Hints, Trigger
 from midspan.engine.decoding.branching import BRANCH, Branching, Search
 from midspan.engine.decoding.chooser import Candidate
 from midspan.engine.decoding.continuation import continued, may_continue
+from midspan.engine.decoding.pipeline import Decoded, Task
 from midspan.engine.decoding.prompts import Format, Window, Windows
 from midspan.engine.decoding.scorer import Features, Scorer
 from midspan.engine.decoding.sequence import Greedy, HealedPrompt, Sequence
-from midspan.engine.decoding.task import Decoded, Task
 from midspan.engine.decoding.writer import Acceptance, Drafting, Writer
 from midspan.engine.runner.causal_runner import CausalRunner, Tokens
 from midspan.engine.runner.steps import Steps

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
+from midspan.engine.decoding.pipeline import PassView, Task
 from midspan.engine.decoding.scorer import Features, Proposal
 from midspan.engine.decoding.sequence import Greedy, HealedPrompt, Sequence
-from midspan.engine.decoding.task import PassView, Task
 from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
 from midspan.engine.runner.steps import Steps
 

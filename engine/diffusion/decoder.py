@@ -9,8 +9,8 @@ import numpy as np
 
 from midspan.core.completion import CURSOR
 from midspan.engine.decoding.chooser import Candidate
+from midspan.engine.decoding.pipeline import Decoded, PassView, Task
 from midspan.engine.decoding.sequence import pieces_of
-from midspan.engine.decoding.task import Decoded, PassView, Task
 from midspan.engine.diffusion.runner import Context, DenoisingStep, DiffusionRunner, MaskQuery
 from midspan.engine.diffusion.window import Window, WindowEncoder
 from midspan.engine.models.vocabulary import Vocabulary

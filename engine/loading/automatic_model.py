@@ -9,6 +9,7 @@ from midspan.core.completion import Progress, Trigger
 from midspan.core.errors import MidspanError
 from midspan.core.free_memory import release_memory
 from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.driver import Engine
 from midspan.engine.larger_model import LargerModel
 from midspan.engine.loading.download import is_downloaded
@@ -28,7 +29,6 @@ from midspan.engine.loading.presets import (
     model_for_adapter,
     only_drafts,
 )
-from midspan.engine.pipeline import Pipeline
 
 LADDER = ("code-large", "code-medium", "code-small", "block-medium", DEFAULT_PRESET)
 """The best first. The first is never for typing, since no card gives its line in 25 ms."""

@@ -12,6 +12,7 @@ from midspan.core.auditions import Verdict, fitted_path, read_record
 from midspan.core.completion import Progress
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.chooser import NEUTRAL
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.rewriting import EditModel
 from midspan.engine.diffusion.decoder import DiffusionDecoder, Sampler
 from midspan.engine.diffusion.expanding import expand_and_delete
@@ -36,11 +37,10 @@ from midspan.engine.loading.presets import (
 )
 from midspan.engine.loading.self_check import EASY_HOLES, MIN_FILLED, fill_easy_holes
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import NATIVE, BackendConfig, Hardware, plan_backends
 from midspan.engine.runner.batch import Backend
 from midspan.engine.runner.causal_runner import CausalRunner
-from midspan.engine.runner.threads import ThreadGovernor
+from midspan.engine.runner.host import ThreadGovernor
 from midspan.engine.text.syntax import count_errors
 
 SPARE_DIFFUSION_SLOTS = 3072

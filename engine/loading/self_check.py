@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from midspan.core.completion import Request, Trigger
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.driver import BackendError
 from midspan.engine.models.vocabulary import Vocabulary
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query, masks
 from midspan.engine.runner.steps import Meter, run_alone
 

@@ -15,6 +15,7 @@ from midspan.core.auditions import Stage, Verdict
 from midspan.core.completion import Progress, Request
 from midspan.core.languages import language_of
 from midspan.engine.decoding.block import BlockDecoder
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.prompts import LAYOUTS, Format, PrefixOnly, Templated
 from midspan.engine.driver import Engine
 from midspan.engine.loading.causal import CausalBuilder
@@ -22,7 +23,6 @@ from midspan.engine.loading.presets import BUILT_IN
 from midspan.engine.loading.self_check import as_typed
 from midspan.engine.models.llama_weights import LlamaWeights
 from midspan.engine.models.numpy_llama import SAMPLE, next_token_logprobs
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import CausalRunner, Query
 from midspan.engine.runner.steps import Meter, run_alone
 from midspan.engine.training.documents import Document

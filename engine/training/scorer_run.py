@@ -13,12 +13,12 @@ from midspan.core.completion import Progress, Request
 from midspan.core.errors import MidspanError
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.chooser import NEUTRAL
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.scorer import COLUMNS, SURE_PROBABILITY, Scorer
 from midspan.engine.decoding.sequence import Option
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import Floats
 from midspan.engine.runner.steps import run_alone
 from midspan.engine.training.calibration import MIN_ANSWERS, fit_calibration

@@ -1,6 +1,6 @@
 from midspan.bench.drafts import measure
 from midspan.bench.passes import CACHED_TOKENS, CHAIN_ROWS, passes_by_rows, time_passes
-from midspan.engine.pipeline import Pipeline
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
 from tests.engine.decoding.test_block import decoder_for, requests
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import torch
 
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.models.model import Model
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import TOP_K, Logprobs
 from midspan.engine.text.syntax import count_errors
 from midspan.kernels.reference import top_logprobs

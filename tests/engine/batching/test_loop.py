@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from midspan.core.errors import MidspanError
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.diffusion.decoder import DiffusionDecoder
 from midspan.engine.diffusion.runner import DiffusionRunner
 from midspan.engine.diffusion.self_ending import slide_block
 from midspan.engine.diffusion.torch_backend import TorchBackend
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.causal_runner import PassTimes
 from tests.engine.batching.rigs import Recorded, Rig, assert_same, request_in
 from tests.engine.decoding.test_block import decoder_for

@@ -23,11 +23,11 @@ from midspan.core.completion import Request, Trigger
 from midspan.core.insertion_rules import TAKES_TAB
 from midspan.core.languages import language_of
 from midspan.core.sources import find_sources
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.prompts import LAYOUTS
 from midspan.engine.loading.causal import GPU_CHUNK_ROWS, CausalBuilder
 from midspan.engine.loading.presets import find_preset
 from midspan.engine.models.checkpoint import Checkpoint
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.batch import TOP_K, Logprobs
 from midspan.engine.runner.causal_runner import CausalRunner
 from midspan.engine.text.lexing import bare

@@ -11,8 +11,8 @@ from midspan.engine.decoding import writer
 from midspan.engine.decoding.block import BlockDecoder
 from midspan.engine.decoding.branching import Effort, Search, Stages
 from midspan.engine.decoding.chooser import Candidate, Chooser
+from midspan.engine.decoding.pipeline import Task
 from midspan.engine.decoding.prompts import Filling, Windows, native_format
-from midspan.engine.decoding.task import Task
 from midspan.engine.decoding.writer import Draft, Drafting, Source, from_matches
 from midspan.engine.loading.causal import shipped_scorers
 from midspan.engine.models.causal_adapter import Adapters

@@ -9,10 +9,10 @@ import pytest
 from midspan.core.completion import Hints, Request, Snippet, Trigger
 from midspan.core.insertion_rules import TAKES_TAB
 from midspan.engine.decoding.branching import Effort, Search
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.prompts import LAYOUTS
 from midspan.engine.decoding.writer import Drafting
 from midspan.engine.loading.causal import CPU_CHUNK_ROWS, GPU_CHUNK_ROWS
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
 from tests.editors.rig import TOOLS
 from tests.engine.decoding.scripted_qwen import (

@@ -9,7 +9,7 @@ import transformers
 
 from midspan.core.completion import Request
 from midspan.engine.decoding.chooser import Chooser
-from midspan.engine.decoding.task import Task
+from midspan.engine.decoding.pipeline import Task
 from midspan.engine.diffusion import decoder
 from midspan.engine.diffusion.decoder import Hole
 from midspan.engine.diffusion.runner import DiffusionRunner, MaskQuery

@@ -10,13 +10,13 @@ from midspan.core.edits.question import EditQuestion
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.batching.service import BatchingService
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.driver import CANCELLED, Engine
 from midspan.engine.larger_model import LargerModel
 from midspan.engine.loading import automatic_model
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.runner.backend_config import NATIVE
 from tests.engine.loading.machines import SLOW_CPU, award
 from tests.engine.tiny import request_at

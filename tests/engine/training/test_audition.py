@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from midspan.core.auditions import Stage
 from midspan.core.completion import Completion, Request
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.training import audition
 from midspan.engine.training.audition import MAX_DIFFERENCE, float32_difference, shipped_holes
 

@@ -12,8 +12,8 @@ from midspan.core.completion import Request
 from midspan.core.errors import MidspanError
 from midspan.engine import load
 from midspan.engine.decoding.chooser import NEUTRAL
+from midspan.engine.decoding.pipeline import Pipeline
 from midspan.engine.decoding.scorer import COLUMNS
-from midspan.engine.pipeline import Pipeline
 from midspan.engine.text.syntax import count_errors
 from midspan.engine.training import run, scorer_run
 from midspan.engine.training.plan import Plan, State

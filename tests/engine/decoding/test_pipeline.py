@@ -1,5 +1,5 @@
 from midspan.core.completion import Request
-from midspan.engine import pipeline
+from midspan.engine.decoding import pipeline
 from midspan.engine.text.gap import gap_for
 from midspan.engine.text.syntax import count_errors
 

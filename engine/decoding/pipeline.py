@@ -1,16 +1,17 @@
-"""One request, from the text around the cursor to a finished completion."""
+"""One request, from the text around the cursor, through a decoder, to a finished completion."""
 
 import math
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from typing import NamedTuple, Protocol
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
-from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Chooser
+from midspan.engine.decoding.chooser import NEUTRAL, Calibration, Candidate, Chooser
 from midspan.engine.decoding.rewriting import EditModel, Rewriter
-from midspan.engine.decoding.task import Deadline, Decoder, Task
-from midspan.engine.runner.steps import Steps, run_alone
-from midspan.engine.text.gap import gap_for
+from midspan.engine.runner.steps import Meter, Steps, run_alone
+from midspan.engine.text.gap import Gap, gap_for
 from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
@@ -19,6 +20,67 @@ CACHED_CALLS = 512
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
 """By default a line may take as long as this many of the last request's passes."""
+
+
+class Deadline:
+    """A request has `total_s` in all, and `decoding_s` from the end of its first pass.
+
+    The first pass includes the prefill, whose length says nothing about a decoder that is stuck.
+    """
+
+    def __init__(self, total_s: float = math.inf, decoding_s: float = math.inf) -> None:
+        self._ends_s, self._decoding_s = time.perf_counter() + total_s, decoding_s
+        self.decoding_since_s: float | None = None
+
+    def has_passed(self, passes: int) -> bool:
+        now_s = time.perf_counter()
+        if self.decoding_since_s is None and passes:
+            self.decoding_since_s = now_s
+            self._ends_s = min(self._ends_s, now_s + self._decoding_s)
+        return now_s > self._ends_s
+
+
+@dataclass(frozen=True)
+class Task:
+    request: Request
+    gap: Gap
+    chooser: Chooser
+    """A decoder asks it after each pass whether more text could still be shown."""
+    deadline: Deadline = field(default_factory=Deadline)
+    meter: Meter = field(default_factory=Meter)
+
+    @property
+    def is_late(self) -> bool:
+        """A decoder then returns the part that is done."""
+        return self.deadline.has_passed(self.meter.passes)
+
+
+class PassView(NamedTuple):
+    """What one pass added to the likeliest line, for `midspan demo` to draw."""
+
+    before: str
+    accepted: str = ""
+    """The drafts that the model agreed with."""
+    chosen: str = ""
+    refused: str = ""
+    masks: int = 0
+
+
+class Decoded(NamedTuple):
+    candidates: Sequence[Candidate]
+    """At least one, the best first."""
+    prompt: str = ""
+    """What the model read, if the request wants that. The same goes for `passes`."""
+    passes: Iterable[PassView] = ()
+    continuations: tuple[tuple[str, float], ...] = ()
+
+
+class Decoder(Protocol):
+    def prefill(self, task: Task) -> Steps[None]:
+        """Gets the cache ready for requests at this cursor."""
+        ...
+
+    def decode(self, task: Task) -> Steps[Decoded]: ...
 
 
 @dataclass
