@@ -28,6 +28,8 @@ IDENTIFIER = re.compile(r"[^\W\d_]\w*|_[^\W_]\w*")
 NAME = re.compile(rf"(?<![\w.>@#$])(?<!::)(?:{IDENTIFIER.pattern})")
 DECLARES_AFTER = re.compile(r"(\s*,\s*\w+)*\s*(:?=(?!=)|=>|in\b|of\b)| ?: ?\w|\.\.|::|!\(")
 DECLARES_BEFORE = re.compile(r"\b(as|def|fn|func|lambda|let|mut|var|const|import)\s+$|\|$")
+DEFINING_WORDS = ("def ", "class ", "function ", "func ", "fn ", "struct ", "type ", "interface ")
+BINDING_WORDS = ("for ", " as ", "let ", "const ", "var ", "mut ", "lambda ")
 OTHER_KEYWORDS = (
     "self this let mut var const fn func function pub impl use new null nil true false void end "
     "then do switch case default struct enum static public private final throw catch go defer"
@@ -45,7 +47,8 @@ STATEMENT_KINDS = re.compile(
     r"|(?P<is_definition>def|class|fn|func|function|pub|public|private|async)\b"
     r"|[} ]*(?P<is_clause>else|elif|except|finally|catch|case)\b|(?P<is_exit>return|throw|raise)\b"
     r"|(?P<is_jump>break|continue|pass)\b|(?P<is_closer>[)\]}])|(?P<is_comment>#|//|/\*|\"\"\")"
-    r"|(?P<is_declaration>let|const|var)\b|(?P<is_other_statement>\w)"
+    r"|(?P<is_declaration>let|const|var)\b|(?P<is_import>import|from|use|using)\b"
+    r"|(?P<is_other_statement>\w)"
 )
 LAST_LEXEMES_BACKWARDS = re.compile(r"(?:\w+|\S) *(?:\w+|\S) *(?:\w+|\S)?")
 
@@ -222,6 +225,9 @@ class OfPlace(NamedTuple):
 
     is_last_line: float
     has_blank_below: float
+    has_blank_above: float
+    last_opens_block: float
+    line_chars: float
     next_is_closer: float
     next_is_clause: float
     next_is_return: float
@@ -248,6 +254,8 @@ class OfToken(NamedTuple):
     occurs_near_below: float
     repeats_word: float
     is_keyword: float
+    names_definition: float
+    names_variable: float
 
 
 LINE_COLUMNS = (
@@ -288,6 +296,9 @@ class LineFeatures:
         of_place = OfPlace(
             is_last_line=not next_code,
             has_blank_below=self._outline.below.count("\n", 0, self._next.offset) > 1,
+            has_blank_above=self._outline.above.count("\n", self._last.offset) > 1,
+            last_opens_block=self._last.code.endswith((":", "{", "(", "[", ",")),
+            line_chars=scaled(len(code)),
             next_is_closer=bool(CLOSER.match(next_code)),
             next_is_clause=bool(NEXT_CLAUSE.match(next_code)),
             next_is_return=next_code.startswith("return"),
@@ -308,6 +319,7 @@ class LineFeatures:
         word, chars = last_word(code), scaled(len(code))
         is_word_over = not word and bool(text or line_break)
         word = old_word if is_word_over else word
+        before_word = (line if is_word_over else code).removesuffix(word)
         recent = found[0][::-1] if (found := LAST_LEXEMES_BACKWARDS.match(code[::-1])) else "\0"
         of_token = OfToken(
             next_is_deeper=self._next.indent > indent,
@@ -322,6 +334,8 @@ class LineFeatures:
             occurs_near_below=recent + line_break in self._near_text,
             repeats_word=word in earlier_words,
             is_keyword=word in KEYWORDS,
+            names_definition=before_word.endswith(DEFINING_WORDS),
+            names_variable=before_word.endswith(BINDING_WORDS),
         )
         kinds = [0.0] * STATEMENT_KINDS.groups
         if (kind := STATEMENT_KINDS.match(code)) and kind.lastindex:

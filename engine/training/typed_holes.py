@@ -5,28 +5,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from midspan.core.completion import Request, Trigger
 from midspan.core.project.at_once import index_now, with_hints
 from midspan.core.project.indexer import Limits
 from midspan.core.project.search import Search
 from midspan.core.schema import Settings
+from midspan.engine.text.matches import WORD
 from midspan.engine.training.documents import Document, Lottery
-from midspan.engine.training.holes import cut_hole, indent_of, lines_of, suffix_of
+from midspan.engine.training.holes import CLOSER, closers, cut_hole, indent_of, lines_of, suffix_of
 
 NEIGHBOURING_LINES = 20
 """Their holes share the time that it takes to read the text above them."""
 ALONE_SHARE, HINTED_SHARE = 0.2, 0.7
 """Of files, some are cut down to one definition, as a new file is, and some have a project."""
 TOP_SHARE = 0.15
-WHOLE_SUFFIX_SHARE = 0.6
-"""The other holes may lack further lines, or have text after the cursor."""
-TYPED_COMMENT_SHARE = 0.6
-COMMENT = re.compile(r"\s*(#(\s|$)|//|/\*|\*|--|\"\"\"|>>>)")
+NEW_CODE_SHARE, AUTO_CLOSED_SHARE, WHOLE_SUFFIX_SHARE = 0.3, 0.4, 0.7
+MAX_LINE_CHARS = 140
 IMPORT = re.compile(r"\s*(?:from \S+ import|import|use) ")
 LONG_NAME = re.compile(r"\b[^\W\d]\w{7,}")
 MEMBER_OR_KEYWORD = re.compile(r"(?:(?<=\w\.|\)\.)|(?<=::))[^\W\d]\w{2,}|\b\w{3,}(?==[^=])")
-PROSE_LINE = re.compile(r".*\w \w.{,120}$", re.DOTALL)
 WORD_START = re.compile(r"(?<=[ .(])\w")
 
 
@@ -57,19 +56,19 @@ class TypedHoles:
             kept = definition_around(lines, middle)
             lines, middle = lines[kept.start : kept.stop], middle - kept.start
             path = random.choice([path, ""])
-        places = [index for index in range(1, len(lines)) if is_typed(lines[index], random)]
-        places.sort(key=lambda index: abs(index - middle))
+        places = sorted(range(1, len(lines)), key=lambda index: abs(index - middle))
+        is_new = random.random() < NEW_CODE_SHARE
         for index in sorted(places[:NEIGHBOURING_LINES]):
-            line = lines[index]
+            above, line = "".join(lines[:index]).lstrip("\n"), lines[index]
             cursors = cursors_in(line, random) + name_cursors(line, file.text, random) * has_hints
-            for cursor, suffix in (suffix_at(lines, index, one, random) for one in cursors):
-                prefix = "".join([*lines[:index], line[:cursor]]).lstrip("\n")
-                texts = prefix, suffix, file.language
+            holes = new_code_holes if is_new else holes_within_code
+            for typed, rest, suffix in holes(lines, index, cursors, random):
+                texts = above + typed, suffix, file.language
                 request = Request(*texts, Trigger.AUTOMATIC, eagerness=1, max_lines=1, path=path)
                 if has_hints:
                     root, search = self._search_in(file.repo)
                     request = with_hints(search, root / path, request, False)
-                yield request, line[cursor:]
+                yield request, rest
 
     def _search_in(self, repo: str) -> tuple[Path, Search]:
         if repo not in self._searches:
@@ -82,11 +81,45 @@ class TypedHoles:
         return self._searches[repo]
 
 
-def is_typed(line: str, random: Random) -> bool:
-    """Every ordinary line of code, and some of the comments that hold words."""
-    if COMMENT.match(line):
-        return bool(PROSE_LINE.match(line)) and random.random() < TYPED_COMMENT_SHARE
-    return len(line.strip()) >= 5 and len(line) <= 140
+class TypedHole(NamedTuple):
+    typed: str
+    """From the end of the last line that is not blank."""
+    rest: str
+    suffix: str
+
+
+def new_code_holes(
+    lines: Sequence[str], index: int, cursors: list[int], random: Random
+) -> Iterator[TypedHole]:
+    """Nothing stands below but the closers that an editor may have added.
+
+    Blank lines and closers are typed too. A scorer that never saw them would be too sure of code.
+    """
+    line = lines[index]
+    is_closed = random.random() < AUTO_CLOSED_SHARE and not CLOSER.match(line)
+    suffix = "".join(closers(lines[index:])) * is_closed + random.choice(("", "\n"))
+    if line.startswith("\n\n"):
+        yield TypedHole(
+            "\n" + " " * random.choice((0, indent_of(lines[index - 1]))), line[1:], suffix
+        )
+    if len(line) <= MAX_LINE_CHARS:
+        yield from (TypedHole(line[:cursor], line[cursor:], suffix) for cursor in cursors)
+
+
+def holes_within_code(
+    lines: Sequence[str], index: int, cursors: list[int], random: Random
+) -> Iterator[TypedHole]:
+    """The suffix may lack further lines, or start on the cursor's line."""
+    line = lines[index]
+    if len(line) > MAX_LINE_CHARS or not WORD.search(line):
+        return
+    for cursor in cursors:
+        hole = cut_hole(lines, index, random)
+        if not hole.lines or random.random() < WHOLE_SUFFIX_SHARE:
+            yield TypedHole(line[:cursor], line[cursor:], "".join([*lines[index + 1 :], "\n"]))
+        else:
+            typed, suffix = hole.head or line[:cursor], hole.tail + suffix_of(lines, hole, random)
+            yield TypedHole(typed, line.removeprefix(typed), suffix)
 
 
 def definition_around(lines: Sequence[str], index: int) -> range:
@@ -113,11 +146,3 @@ def name_cursors(line: str, text: str, random: Random) -> list[int]:
     if not names and (members := [*MEMBER_OR_KEYWORD.finditer(line)]):
         return [random.choice(members).start() + random.choice((0, 1, 2, 2))]
     return [name.start() + random.randint(2, 4) for name in names[:1]]
-
-
-def suffix_at(lines: Sequence[str], index: int, cursor: int, random: Random) -> tuple[int, str]:
-    """The cursor, which a hole with a tail moves, and the text after the hole."""
-    hole = cut_hole(lines, index, random)
-    if not hole.lines or random.random() < WHOLE_SUFFIX_SHARE:
-        return cursor, "".join([*lines[index + 1 :], "\n"])
-    return len(hole.head) if hole.tail else cursor, hole.tail + suffix_of(lines, hole, random)
