@@ -14,7 +14,7 @@ from midspan.engine.decoding.scorer import COLUMNS, LOGPROB_SCALE, Scorer
 from midspan.engine.runner.batch import Floats
 
 HIDDEN_UNITS, BATCH_CHOICES, WEIGHT_DECAY = 128, 256, 0.1
-FROM_SCRATCH, FURTHER = (14, 0.015), (6, 0.002)
+FROM_SCRATCH, FURTHER = (10, 0.015), (6, 0.002)
 """The epochs and the peak learning rate."""
 DROPOUT = 0.1
 NO_LINE_FEATURES_SHARE = 0.1
@@ -22,6 +22,8 @@ NO_LINE_FEATURES_SHARE = 0.1
 PROJECT_NAME_ODDS = 4.0
 """Choices within a name that only the project knows are drawn so much more often. They are rare,
 and they are the names that a user would otherwise have to look up."""
+AWAITED_NAME_ODDS = 8.0
+"""The same for choices that offer to declare a name which the suffix uses, rightly or not."""
 FIRST_LINE_COLUMN = COLUMNS.index("has_line_features")
 
 
@@ -46,6 +48,7 @@ class Choices:
     def fit(self, start: Scorer | None, seed: int) -> Scorer:
         """The weights under which the true rows are likeliest."""
         torch.manual_seed(seed)
+        torch.set_flush_denormal(True)  # Unused weights decay into them, which is very slow.
         hidden = torch.randn(len(COLUMNS), HIDDEN_UNITS) * len(COLUMNS) ** -0.5
         blank = [hidden, torch.zeros(HIDDEN_UNITS), torch.zeros(HIDDEN_UNITS)]
         weights = [one.requires_grad_() for one in (weights_of(start) if start else blank)]
@@ -54,6 +57,7 @@ class Choices:
         steps = epochs * (len(self) // BATCH_CHOICES + 1)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak_rate, steps)
         odds = torch.where(self._are_project_names(), PROJECT_NAME_ODDS, 1.0)
+        odds[self._offer_awaited_names()] = AWAITED_NAME_ODDS
         for drawn in odds.multinomial(steps * BATCH_CHOICES, replacement=True).view(steps, -1):
             scores = self._scores(drawn, weights, is_training=True)
             torch.autograd.backward(functional.cross_entropy(scores, self._right[drawn]))
@@ -69,6 +73,12 @@ class Choices:
         is_in_name = true["is_first_word"] & true["word_chars"] & ~true["ends_word"]
         is_projects: Tensor = true["project_share"] & ~true["file_share"]
         return is_projects.logical_and(is_in_name)
+
+    def _offer_awaited_names(self) -> Tensor:
+        """returns: [choices that do], their indices"""
+        column = dict(zip(COLUMNS, self._rows.T, strict=True))
+        offers = column["name_unheard_of"] * column["names_variable"] * column["starts_word"]
+        return torch.searchsorted(self._last, offers.nonzero()[:, 0])
 
     def judge(self, scorer: Scorer | None) -> Fit:
         """With no scorer, it judges the model alone."""
