@@ -33,9 +33,9 @@ class Words:
         self.plain_line_ends, self.without_break = {1: 1}, {}
 
     def encode_draft(self, text, salt=""):
-        words = [word.encode() for word in TOKEN.findall(text.removeprefix("\0"))]
+        words = [word.encode() for word in TOKEN.findall(text)]
         self.pieces += [word for word in words if word not in self.pieces]
-        return (0, *map(self.pieces.index, words)) if text[:1] == "\0" else ()
+        return tuple(map(self.pieces.index, words))
 
     def spell(self, ids):
         return b"".join(self.pieces[token] for token in ids if token)
@@ -51,7 +51,7 @@ def weighed(source, odds, hints=None, scorer=None):
     features = Features(prompt, gap, Matches(gap.around, hints or Hints(), prompt_lines=3))
     scorer = shipped_scorers()[0] if scorer is None else scorer
     greedy = Greedy(prompt, gap, scorer and partial(scorer.weigh, features))
-    tokens = [words.encode_draft(f"\0{text}")[1] for text in odds]
+    tokens = [words.encode_draft(text)[0] for text in odds]
     prediction = Prediction(tokens, np.log(list(odds.values())).tolist(), 0.0, 0.0)
     options = greedy.options(Sequence((0,), (1.0,)), {(0,): prediction})
     return {prompt.written(path): probability for probability, path in options}
