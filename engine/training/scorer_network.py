@@ -48,7 +48,8 @@ class Choices:
     def fit(self, start: Scorer | None, seed: int) -> Scorer:
         """The weights under which the true rows are likeliest."""
         torch.manual_seed(seed)
-        torch.set_flush_denormal(True)  # Unused weights decay into them, which is very slow.
+        # Unused weights decay into denormal numbers, on which a CPU is many times slower.
+        torch.set_flush_denormal(True)
         hidden = torch.randn(len(COLUMNS), HIDDEN_UNITS) * len(COLUMNS) ** -0.5
         blank = [hidden, torch.zeros(HIDDEN_UNITS), torch.zeros(HIDDEN_UNITS)]
         weights = [one.requires_grad_() for one in (weights_of(start) if start else blank)]
@@ -64,6 +65,7 @@ class Choices:
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
+        torch.set_flush_denormal(False)
         hidden_weights, bias, output = (one.detach().numpy() for one in weights)
         return Scorer(hidden_weights, bias, output)
 
