@@ -18,13 +18,13 @@ SYNTAX_ERROR = "the answer would add a syntax error"
 NO_SUCH_NAME = "the answer has a name that does not exist there"
 UNSURE = "the model is not sure enough"
 
-WRONG_CHAR_KEYS = 0.28
+WRONG_CHAR_KEYS = 0.9
 """What it costs to read one character of a wrong suggestion, at the default eagerness."""
 GLANCE_CHARS = 8
 """Looking at a suggestion at all is like reading so many more."""
-ACCEPT_KEYS = 3
+ACCEPT_KEYS = 2
 """Noticing and accepting a suggestion takes as long as typing so many characters."""
-LEAST_SAVED_SHARE = 0.15
+LEAST_SAVED_SHARE = 0.3
 """The fewest keystrokes that each character saves, since even a short suggestion spares typos."""
 MIN_LINE_TOKEN_PROBABILITY = 0.3
 """An answer is cut before a later line whose tokens' geometric mean probability is lower."""
