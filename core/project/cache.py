@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from midspan.core.project.store import FAMILIES, Store
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 """Raise it when the tables change, or what goes into them, as with a new rule for credentials."""
 DATABASE = "index.sqlite"
 MARKER = "root"

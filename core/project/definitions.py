@@ -39,17 +39,24 @@ ANY_NAME = "*"
 """Among a module's or a type's definitions, it says that there may be others."""
 MAX_DEPTH = 8
 MAX_SIGNATURE_CHARS, MAX_DECORATORS_CHARS = 800, 120
+HOLDS_STATEMENTS = ("block", "_statement", "_clause")
 NO_OWNERS = ("mod_item", "namespace_declaration", "file_scoped_namespace_declaration")
 GOES_ON = re.compile(r"\s*(\||:|where\b|extends\b|implements\b)")  # A header's further line.
 FIELD_OF_SELF = re.compile(  # self.a: int = 1 or self.a, self.b = pair
-    r"self\.(\w+)(?=(?:, ?[\w.*]+)*\)?(?:: [^=\n]+)? *=(?!=))"
+    r"(?:self|cls)\.(\w+)(?=(?:, ?[\w.*]+){,30}[)\]]?(?:: [^=\n]+)? *=(?!=))"
 )
 PROPERTY_ABOVE = re.compile(r"property\n(\s*@.*\n)*\Z")  # Its decorator, and any after that.
 ADDS_NAMES = re.compile(
-    r"setattr\((self|cls)\b|self\.__dict__|def __get(attr|attribute)?__|globals\(\)|sys\.modules\["
+    r"setattr(__)?\((self|cls)\b|self\.__dict__|def __get(attr|attribute)?__|__slots__|as self\."
+    r"|globals\(\)|sys\.modules\[|\n([ \t]+global |[A-Z]\w*\.\w+ = )"
     r"|exports(\.| =)|export =|import lombok"
 )
 """A file with one of these gives its module or its types names that it does not declare."""
+UNREAD_BINDINGS = frozenset(
+    {"for_statement", "as_pattern_target", "named_expression", "case_pattern"}
+    | {"type_alias_statement", "index_signature"}
+)
+"""These bind names that are not listed, so their module or type may have any."""
 FIELD_MODIFIER = re.compile(rb"(private|public|protected|readonly) ")
 
 
@@ -88,7 +95,8 @@ def definitions_in(scopes: Scopes) -> list[Definition]:
 def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Definition]:
     def named(name: Node, owner: str) -> Definition:
         word = re.split(r"\W", _text_of(name, text))[0]  # Of `items$` or `Base[T]`.
-        return Definition(word, owner, _signature(text, name.start_byte), name.start_byte)
+        signature = _signature(text, name.start_byte) if word else ""
+        return Definition(word or ANY_NAME, owner, signature, name.start_byte)
 
     constants_type = ""
     for node in parent.named_children:
@@ -105,14 +113,17 @@ def _defined(parent: Node, text: str, owner: str, depth: int) -> Iterator[Defini
                         defined = defined._replace(signature=f"\t{defined.name} {constants_type}")
                 yield defined
                 inner_owner = defined.name
+            elif name.type == "string":
+                yield Definition(ANY_NAME, owner, "")
             inner_owner = own_type or inner_owner
-            if kind in NO_OWNERS or node.child_by_field_name("declarator"):
+            is_chain = node.child_count and node.children[-1].type == "assignment"  # a = b = 0
+            if kind in NO_OWNERS or is_chain or node.child_by_field_name("declarator"):
                 inner_owner = owner
             for field in _further_names(node, name):
                 yield named(field, inner_owner if "record" in kind else owner)
         elif kind.endswith("property_identifier") and parent.type in ("enum_body", "object"):
             yield named(node, owner)
-        elif kind == "index_signature":
+        elif kind in UNREAD_BINDINGS or (not depth and kind.endswith(HOLDS_STATEMENTS)):
             yield Definition(ANY_NAME, owner, "")
         if depth and node.child_count and not CLOSED_TYPE.search(kind):
             yield from _defined(node, text, inner_owner, depth - 1)

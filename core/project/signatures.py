@@ -47,8 +47,8 @@ NO_BASE = re.compile(  # All but A and B in NAME<T> extends A implements B where
     r"[<(\[] *[>)\]]|[:;+]|(\{|\bwhere\b|\bpermits\b).*|\b(extends|implements|struct|interface)\b"
 )
 
-# A type alone on a line of a Go struct.
-EMBEDDED = re.compile(r"\s+\*?([\w.]+)(?:\[.*\])?\s*(`.*|//.*)?$")
+# A type alone on a line of a Go struct, or in its braces.
+EMBEDDED = re.compile(r"(?:type .*\{)?\s+\*?([\w.]+)(?:\[.*\])?\s*(`.*|//.*|\})?$")
 OWN_PARAMETER = re.compile(r"&?('\w+ )?(mut )?(self|cls|this)\b(?! \w)")  # &mut self
 REST_PARAMETER = re.compile(r"^\*\S|\.\.\.|^params ")  # *args
 AROUND_TYPE = re.compile(  # All but T in &'a mut T?

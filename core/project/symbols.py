@@ -40,10 +40,7 @@ KEEPING = re.compile(
     "(?i)clone|copy|as_.*|(into_)?iter(_mut)?|values|items|enumerate|stream|filter|where|sort.*"
 )
 """Those that give something like their receiver."""
-MEMBERLESS_BASES = (
-    *("", "object", "ABC", "ABCMeta", "Generic", "Protocol"),
-    *("Serializable", "Cloneable"),
-)
+MEMBERLESS_BASES = ("", "object", "ABC", "Generic", "Protocol", "Serializable", "Cloneable")
 
 
 def module_at(path: str, importer: int = OWN_FILE, name: str = "") -> Symbol:
@@ -241,7 +238,8 @@ class Symbols:
         type_around = self.local_names.cursor.enclosing_type
         own_type = self._global(type_around, OWN_FILE) if type_around else None
         if name in SELF:
-            return own_type and own_type.sure_if(name not in ("super", "base"))
+            may_be_other = name in ("cls", "super", "base") or type_around.endswith("Mixin")
+            return own_type and own_type.sure_if(not may_be_other)
         # These languages need no `this` before a member. A constructor has its class's name.
         may_be_member = self.language in TYPE_FIRST_LANGUAGES and name != type_around
         member = self._member(own_type, name) if may_be_member else None

@@ -1,8 +1,11 @@
 """The ways in which each language declares a name, in half-typed files. `│` is the cursor."""
 
+import time
+
 import pytest
 
 from midspan.core.project.brackets import flattened
+from midspan.core.project.definitions import definitions
 from midspan.core.project.local_names import CLOSERS
 from tests.core.test_project import Project
 from tests.core.test_resolver import resolved
@@ -51,6 +54,7 @@ export class Log { constructor(@Inject() private user: User) {} ; open(): Log {}
 export type Place = { kind: 1 } | Address
 export default Log
 """,
+    "web/nested.ts": "export const { first, inner: { second } } = load()\n",
     "web/legacy.js": "const inner = 1\nexports.outer = inner\n",
     "web/broken.ts": "export const first = 1\nexport const second = ;;) {\nexport class Last {}\n",
     "web/Button.tsx": """import { User } from './types'
@@ -68,6 +72,7 @@ type Repo struct {
 \tSize int
 }
 func (r Repo) Find(id int) (*User, error) {}
+type Admin struct{ User }
 var Low, High = 1, 2
 """,
     "shop.go": "package shop\ntype Engine struct{}\n",
@@ -158,6 +163,7 @@ IN_FUNCTION = {
     "cmd/a.go": [
         ("r.│", "Hits Size"),
         ("db.│", "Low High"),
+        ("var v db.Admin\n    v.│", "Name"),
         ("if v, _ := r.Find(1); v.│", "Name"),
         ("o.(*db.User).│", "Name"),
         ("v := new(db.User)\n    v.│", "Name"),
@@ -236,6 +242,11 @@ def test_names_are_found_however_the_file_ends(project, name, marked, some):
         ("a.py", STARTS["a.py"] + "User(lambda a, │"),
         ("a.py", STARTS["a.py"] + "User.__init__(self, │"),
         ("web/a.tsx", TS_TOP + "function f(u: User) {\n  if (isAdmin(u)) u.│\n}"),
+        ("a.py", "class Meta(ABCMeta):\n    def make(self):\n        x = self.│"),
+        ("a.py", "class Maker:\n    def make(self, cls):\n        x = cls.│"),
+        ("a.py", "class SizeMixin:\n    def grow(self):\n        x = self.│"),
+        ("web/a.ts", "interface A { 'size': 1; b: 2 }\nfunction f(a: A) {\n  a.│\n}"),
+        ("web/a.ts", "import { │ } from './nested'"),
         ("web/a.ts", "import { │ } from './legacy'"),
         ("web/a.ts", "import { │ } from './broken'"),
         ("web/a.tsx", TS_TOP + "function f(b: Bag) {\n  b.│\n}"),
@@ -243,7 +254,7 @@ def test_names_are_found_however_the_file_ends(project, name, marked, some):
         ("web/a.tsx", TS_TOP + "new Log().open.│"),
         ("web/a.tsx", TS_TOP + "const a = <Button │ />"),
         ("cmd/a.go", STARTS["cmd/a.go"] + "api.│\n}"),
-        ("cmd/a.go", STARTS["cmd/a.go"] + "api.Reply{}.│\n}"),
+        ("cmd/a.go", STARTS["cmd/a.go"] + "var v api.Reply\n    v.│\n}"),
         ("cmd/a.go", STARTS["cmd/a.go"] + "v := map[int]db.User{│}\n}"),
         ("org/shop/A.java", STARTS["org/shop/A.java"] + "new Item().│\n  }\n}"),
         ("org/shop/A.java", "class A {\n  Tag make() {\n    │\n  }\n}"),
@@ -263,6 +274,49 @@ def test_no_list_is_complete_where_a_name_may_come_from_elsewhere(project, name,
 def test_an_import_is_of_what_the_file_uses_and_lacks(project, name, marked, names):
     found = resolved(project, name, marked)
     assert (set(found.names), found.is_complete) == ({names}, False)
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "for late in items: pass",
+        "with open(path) as late: pass",
+        "if late := load(): pass",
+        "match size:\n    case [late]: pass",
+        "type late = int",
+        "first, (second, late) = load()",
+        "first = second = late = 0",
+        "def load():\n    global late\n    late = 1",
+        "".join(f"{' ' * depth}if size:\n" for depth in range(6)) + "      late = 1",
+    ],
+)
+def test_a_complete_list_has_every_name_that_its_module_binds(tmp_path, binding):
+    project = Project(tmp_path, {"parts.py": f"size = 1\n{binding}\n"})
+    found = resolved(project, "a.py", "from parts import │")
+    assert "size" in found.names and ("late" in found.names or not found.is_complete)
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "    __slots__ = ('late',)",
+        "    def load(cls): cls.late = 1",
+        "    def load(self): [self.late, self.size] = 1, 2",
+        "    def load(self): object.__setattr__(self, 'late', 1)",
+        "    def load(self):\n        with open(path) as self.late: pass",
+        "Part.late = 1",
+    ],
+)
+def test_a_complete_list_has_every_name_that_its_class_binds(tmp_path, binding):
+    project = Project(tmp_path, {"parts.py": f"class Part:\n    size = 1\n{binding}\n"})
+    found = resolved(project, "a.py", "from parts import Part\nx = Part().│")
+    assert "size" in found.names and ("late" in found.names or not found.is_complete)
+
+
+def test_a_long_line_of_fields_is_read_in_linear_time():
+    began_s = time.process_time()
+    definitions("class A:\n    def f(self): return " + "self.a, " * 10_000, "python")
+    assert time.process_time() - began_s < 1
 
 
 def test_an_extension_method_does_not_ask_for_its_receiver(project):
