@@ -51,7 +51,8 @@ export async function offerOwnQuickSuggestions(context: vscode.ExtensionContext)
   const key = "quickSuggestions";
   const own = vscode.workspace.getConfiguration("editor").inspect(key)?.globalValue ?? {};
   const isOverruled = typeof own !== "object" || "strings" in own;
-  if (!isOverruled || context.globalState.get(key) === JSON.stringify(own)) {
+  const offered = context.globalState.get(key);
+  if (!isOverruled || offered === JSON.stringify(own)) {
     return;
   }
   await context.globalState.update(key, JSON.stringify(own));
@@ -63,7 +64,8 @@ export async function offerOwnQuickSuggestions(context: vscode.ExtensionContext)
   if (await vscode.window.showInformationMessage(message, "Use Mine There")) {
     for (const languageId of languages) {
       const editor = vscode.workspace.getConfiguration("editor", { languageId });
-      if (editor.inspect(key)?.globalLanguageValue === undefined) {
+      const value = JSON.stringify(editor.inspect(key)?.globalLanguageValue);
+      if (value === undefined || value === offered) {
         await editor.update(key, own, vscode.ConfigurationTarget.Global, true);
       }
     }
