@@ -16,7 +16,7 @@ from midspan.engine.runner.backend_config import BackendConfig
 from midspan.engine.runner.steps import Step, Steps
 
 DEVICE_FAULT = re.compile(r"\b(CUDA|HIP|MPS|Metal)\b|(?i:cublas|cudnn)|stream is capturing")
-"""Libraries raise a plain RuntimeError for these, as torch does for a wrong shape."""
+"""Device faults are told by their message: they are plain RuntimeErrors, like a wrong shape."""
 
 CANCELLED = "the request was cancelled"
 
@@ -51,8 +51,8 @@ class Engine:
 
     def steps(self, request: Request, cancel: Event | None = None) -> Steps[Completion]:
         pipeline, problems = self.pipeline, self.problems
-        is_written = not request.next_edit or request.next_edit.original
-        if self.larger_model and request.trigger is Trigger.INVOKED and is_written:
+        needs_generation = not request.next_edit or request.next_edit.original
+        if self.larger_model and request.trigger is Trigger.INVOKED and needs_generation:
             request = self.larger_model.prepare(request, cancel)
             pipeline = self.larger_model.pipeline or pipeline
             problems = [*problems, *filter(None, [self.larger_model.problem])]
@@ -68,7 +68,16 @@ class Engine:
         return f"the {self.config.device} device failed ({cause_of(error)})" if is_fault else ""
 
     def leave_device(self, failure: str) -> Completion | None:
-        """Moves to the CPU. If the model cannot, returns the answer for requests that failed."""
+        """Unloads the larger model, which may free enough memory, or else moves to the CPU.
+
+        If the model cannot move, returns the answer for the requests that failed.
+        """
+        larger, self.larger_model = self.larger_model, None
+        if larger and larger.pipeline:
+            larger.pipeline = None
+            self.problems.append(f"{failure}, so {larger.name} was unloaded")
+            release_memory()
+            return None
         elsewhere = self._configs_elsewhere()
         self._untried = list(elsewhere)
         try:
@@ -143,7 +152,7 @@ class Driver:
         return job.outcome
 
     def ready_jobs(self) -> list[Job]:
-        """Those that wait for a pass, once cancelled ones have ended and new ones have begun."""
+        """Ends the cancelled jobs, begins the new ones, and returns those that wait for a pass."""
         for job in list(self.jobs):
             if job.is_cancelled:
                 self.finish(job, Completion("", CANCELLED))
@@ -207,7 +216,7 @@ class Driver:
             self.finish(job, error)
 
     def _recover(self) -> None:
-        """After a device fault, restarts all jobs on the CPU, or else ends the failed ones."""
+        """After a device fault, restarts all jobs on what still works, or ends the failed ones."""
         failure, self._device_failure = self._device_failure, ""
         if not failure:
             return

@@ -4,6 +4,7 @@ from dataclasses import replace
 from threading import Event, Timer
 
 import pytest
+import torch
 
 from midspan.core.completion import Completion, Cost, Request, Trigger
 from midspan.core.edits.question import EditQuestion
@@ -17,7 +18,7 @@ from midspan.engine.loading import automatic_model
 from midspan.engine.loading.loader import Loader
 from midspan.engine.loading.options import Options
 from midspan.engine.loading.presets import BUILT_IN
-from midspan.engine.runner.backend_config import NATIVE
+from midspan.engine.runner.backend_config import NATIVE, BackendConfig
 from tests.engine.loading.machines import SLOW_CPU, award
 from tests.engine.tiny import request_at
 
@@ -107,6 +108,22 @@ def test_a_failure_is_named_and_tried_again_later(download):
     assert download.starts == 1
     download.failure, engine.larger_model._starts_at_s = None, 0
     assert replace(engine.complete(INVOKED), cost=Cost()) == Completion("larger")
+
+
+@pytest.mark.parametrize(("failing", "device"), [({"larger"}, "cuda"), ({"larger", "cuda"}, "cpu")])
+def test_a_full_card_loses_the_larger_model_first_and_the_usual_one_only_if_need_be(
+    failing, device
+):
+    class OnCard(Saying):
+        def steps(self, request):
+            if self.text in failing:
+                raise torch.OutOfMemoryError
+            return super().steps(request)
+
+    engine = Engine([BackendConfig("cuda"), NATIVE], lambda config: OnCard(config.device), [])
+    engine.larger_model = LargerModel("larger", lambda progress: OnCard("larger"), print)
+    assert [engine.complete(one).text for one in (INVOKED, AUTOMATIC, INVOKED)] == [device] * 3
+    assert engine.problems[0] == "the cuda device ran out of memory, so larger was unloaded"
 
 
 def test_the_wait_can_be_cancelled(download):
