@@ -94,7 +94,7 @@ class Window:
     reach_chars: int = 0
     """How long the lines above may grow before the window starts afresh."""
     revision: int | None = None
-    """Of the hints. A context is dropped when that changes, as its source may now be private."""
+    """The hints' revision. The context goes when that changes, as its source may be private."""
     cache_salt: str = ""
 
     @property
@@ -119,7 +119,7 @@ class Windows:
     suffix_tokens: int
     long_prefix_tokens: int = 0
     context_tokens: int = 0
-    """Of the project's context, if more than `MIN_CONTEXT_TOKENS`."""
+    """The budget for the project's context, if more than `MIN_CONTEXT_TOKENS`."""
 
     @property
     def max_prompt_tokens(self) -> int:
@@ -127,7 +127,7 @@ class Windows:
         return self._reach_tokens(may_be_long=True) + others
 
     def at(self, request: Request, around: Surroundings, recent: Iterable[Window] = ()) -> Window:
-        """It goes on from the first of the `recent` windows that suits this cursor, if any."""
+        """Reuses the start of the first of the `recent` windows that suits this cursor, if any."""
         hints, path, salt = request.hints, path_of(request), request.cache_salt
         context, revision = (hints.context, hints.revision) if hints else (None, None)
         reach_chars = int(CHARS_PER_TOKEN * self._reach_tokens(may_be_long=bool(hints)))
@@ -278,7 +278,7 @@ class Filling:
         tokens += encode(window.near)
         if tail := encode(window.tail.rstrip())[:MAX_TAIL_TOKENS]:
             tokens += [markers.tail, *tail, markers.hole]
-        return (*tokens, *self.vocabulary.encode_typed(window.line))
+        return (*tokens, *self.vocabulary.encode_typed(window.line, window.cache_salt))
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,8 @@ class DiffusionDecoder:
         yield from ()
 
     def decode(self, task: Task) -> Steps[Decoded]:
-        vocabulary, window = self.encoder.vocabulary, self.encoder.window(task.gap.around)
+        vocabulary = self.encoder.vocabulary
+        window = self.encoder.window(task.gap.around, task.request.cache_salt)
         salt = task.request.cache_salt if self.cache else object()
         hole = Hole(self.runner, self.encoder, window, task, salt)
         fillings = yield from self.sampler(hole)

@@ -35,7 +35,7 @@ class WindowEncoder:
         """Whether `)` and a line break make one token, as in Qwen. The model expects them to."""
         return len(self.vocabulary.encode(")\n")) == 1
 
-    def window(self, text: Surroundings) -> Window:
+    def window(self, text: Surroundings, cache_salt: str) -> Window:
         snippets = self.encode(text.elsewhere)[-MAX_SNIPPET_TOKENS:]
         above = self.encode_line(text.above[-self.prefix_tokens * MAX_CHARS_PER_TOKEN : -1])
         *above, line_break = self._whole_lines(above[::-1], self.prefix_tokens)[::-1]
@@ -46,7 +46,7 @@ class WindowEncoder:
         below = self.encode(text.below[1 : self.suffix_tokens * MAX_CHARS_PER_TOKEN])
         return Window(
             [*self.markers.start, *snippets, *above],
-            [line_break, *self.vocabulary.encode_typed(typed)[-MAX_HEAD_TOKENS:]],
+            [line_break, *self.vocabulary.encode_typed(typed, cache_salt)[-MAX_HEAD_TOKENS:]],
             tail,
             [*self._whole_lines(below, self.suffix_tokens), *self.markers.end],
         )

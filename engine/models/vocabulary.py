@@ -84,12 +84,12 @@ class Vocabulary:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
-    def _encode_lines(self, text: str, salt: str = "") -> tuple[int, ...]:
+    def _encode_lines(self, text: str, salt: str) -> tuple[int, ...]:
         """As `encode`, but a line that came lately is not tokenised again."""
         lines = (LINE_THEN_BREAKS if self.breaks_end_lines else BREAKS_THEN_LINE).findall(text)
         return tuple(chain.from_iterable(map(self.encode_draft, lines, repeat(salt))))
 
-    def encode_typed(self, text: str, salt: str = "") -> tuple[int, ...]:
+    def encode_typed(self, text: str, salt: str) -> tuple[int, ...]:
         """Text that will go on. Most tokenizers leave the last space of a run to the next word."""
         if text.endswith("  ") and self._space_joins_word:
             return self.encode_lines(text[:-1], salt) + self.encode_draft(" ", salt)

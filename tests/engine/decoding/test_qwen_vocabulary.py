@@ -139,7 +139,7 @@ def test_a_card_reads_thousands_of_tokens_of_the_file_and_the_project(
 
 def test_lines_are_tokenised_as_the_whole_text_is(qwen):
     text = Path(__file__).read_text() + "a {\n\n  \n\tb;\r\n\r\n  é汉 \n  1\n\n\n  "
-    assert list(qwen.vocabulary.encode_lines(text)) == qwen.vocabulary.encode(text)
+    assert list(qwen.vocabulary.encode_lines(text, "")) == qwen.vocabulary.encode(text)
 
 
 @pytest.mark.parametrize(("sure", "most_tokens"), [(0.5, 9), (1.0, 30)])

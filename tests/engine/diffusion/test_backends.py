@@ -51,7 +51,7 @@ def hole_in(checkpoint, backend, salt=""):
     gap = gap_for(request, lambda *_: 0)
     task = Task(request, gap, Chooser(request, gap))
     encoder, runner = encoder_of(checkpoint), DiffusionRunner(backend)
-    return Hole(runner, encoder, encoder.window(gap.around), task, salt)
+    return Hole(runner, encoder, encoder.window(gap.around, salt), task, salt)
 
 
 def lines_of(hole, lengths):

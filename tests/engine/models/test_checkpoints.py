@@ -53,7 +53,7 @@ def test_the_mask_and_ids_without_a_token_are_banned(tiny):
 def test_dreamon_starts_with_the_tokenizers_token_and_not_the_configs(tiny):
     folder = tiny("dreamon")
     checkpoint = open_checkpoint(folder)
-    above, _, _, below = encoder_of(checkpoint).window(Surroundings.of("a = 1\n", "\nb = 2"))
+    above, _, _, below = encoder_of(checkpoint).window(Surroundings.of("a = 1\n", "\nb = 2"), "")
     start, end, expand = (token(folder, f"<|{n}|>") for n in ("beginoftext", "endoftext", "expand"))
     assert (above[0], below[-1]) == (start, end)
     assert (checkpoint.token_kinds[end], checkpoint.token_kinds[expand]) == (STOP, EXPAND)
