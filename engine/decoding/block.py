@@ -47,7 +47,7 @@ class BlockDecoder:
     samples: bool = False
     keeps_cache: bool = True
     follows_on: bool = True
-    """Whether a window may go on from an earlier one. Answers then depend on their order."""
+    """Whether to reuse an earlier window's start. Answers then depend on the requests' order."""
     drafting: Drafting = field(default_factory=Drafting)
 
     def __post_init__(self) -> None:

@@ -20,10 +20,10 @@ from midspan.engine.text.surroundings import plain
 from midspan.engine.text.trimming import RestOfLine
 
 BRANCH = "branch"
-"""The source of a line that the greedy one lost to."""
+"""The source of any line other than the greedy one."""
 MAX_CHARS_PER_TOKEN = 16
 START_FACTOR = 2
-"""A rival must start at this multiple of the least probability, as its later tokens cost some."""
+"""A rival starts only at this multiple of the least probability, which later tokens lower."""
 CAUTION_FACTOR = 12
 """Raises the least probability as eagerness falls, since unlikely lines are then not shown."""
 SUFFIX_POWER = 0.6
@@ -222,7 +222,7 @@ class Branching:
         return [first, *rivals]
 
     def _contenders(self, first: Sequence, rivals: list[Sequence]) -> list[Sequence]:
-        """Those that may yet win. Probabilities only fall, so the others are out for good."""
+        """The lines that may yet win. Probabilities only fall, so the others are out for good."""
         rivals = [one for one in rivals if one.probability >= self._least_probability]
         if not rivals:
             return [first]

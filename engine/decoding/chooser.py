@@ -31,7 +31,7 @@ MIN_LINE_TOKEN_PROBABILITY = 0.3
 LEAST_PROBABILITY = 1e-9
 
 CHARS_PER_TOKEN = 3
-"""Of code without its spaces. It gives an estimate of how long an answer could still grow."""
+"""Spaces do not count. It gives an estimate of how long an answer could still grow."""
 UNFINISHED_PART = re.compile(r"""[(\[{"'`]|\b\w+$""")
 
 
@@ -84,7 +84,7 @@ class Candidate:
     pieces: tuple[bytes, ...]
     """The bytes that each token added."""
     probabilities: tuple[float, ...]
-    """Of each token, and perhaps of one more that ended the text."""
+    """One for each token, and perhaps one more for the token that ended the text."""
     is_finished: bool = False
     source: str = ""
     """As in `Completion.source`. Empty for the decoder's own first choice."""

@@ -16,7 +16,7 @@ from midspan.engine.text.syntax import DATA_LANGUAGES
 from midspan.engine.text.trimming import EmptyBlock, RestOfLine
 
 LONGER_ODDS = 0.2
-"""Of an answer that goes on, against the one that does not, before any evidence."""
+"""The prior odds of an answer that goes on, against the one that does not."""
 LATER_LINES_POWER = 0.3
 """The exponent on the added lines' probability. It is under 1, as many wordings would do."""
 LEAST_LATER_PROBABILITY = 1e-3

@@ -16,10 +16,10 @@ from midspan.engine.text.syntax import CountErrors
 from midspan.engine.text.trimming import MAX_LINE_TOKENS
 
 CACHED_CALLS = 512
-"""Keys on one line lex and parse much the same texts, so the results are kept, by cache salt."""
+"""Keystrokes on one line lex and parse the same texts, so the results are kept, by cache salt."""
 MIN_DEADLINE_S = 2.0
 DEADLINE_IN_PASSES = 64
-"""By default a line may take as long as this many of the last request's passes."""
+"""The default time limit for a line, in passes as last timed. Until one is, there is none."""
 
 
 class Deadline:

@@ -109,7 +109,7 @@ class EditModel:
 class Rewriter:
     count_errors: CountErrors
     model: EditModel | None = None
-    """Without one, the rules' odds stand."""
+    """Without one, proposals keep the odds that the rules of `core/edits` gave them."""
 
     def __call__(self, request: Request, meter: Meter) -> Steps[Completion]:
         assert request.next_edit

@@ -75,7 +75,7 @@ class OfOption(NamedTuple):
 
 
 class OfSequence(NamedTuple):
-    """These are the same in every row."""
+    """The columns that are the same in every row."""
 
     rest_logprob: float
     is_first_token: float
@@ -185,7 +185,7 @@ class Features:
 
     @cached_property
     def _line_features(self) -> LineFeatures | None:
-        """They describe code, and only the line that is next to the suffix."""
+        """None in comments and prose, since these features describe code."""
         gap = self._gap
         is_code = not gap.is_in_comment and gap.language not in PROSE
         return gap.around.cached(LineFeatures, gap.outline) if is_code else None
@@ -261,7 +261,7 @@ def scaled_log(probability: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """It belongs to one model. `midspan train --objective scorer` fits it."""
+    """One model's weights. `midspan train --objective scorer` fits them."""
 
     hidden: Floats
     """[COLUMNS, units]"""
@@ -269,7 +269,7 @@ class Scorer:
     output: Floats
     base_fingerprint: str = ""
     calibration: Calibration = NEUTRAL
-    """Of answers that the model and this scorer wrote together."""
+    """Fitted to answers that the model and this scorer wrote together."""
 
     def weigh(self, features: Features, sequence: Sequence, options: list[Option]) -> list[Option]:
         """From the model's options to the scorer's. In both, the likeliest come first."""

@@ -47,14 +47,14 @@ class BranchPoint(NamedTuple):
 class Sequence:
     path: Tokens = ()
     probabilities: tuple[float, ...] = ()
-    """Of the path's last tokens, which the model chose. It is empty before token healing."""
+    """One for each token that the model chose. There is none before token healing."""
     written: str = ""
     """The text from the cursor on."""
     is_finished: bool = False
     branch_points: tuple[BranchPoint, ...] = ()
     """The options that it passed over on its first line, from where it began as a branch."""
     shares: tuple[float, ...] = ()
-    """Each chosen token's share of its code's probability, which `)` and `)\\n` have together."""
+    """For each token, its probability over that of its text with or without a line break."""
     ranking_factor: float = 1.0
     """How many times likelier the suffix made it."""
 
@@ -163,7 +163,7 @@ class HealedPrompt:
 
 
 def first_word(text: str) -> str:
-    """It alone decides the first token, and the tokens of words are cached."""
+    """The first word fixes the first token, and is likelier to be in the tokenizer's cache."""
     found = FIRST_WORD.match(text)
     return found[0] if found else text
 
@@ -283,7 +283,7 @@ class Greedy:
         return list(merged.values())
 
     def _by_code(self, options: list[Option]) -> dict[Option, float]:
-        """The probability of each one's code, with a line break or without. Empty if none has."""
+        """Each option's probability, summed with its variants that end the line, if it has any."""
         if self.prompt.vocabulary.without_break.keys().isdisjoint(path[-1] for _, path in options):
             return {}
         codes = {option: self.prompt.without_break(option.path) for option in options}

@@ -3,7 +3,7 @@
 `Greedy` alone picks each token. Drafts only decide which predictions a pass brings, so they can
 never change the text.
 
-A row pays if it is likelier to save a pass than the share of a pass that it costs. That one rule
+A draft is sent if its chance of saving a pass exceeds its cost, counted in passes. That one rule
 gives a short chain on a CPU, and on a GPU a tree with a block of masks after each draft.
 """
 
@@ -20,8 +20,8 @@ from midspan.engine.decoding.sequence import Greedy, HealedPrompt, Sequence
 from midspan.engine.runner.causal_runner import CausalRunner, Prediction, Query, Tokens, masks
 from midspan.engine.runner.steps import Steps
 
-MEMORY = 0.995
-"""How much of a source's record is left after each of its outcomes."""
+DECAY = 0.995
+"""The decay of a source's acceptance counts, applied at each new outcome."""
 PRIOR_WEIGHT = 20.0
 TOKENS_PER_PASS = 1.3
 """The tokens that a typical pass gains. It turns the time of a draft's row into tokens."""
@@ -43,7 +43,7 @@ class Source(NamedTuple):
 
     name: str
     grade: int
-    """It sorts one source's drafts by how sure they are."""
+    """A bucket of confidence. Each has its own acceptance rate."""
     prior: float
     """Their acceptance rate, until that has been measured."""
 
@@ -68,12 +68,12 @@ class Acceptance:
 
     def add(self, source: Source, was_accepted: bool, was_judged: bool = True) -> None:
         """A mask that was not sent drifts back to its prior, and so gets another chance."""
-        self._accepted[source] = MEMORY * self._accepted[source] + was_accepted
-        self._judged[source] = MEMORY * self._judged[source] + was_judged
+        self._accepted[source] = DECAY * self._accepted[source] + was_accepted
+        self._judged[source] = DECAY * self._judged[source] + was_judged
 
 
 def mask_gain(index: int) -> Source:
-    """Its rate is how often mask `index` of a block brings a token that no other source had."""
+    """Tracks how often mask `index` of a block brings a token that no other source had."""
     return Source("mask gain", index, 0.4 * 0.5**index)
 
 

@@ -38,7 +38,7 @@ GPU_CONTEXT_TOKENS = 2048
 """Of the project, in that window, for a model that fills in the middle."""
 GPU_CACHE_BYTES = 2**29
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 128, 1536
-"""A request is cancelled between chunks. Larger ones are no faster."""
+"""A prefill can be cancelled only between chunks, and larger ones are no faster."""
 
 
 @dataclass(frozen=True)

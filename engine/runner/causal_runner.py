@@ -90,7 +90,7 @@ class CausalRunner:
 
     @property
     def row_cost(self) -> float:
-        """The time of a row, against one request's share of a pass's fixed time."""
+        """A row's time, divided by one request's share of a pass's fixed time."""
         return self.times.row_cost * self._sharers
 
     def cached_predictions(

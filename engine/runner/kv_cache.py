@@ -23,8 +23,8 @@ NEVER_USED = -1
 PROMPT_GRACE_PASSES = 4096
 """A prompt outlives the drafts of this many later passes, since most drafts are refused."""
 RECENT_PASSES = 16
-"""What so many of the latest passes used goes last, since the next key may ask about it."""
-EVICTED_SHARE = 1 / 16
+"""Slots used within this many passes are evicted last: the next keystroke may need them."""
+EXTRA_EVICTED_SHARE = 1 / 16
 
 
 class KVCache:
@@ -72,19 +72,19 @@ class KVCache:
             self._grace_until[places] = self._passes + PROMPT_GRACE_PASSES
 
     def reserve(self, count: int) -> list[int] | None:
-        """So many slots, if evicting the stalest frees enough. The caller must `add` to them."""
+        """`count` slots, if evicting the stalest frees enough. The caller must `add` to them."""
         if len(self._free) < count:
             idle = np.flatnonzero((self._used_at != NEVER_USED) & (self._used_at < self._passes))
             # A token is kept at least as long as any that follows it, so leaves go first.
             is_recent = self._used_at[idle] > self._passes - RECENT_PASSES
             kept_until = np.maximum(self._used_at[idle], self._grace_until[idle])
             order = np.lexsort((-self._positions[idle], kept_until, is_recent))
-            wanted = count - len(self._free) + int(EVICTED_SHARE * len(self._edges))
+            wanted = count - len(self._free) + int(EXTRA_EVICTED_SHARE * len(self._edges))
             self.release(idle[order[:wanted]].tolist())
         return [self._free.pop() for _ in range(count)] if len(self._free) >= count else None
 
     def add(self, slots: list[int], edges: Iterable[Edge], positions: list[int]) -> None:
-        """They are pinned. The pass must fill them, or else `release` them."""
+        """The slots are pinned. The pass must fill them, or else `release` them."""
         for slot, edge in zip(slots, edges, strict=True):
             if edge[1] >= 0:  # A mask depends on the rest of its block, so nobody else may find it.
                 self._slots[edge], self._edges[slot] = slot, edge

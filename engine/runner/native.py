@@ -160,7 +160,7 @@ def untouched(size_bytes: int) -> NDArray[np.uint8]:
 
 
 def source_digest() -> str:
-    """Of the code that packs weights and compiles kernels."""
+    """A hash of the code that packs weights and compiles kernels."""
     paths = sorted(Path(compiler.__file__).parent.glob("*.py"))
     paths += [Path(inspect.getfile(one)) for one in (LlamaWeights, NumpyPass, shape_of)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -17,7 +17,7 @@ Bytes = NDArray[np.uint8]
 MAGIC = b"midspan native 1"
 CHECKSUM_BYTES = 4
 KEPT_FILES = 4
-"""So many files of each kind are kept, namely those used last."""
+"""How many of the last used files of each kind are kept."""
 
 
 def cached(folder: Path, kind: str, key: object, make: Callable[[], Bytes | bytes]) -> Bytes:

@@ -26,7 +26,7 @@ from midspan.kernels.cpu.layout import GROUP, PANEL, Shape, padded
 from midspan.kernels.cpu.quantise import pack_head_vectors, pack_weights
 
 SLICE_ROWS = 8 * PANEL
-"""So many rows of a matrix are packed at once. They stay in the processor's cache."""
+"""How many rows of a matrix are packed at once, so that they stay in the processor's cache."""
 HEAD_SAMPLE_TOKENS = 4096
 SIZE_FLOOR, MIN_SIZE = 0.3, 1e-6
 

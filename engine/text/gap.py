@@ -73,7 +73,7 @@ class Gap:
     count_errors: CountErrors
     max_lines: int = DEFAULT_MAX_LINES
     line_breaks: tuple[str, str] = ("", "")
-    """What an answer needs before and after it, if `around` has a line that the file lacks."""
+    """What to wrap an answer in, where `{|}` was taken as a blank line between the braces."""
 
     @cached_property
     def outline(self) -> Outline:

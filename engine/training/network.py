@@ -106,7 +106,7 @@ class Network:
     def _attention(
         self, positions: Tensor, mask: AttentionMask, with_cached: Callable[[int, Tensor], Tensor]
     ) -> Attend:
-        """`with_cached` gives all of a layer's keys and values, from those of the rows."""
+        """`with_cached` joins a layer's new keys and values to its cached ones."""
         rotate = self.llama.rotation(positions[:, None])
 
         def attend_by_pack(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:

@@ -99,9 +99,8 @@ def new_code_holes(
     is_closed = random.random() < AUTO_CLOSED_SHARE and not CLOSER.match(line)
     suffix = "".join(closers(lines[index:])) * is_closed + random.choice(("", "\n"))
     if line.startswith("\n\n"):
-        yield TypedHole(
-            "\n" + " " * random.choice((0, indent_of(lines[index - 1]))), line[1:], suffix
-        )
+        indent = random.choice((0, indent_of(lines[index - 1])))
+        yield TypedHole("\n" + " " * indent, line[1:], suffix)
     if len(line) <= MAX_LINE_CHARS:
         yield from (TypedHole(line[:cursor], line[cursor:], suffix) for cursor in cursors)
 
