@@ -24,7 +24,7 @@ BRANCH = "branch"
 MAX_CHARS_PER_TOKEN = 16
 START_FACTOR = 2
 """A rival starts only at this multiple of the least probability, which later tokens lower."""
-CAUTION_FACTOR = 12
+CAUTION_FACTOR = 4
 """Raises the least probability as eagerness falls, since unlikely lines are then not shown."""
 SUFFIX_POWER = 0.6
 """The exponent on the suffix's likelihood, against 1 on the line's own."""
