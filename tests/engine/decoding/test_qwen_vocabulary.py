@@ -43,8 +43,8 @@ def pipeline_with(qwen, odds_after, **options):
     return pipeline_for(ScriptedBackend(qwen, script), qwen, **options)
 
 
-def shown(pipeline, source, trigger, language="python"):
-    request = Request(*source.split("|"), language, trigger=trigger, deadline_s=600)
+def shown(pipeline, source, trigger, language="python", **options):
+    request = Request(*source.split("|"), language, trigger=trigger, deadline_s=600, **options)
     return pipeline.complete(request)
 
 
@@ -67,7 +67,8 @@ def test_doubt_about_the_line_break_is_no_doubt_about_the_code(qwen, trigger):
         " load": {"(path": 0.99},
         "(path": {",": 0.3, ")": 0.2, ")\n": 0.25, ")\n\n": 0.25},
     }
-    found = shown(pipeline_with(qwen, odds), f"{ABOVE}data = |\nprint(data)\n", trigger)
+    source = f"{ABOVE}data = |\nprint(data)\n"
+    found = shown(pipeline_with(qwen, odds), source, trigger, eagerness=0.65)
     assert found.text == "load(path)" and found.confidence == pytest.approx(0.7, abs=0.02)
 
 

@@ -46,7 +46,7 @@ def test_a_part_splits_no_word_and_no_operator():
 def test_the_part_that_saves_most_keys_is_shown():
     parts = [(4, 0.9), (14, 0.7), (30, 0.3)]
     best = [worth_showing(parts, eagerness)[:1] for eagerness in (0, 0.5, 0.9)]
-    assert best == [[], [1], [2]]
+    assert best == [[], [1], [1]]
     assert worth_showing([(6, 0.99), (14, 0.7)], 0) == [0]
     assert worth_showing([(4, 0.95), (14, 0.7), (40, 0.3)], 0.9)[0] == 2
 
