@@ -8,6 +8,8 @@ import re
 from difflib import SequenceMatcher
 from itertools import accumulate
 
+from midspan.core.source_text import with_lf
+
 ANCHOR_CHARS = 200
 TOKEN = re.compile(r"\w+|\s+|.")
 
@@ -15,7 +17,7 @@ TOKEN = re.compile(r"\w+|\s+|.")
 def kept_chars(prefix: str, text: str, suffix: str, now: str) -> int:
     """`text` was inserted between `prefix` and `suffix`. `now` is that part of the file, later."""
     parts = prefix[-ANCHOR_CHARS:], suffix[:ANCHOR_CHARS], now
-    before, after, now = (re.sub(r"\r\n?", "\n", part) for part in parts)
+    before, after, now = map(with_lf, parts)
     if before + text in now:
         return len(text)
     # The surroundings are found first, so that a copy of the text elsewhere is not taken for it.

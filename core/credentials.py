@@ -10,6 +10,8 @@ from functools import cache
 
 from kingfisher_sdk import Rules, Scanner
 
+from midspan.core.source_text import with_lf
+
 # In other languages, an unquoted value is an expression.
 BARE_VALUE_LANGUAGES = frozenset(
     {"", "dockerfile", "dotenv", "ini", "java-properties", "makefile", "markdown", "plaintext"}
@@ -81,7 +83,7 @@ def without_credentials(text: str, language: str = "") -> str:
 
 def credential_lines(text: str, language: str = "") -> set[int]:
     """Lines count from 0. The first call may wait for `scanner`, so keep it off an event loop."""
-    text = re.sub(r"\r\n?", "\n", text).replace("\0", " ").encode(errors="replace").decode()
+    text = with_lf(text).replace("\0", " ").encode(errors="replace").decode()
     numbers, line, counted = set(), 0, 0
     for offset in sorted([*_named_values(text, language), *_nameless_values(text)]):
         line, counted = line + text.count("\n", counted, offset), offset

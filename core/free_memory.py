@@ -24,7 +24,10 @@ def release_memory() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc unmapping each large tensor, for good. That saves page faults in training."""
+    """Stops glibc unmapping each large tensor, which saves page faults in training.
+
+    It affects the whole process for good, so only a command that owns its process may call it.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)

@@ -11,7 +11,7 @@ from midspan.core.edits.parameters import KEYWORD, Parameter, bind, keyword_of, 
 from midspan.core.edits.question import Edit
 from midspan.core.edits.uses import CONSTRUCTORS, Target
 from midspan.core.edits.words import hunks_of, words_in
-from midspan.core.project.signatures import ANY_NUMBER
+from midspan.core.project.definitions import ANY_NAME
 
 
 class ArgumentChange(NamedTuple):
@@ -85,7 +85,7 @@ def _with_keywords(
     call: Listed, parameters: Sequence[Parameter], first: int, sign: str
 ) -> LineChange | None:
     names, items = bind(parameters, call.items), call.numbered
-    if names is None or ANY_NUMBER in names:
+    if names is None or ANY_NAME in names:
         return None
     for at, text in enumerate(call.items):
         if at >= first and not keyword_of(text) and not text.startswith("*"):

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from midspan.core.edits.lists import Item, Listed
-from midspan.core.project.signatures import ANY_NUMBER, declaration_in
+from midspan.core.project.definitions import ANY_NAME
+from midspan.core.project.signatures import declaration_in
 
 KEYWORD = re.compile(r"(\w+)\s*[=:](?![=:>])\s*")
 """`size=` or `size: `"""
@@ -66,7 +67,7 @@ def bind(parameters: Sequence[Parameter], arguments: Sequence[str]) -> list[str]
     """The name of each argument's parameter. None if the call does not fit."""
     by_keyword = {one.keyword or one.name: one.name for one in parameters}
     by_position = [one.name for one in parameters if not one.keyword]
-    takes_more, names = ANY_NUMBER in names_of(parameters), []
+    takes_more, names = ANY_NAME in names_of(parameters), []
     for at, argument in enumerate(arguments):
         keyword = keyword_of(argument)
         if keyword and keyword not in by_keyword and not takes_more:
@@ -76,7 +77,7 @@ def bind(parameters: Sequence[Parameter], arguments: Sequence[str]) -> list[str]
         elif at < len(by_position):
             names.append(by_position[at])
         elif takes_more:
-            names.append(ANY_NUMBER)
+            names.append(ANY_NAME)
         else:
             return None
     is_whole = all(one.is_optional or one.name in names for one in parameters)
@@ -105,7 +106,7 @@ def arranged(
             needs_name |= bool(one.keyword) or is_named(values[one.name])
             needs_name |= one.is_optional and language == "python"
         if items and needs_name and not is_named(items[0].text):
-            if not sign or one.name == ANY_NUMBER:
+            if not sign or one.name == ANY_NAME:
                 return None
             items = [Item(items[0].at, f"{one.keyword or one.name}{sign}{items[0].text}")]
         is_in_position = is_ordered or (bool(items) and not needs_name)

@@ -19,7 +19,7 @@ from midspan.core.edits.parameters import (
 from midspan.core.edits.question import MAX_EDITS, Edit
 from midspan.core.edits.uses import Target
 from midspan.core.edits.words import COMPOUND_NAME, shared_length, words_in
-from midspan.core.project.signatures import ANY_NUMBER
+from midspan.core.project.definitions import ANY_NAME
 from midspan.core.scopes import Point, Word
 
 MEMBER_REACH_LINES = 200
@@ -40,7 +40,7 @@ class SignatureChange:
         self.new = parameters_of(after)
         self.old = with_new_names(parameters_of(before), self.new)
         olds, news = names_of(self.old), names_of(self.new)
-        self.added = [one for one in self.new if one.name not in (*olds, ANY_NUMBER)]
+        self.added = [one for one in self.new if one.name not in (*olds, ANY_NAME)]
         self.is_real = olds != news
         self.is_move = [one for one in olds if one in news] != [one for one in news if one in olds]
         # A call that the user has edited since needs no mending. A moved argument leaves no other

@@ -158,10 +158,8 @@ class Calls:
         if not (owner := self.symbols.type_of(built)) or owner.kind is not Kind.TYPE:
             return None
         members, fields = self.symbols.members(owner), {}
-        is_script, is_sure = (
-            "script" in self.cursor.language,
-            owner.is_sure and ANY_NAME not in members,
-        )
+        is_script = "script" in self.cursor.language
+        is_sure = owner.is_sure and ANY_NAME not in members
         for name, one in members.items():
             if name != ANY_NAME and (is_script or not ending_of(one)):
                 field = self.symbols.read(one)

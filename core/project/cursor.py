@@ -9,6 +9,7 @@ from typing import Self
 
 from midspan.core.project.definitions import FIELD_OF_SELF
 from midspan.core.project.store import MAX_LINE_CHARS, MAX_WORD_CHARS, WORD, family_of
+from midspan.core.source_text import with_lf
 
 MAX_SIDE_CHARS = 200_000
 ENGINES_CHARS = 15_000
@@ -48,7 +49,7 @@ class Cursor:
     @classmethod
     def at(cls, path: str, language: str, prefix: str, suffix: str) -> Self:
         before, below = (
-            text.replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
+            with_lf(text).encode(errors="replace").decode()
             for text in (prefix[-MAX_SIDE_CHARS:], suffix[:MAX_SIDE_CHARS])
         )
         start = before.rfind("\n") + 1

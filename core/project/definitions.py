@@ -36,7 +36,7 @@ DATA_LANGUAGES = frozenset({"css", "html", "json", "jsonc", "toml", "yaml"})
 OWN_FILE = 0
 """Stands for the id of the cursor's file, whose text comes from the editor."""
 ANY_NAME = "*"
-"""Among a module's or a type's definitions, it says that there may be others."""
+"""Among definitions or parameters, it says that there may be any number of others."""
 MAX_DEPTH = 8
 MAX_SIGNATURE_CHARS, MAX_DECORATORS_CHARS = 800, 120
 HOLDS_STATEMENTS = ("block", "_statement", "_clause")

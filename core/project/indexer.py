@@ -127,9 +127,8 @@ def _read(path: str, version: str) -> Entry:
 
 def distance(near: str, path: str) -> tuple[bool, int, str]:
     is_alike = path.rpartition(".")[2] == near.rpartition(".")[2]
-    shared = takewhile(
-        bool, map(eq, *(one.replace(os.sep, "/").split("/") for one in (near, path)))
-    )
+    near_parts, parts = (one.replace(os.sep, "/").split("/") for one in (near, path))
+    shared = takewhile(bool, map(eq, near_parts, parts))
     return not is_alike, -sum(shared), path
 
 

@@ -12,8 +12,6 @@ from midspan.core.project.brackets import flattened, items_of
 from midspan.core.project.definitions import ANY_NAME, OWN_FILE, Definition
 from midspan.core.scopes import Word
 
-ANY_NUMBER = ANY_NAME
-"""The name of a parameter that takes any number of arguments."""
 TYPE_FIRST_LANGUAGES = ("c", "cpp", "csharp", "java")
 NO_VALUES = ("None", "null", "undefined")
 WRAPPERS = (
@@ -169,7 +167,7 @@ class _Declared:
         for item in items_of(self.after[slice(*self.listed.span(1))], language):
             flat = flattened(item, language)[0]
             if REST_PARAMETER.search(flat.lstrip("*") if language == "go" else flat):
-                parameters.append(Symbol(ANY_NUMBER, is_optional=True))
+                parameters.append(Symbol(ANY_NAME, is_optional=True))
             elif item not in ("*", "/") and not (is_method and OWN_PARAMETER.match(item)):
                 words = re.findall(r"\w+", re.split("[=:]", flat)[0]) or [""]
                 one = declaration_in(item, words[0 if language == "go" else -1], language)

@@ -15,6 +15,7 @@ from midspan.core.credentials import without_credentials
 from midspan.core.languages import SUFFIXES_BY_LANGUAGE
 from midspan.core.paths import stamp_of
 from midspan.core.project.definitions import Definition, definitions
+from midspan.core.source_text import with_lf
 
 PASSAGE_LINES = 10
 MAX_LINE_CHARS = 200
@@ -78,7 +79,7 @@ def entry_for(file: File, text: str, version: str = "") -> Entry:
 
     A constant that holds one keeps its name, and has no signature.
     """
-    text = re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
+    text = with_lf(text).encode(errors="replace").decode()
     defined, clean = definitions(text, file.language), without_credentials(text, file.language)
     if clean != text:
         defined = [

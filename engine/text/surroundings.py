@@ -9,6 +9,7 @@ from statistics import mode
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from midspan.core.completion import Snippet
+from midspan.core.source_text import with_lf
 
 MAX_SIDE_CHARS = 16_000
 MAX_ELSEWHERE_CHARS = 4480
@@ -76,7 +77,7 @@ def untabbed(lines: str) -> str:
 
 def normalise(text: str) -> str:
     """Ends lines with LF, and replaces lone surrogates, which tokenizers refuse."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace").decode()
+    return with_lf(text).encode(errors="replace").decode()
 
 
 class Style(NamedTuple):

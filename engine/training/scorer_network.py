@@ -58,7 +58,7 @@ class Choices:
         steps = epochs * (len(self) // BATCH_CHOICES + 1)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, peak_rate, steps)
         odds = torch.where(self._are_project_names(), PROJECT_NAME_ODDS, 1.0)
-        odds[self._offer_awaited_names()] = AWAITED_NAME_ODDS
+        odds[self._choices_with_awaited_name()] = AWAITED_NAME_ODDS
         for drawn in odds.multinomial(steps * BATCH_CHOICES, replacement=True).view(steps, -1):
             scores = self._scores(drawn, weights, is_training=True)
             torch.autograd.backward(functional.cross_entropy(scores, self._right[drawn]))
@@ -76,8 +76,8 @@ class Choices:
         is_projects: Tensor = true["project_share"] & ~true["file_share"]
         return is_projects.logical_and(is_in_name)
 
-    def _offer_awaited_names(self) -> Tensor:
-        """returns: [choices that do], their indices"""
+    def _choices_with_awaited_name(self) -> Tensor:
+        """returns: the indices of the choices in which some row would declare such a name"""
         column = dict(zip(COLUMNS, self._rows.T, strict=True))
         offers = column["name_unheard_of"] * column["names_variable"] * column["starts_word"]
         return torch.searchsorted(self._last, offers.nonzero()[:, 0])

@@ -22,6 +22,7 @@ ALONE_SHARE, HINTED_SHARE = 0.2, 0.7
 """Of files, some are cut down to one definition, as a new file is, and some have a project."""
 TOP_SHARE = 0.15
 NEW_CODE_SHARE, AUTO_CLOSED_SHARE, WHOLE_SUFFIX_SHARE = 0.3, 0.4, 0.7
+"""The first is a share of files. The others are shares within new code and existing code."""
 MAX_LINE_CHARS = 140
 IMPORT = re.compile(r"\s*(?:from \S+ import|import|use) ")
 LONG_NAME = re.compile(r"\b[^\W\d]\w{7,}")
